@@ -64,29 +64,20 @@ fn every_pod_moves_once_and_no_call_is_lost() {
     assert!(!cluster.service_log(1, "kube-controller-manager").contains("out the range of cluster cidr"));
 }
 
+/// kube-proxy's configuration without its quotes, and its DaemonSet's `minReadySeconds`.
+fn proxy_settings(cluster: &Cluster) -> String {
+    let get = |kind, path| cluster.kubectl(&["get", kind, "-n", "kube-system", "kube-proxy", "-o", path]);
+    let (config, pace) = (get("cm", "jsonpath={.data.config\\.conf}"), get("ds", "jsonpath={.spec.minReadySeconds}"));
+    format!("{}\nminReadySeconds: {pace}", config.replace('"', ""))
+}
+
 #[test]
 #[ignore = "needs root and the local cluster: run `make test`"]
 fn managed_kube_proxy_keeps_source_addresses_and_is_restored_by_a_rollback() {
     let cluster = Cluster::builder("kube-proxy").proxy_daemonset().proxy_cidr(OLD).start();
     let workload = running(&cluster, &spec(&[OLD]));
     cluster.deploy_dns();
-    let proxy = || {
-        let config =
-            cluster.kubectl(&["get", "cm", "-n", "kube-system", "kube-proxy", "-o", "jsonpath={.data.config\\.conf}"]);
-        (
-            config,
-            cluster.kubectl(&[
-                "get",
-                "ds",
-                "-n",
-                "kube-system",
-                "kube-proxy",
-                "-o",
-                "jsonpath={.spec.minReadySeconds}",
-            ]),
-        )
-    };
-    let original = proxy();
+    let original = proxy_settings(&cluster);
 
     cluster.patch_spec(&spec(&[NEW]));
     cluster.approve(&[]);
@@ -94,16 +85,36 @@ fn managed_kube_proxy_keeps_source_addresses_and_is_restored_by_a_rollback() {
 
     cluster.patch_spec(&json!({"migration": {"kubeProxy": "Managed", "pauseBefore": ["Moving"]}}));
     waiting(&cluster, "MigrationPaused");
-    assert_mentions(&proxy().0, &["clusterCIDR: \"\""]);
+    assert_mentions(&proxy_settings(&cluster), &["clusterCIDR: \n"]);
     cluster.patch_spec(&with(spec(&[OLD]), json!({"migration": {"approval": null, "pauseBefore": null}})));
     completed(&cluster);
-    assert_eq!(proxy().0.replace('"', ""), original.0.replace('"', ""));
-    assert_eq!(proxy().1, original.1);
+    assert_eq!(proxy_settings(&cluster), original);
 
     migrate(&cluster, &spec(&[NEW]));
-    assert_eq!(proxy().0.replace('"', ""), original.0.replace('"', "").replace(OLD, NEW));
+    assert_eq!(proxy_settings(&cluster), original.replace(OLD, NEW));
     workload.assert_each_restarted_once();
     assert_all_in(&cluster.pods("kube-system", "k8s-app=kube-dns"), &[NEW]);
     workload.tally().assert_clean();
     assert_no_trace(&cluster, OLD);
+}
+
+#[test]
+#[ignore = "needs root and the local cluster: run `make test`"]
+fn an_uninstall_midway_restores_kube_proxy_and_leaves_no_probe() {
+    let cluster = Cluster::builder("midway").nodes(1).proxy_daemonset().proxy_cidr(OLD).start();
+    cluster.install(&spec(&[OLD]), &[]);
+    ready(&cluster);
+    let original = proxy_settings(&cluster);
+    cluster.patch_spec(&with(spec(&[NEW]), json!({"migration": {"kubeProxy": "Managed", "pauseBefore": ["Moving"]}})));
+    cluster.approve(&[]);
+    waiting(&cluster, "MigrationPaused");
+    let pods = || cluster.kubectl(&["get", "pods", "-n", "kube-system", "-o", "name"]);
+    let proxy = pods().lines().find(|pod| pod.contains("kube-proxy")).unwrap().to_owned();
+    assert_mentions(&pods(), &["podnet-probe-control", "podnet-probe-canary"]);
+    assert_ne!(proxy_settings(&cluster), original);
+
+    cluster.podnet(&["uninstall", "--yes"]).into_result().unwrap();
+    assert_eq!(proxy_settings(&cluster), original);
+    assert!(!pods().contains("podnet"), "{}", pods());
+    wait_until("kube-proxy to restart", secs(60), || !pods().contains(&proxy) && pods().contains("kube-proxy"));
 }

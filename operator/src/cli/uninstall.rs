@@ -14,11 +14,14 @@ use serde_json::json;
 use super::print;
 use crate::addon::{self, builtin};
 use crate::model::objects::Kubelet;
+use crate::model::snapshot::Snapshot;
 use crate::model::some_of;
 use crate::model::state::Template;
-use crate::names::{self, AGENT, CLEANUP, NAMESPACE, OPERATOR};
-use crate::observe::Source;
-use crate::runtime::client::{delete_manifest, describe, remove_taint, timed};
+use crate::names::{self, AGENT, CLEANUP, KUBE_PROXY, NAMESPACE, OPERATOR};
+use crate::observe::{Source, with_proxy_range};
+use crate::runtime::client::{
+    delete_manifest, describe, proxy_config_patch, proxy_restart_patch, remove_taint, status_code, timed,
+};
 use crate::runtime::watch::Cache;
 
 #[derive(clap::Args)]
@@ -42,16 +45,10 @@ fn explained<T>(result: kube::Result<T>) -> anyhow::Result<T> {
 
 /// Runs the command.
 pub async fn run(args: Args, client: Client) -> anyhow::Result<()> {
-    let cache = Cache::default();
-    explained(cache.load(ConfigMap::scope(client.clone()), ListParams::default()).await)?;
-    explained(cache.load(Node::scope(client.clone()), ListParams::default()).await)?;
-    let snapshot = std::mem::take(&mut *cache.lock());
-    let tracked = snapshot.state().filter(|state| state.applied.addon.is_tracked());
-    ensure!(
-        tracked.is_none_or(|state| state.running().is_none()),
-        "a migration has split the nodes between two pools: let it finish or roll it back, then run this again"
-    );
-    let (effect, afterwards) = match tracked.map(|state| state.applied.addon) {
+    let teardown = Teardown { client, timeout: args.timeout };
+    let snapshot = teardown.read().await?;
+    let tracked = snapshot.state().map(|state| state.applied.addon).filter(|addon| addon.is_tracked());
+    let (effect, afterwards) = match tracked {
         Some(addon) => (format!("This removes podnet. {addon:?} and its pools stay as they are."), ""),
         None => {
             let nodes = snapshot.nodes.values().count();
@@ -63,23 +60,24 @@ pub async fn run(args: Args, client: Client) -> anyhow::Result<()> {
     if !args.yes {
         confirm(&effect)?;
     }
-    let table = snapshot.table();
-    let (reachable, unreachable): (Vec<_>, Vec<_>) = snapshot
-        .nodes
-        .iter()
-        .filter(|(name, node)| !node.mirror.is_empty() || table.peers.contains_key(name))
-        .partition(|(_, node)| node.kubelet != Kubelet::Unreachable);
-    let teardown = Teardown { client, timeout: args.timeout };
-
     print("Stopping the operator\n")?;
     teardown.delete("apps/v1", "Deployment", Some(NAMESPACE), OPERATOR).await?;
-    teardown.await_no_pods(OPERATOR, &reachable).await?;
+    teardown.await_no_pods(OPERATOR, &hosts(&snapshot).0).await?;
     teardown.await_no_leader().await?;
+    // The operator went on working while the question was open.
+    let snapshot = teardown.read().await?;
+    let (reachable, unreachable) = hosts(&snapshot);
     let template = snapshot.state().map(|state| &state.template);
     ensure!(
         template.is_some() || reachable.is_empty(),
         "the podnet-state ConfigMap is gone: install the chart again, then repeat this"
     );
+    teardown.restore_kube_proxy(&snapshot).await?;
+    // A pod cannot be torn down once its node has no CNI config.
+    for probe in [names::CONTROL_PROBE, names::CANARY_PROBE] {
+        teardown.delete("v1", "Pod", Some(NAMESPACE), probe).await?;
+        teardown.await_no_pods(probe, &reachable).await?;
+    }
     if let Some(template) = template.filter(|_| tracked.is_none()) {
         print("Cleaning the hosts\n")?;
         for workload in addon::workloads(template, &[]) {
@@ -111,9 +109,51 @@ fn confirm(effect: &str) -> anyhow::Result<()> {
     Ok(())
 }
 
-type Hosts<'a> = [(&'a str, &'a crate::model::objects::Node)];
+type Host<'a> = (&'a str, &'a crate::model::objects::Node);
+type Hosts<'a> = [Host<'a>];
+
+/// The nodes that podnet has set up: those that can be reached, and the others.
+fn hosts(snapshot: &Snapshot) -> (Vec<Host<'_>>, Vec<Host<'_>>) {
+    let table = snapshot.table();
+    let set_up = snapshot.nodes.iter().filter(|(name, node)| !node.mirror.is_empty() || table.peers.contains_key(name));
+    set_up.partition(|(_, node)| node.kubelet != Kubelet::Unreachable)
+}
 
 impl Teardown {
+    /// The Nodes and podnet's ConfigMaps, unless they show that podnet must stay for now.
+    async fn read(&self) -> anyhow::Result<Snapshot> {
+        let cache = Cache::default();
+        explained(cache.load(ConfigMap::scope(self.client.clone()), ListParams::default()).await)?;
+        explained(cache.load(Node::scope(self.client.clone()), ListParams::default()).await)?;
+        let snapshot = std::mem::take(&mut *cache.lock());
+        ensure!(
+            snapshot.state().is_none_or(|state| !state.applied.addon.is_tracked() || state.running().is_none()),
+            "a migration has split the nodes between two pools: with the operator running, let it finish or roll it \
+             back, then run this again"
+        );
+        Ok(snapshot)
+    }
+
+    /// Undoes what a running migration has changed. The state, which is about to go, has the only copy of the original.
+    async fn restore_kube_proxy(&self, snapshot: &Snapshot) -> anyhow::Result<()> {
+        let Some(original) = snapshot.state().and_then(|state| state.running()?.kube_proxy.as_ref()) else {
+            return Ok(());
+        };
+        let text = snapshot.proxy_config().and_then(|config| with_proxy_range(&config.text, &original.range));
+        let Some((text, version)) = text.zip(snapshot.maps.version(&names::key(KUBE_PROXY))) else {
+            eprintln!("podnet: kube-proxy's ConfigMap has changed: set its clusterCIDR back to {:?}", original.range);
+            return Ok(());
+        };
+        print("Restoring kube-proxy's settings\n")?;
+        let (maps, sets) = (ConfigMap::scope(self.client.clone()), DaemonSet::scope(self.client.clone()));
+        explained(timed(maps.patch(KUBE_PROXY, &PatchParams::default(), &proxy_config_patch(version, &text))).await)?;
+        let restart = proxy_restart_patch(&format!("uninstall/{version}"), original.min_ready_seconds);
+        match timed(sets.patch(KUBE_PROXY, &PatchParams::default(), &restart)).await {
+            Err(error) if status_code(&error) == Some(404) => Ok(()),
+            patched => explained(patched).map(drop),
+        }
+    }
+
     async fn delete(&self, api_version: &str, kind: &str, namespace: Option<&str>, name: &str) -> anyhow::Result<()> {
         let manifest =
             json!({"apiVersion": api_version, "kind": kind, "metadata": {"namespace": namespace, "name": name}});
@@ -210,8 +250,6 @@ impl Teardown {
         let (rbac, admission, own) =
             ("rbac.authorization.k8s.io/v1", "admissionregistration.k8s.io/v1", Some(NAMESPACE));
         let mut objects = vec![
-            ("v1", "Pod", own, names::CONTROL_PROBE),
-            ("v1", "Pod", own, names::CANARY_PROBE),
             ("apiextensions.k8s.io/v1", "CustomResourceDefinition", None, "networkconfigs.podnet.dev"),
             ("apiextensions.k8s.io/v1", "CustomResourceDefinition", None, "nodenetworks.podnet.dev"),
             (admission, "ValidatingAdmissionPolicyBinding", None, AGENT),

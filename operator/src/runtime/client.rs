@@ -9,6 +9,9 @@ use kube::config::{KubeConfigOptions, Kubeconfig};
 use kube::{Api, Client, Config};
 use serde_json::{Value, json};
 
+use crate::model::store::Version;
+use crate::names::RESTART_ANNOTATION;
+
 /// How long one request may take.
 pub const REQUEST_TIMEOUT: Duration = Duration::from_secs(15);
 
@@ -93,6 +96,17 @@ pub fn remove_taint(key: &str, index: usize) -> kube::Result<Patch<Value>> {
         {"op": "test", "path": format!("/spec/taints/{index}/key"), "value": key},
         {"op": "remove", "path": format!("/spec/taints/{index}")},
     ]))
+}
+
+/// A patch that replaces kube-proxy's configuration, provided that its ConfigMap is still at `version`.
+pub(crate) fn proxy_config_patch(version: Version, text: &str) -> Patch<Value> {
+    Patch::Merge(json!({"metadata": {"resourceVersion": version.to_string()}, "data": {"config.conf": text}}))
+}
+
+/// A patch of kube-proxy's DaemonSet, which restarts its pods if `restart_for` is new.
+pub(crate) fn proxy_restart_patch(restart_for: &str, min_ready_seconds: i32) -> Patch<Value> {
+    let template = json!({"metadata": {"annotations": {RESTART_ANNOTATION: restart_for}}});
+    Patch::Merge(json!({"spec": {"minReadySeconds": min_ready_seconds, "template": template}}))
 }
 
 /// Gives a request a deadline.

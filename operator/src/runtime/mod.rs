@@ -1,5 +1,7 @@
 //! The operator's I/O: leadership, watches, and the loop that carries out decisions.
 
+mod actions;
+mod apply;
 mod calico;
 pub mod client;
 mod compacted;
@@ -8,6 +10,7 @@ pub mod health;
 mod lease;
 mod metrics;
 mod nodes;
+mod pods;
 mod probes;
 pub mod watch;
 
