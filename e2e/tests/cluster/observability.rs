@@ -105,7 +105,10 @@ fn a_throttled_migration_completes_and_the_metrics_tell_its_story() {
         let log = cluster.kubectl(&["logs", "-n", "kube-system", &pod.name]);
         let lines: Vec<Value> = log.lines().map(|line| serde_json::from_str(line).unwrap()).collect();
         assert!(
-            !lines.is_empty() && lines.iter().all(|it| it["level"].is_string() && it["message"].is_string()),
+            !lines.is_empty()
+                && lines
+                    .iter()
+                    .all(|it| it["level"].is_string() && it["message"].as_str().is_some_and(|text| !text.is_empty())),
             "{log}"
         );
     }

@@ -7,6 +7,7 @@ mod cni;
 mod desired;
 mod flannel;
 mod host;
+mod host_routes;
 mod netfilter;
 mod netlink;
 mod orders;
@@ -164,7 +165,13 @@ impl Agent {
             network.iter().flat_map(|(n, _)| &n.report).map(|r| r.observed_generation).sum();
         self.node.sync(&orders, &mut self.status).await;
         if (before.ready, &before.message) != (self.status.ready, &self.status.message) {
-            tracing::info!(ready = self.status.ready, reason = self.status.reason, "{}", self.status.message);
+            let NodeNetworkStatus { ready, reason, message, .. } = &self.status;
+            tracing::info!(
+                ready,
+                reason,
+                "{}",
+                if *ready && message.is_empty() { "the node's network works" } else { message }
+            );
         }
         let unreported =
             network.as_ref().filter(|(network, _)| orders.whole && network.report.as_ref() != Some(&self.status));

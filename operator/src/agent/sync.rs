@@ -1,23 +1,18 @@
 //! One pass of the agent: reads the host, makes the changes, and says how the node stands.
 
-use std::collections::BTreeSet;
-
 use ipnet::IpNet;
-use podnet_crds::{AddonReport, AddonType, HostRoute, NodeNetworkStatus, Subnet, SubnetState, cidr};
+use podnet_crds::{AddonReport, AddonType, NodeNetworkStatus, Subnet, SubnetState, cidr};
 
-use super::builtin::{self, is_pod_route};
 use super::cni::{self, Disk};
 use super::desired::Desired;
 use super::host::{BUILTIN, Change, Hop, Host, Plane, TRANSIT};
 use super::netfilter::Firewall;
 use super::netlink::Netlink;
 use super::orders::OrderFile;
-use super::{Problem, flannel, transit, weave};
+use super::{Problem, builtin, flannel, host_routes, transit, weave};
 use crate::model::clip;
 use crate::model::peers::{Header, Peer, Table};
 use crate::model::roles::{Duty, Role};
-
-const HOST_ROUTE_LIMIT: usize = 64;
 
 /// What the operator has asked of this node.
 pub struct Orders<'a> {
@@ -63,7 +58,7 @@ impl Node {
             self.disk.hold(Some(config).filter(|_| duty == Duty::Hold))?;
         }
         let host = self.netlink.observe(BUILTIN).await?;
-        (status.host_routes, status.host_routes_omitted) = host_routes(&host, orders.header);
+        (status.host_routes, status.host_routes_omitted) = host_routes::report(&host, orders.header);
         let pods = weave::sandboxes(&host)
             + flannel::sandboxes(&host)
             + orders.own.subnets.iter().map(|it| builtin::sandboxes(&host, it)).sum::<usize>();
@@ -207,21 +202,4 @@ impl Node {
         self.firewall.ensure(transit::TABLE, None).await?;
         self.dismantle(TRANSIT).await
     }
-}
-
-/// Other software's routes, widest first. Default routes say nothing, nor do the halves that VPNs use for one.
-fn host_routes(host: &Host, header: &Header) -> (Vec<HostRoute>, Option<u32>) {
-    let is_pods =
-        |route: &(IpNet, u32)| is_pod_route(host, route) && header.pod_ranges.iter().any(|r| r.contains(&route.0));
-    let link_local = |to: &IpNet| matches!(to, IpNet::V6(to) if to.addr().is_unicast_link_local());
-    let routes =
-        host.other_routes.iter().filter(|route| route.0.prefix_len() > 1 && !link_local(&route.0) && !is_pods(route));
-    let route = |(to, link): &(IpNet, u32)| {
-        (to.prefix_len(), HostRoute { cidr: *to, device: host.link(*link).map_or("none", |link| &link.name).into() })
-    };
-    // The kernel adds a route of its own for each IPv6 address on podnet's devices.
-    let is_own = |route: &HostRoute| [BUILTIN.device, TRANSIT.device].contains(&route.device.as_str());
-    let routes: BTreeSet<(u8, HostRoute)> = routes.map(route).filter(|(_, route)| !is_own(route)).collect();
-    let omitted = routes.len().checked_sub(HOST_ROUTE_LIMIT).filter(|rest| *rest > 0).map(|rest| rest as u32);
-    (routes.into_iter().take(HOST_ROUTE_LIMIT).map(|(_, route)| route).collect(), omitted)
 }
