@@ -7,7 +7,7 @@ use common::*;
 use podnet::decide::Action;
 use podnet::model::checks::{Attempt, Check, Report};
 use podnet::model::memory::Answer;
-use podnet_crds::NetworkConfigStatus;
+use podnet_crds::{NetworkConfigStatus, Phase};
 use serde_json::json;
 
 impl World {
@@ -106,6 +106,26 @@ fn nothing_is_evicted_while_paused_unapproved_or_unswitched() {
     world.put("NodeNetwork/n3", json!({"status": {"observedGeneration": 0}})).evicts(&[]);
 }
 
+#[test]
+fn an_eviction_waits_for_a_fresh_read_of_the_config() {
+    let mut world = World::moving(3);
+    world.web(3).evicts(&["web-1", "web-2"]);
+    // The first pass stores the progress, which alone calls for that read.
+    let decision = world.decide();
+    assert!(decision.state.is_none() && decision.needs_fresh_config());
+}
+
+#[test]
+fn after_a_lost_state_an_approval_has_to_be_given_again() {
+    let approve = |plan: Option<&str>| json!({"migration": {"approval": plan.map(|plan| json!({"plan": plan}))}});
+    let mut world = World::ready(3);
+    let status = world.web(3).status();
+    world.put("NetworkConfig/cluster", json!({"status": status})).state = None;
+    assert_eq!(world.range(NEW).spec(approve(Some(PLAN))).reason(), "AwaitingApproval");
+    assert_eq!(world.spec(approve(None)).reason(), "AwaitingApproval");
+    assert_eq!(world.spec(approve(Some(PLAN))).reason(), "Migrating");
+}
+
 /// A migration before its first batch, with the control probe on n1 and the canary on n2.
 fn between_batches() -> World {
     let mut world = World::moving(3);
@@ -116,12 +136,7 @@ fn between_batches() -> World {
             .put(&format!("Pod/kube-system/{name}"), json!({"metadata": {"labels": {"app.kubernetes.io/name": name}}}));
     }
     // Nodes are pinged only at subnets that the peer table lists.
-    for action in world.decide().actions {
-        if let Action::Publish { part, .. } = action {
-            let map = json!({"metadata": {"labels": {"podnet.dev/peer-table": ""}}, "data": part.encode()});
-            world.put(&format!("ConfigMap/kube-system/{}", part.name()), map);
-        }
-    }
+    world.publish();
     world
 }
 
@@ -146,6 +161,16 @@ fn a_batch_starts_after_the_checks_pass_and_keeps_to_its_nodes() {
     let mut world = between_batches();
     assert_eq!(answer(world.evicts(&[]), |_, _| false).findings, []);
     assert_eq!(world.evicts(&["web-1"]).migration().batch, ["n1"]);
+}
+
+#[test]
+fn canary_ends_only_when_its_checks_pass() {
+    for (fails, phase) in [(true, Phase::Canary), (false, Phase::Moving)] {
+        let mut world = between_batches();
+        world.migration().phase = Phase::Canary;
+        assert_eq!(world.status().migration.unwrap().phase, Phase::Canary);
+        assert_eq!(answer(&mut world, |_, canary| canary && fails).migration.unwrap().phase, phase);
+    }
 }
 
 #[test]

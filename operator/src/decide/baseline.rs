@@ -58,8 +58,6 @@ pub fn recall(cluster: &Cluster, install: &Install) -> Option<State> {
     let mut state = fresh(snapshot.spec()?, status.applied.clone()?, install);
     state.settings.backend = cluster.table.header.map_or(state.settings.backend, |header| header.backend);
     state.reached_expected_nodes = true;
-    state.spent_approval =
-        status.migration.as_ref().filter(|last| last.phase == Phase::Completed).map(|last| last.plan.clone());
     state.migration =
         status.migration.as_ref().filter(|shown| shown.phase >= Phase::Preparing).map(|shown| Migration {
             direction: shown.direction,

@@ -242,6 +242,17 @@ impl World {
         panic!("the state does not settle: {:?}", self.state);
     }
 
+    /// Writes the parts of the peer table that the next pass asks for.
+    pub fn publish(&mut self) -> &mut Self {
+        for action in self.decide().actions {
+            if let Action::Publish { part, .. } = action {
+                let map = json!({"metadata": {"labels": {"podnet.dev/peer-table": ""}}, "data": part.encode()});
+                self.put(&format!("ConfigMap/kube-system/{}", part.name()), map);
+            }
+        }
+        self
+    }
+
     pub fn status(&mut self) -> NetworkConfigStatus {
         self.decide().status.unwrap()
     }

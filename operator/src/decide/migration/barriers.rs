@@ -8,6 +8,7 @@ use podnet_crds::{Obstacle, SubnetState};
 use super::{Driver, obstacle};
 use crate::decide::cluster::{home, is_switched};
 use crate::decide::fleet::{Member, range_full};
+use crate::model::objects::Pod;
 
 impl Driver<'_> {
     /// Nodes that have not confirmed this phase's peer table, faults first.
@@ -59,20 +60,10 @@ impl Driver<'_> {
             };
             return if self.fleet.members.iter().any(is_new) { self.short_of_checkpoint() } else { Vec::new() };
         }
-        let has_pods = |node: &&&str| {
-            self.cluster
-                .pods_on(node)
-                .iter()
-                .any(|(_, pod)| pod.is_addressed() && (self.migration.drain.is_none() || self.any_old(&pod.addresses)))
-        };
-        let stranded = self
-            .fleet
-            .excluded
-            .iter()
-            .filter(|node| self.migration.drain.is_some() || !self.cluster.subnets(node).is_empty())
-            .filter(has_pods);
-        let message = "it runs pods on this network but is excluded from the addon: select it again, or drain it";
-        let stranded = stranded.map(|node| obstacle(format!("Node/{node}"), "NodeExcluded", message));
+        let stranded = self.stranded(|pod| match self.migration.drain {
+            Some(_) => self.any_old(&pod.addresses),
+            None => !self.cluster.subnets(&pod.node).is_empty(),
+        });
         let usual = self
             .cluster
             .snapshot
@@ -84,6 +75,19 @@ impl Driver<'_> {
         }));
         let homeless = self.homeless(starved);
         stranded.chain(if homeless.is_empty() { self.short_of_checkpoint() } else { homeless }).collect()
+    }
+
+    /// The excluded nodes that run a pod which `is_affected` by the migration.
+    pub(in crate::decide) fn stranded(&self, is_affected: impl Fn(&Pod) -> bool) -> impl Iterator<Item = Obstacle> {
+        let has_pods = move |node: &&&str| {
+            self.cluster.pods_on(node).iter().any(|(_, pod)| pod.is_addressed() && is_affected(pod))
+        };
+        let message = "it runs pods on this network but is excluded from the addon: select it again, or drain it";
+        self.fleet
+            .excluded
+            .iter()
+            .filter(has_pods)
+            .map(move |node| obstacle(format!("Node/{node}"), "NodeExcluded", message))
     }
 
     /// Whether every Staged subnet of a node belongs to the network being left, as after a narrowing.

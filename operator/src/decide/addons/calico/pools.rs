@@ -86,12 +86,7 @@ pub fn prepare(driver: &Driver, work: &mut Work) -> bool {
     if !in_place || !driver.migration.is_forward() {
         return in_place;
     }
-    let has_movers = |node: &&&str| {
-        driver.cluster.pods_on(node).iter().any(|(_, it)| it.is_addressed() && driver.any_old(&it.addresses))
-    };
-    let message = "it runs pods in the old pool but is excluded from the addon: select it again, or drain it";
-    let stranded =
-        fleet.excluded.iter().filter(has_movers).map(|node| obstacle(format!("Node/{node}"), "NodeExcluded", message));
+    let stranded = driver.stranded(|pod| driver.any_old(&pod.addresses));
     let behind = fleet.members.iter().filter(|member| !member.working);
     work.require(
         behind.map(|member| member.obstacle("RoutesPending", "calico-node is not ready")).chain(stranded).collect(),
