@@ -64,11 +64,15 @@ fn every_pod_moves_once_and_no_call_is_lost() {
     assert!(!cluster.service_log(1, "kube-controller-manager").contains("out the range of cluster cidr"));
 }
 
+fn proxy_config(cluster: &Cluster) -> String {
+    cluster.kubectl(&["get", "cm", "-n", "kube-system", "kube-proxy", "-o", "jsonpath={.data.config\\.conf}"])
+}
+
 /// kube-proxy's configuration without its quotes, and its DaemonSet's `minReadySeconds`.
 fn proxy_settings(cluster: &Cluster) -> String {
-    let get = |kind, path| cluster.kubectl(&["get", kind, "-n", "kube-system", "kube-proxy", "-o", path]);
-    let (config, pace) = (get("cm", "jsonpath={.data.config\\.conf}"), get("ds", "jsonpath={.spec.minReadySeconds}"));
-    format!("{}\nminReadySeconds: {pace}", config.replace('"', ""))
+    let pace =
+        cluster.kubectl(&["get", "ds", "-n", "kube-system", "kube-proxy", "-o", "jsonpath={.spec.minReadySeconds}"]);
+    format!("{}\nminReadySeconds: {pace}", proxy_config(cluster).replace('"', ""))
 }
 
 #[test]
@@ -85,7 +89,7 @@ fn managed_kube_proxy_keeps_source_addresses_and_is_restored_by_a_rollback() {
 
     cluster.patch_spec(&json!({"migration": {"kubeProxy": "Managed", "pauseBefore": ["Moving"]}}));
     waiting(&cluster, "MigrationPaused");
-    assert_mentions(&proxy_settings(&cluster), &["clusterCIDR: \n"]);
+    assert_mentions(&proxy_config(&cluster), &["clusterCIDR: \"\""]);
     cluster.patch_spec(&with(spec(&[OLD]), json!({"migration": {"approval": null, "pauseBefore": null}})));
     completed(&cluster);
     assert_eq!(proxy_settings(&cluster), original);
