@@ -30,7 +30,7 @@ pub use options::{Options, ProxyMode};
 pub use paths::{cluster_script, podnet_binary, repository, tool, traffic_binary};
 pub use podnet::{Condition, Subnet};
 pub use pods::{Pod, Reply, TRAFFIC_IMAGE, TRAFFIC_PORT};
-pub use recorder::CordonRecorder;
+pub use recorder::{CordonRecorder, Recorder};
 pub use tally::{CALL_DEADLINE, Counts, Mark, Tally};
 pub use wait::{holds_for, secs, wait_for, wait_until};
 pub use workload::{SERVERS, Workload};

@@ -93,6 +93,15 @@ impl Cluster {
         helm
     }
 
+    /// Waits until `kubectl` can use both of podnet's kinds. Discovery learns of each CRD on its own, and only after it is
+    /// `Established`.
+    #[track_caller]
+    pub fn wait_crds(&self) {
+        wait_for("podnet's kinds to be served", secs(60), || {
+            self.try_kubectl(&["get", "networkconfigs.podnet.dev,nodenetworks.podnet.dev"])
+        });
+    }
+
     /// Runs the `podnet` command line against this cluster, whatever its exit code.
     #[track_caller]
     pub fn podnet(&self, args: &[&str]) -> Output {

@@ -55,7 +55,8 @@ impl<'a> Workload<'a> {
         let list = targets.iter().map(SocketAddr::to_string).collect::<Vec<_>>().join(",");
         let callers = include_str!("../manifests/callers.yaml");
         cluster.apply(&callers.replace("$UNTIL", &until.to_string()).replace("$TARGETS", &list));
-        let recorder = Recorder::start(cluster, &["pods", "-l", SELECTOR], "{.metadata.uid}");
+        let pods = format!("/api/v1/namespaces/default/pods?labelSelector={SELECTOR}");
+        let recorder = cluster.record(&pods, |pod| string(&pod["metadata"]["uid"]));
         let original = cluster.wait_pods("default", SELECTOR, SERVERS + cluster.running_nodes().len());
         let workload = Self { cluster, targets, recorder, original, started };
         for node in cluster.running_nodes() {
@@ -109,7 +110,7 @@ impl<'a> Workload<'a> {
     /// How many distinct servers and callers have ever existed.
     #[track_caller]
     pub fn pods_ever(&self) -> usize {
-        let mut uids: BTreeSet<String> = self.recorder.lines();
+        let mut uids: BTreeSet<String> = self.recorder.lines_seen();
         uids.extend(self.original.iter().cloned().chain(self.pods()).map(|pod| pod.uid));
         uids.len()
     }

@@ -16,7 +16,8 @@ fn nodes(items: impl Iterator<Item = (String, Value)>) -> String {
 fn control_plane(label: &str, spec: &Value) -> Cluster {
     let cluster = Cluster::builder(label).nodes(0).pod_cidr(None).controllers("serviceaccount").start();
     cluster.kubectl(&["apply", "-f", "crds/networkconfigs.yaml", "-f", "crds/nodenetworks.yaml"]);
-    wait_for("the config to be accepted", secs(30), || cluster.try_apply(&config_manifest(spec)));
+    cluster.wait_crds();
+    cluster.apply(&config_manifest(spec));
     cluster
 }
 
@@ -24,9 +25,12 @@ fn control_plane(label: &str, spec: &Value) -> Cluster {
 #[ignore = "needs root and the local cluster: run `make test`"]
 fn killing_the_operator_while_800_nodes_register_gives_no_duplicate() {
     let cluster = control_plane("800-nodes", &spec(&[NEW]));
-    let template = "jsonpath={.metadata.name} {.spec.subnets[*].cidr}{'\\n'}";
-    let history = Background::start(&mut cluster.kubectl_command(&["get", "nodenetworks", "--watch", "-o", template]));
-    let allocated = || history.stdout().lines().count();
+    let history = cluster.record("/apis/podnet.dev/v1alpha1/nodenetworks", |it| {
+        let subnets = it["spec"]["subnets"].as_array().into_iter().flatten();
+        let cidrs: Vec<&str> = subnets.filter_map(|subnet| subnet["cidr"].as_str()).collect();
+        format!("{} {}", it["metadata"]["name"], cidrs.join(" "))
+    });
+    let allocated = || history.lines().len();
     for wave in 0..10 {
         let file = cluster.write_file("nodes.json", nodes((0..80).map(|n| (format!("n{n:02}-{wave}"), json!({})))));
         let mut registering =
@@ -42,8 +46,8 @@ fn killing_the_operator_while_800_nodes_register_gives_no_duplicate() {
     wait_until("the watch to catch up", secs(30), || allocated() >= 800);
 
     // Every version ever written counts, not just the last.
-    let text = history.stdout();
-    let ever: BTreeSet<(&str, &str)> = text.lines().filter_map(|line| line.split_once(' ')).collect();
+    let lines = history.lines();
+    let ever: BTreeSet<(&str, &str)> = lines.iter().filter_map(|line| line.split_once(' ')).collect();
     let subnets: BTreeSet<IpNet> = ever.iter().map(|(_, subnet)| subnet.parse().unwrap()).collect();
     assert_eq!((ever.len(), subnets.len()), (800, 800));
 }
@@ -65,6 +69,7 @@ fn odd_nodes_are_reported_and_a_full_range_is_named() {
         &config["status"]["findings"].to_string(),
         &["duplicates", "Node/b", "out of the pod range", "Node/c", "Node/d"],
     );
+    wait_until("every node to have a subnet", secs(30), || cluster.subnets().len() == 4);
     let before = cluster.subnets();
     assert_eq!(before["a"][0].cidr.to_string(), "10.244.2.0/24");
     assert_eq!(before.values().map(|subnets| subnets[0].cidr).collect::<BTreeSet<_>>().len(), 4);

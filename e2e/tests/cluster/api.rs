@@ -10,7 +10,7 @@ use crate::common::*;
 fn bad_input_is_refused_with_the_cause_and_the_fix() {
     let cluster = Cluster::builder("api").nodes(0).start();
     cluster.apply(&cluster.podnet(&["crds"]).stdout);
-    cluster.kubectl(&["wait", "--for=condition=Established", "--timeout=30s", "-f", "crds/networkconfigs.yaml"]);
+    cluster.wait_crds();
     let refusal = |manifest: &str| format!("{:#}", cluster.try_apply(manifest).expect_err(manifest));
 
     let cases: Vec<(Value, Vec<String>)> =

@@ -30,7 +30,7 @@ fn every_pod_moves_once_and_no_call_is_lost() {
     assert_eq!((podnet_writes(&cluster, mark).len(), cluster.traces_of(NEW)), (0, Vec::new()));
     workload.assert_none_restarted();
 
-    let watch = Background::start(&mut cluster.podnet_command(&["status", "--watch", "-o", "json"]));
+    let mut watch = Background::start(&mut cluster.podnet_command(&["status", "--watch", "-o", "json"]));
     cluster.approve(&[]);
     let status = completed(&cluster);
     assert_eq!(status["applied"], json!({"cidrs": [NEW], "nodeMaskSizeIPv4": 24, "addon": "Builtin"}));
@@ -43,6 +43,8 @@ fn every_pod_moves_once_and_no_call_is_lost() {
     tally.assert_clean();
     assert_eq!(cordons.cordoned(), Vec::<String>::new());
     assert_no_trace(&cluster, OLD);
+    assert!(watch.is_running(), "{}", watch.stderr());
+    assert_mentions(&watch.stdout(), &[r#""phase":"Moving""#, r#""phase":"Completed""#]);
     for line in watch.stdout().lines() {
         let seen: serde_json::Value = serde_json::from_str(line).unwrap();
         let is = |kind: &str| {

@@ -120,7 +120,7 @@ fn the_plain_manifest_installs_and_an_upgrade_on_one_node_takes_over_the_port() 
     let cluster = Cluster::builder("plain").nodes(1).start();
     cluster.load_podnet_image("dev");
     cluster.kubectl(&["apply", "-f", "install.yaml"]);
-    cluster.kubectl(&["wait", "--for=condition=Established", "crd/networkconfigs.podnet.dev"]);
+    cluster.wait_crds();
     let example = fs::read_to_string(repository().join("examples/networkconfig.yaml")).unwrap();
     cluster.apply(&example);
     cluster.podnet(&["wait", "--nodes", "1", "--timeout", "2m"]).into_result().unwrap();

@@ -69,7 +69,8 @@ fn plan_works_without_podnet_and_an_install_over_another_addon_is_refused() {
         .helm(&[&["template", "podnet", "charts/podnet", "--set", "apiServer.host=172.30.0.11"], &values[..]].concat());
     assert!(!rendered.contains("helm.sh/hook") && !rendered.contains('*'));
     cluster.kubectl(&["apply", "-f", "charts/podnet/crds"]);
-    wait_for("the chart to apply", secs(30), || cluster.try_apply(&rendered));
+    cluster.wait_crds();
+    cluster.apply(&rendered);
     assert_mentions(&stalled(&cluster, "ForeignNetwork"), &["default/bare", "another network addon"]);
     assert!(cluster.pods("kube-system", AGENTS).is_empty());
     cluster.kubectl(&["delete", "pod", "bare"]);

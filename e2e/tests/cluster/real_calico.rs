@@ -25,6 +25,7 @@ fn start(label: &str) -> Cluster {
 
 fn track(cluster: &Cluster, helm_args: &[&str]) {
     cluster.install(&json!({}), &[&["--set", "networkConfig.create=false"], helm_args].concat());
+    cluster.wait_crds();
     cluster.apply(&fs::read_to_string(repository().join("examples/calico.yaml")).unwrap());
 }
 
