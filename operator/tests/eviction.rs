@@ -107,6 +107,24 @@ fn nothing_is_evicted_while_paused_unapproved_or_unswitched() {
 }
 
 #[test]
+fn a_pod_on_an_excluded_node_holds_up_preparing_and_is_never_evicted() {
+    let mut world = World::moving(3);
+    world.web(3).put("Node/n1", json!({"metadata": {"labels": {"kubernetes.io/os": "windows"}}}));
+    let mut preparing = world.clone();
+    // Two nodes are selected, so a batch of 100% is the first two: n1 and n2.
+    world.evicts(&["web-2"]).holds("web-1", "NodeExcluded");
+
+    preparing.migration().phase = Phase::Preparing;
+    let excluded = |world: &mut World| {
+        let blockers = world.status().migration.unwrap().blockers.into_iter();
+        Vec::from_iter(blockers.filter(|it| it.reason == "NodeExcluded").map(|it| it.object))
+    };
+    assert_eq!(excluded(&mut preparing), ["Node/n1"]);
+    preparing.objects.remove("Pod/default/web-1");
+    assert_eq!(excluded(&mut preparing), [""; 0]);
+}
+
+#[test]
 fn an_eviction_waits_for_a_fresh_read_of_the_config() {
     let mut world = World::moving(3);
     world.web(3).evicts(&["web-1", "web-2"]);
