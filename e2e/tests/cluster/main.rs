@@ -6,6 +6,7 @@ mod common;
 mod datapath;
 mod faults;
 mod harness;
+mod kube_proxy;
 mod lifecycle;
 mod migration;
 mod observability;

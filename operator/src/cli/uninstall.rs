@@ -140,15 +140,24 @@ impl Teardown {
             return Ok(());
         };
         let text = snapshot.proxy_config().and_then(|config| with_proxy_range(&config.text, &original.range));
-        let Some((text, version)) = text.zip(snapshot.maps.version(&names::key(KUBE_PROXY))) else {
-            eprintln!("podnet: kube-proxy's ConfigMap has changed: set its clusterCIDR back to {:?}", original.range);
-            return Ok(());
-        };
         print("Restoring kube-proxy's settings\n")?;
         let (maps, sets) = (ConfigMap::scope(self.client.clone()), DaemonSet::scope(self.client.clone()));
-        explained(timed(maps.patch(KUBE_PROXY, &PatchParams::default(), &proxy_config_patch(version, &text))).await)?;
-        let restart = proxy_restart_patch(&format!("uninstall/{version}"), original.min_ready_seconds);
-        match timed(sets.patch(KUBE_PROXY, &PatchParams::default(), &restart)).await {
+        let params = PatchParams::default();
+        let patch = match text.zip(snapshot.maps.version(&names::key(KUBE_PROXY))) {
+            Some((text, version)) => {
+                explained(timed(maps.patch(KUBE_PROXY, &params, &proxy_config_patch(version, &text))).await)?;
+                proxy_restart_patch(&format!("uninstall/{version}"), original.min_ready_seconds)
+            }
+            // No restart: that would put someone else's edit in force.
+            None => {
+                eprintln!(
+                    "podnet: kube-proxy's ConfigMap has changed: set its clusterCIDR back to {:?}",
+                    original.range
+                );
+                Patch::Merge(json!({"spec": {"minReadySeconds": original.min_ready_seconds}}))
+            }
+        };
+        match timed(sets.patch(KUBE_PROXY, &params, &patch)).await {
             Err(error) if status_code(&error) == Some(404) => Ok(()),
             patched => explained(patched).map(drop),
         }
