@@ -78,9 +78,7 @@ fn pools_are_added_and_removed_directly_or_through_calicos_api() {
     );
     cluster.patch_spec(&spec(&[POOL]));
     assert_eq!(blocker(&cluster, "AddressInUse")["object"], "IPAMBlock/new");
-    wait_until("the stale label to go", secs(30), || {
-        !cluster.kubectl(&["get", "node", "a", "--show-labels"]).contains("podnet.dev")
-    });
+    assert!(!cluster.kubectl(&["get", "node", "a", "--show-labels"]).contains("podnet.dev"));
     cluster.kubectl(&["delete", "node", "a"]);
     // One write: the operator deletes the block and its affinity at once, and a second could bring one back.
     cluster.kubectl(&["patch", "ipamblock", "new", "--type=merge", "-p", r#"{"spec": {"allocations": [null]}}"#]);
