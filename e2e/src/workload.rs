@@ -110,6 +110,7 @@ impl<'a> Workload<'a> {
     /// How many distinct servers and callers have ever existed.
     #[track_caller]
     pub fn pods_ever(&self) -> usize {
+        // Tests restart the API server under a workload, so a gap is no failure here.
         let mut uids: BTreeSet<String> = self.recorder.lines_seen();
         uids.extend(self.original.iter().cloned().chain(self.pods()).map(|pod| pod.uid));
         uids.len()

@@ -122,6 +122,15 @@ pub fn set_budget(cluster: &Cluster, max_unavailable: u32) {
     cluster.kubectl(&["patch", "pdb", "server", "--type=merge", "-p", &patch]);
 }
 
+pub fn proxy_config(cluster: &Cluster) -> String {
+    cluster.kubectl(&["get", "cm", "-n", "kube-system", "kube-proxy", "-o", "jsonpath={.data.config\\.conf}"])
+}
+
+pub fn set_proxy_config(cluster: &Cluster, text: &str) {
+    let patch = json!({"data": {"config.conf": text}}).to_string();
+    cluster.kubectl(&["patch", "cm", "-n", "kube-system", "kube-proxy", "-p", &patch]);
+}
+
 /// The writes of podnet's operator and agents, without the Lease's.
 pub fn podnet_writes(cluster: &Cluster, mark: AuditMark) -> Vec<AuditWrite> {
     let writes = cluster.writes_since(mark).into_iter();

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::process::{self, Command};
 use std::{env, fs};
 
-use podnet_e2e::{Background, Cluster, cluster_script, secs, wait_for, wait_until};
+use podnet_e2e::{Background, Cluster, cluster_script, secs, wait_until};
 use serde_json::json;
 
 /// The processes whose command line names the cluster's state.
@@ -48,9 +48,7 @@ fn a_recording_resumes_when_its_watch_ends_and_admits_a_gap() {
     let recorder = cluster.record(url, |map| map["data"]["count"].to_string());
     let set = |count: usize| {
         let map = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "counter"}, "data": {"count": count.to_string()}});
-        wait_for("a write", secs(60), || {
-            cluster.try_kubectl_stdin(&["apply", "--validate=false", "-f", "-"], &map.to_string())
-        });
+        cluster.kubectl_stdin(&["apply", "--validate=false", "-f", "-"], &map.to_string());
     };
     (0..60).for_each(set);
     wait_until("every version to be recorded", secs(30), || recorder.lines().len() == 60);

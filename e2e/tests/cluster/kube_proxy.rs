@@ -5,10 +5,6 @@ use serde_json::json;
 
 use crate::common::*;
 
-fn proxy_config(cluster: &Cluster) -> String {
-    cluster.kubectl(&["get", "cm", "-n", "kube-system", "kube-proxy", "-o", "jsonpath={.data.config\\.conf}"])
-}
-
 /// kube-proxy's configuration without its quotes, and its DaemonSet's `minReadySeconds`.
 fn proxy_settings(cluster: &Cluster) -> String {
     let pace =
@@ -77,8 +73,7 @@ fn an_uninstall_names_the_range_that_it_cannot_restore_and_restarts_nothing() {
     let template =
         || cluster.kubectl_json(&["get", "ds", "-n", "kube-system", "kube-proxy"])["spec"]["template"].take();
     let (before, rewritten) = (template(), "{mode: nftables}");
-    let patch = json!({"data": {"config.conf": rewritten}}).to_string();
-    cluster.kubectl(&["patch", "cm", "-n", "kube-system", "kube-proxy", "-p", &patch]);
+    set_proxy_config(&cluster, rewritten);
 
     let output = cluster.podnet(&["uninstall", "--yes"]);
     assert!(output.success(), "{output:?}");

@@ -48,10 +48,7 @@ fn plan_works_without_podnet_and_an_install_over_another_addon_is_refused() {
         && !write.name.contains("podnet")));
 
     // Left to the user, kube-proxy counts as done only once it has restarted.
-    let config =
-        cluster.kubectl(&["get", "cm", "-n", "kube-system", "kube-proxy", "-o", "jsonpath={.data.config\\.conf}"]);
-    let patch = json!({"data": {"config.conf": config.replace(OLD, "")}}).to_string();
-    cluster.kubectl(&["patch", "cm", "-n", "kube-system", "kube-proxy", "-p", &patch]);
+    set_proxy_config(&cluster, &proxy_config(&cluster).replace(OLD, ""));
     assert_mentions(
         &finding(&plan(&["--to", NEW, "--from", OLD]).1, "KubeProxyRange").to_string(),
         &["Risk", "rollout restart"],
