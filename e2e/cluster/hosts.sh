@@ -102,6 +102,7 @@ cmd_init() {
     mount_sys
     mount_disk "$dir"
     shield_kernel_settings
+    harden "$1"
     mount --make-rshared /
   fi
   mkdir /run/services
@@ -134,6 +135,17 @@ mount_disk() {
     mount -t overlay overlay -o "lowerdir=/lib/,upperdir=$disk/lib,workdir=$disk/lib.work" /lib/
   fi
   for path in /var/lib /var/log /opt; do mount --bind "$disk$path" "$path"; done
+}
+
+# harden N: nodes 1, 4, 7 and so on check sources strictly. Nodes 2, 5, 8 forward nothing by default, as under Docker.
+harden() {
+  local strict=0
+  [[ $hosts$(($1 % 3)) != hardened1 ]] || strict=1
+  sysctl -qw net.ipv4.conf.{all,default}.rp_filter=$strict
+  if [[ $hosts$(($1 % 3)) == hardened2 ]]; then
+    iptables --policy FORWARD DROP
+    ip6tables --policy FORWARD DROP
+  fi
 }
 
 # kubelet sets these machine-wide kernel settings; give it private stand-ins.

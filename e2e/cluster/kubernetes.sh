@@ -58,6 +58,14 @@ api_get() {
 
 api_ready() { api_get /readyz; }
 
+# etcd, and the socket that carries the API server's port out of node1.
+start_etcd() {
+  service 1 etcd etcd --data-dir=/var/lib/etcd --quota-backend-bytes=8000000000 \
+    --listen-client-urls=http://127.0.0.1:2379 --advertise-client-urls=http://127.0.0.1:2379 \
+    --listen-peer-urls=http://127.0.0.1:2380
+  service 1 api-socket socat "UNIX-LISTEN:$state/api.sock,fork,unlink-early,backlog=256" TCP:127.0.0.1:6443,nodelay
+}
+
 start_api_server() {
   cat >"$state/audit-policy.yaml" <<YAML
 apiVersion: audit.k8s.io/v1
@@ -65,10 +73,7 @@ kind: Policy
 omitStages: [RequestReceived]
 rules: [{level: Metadata, verbs: [create, update, patch, delete, deletecollection]}]
 YAML
-  service 1 etcd etcd --data-dir=/var/lib/etcd --quota-backend-bytes=8000000000 \
-    --listen-client-urls=http://127.0.0.1:2379 --advertise-client-urls=http://127.0.0.1:2379 \
-    --listen-peer-urls=http://127.0.0.1:2380
-  service 1 api-socket socat "UNIX-LISTEN:$state/api.sock,fork,unlink-early,backlog=256" TCP:127.0.0.1:6443,nodelay
+  start_etcd
   service 1 kube-apiserver kube-apiserver --etcd-servers=http://127.0.0.1:2379 \
     --advertise-address="$(api_address)" --service-cluster-ip-range="$service_cidr" --allow-privileged \
     --authorization-mode=RBAC --token-auth-file="$pki/tokens.csv" --client-ca-file="$pki/ca.crt" \
@@ -92,9 +97,8 @@ start_controllers() {
   await "the controller manager" api_get /api/v1/namespaces/default/serviceaccounts/default
 }
 
-start_containerd() {
-  local dir=$state/node$1 archive
-  cat >"$dir/containerd.toml" <<TOML
+containerd_config() {
+  cat <<TOML
 version = 2
 [plugins."io.containerd.grpc.v1.cri"]
 sandbox_image = "local/pause:latest"
@@ -105,23 +109,24 @@ disable_apparmor = true
 bin_dir = "/opt/cni/bin"
 conf_dir = "/etc/cni/net.d"
 TOML
-  service "$1" containerd containerd --config="$dir/containerd.toml"
+}
+
+start_containerd() {
+  local dir=$state/node$1 archive
+  [[ -e $dir/disk/etc/containerd/config.toml ]] || containerd_config | on "$1" install -D -m 644 /dev/stdin /etc/containerd/config.toml
+  service "$1" containerd containerd --config=/etc/containerd/config.toml
   await "containerd on node$1" on "$1" test -S /run/containerd/containerd.sock
   touch "$dir/worker"
   for archive in "$state"/images/*.tar; do import_archive "$1" "$archive"; done
 }
 
-# start_worker N [TAINTS]
-start_worker() {
-  local dir=$state/node$1
-  start_containerd "$1"
-  cat >"$dir/kubelet.yaml" <<YAML
+kubelet_config() {
+  cat <<YAML
 apiVersion: kubelet.config.k8s.io/v1beta1
 kind: KubeletConfiguration
-authentication: {x509: {clientCAFile: "$pki/ca.crt"}}
 cgroupDriver: cgroupfs
 cgroupsPerQOS: false
-enforceNodeAllocatable: []
+enforceNodeAllocatable: [none]
 failCgroupV1: false
 failSwapOn: false
 featureGates: {KubeletInUserNamespace: true}
@@ -135,6 +140,13 @@ clusterDNS: ["$(service_address 10)"]
 clusterDomain: cluster.local
 resolvConf: ""
 YAML
+}
+
+# start_worker N [TAINTS]
+start_worker() {
+  local dir=$state/node$1
+  start_containerd "$1"
+  { kubelet_config && echo "authentication: {x509: {clientCAFile: \"$pki/ca.crt\"}}"; } >"$dir/kubelet.yaml"
   await "the API server" api_ready
   service "$1" kubelet kubelet --config="$dir/kubelet.yaml" --kubeconfig="$pki/kubelet.kubeconfig" \
     --node-ip="$(node_addresses "$1")" ${2:+--register-with-taints="$2"}

@@ -13,12 +13,44 @@ check_settings() {
   [[ $service_cidr =~ ^$range(,$range)?$ ]] || die "PODNET_SERVICE_CIDR must be one range, or one per family with a comma"
   [[ $proxy_mode =~ ^(iptables|nftables)$ ]] || die "PODNET_PROXY_MODE must be iptables or nftables"
   [[ $proxy_layout =~ ^(process|daemonset)$ ]] || die "PODNET_PROXY_LAYOUT must be process or daemonset"
+  [[ $installer =~ ^(none|kubeadm)$ ]] || die "PODNET_INSTALLER must be none or kubeadm"
+  [[ $installer$1 != kubeadm0 ]] || die "kubeadm's control plane runs on a node: ask for at least one"
+  [[ $hosts =~ ^(hardened|blank)$ ]] || die "PODNET_HOSTS must be hardened or blank"
   [[ -z ${PODNET_OWNER:-} ]] || identity "$PODNET_OWNER" >/dev/null || die "PODNET_OWNER is not a running process"
   ((EUID == 0)) || die "the local cluster needs root, to create namespaces and cgroups"
 }
 
+# up_as_processes NODES: each component is a process of its node.
+up_as_processes() {
+  local n jobs=()
+  make_credentials
+  start_api_server
+  [[ $proxy_layout != daemonset ]] || pack_kube_proxy
+  for ((n = 1; n <= $1; n++)); do
+    {
+      ((n == 1)) || boot_node $n
+      start_worker $n
+    } &
+    jobs+=($!)
+  done
+  start_controllers
+  [[ $proxy_layout != daemonset ]] || deploy_kube_proxy
+  wait_all "${jobs[@]}"
+}
+
+up_with_kubeadm() {
+  local n jobs=()
+  pack_components
+  kubeadm_control_plane
+  for ((n = 2; n <= $1; n++)); do
+    { boot_node $n && kubeadm_worker $n; } &
+    jobs+=($!)
+  done
+  wait_all "${jobs[@]}"
+}
+
 cmd_up() {
-  local nodes=${1:-3} n jobs=()
+  local nodes=${1:-3}
   check_settings "$nodes"
   require_tools
   (umask 077 && mkdir -p "$clusters")
@@ -32,23 +64,11 @@ cmd_up() {
     detach "$state/watchdog.pid" "$state/watchdog.log" "$self" watchdog
   fi
   forward_api
-  make_credentials
   boot_lan
   boot_node 1
-  start_api_server
   pack_busybox local/pause '["/bin/sleep","inf"]'
   pack_busybox local/busybox null
-  [[ $proxy_layout != daemonset ]] || pack_kube_proxy
-  for ((n = 1; n <= nodes; n++)); do
-    {
-      ((n == 1)) || boot_node $n
-      start_worker $n
-    } &
-    jobs+=($!)
-  done
-  start_controllers
-  [[ $proxy_layout != daemonset ]] || deploy_kube_proxy
-  wait_all "${jobs[@]}"
+  if [[ $installer == kubeadm ]]; then up_with_kubeadm "$nodes"; else up_as_processes "$nodes"; fi
   echo "cluster $name is up; to use it: eval \"\$(PODNET_CLUSTER=$name $0 env)\""
 }
 
@@ -58,13 +78,17 @@ cmd_join() {
   if ! running "$1"; then
     cmd_halt "$1"
     boot_node "$1"
-    if (($1 == 1)); then
+    if [[ $installer$1 == none1 ]]; then
       start_api_server
       start_controllers
     fi
   fi
   [[ ! -e $state/node$1/worker ]] || die "node$1 is already running"
-  start_worker "$@"
+  case $installer$1 in
+    kubeadm1) kubeadm_control_plane ;;
+    kubeadm*) kubeadm_worker "$@" ;;
+    *) start_worker "$@" ;;
+  esac
 }
 
 cmd_env() { echo "export PODNET_CLUSTER=$name KUBECONFIG=${KUBECONFIG@Q} PATH=${tools@Q}/bin:\"\$PATH\""; }

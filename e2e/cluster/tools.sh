@@ -1,16 +1,17 @@
 # shellcheck shell=bash disable=SC2154
 # Finds or installs the programs that the cluster, the image and the tests need.
 
-kubernetes_servers=(kube-apiserver kube-controller-manager kube-scheduler kubelet kube-proxy)
+kubernetes_servers=(kube-apiserver kube-controller-manager kube-scheduler kubelet kube-proxy kubeadm)
+coredns_download=1.12.1
 helm_minimum=4.1.1
 helm_download=4.1.1
 
 # Each command or file, with the Debian package that has it.
 system_needs=(
-  containerd=containerd ctr=containerd runc=runc etcd=etcd-server busybox=busybox-static
+  containerd=containerd ctr=containerd runc=runc etcd=etcd-server etcdctl=etcd-client busybox=busybox-static
   ip=iproute2 ss=iproute2 iptables=iptables nft=nftables conntrack=conntrack dnsmasq=dnsmasq-base
   socat=socat openssl=openssl curl=curl pgrep=procps sysctl=procps unshare=util-linux flock=util-linux
-  iperf3=iperf3 promtool=prometheus
+  iperf3=iperf3 patchelf=patchelf git=git promtool=prometheus
   shellcheck=shellcheck lua5.1=lua5.1 /usr/lib/cni/ptp=containernetworking-plugins /etc/protocols=netbase
 )
 
@@ -23,7 +24,7 @@ missing_packages() {
 
 missing_programs() {
   local program
-  for program in "${kubernetes_servers[@]}" kubectl helm; do
+  for program in "${kubernetes_servers[@]}" kubectl helm coredns; do
     [[ -x $tools/bin/$program ]] || echo "$program"
   done
 }
@@ -59,6 +60,8 @@ suitable() {
       IFS=. read -r _ wanted _ <<<"$k8s_version"
       ((minor >= wanted - 1 && minor <= wanted + 1))
       ;;
+    kubeadm) [[ $(version_of "$2" version --output short) == "$k8s_version" ]] ;;
+    coredns) [[ -n $(version_of "$2" -version) ]] ;;
     *) [[ $(version_of "$2" --version) == "$k8s_version" ]] ;;
   esac
 }
@@ -82,6 +85,7 @@ install_from_conda() {
   mapfile -t specs < <(for program in $(missing_programs); do
     case $program in
       helm) echo "kubernetes-helm>=$helm_minimum" ;;
+      coredns) echo coredns ;;
       kubectl) echo "kubernetes-client=$k8s_version" ;;
       *) echo "kubernetes-server=$k8s_version" ;;
     esac
@@ -118,6 +122,11 @@ install_from_releases() {
       download "$url" "$url.sha256sum" "$dir/helm.tar.gz" || continue
       tar -C "$dir" -xzf "$dir/helm.tar.gz" --strip-components=1 "linux-$(architecture)/helm"
       rm "$dir/helm.tar.gz"
+    elif [[ $program == coredns ]]; then
+      url=https://github.com/coredns/coredns/releases/download/v$coredns_download/coredns_${coredns_download}_linux_$(architecture).tgz
+      download "$url" "$url.sha256" "$dir/coredns.tgz" || continue
+      tar -C "$dir" -xzf "$dir/coredns.tgz" coredns
+      rm "$dir/coredns.tgz"
     else
       url=${PODNET_K8S_MIRROR:-https://dl.k8s.io/release}/v$k8s_version/bin/linux/$(architecture)/$program
       download "$url" "$url.sha256" "$dir/$program" || continue
@@ -139,7 +148,8 @@ cmd_tools() {
   install_from_releases
   missing=$(missing_programs | xargs)
   [[ -z $missing ]] || die "could not get: $missing. Put them on PATH (Kubernetes $k8s_version from" \
-    "https://kubernetes.io/releases/download/, Helm $helm_minimum or later from https://helm.sh) and run this again"
+    "https://kubernetes.io/releases/download/, Helm $helm_minimum or later from https://helm.sh, CoreDNS from" \
+    "https://coredns.io) and run this again"
 }
 
 cmd_path() { echo "$tools/bin"; }

@@ -30,6 +30,8 @@ impl Options {
             .proxy_mode(ProxyMode::Iptables)
             .proxy_cidr("")
             .set("PODNET_PROXY_LAYOUT", "process")
+            .set("PODNET_INSTALLER", "none")
+            .set("PODNET_HOSTS", "hardened")
     }
 
     /// How many nodes start (default 3). With 0, the control plane runs alone.
@@ -79,6 +81,16 @@ impl Options {
     /// Runs kube-proxy as a DaemonSet in kubeadm's layout, not as a process on each node.
     pub fn proxy_daemonset(self) -> Self {
         self.set("PODNET_PROXY_LAYOUT", "daemonset")
+    }
+
+    /// Has kubeadm build the cluster, with its own kube-proxy and CoreDNS. There is then no audit log.
+    pub fn kubeadm(self) -> Self {
+        self.set("PODNET_INSTALLER", "kubeadm")
+    }
+
+    /// Leaves the nodes without the strict `rp_filter` of node 1 and the `FORWARD` policy of `DROP` of node 2.
+    pub fn blank_hosts(self) -> Self {
+        self.set("PODNET_HOSTS", "blank")
     }
 
     /// Starts the cluster. Its Nodes are registered on return, and NotReady until they have a network.
