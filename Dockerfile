@@ -1,7 +1,7 @@
 # The image that `make image` packs, for those who prefer a container engine.
 FROM rust:1.95-bookworm AS build
 RUN apt-get update \
- && apt-get install -y --no-install-recommends conntrack containernetworking-plugins netbase nftables
+ && apt-get install -y --no-install-recommends conntrack containernetworking-plugins iptables netbase patchelf
 WORKDIR /src
 COPY . .
 RUN cargo build --release --locked -p podnet \

@@ -6,6 +6,7 @@ tests:
     input_series:
       - {series: 'podnet_leader{pod="a"}', values: 1x30}
       - {series: 'podnet_leader{pod="b"}', values: 0x30}
+      - {series: podnet_last_decision_timestamp_seconds, values: 0+60x30}
       - {series: 'podnet_subnets_used{cidr="10.244.0.0/16"}', values: 200x30}
       - {series: 'podnet_subnets_capacity{cidr="10.244.0.0/16"}', values: 256x30}
       - {series: 'podnet_nodes{state="faulty"}', values: 0x26 1 1 1 1}
@@ -30,3 +31,12 @@ tests:
           - {labels: '{alertname="PodnetNodeNetworkDown"}', value: 1}
           - {labels: '{alertname="PodnetMigrationStalled"}', value: 1}
           - {labels: '{alertname="PodnetOperatorDown"}', value: 1}
+  - name: a leader that stops deciding after ten minutes
+    interval: 1m
+    input_series:
+      - {series: podnet_leader, values: 1x30}
+      - {series: podnet_last_decision_timestamp_seconds, values: 0+60x10 600x20}
+    promql_expr_test:
+      - expr: count by (alertname) (ALERTS{alertstate="firing"})
+        eval_time: 17m
+        exp_samples: [{labels: '{alertname="PodnetOperatorNotDeciding"}', value: 1}]

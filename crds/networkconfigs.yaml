@@ -3,7 +3,7 @@ apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
   annotations:
-    podnet.dev/schema-revision: "1"
+    podnet.dev/schema-revision: "2"
   name: networkconfigs.podnet.dev
 spec:
   group: podnet.dev
@@ -75,6 +75,29 @@ spec:
                         - VXLAN
                         - HostGateway
                         type: string
+                    type: object
+                  cni:
+                    description: Where the hosts keep CNI files. Unset, podnet goes by containerd's config. Not for Calico.
+                    nullable: true
+                    properties:
+                      binDir:
+                        description: The plugins' directory, as an absolute path without spaces or `..`. It is /opt/cni/bin on most hosts.
+                        maxLength: 96
+                        nullable: true
+                        pattern: ^(/[.]?[A-Za-z0-9_@+-][A-Za-z0-9._@+-]*)+/?$
+                        type: string
+                        x-kubernetes-validations:
+                        - messageExpression: "'\"%s\" is no plain directory: give an absolute path without spaces or .., such as /opt/cni/bin'.format([self])"
+                          rule: self.matches('^(/[.]?[A-Za-z0-9_@+-][A-Za-z0-9._@+-]*)+/?$')
+                      confDir:
+                        description: The configs' directory, as an absolute path without spaces or `..`. It is /etc/cni/net.d on most hosts.
+                        maxLength: 96
+                        nullable: true
+                        pattern: ^(/[.]?[A-Za-z0-9_@+-][A-Za-z0-9._@+-]*)+/?$
+                        type: string
+                        x-kubernetes-validations:
+                        - messageExpression: "'\"%s\" is no plain directory: give an absolute path without spaces or .., such as /opt/cni/bin'.format([self])"
+                          rule: self.matches('^(/[.]?[A-Za-z0-9_@+-][A-Za-z0-9._@+-]*)+/?$')
                     type: object
                   flannel:
                     description: Settings of Flannel. Unset fields take an adopted install's values.
@@ -492,7 +515,7 @@ spec:
                       description: Why, as a stable word for tools.
                       type: string
                     status:
-                      description: True or False.
+                      description: True or False. Available and Degraded are Unknown while the operator may not list what they rest on.
                       type: string
                     type:
                       description: The aspect.

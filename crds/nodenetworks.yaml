@@ -3,7 +3,7 @@ apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
   annotations:
-    podnet.dev/schema-revision: "1"
+    podnet.dev/schema-revision: "2"
   name: nodenetworks.podnet.dev
 spec:
   group: podnet.dev
@@ -183,6 +183,103 @@ spec:
                 description: Why it is not ready, as a stable word for tools.
                 maxLength: 64
                 type: string
+              remnant:
+                description: A network on the host that the node is not meant to be on. The agent leaves it until it is told to remove it.
+                nullable: true
+                properties:
+                  addon:
+                    default: Builtin
+                    description: Its addon.
+                    enum:
+                    - Builtin
+                    - Weave
+                    - Flannel
+                    - Calico
+                    type: string
+                  ranges:
+                    default: []
+                    description: Its ranges.
+                    items:
+                      type: string
+                    maxItems: 8
+                    type: array
+                  unused:
+                    default: false
+                    description: Whether no pod is attached to it.
+                    type: boolean
+                type: object
+              repairs:
+                additionalProperties:
+                  minimum: 0
+                  type: integer
+                description: How often this run of the agent has put back something that others removed or changed, by what it was.
+                type: object
+              restored:
+                description: Set after a restore of etcd, while the agent routes subnets that the restored peer table lacks.
+                nullable: true
+                properties:
+                  hosts:
+                    default: []
+                    description: "Whose they were: this node, and the nodes that the restored table lacks."
+                    items:
+                      description: A host with subnets that a restore of etcd has lost the record of.
+                      properties:
+                        node:
+                          default: ""
+                          description: Its Node's name.
+                          maxLength: 253
+                          type: string
+                        subnets:
+                          default: []
+                          description: The subnets.
+                          items:
+                            type: string
+                          maxItems: 16
+                          type: array
+                      type: object
+                    maxItems: 64
+                    type: array
+                  ranges:
+                    default: []
+                    description: Ranges that cover all those subnets. The operator gives out no new subnet in them.
+                    items:
+                      type: string
+                    maxItems: 64
+                    type: array
+                  sandboxes:
+                    default: 0
+                    description: How many pod sandboxes on this host hold an address in them.
+                    minimum: 0
+                    type: integer
+                  since:
+                    default: ""
+                    description: The last order to forget such subnets that came before this restore.
+                    maxLength: 64
+                    type: string
+                type: object
+              runtimeCNI:
+                description: The directories that containerd's config names. Unset if the agent finds no such config.
+                nullable: true
+                properties:
+                  binDir:
+                    description: The plugins' directory, as an absolute path without spaces or `..`. It is /opt/cni/bin on most hosts.
+                    maxLength: 96
+                    nullable: true
+                    pattern: ^(/[.]?[A-Za-z0-9_@+-][A-Za-z0-9._@+-]*)+/?$
+                    type: string
+                    x-kubernetes-validations:
+                    - messageExpression: "'\"%s\" is no plain directory: give an absolute path without spaces or .., such as /opt/cni/bin'.format([self])"
+                      rule: self.matches('^(/[.]?[A-Za-z0-9_@+-][A-Za-z0-9._@+-]*)+/?$')
+                  confDir:
+                    description: The configs' directory, as an absolute path without spaces or `..`. It is /etc/cni/net.d on most hosts.
+                    maxLength: 96
+                    nullable: true
+                    pattern: ^(/[.]?[A-Za-z0-9_@+-][A-Za-z0-9._@+-]*)+/?$
+                    type: string
+                    x-kubernetes-validations:
+                    - messageExpression: "'\"%s\" is no plain directory: give an absolute path without spaces or .., such as /opt/cni/bin'.format([self])"
+                      rule: self.matches('^(/[.]?[A-Za-z0-9_@+-][A-Za-z0-9._@+-]*)+/?$')
+                type: object
             type: object
         required:
         - spec

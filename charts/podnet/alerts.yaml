@@ -22,6 +22,13 @@ groups:
         annotations:
           summary: The move to a new pod range has stalled
           description: Both ranges are still routed. `podnet status` names what blocks it.
+      - alert: PodnetOperatorNotDeciding
+        expr: time() - max(podnet_last_decision_timestamp_seconds) > 120
+        for: 3m
+        labels: {severity: warning}
+        annotations:
+          summary: The podnet operator leads, but has stopped deciding
+          description: The status may be stale. `podnet status` or the operator's log names what it cannot read or write.
       - alert: PodnetOperatorDown
         expr: absent(podnet_leader == 1)
         for: 10m

@@ -113,6 +113,9 @@ pub struct Addon {
     /// Settings of the Builtin addon.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub builtin: Option<Builtin>,
+    /// Where the hosts keep CNI files. Unset, podnet goes by containerd's config. Not for Calico.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cni: Option<Cni>,
     /// MTU of pod interfaces. Unset, Builtin uses the most that each node's link carries. Fixed once Weave is applied. Not for Flannel or Calico.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(range(min = 576, max = 65000))]
@@ -186,6 +189,23 @@ impl AddonType {
             (_, Family::V6) => (16, 125),
         }
     }
+}
+
+/// An absolute path, with no `..` and nothing that a shell or a mount would read as more than a name.
+pub const DIRECTORY_PATTERN: &str = "^(/[.]?[A-Za-z0-9_@+-][A-Za-z0-9._@+-]*)+/?$";
+
+/// The directories in which the container runtime looks for CNI files.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Cni {
+    /// The plugins' directory, as an absolute path without spaces or `..`. It is /opt/cni/bin on most hosts.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(schema_with = "rules::directory")]
+    pub bin_dir: Option<String>,
+    /// The configs' directory, as an absolute path without spaces or `..`. It is /etc/cni/net.d on most hosts.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(schema_with = "rules::directory")]
+    pub conf_dir: Option<String>,
 }
 
 /// Flannel, which takes each node's subnet from Node.spec.podCIDR.

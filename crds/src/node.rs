@@ -1,5 +1,6 @@
 //! `NodeNetwork`: one node's share of the pod network.
 
+use std::collections::BTreeMap;
 use std::net::IpAddr;
 
 use ipnet::IpNet;
@@ -7,7 +8,7 @@ use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::rules;
+use crate::{AddonType, Cni, rules};
 
 /// The subnets that a node holds. The operator writes this; edits are put back.
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -77,6 +78,60 @@ pub struct NodeNetworkStatus {
     /// The node's addon, where that is not Builtin or the node is in a node-by-node migration.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub addon: Option<AddonReport>,
+    /// The directories that containerd's config names. Unset if the agent finds no such config.
+    #[serde(rename = "runtimeCNI", skip_serializing_if = "Option::is_none")]
+    pub runtime_cni: Option<Cni>,
+    /// How often this run of the agent has put back something that others removed or changed, by what it was.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub repairs: BTreeMap<String, u32>,
+    /// A network on the host that the node is not meant to be on. The agent leaves it until it is told to remove it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub remnant: Option<Remnant>,
+    /// Set after a restore of etcd, while the agent routes subnets that the restored peer table lacks.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub restored: Option<Restored>,
+}
+
+/// An earlier network that is still on a host.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Remnant {
+    /// Its addon.
+    pub addon: AddonType,
+    /// Its ranges.
+    #[schemars(with = "Vec<String>", length(max = 8))]
+    pub ranges: Vec<IpNet>,
+    /// Whether no pod is attached to it.
+    pub unused: bool,
+}
+
+/// What an agent remembers from before a restore of etcd.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Restored {
+    /// The last order to forget such subnets that came before this restore.
+    #[schemars(length(max = 64))]
+    pub since: String,
+    /// Ranges that cover all those subnets. The operator gives out no new subnet in them.
+    #[schemars(with = "Vec<String>", length(max = 64))]
+    pub ranges: Vec<IpNet>,
+    /// Whose they were: this node, and the nodes that the restored table lacks.
+    #[schemars(length(max = 64))]
+    pub hosts: Vec<LostHost>,
+    /// How many pod sandboxes on this host hold an address in them.
+    pub sandboxes: u32,
+}
+
+/// A host with subnets that a restore of etcd has lost the record of.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct LostHost {
+    /// Its Node's name.
+    #[schemars(length(max = 253))]
+    pub node: String,
+    /// The subnets.
+    #[schemars(with = "Vec<String>", length(max = 16))]
+    pub subnets: Vec<IpNet>,
 }
 
 /// How a node's addon stands.

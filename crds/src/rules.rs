@@ -5,6 +5,7 @@
 use schemars::{Schema, SchemaGenerator, json_schema};
 use serde_json::{Value, json};
 
+use crate::DIRECTORY_PATTERN;
 use crate::cidr::SPECIAL_RANGES;
 
 const NAME: &str = "^[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$";
@@ -37,6 +38,12 @@ fn range_rules() -> Vec<Value> {
 
 pub(crate) fn range(_: &mut SchemaGenerator) -> Schema {
     json_schema!({"type": "string", "maxLength": 128, "x-kubernetes-validations": range_rules()})
+}
+
+pub(crate) fn directory(_: &mut SchemaGenerator) -> Schema {
+    let message = "'\"%s\" is no plain directory: give an absolute path without spaces or .., such as /opt/cni/bin'.format([self])";
+    let rules = [rule(&format!("self.matches('{DIRECTORY_PATTERN}')"), message)];
+    json_schema!({"type": "string", "nullable": true, "maxLength": 96, "pattern": DIRECTORY_PATTERN, "x-kubernetes-validations": rules})
 }
 
 pub(crate) fn ranges(generator: &mut SchemaGenerator) -> Schema {

@@ -70,7 +70,7 @@ pub struct Condition {
     /// The aspect.
     #[serde(rename = "type")]
     pub kind: String,
-    /// True or False.
+    /// True or False. Available and Degraded are Unknown while the operator may not list what they rest on.
     pub status: String,
     /// Why, as a stable word for tools.
     pub reason: String,

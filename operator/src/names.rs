@@ -18,10 +18,14 @@ pub const CANARY_PROBE: &str = "podnet-probe-canary";
 pub const STATE_MAP: &str = "podnet-state";
 /// The ConfigMap that holds a Node between its deletion and its re-creation.
 pub const SAVED_NODE_MAP: &str = "podnet-saved-node";
+/// The ConfigMap that holds the state between two runs of `podnet uninstall`, while hosts remain to be cleaned.
+pub const UNINSTALL_MAP: &str = "podnet-uninstall";
 /// The peer table's header. Its shards add `-0`, `-1` and so on.
 pub const PEERS_MAP: &str = "podnet-peers";
 /// kubeadm's ConfigMap and DaemonSet for kube-proxy.
 pub const KUBE_PROXY: &str = "kube-proxy";
+/// kubeadm's record of the cluster.
+pub const KUBEADM_MAP: &str = "kubeadm-config";
 
 /// The label that tells podnet's pods apart.
 pub const NAME_LABEL: &str = "app.kubernetes.io/name";
@@ -29,12 +33,22 @@ pub const NAME_LABEL: &str = "app.kubernetes.io/name";
 pub const PEERS_LABEL: &str = "podnet.dev/peer-table";
 /// The label on a Node that says which Calico pool it takes addresses from. Its value is a migration's plan id.
 pub const POOL_LABEL: &str = "podnet.dev/pool";
+/// The label on the Nodes that `podnet uninstall` has yet to clean.
+pub const CLEANUP_LABEL: &str = "podnet.dev/clean-up";
 /// The label that holds the hash of an agent pod's template.
 pub const REVISION_LABEL: &str = "podnet.dev/revision";
 /// The annotation, on Nodes and NodeNetworks, that holds the node's subnets.
 pub const SUBNETS_ANNOTATION: &str = "podnet.dev/subnets";
 /// The annotation on kube-proxy's pod template that podnet changes to restart it.
 pub const RESTART_ANNOTATION: &str = "podnet.dev/restarted-for";
+/// The annotation on kube-proxy's DaemonSet that holds its settings from before a migration.
+pub const ORIGINAL_ANNOTATION: &str = "podnet.dev/original";
+/// The annotation on a Node that names the pods which `podnet uninstall` left without a network.
+pub const CUT_OFF_ANNOTATION: &str = "podnet.dev/cut-off";
+/// The annotation on the NetworkConfig in which the user names the hosts that are gone for good after a restore.
+pub const GONE_ANNOTATION: &str = "podnet.dev/gone";
+/// The annotation on an addon's DaemonSet that holds the version of its start script.
+pub const SCRIPT_ANNOTATION: &str = "podnet.dev/script";
 /// The taint that a node may register with, to hold every workload until its network works.
 pub const STARTUP_TAINT: &str = "podnet.dev/not-ready";
 

@@ -122,6 +122,12 @@ fn what_the_schema_refuses_is_refused_offline() {
         ("migration.approval.plan", json!("m".repeat(64)), json!("m".repeat(65)), "at most 64"),
         ("reservedCIDRs", json!(vec!["10.0.0.0/24"; 256]), json!(vec!["10.0.0.0/24"; 257]), "at most 256"),
         ("agent.image", json!("podnet:1"), json!("podnet:1\nkind: Pod"), "must match"),
+        (
+            "addon.cni.binDir",
+            json!("/usr/libexec/cni/"),
+            json!("/opt/../etc"),
+            "an absolute path without spaces or `..`",
+        ),
         ("agent.resources.limits.memory", json!("64Mi"), json!("64MB"), "must match"),
     ] {
         assert_eq!(render(with(path, good)).err(), None);

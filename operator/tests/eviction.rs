@@ -62,6 +62,13 @@ fn dns_and_webhook_backends_move_one_at_a_time() {
         .endpoints("kube-system/kube-dns", &backends)
         .evicts(&["web-1"])
         .holds("web-2", "OneAtATime");
+    let dns =
+        json!({"metadata": {"labels": {"k8s-app": "coredns"}}, "spec": {"ports": [{"port": 53, "protocol": "UDP"}]}});
+    for service in ["kube-system/rke2-coredns-rke2-coredns", "dns/coredns"] {
+        let mut world = World::moving(3);
+        world.web(3).put(&format!("Service/{service}"), dns.clone()).endpoints(service, &backends);
+        world.evicts(&["web-1"]).holds("web-2", "OneAtATime");
+    }
     let mut world = World::moving(3);
     world.web(3).endpoints("default/web", &backends).evicts(&["web-1", "web-2"]);
     world.webhook("Ignore").evicts(&["web-1"]).holds("web-2", "OneAtATime");

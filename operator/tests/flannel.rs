@@ -4,7 +4,7 @@ mod common;
 
 use common::*;
 use podnet::addon::{self, flannel};
-use podnet::decide::Action;
+use podnet::decide::{Action, roles};
 use podnet::model::roles::{Side, Step, Turn};
 use podnet::model::state::{Install, Template};
 use podnet_crds::Severity::{self, Error, Risk};
@@ -132,6 +132,8 @@ fn recreation_is_a_risk_and_is_refused_where_it_destroys_more() {
     for (patch, words) in [
         (json!({"metadata": {"finalizers": ["example.com/x"]}}), "finalizer"),
         (json!({"metadata": {"labels": {"karpenter.sh/nodepool": "default"}}}), "Karpenter"),
+        (json!({"metadata": {"annotations": {"cluster.x-k8s.io/machine": "md-0-x"}}}), "Cluster API"),
+        (json!({"metadata": {"annotations": {"machine.openshift.io/machine": "a/b"}}}), "Machine API"),
         (json!({"metadata": {"labels": {"node-role.kubernetes.io/etcd": "true"}}}), "etcd member"),
         (json!({"spec": {"taints": [{"key": "gpu", "effect": "NoSchedule"}]}}), "no other node could run the operator"),
     ] {
@@ -230,4 +232,46 @@ fn a_controller_manager_that_allocates_again_halts_the_move_and_replacement_can_
     world.spec(json!({"addon": {"flannel": {"migrateBy": "Replacement"}}})).decide();
     assert!(world.migration().drain.as_ref().unwrap().by_replacement);
     assert_eq!(found(&mut moving_to("10.244.0.0/15", 2, podnet_allocates()), "ControllerManagerRange").0, [Risk]);
+}
+
+/// Has every node's agent and Flannel pod work. Returns whether the next pass deletes a `kube-flannel-ds`.
+fn removes_usual(world: &mut World) -> bool {
+    world.publish();
+    let (pod, role) = ("kube-system/flannel-1", roles::role(world.state.as_ref().unwrap(), "n1").unwrap().id());
+    let labels = json!({"app.kubernetes.io/name": flannel::NAME});
+    world.pod(pod, 1, "172.30.0.1", &format!("DaemonSet/{}", flannel::NAME)).agent(1, "", true);
+    world.put(&format!("Pod/{pod}"), json!({"metadata": {"labels": labels}, "spec": {"hostNetwork": true}}));
+    world.put("NodeNetwork/n1", json!({"status": {"addon": {"role": role}}}));
+    let decision = world.decide();
+    assert!(decision.status.unwrap().is("Available"));
+    decision.actions.iter().any(|action| matches!(action, Action::RemoveUsualFlannel { .. }))
+}
+
+#[test]
+fn only_the_very_daemon_set_that_was_adopted_is_deleted() {
+    let net_conf = json!({"Network": OLD, "Backend": {"Type": "vxlan"}});
+    for adopt in [false, true] {
+        let mut world = running(1, json!({}));
+        usual(world.spec(json!({"addon": {"adopt": adopt}})), net_conf.clone());
+        assert!(!removes_usual(&mut world), "it came later");
+        assert!(found(&mut world, "ForeignNetwork").1.contains("a second Flannel"));
+    }
+
+    let mut world = World::bare(1);
+    world.spec(json!({"addon": {"type": "Flannel", "adopt": true}}));
+    usual(world.put("Node/n1", json!({"spec": {"podCIDRs": ["10.244.1.0/24"]}})), net_conf);
+    world.subnets(1, &[("10.244.1.0/24", "Active")]).decide();
+    assert!(removes_usual(&mut world));
+    assert!(!removes_usual(world.put(USUAL, json!({"metadata": {"uid": "installed-again"}}))));
+}
+
+#[test]
+fn a_node_that_gains_a_machine_manager_in_its_turn_goes_back_to_its_side() {
+    let mut world = in_canary(podnet_allocates());
+    world.subnets(1, &[("10.244.1.0/24", "Active"), ("100.96.0.0/24", "Staged")]);
+    world.migration().drain.as_mut().unwrap().turn =
+        Some(Turn { node: "n1".into(), step: Step::Recreating, old_pod: None });
+    world.put("Node/n1", json!({"metadata": {"annotations": {"cluster.x-k8s.io/machine": "md-0-x"}}}));
+    assert!(!world.decide().actions.iter().any(|action| matches!(action, Action::RecreateNode { .. })));
+    assert_eq!(roles::role(world.state.as_ref().unwrap(), "n1").unwrap().id().split(' ').nth(2), Some("Hold"));
 }

@@ -2,12 +2,12 @@
 
 mod common;
 
-use common::{NEW, OLD, keeps, network};
+use common::{NEW, OLD, keeps, merge, network};
 use podnet::decide::findings::plan_id;
-use podnet::model::objects::{subnets_from_text, subnets_to_text};
+use podnet::model::objects::{CutOff, subnets_from_text, subnets_to_text};
 use podnet::model::peers::{Header, Part};
 use podnet::model::sealed::{self, Data};
-use podnet::model::state::{State, Stored};
+use podnet::model::state::{ProxyRecord, State, Stored};
 use podnet_crds::{Backend, Network, SubnetState, cidr};
 use serde_json::{Value, json};
 
@@ -88,10 +88,37 @@ fn the_peer_table() {
         shards: 1,
         checkpoint: "m-bc6d17a9/Forward/Verifying/1".into(),
         audit: true,
+        forget: String::new(),
     });
     assert!(keeps(&header.encode()["content"].parse().unwrap(), &HEADER.parse().unwrap()));
     assert_eq!(Part::decode("podnet-peers", &data(HEADER, "90f9d38f1d23799d")), Some(header));
 
     let shard = data("n1 192.0.2.1,2001:db8::1 10.244.1.0/24,fd00:0:0:1::/64\n", "1ab51f5468677250");
     assert_eq!(Part::decode("podnet-peers-0", &shard).unwrap().encode(), shard);
+}
+
+/// What a state has only where the hosts or the addon call for it.
+const ADDITIONS: &str = r#"{
+  "template": {"layout": {
+    "binDir": "/opt/bin", "confDir": "/etc/net.d", "linkedBinDir": "/usr/lib/cni", "foundConfDir": "/etc/net.d",
+    "containerdDir": "/etc/containerd"
+  }},
+  "adoptedFlannelUID": "uid-1",
+  "equivalents": {"0123456789": "abcdef0123"}
+}"#;
+
+#[test]
+fn a_stored_state_with_a_layout_and_an_adopted_flannel() {
+    let mut pinned: Value = STATE.parse().unwrap();
+    merge(&mut pinned, ADDITIONS.parse().unwrap());
+    let Stored::Whole(state) = State::decode(&sealed::seal(pinned.to_string())) else { panic!("it is unreadable") };
+    assert!(keeps(&sealed::open(&state.encode()).unwrap().parse().unwrap(), &pinned));
+}
+
+#[test]
+fn the_annotations_that_outlive_a_state() {
+    let original = json!({"plan": "m-bc6d17a9", "range": OLD, "minReadySeconds": 3});
+    assert_eq!(json!(serde_json::from_value::<ProxyRecord>(original.clone()).unwrap()), original);
+    let cut_off = json!({"addon": "Builtin", "newest": "2030-01-01T00:00:00Z", "addresses": ["10.244.1.2"]});
+    assert_eq!(json!(serde_json::from_value::<CutOff>(cut_off.clone()).unwrap()), cut_off);
 }

@@ -44,6 +44,23 @@ fn each_further_revision_is_tried_on_the_broken_node_and_so_is_a_revert() {
 }
 
 #[test]
+fn an_unreachable_node_holds_up_only_the_revision_that_may_have_caused_that() {
+    let unreachable = json!({"status": {"conditions": [{"type": "Ready", "status": "Unknown"}]}});
+    let mut world = rolling("fix", 1);
+    world.agent(2, "", false).put("Node/n2", unreachable.clone());
+    assert_eq!(world.disrupted(), ["podnet-agent-1"]);
+    assert_eq!(world.agent(1, "fix", true).disrupted(), ["podnet-agent-3"]);
+
+    let mut world = rolling("bad", 1);
+    world
+        .agent(2, "bad", false)
+        .put(AGENT, json!({"metadata": {"creationTimestamp": NOW}}))
+        .put("Node/n2", unreachable);
+    assert_eq!(world.disrupted(), [""; 0]);
+    assert_eq!(world.spec(json!({"agent": {"image": "fix"}})).disrupted(), ["podnet-agent-1"]);
+}
+
+#[test]
 fn a_pause_holds_a_new_revision_and_one_under_way() {
     let pause = |paused: bool| json!({"rollout": {"paused": paused}});
     let mut world = rolling("v2", 1);

@@ -2,20 +2,18 @@
 
 mod common;
 mod expect;
+mod weaving;
 
 use common::*;
 use podnet::addon::{self, Workload};
 use podnet::decide::{Action, roles};
-use podnet::model::memory::Applied;
 use podnet::model::roles::{Duty, Side, Step};
 use podnet::model::sealed;
 use podnet::model::state::{Install, State, Stored, Template};
 use podnet_crds::Severity::{Error, Note, Risk};
 use podnet_crds::{AddonType, NetworkConfigSpec, Phase, cidr};
 use serde_json::{Value, json};
-
-const WEAVE: &str = "10.32.0.0/12";
-const DAEMON_SET: &str = "DaemonSet/kube-system/weave-net";
+use weaving::*;
 
 fn render(range: &str, mut addon: Value) -> Workload {
     addon["type"] = "Weave".into();
@@ -40,81 +38,6 @@ fn images(daemon_set: &Value) -> Vec<&str> {
 
 fn secret() -> Value {
     json!({"name": "mesh", "key": "password"})
-}
-
-impl World {
-    /// A cluster that asks for Weave and has none.
-    fn fresh(nodes: usize) -> Self {
-        let mut world = Self::bare(nodes);
-        world.range(WEAVE).spec(json!({"addon": {"type": "Weave"}}));
-        world
-    }
-
-    /// A cluster that runs someone else's Weave, whose router has these fields, and that asks to adopt it.
-    fn found(nodes: usize, fields: Value) -> Self {
-        let mut router = json!({"name": "weave", "image": "example.com/router:1"});
-        merge(&mut router, fields);
-        let pod = json!({"containers": [router, {"name": "weave-npc", "image": "example.com/policy:1"}]});
-        let mut world = Self::fresh(nodes);
-        world.spec(json!({"addon": {"adopt": true}})).put(DAEMON_SET, json!({"spec": {"template": {"spec": pod}}}));
-        for n in 1..=nodes {
-            let key = format!("kube-system/weave-net-{n}");
-            world.pod(&key, n, "172.30.0.1", "DaemonSet/weave-net");
-            world.put(&format!("Pod/{key}"), json!({"spec": {"hostNetwork": true}}));
-        }
-        world
-    }
-
-    /// The same once it is adopted and every agent has reported.
-    fn adopted(nodes: usize, fields: Value) -> Self {
-        let mut world = Self::found(nodes, fields);
-        world.settle();
-        for n in 1..=nodes {
-            world.agent(n, "", true).subnets(n, &[]).reports(n, json!({}));
-        }
-        world.settle();
-        world
-    }
-
-    /// Has a node's agent confirm its role and the peer table, with a ring unless `status` says otherwise.
-    fn reports(&mut self, n: usize, status: Value) -> &mut Self {
-        let role = roles::role(self.state.as_ref().unwrap(), &format!("n{n}")).unwrap().id();
-        let checkpoint = self.snapshot().table().header.unwrap().checkpoint.clone();
-        let mut report = json!({"checkpoint": checkpoint, "addon": {"role": role, "ring": true}});
-        merge(&mut report, status);
-        self.put(&format!("NodeNetwork/n{n}"), json!({"status": report}))
-    }
-
-    /// Runs a few passes, writing the peer table and Weave's DaemonSet. Returns every other action.
-    fn settle(&mut self) -> Vec<Action> {
-        let mut others = Vec::new();
-        for _ in 0..4 {
-            for action in self.decide().actions {
-                match action {
-                    Action::Publish { part, .. } => {
-                        let map =
-                            json!({"metadata": {"labels": {"podnet.dev/peer-table": "true"}}, "data": part.encode()});
-                        self.put(&format!("ConfigMap/kube-system/{}", part.name()), map);
-                    }
-                    Action::ApplyAddon { workload, .. } if workload.name == "weave-net" => {
-                        self.put(DAEMON_SET, workload.manifests.last().unwrap().clone());
-                        self.put(DAEMON_SET, json!({"status": {"observedGeneration": 1}}));
-                        let applied =
-                            Applied { uid: "weave-net".into(), generation: 1, digest: workload.fingerprint() };
-                        self.memory.applied.insert("weave-net".into(), applied);
-                    }
-                    other => others.push(other),
-                }
-            }
-        }
-        others
-    }
-
-    /// The consensus size that the peer table gives each node. An observer has none.
-    fn founders(&mut self) -> Vec<Option<u32>> {
-        self.settle();
-        self.snapshot().table().peers.values().map(|peer| peer.role.as_ref().unwrap().founders).collect()
-    }
 }
 
 #[test]
@@ -412,4 +335,19 @@ fn a_stored_state_with_a_turn_in_flight() {
     assert_eq!(state.running().unwrap().phase, Phase::Moving);
     let written: Value = serde_json::from_str(sealed::open(&state.encode()).unwrap()).unwrap();
     assert!(keeps(&written, &serde_json::from_str(STATE).unwrap()), "{written:#}");
+}
+
+#[test]
+fn the_pods_of_the_first_release_count_as_current_until_a_setting_changes() {
+    let mut world = World::adopted(2, json!({}));
+    let labels = json!({"metadata": {"labels": {"podnet.dev/revision": "first"}}});
+    world.put(DAEMON_SET, json!({"metadata": {"annotations": null}, "spec": {"template": labels}}));
+    world.put("Pod/kube-system/weave-net-1", labels.clone()).put("Pod/kube-system/weave-net-2", labels);
+    let restarts = |world: &mut World| world.settle().iter().any(|it| matches!(it, Action::RestartAgent { .. }));
+    let label = |world: &World| {
+        world.objects[DAEMON_SET]["spec"]["template"]["metadata"]["labels"]["podnet.dev/revision"].clone()
+    };
+    assert_eq!((restarts(&mut world), label(&world)), (false, json!("first")));
+    assert!(restarts(world.spec(json!({"addon": {"weave": {"image": "example.com/router:2"}}}))));
+    assert_ne!(label(&world), "first");
 }

@@ -3,6 +3,7 @@
 use serde_json::{Value, json};
 
 use super::{api_env, field_env, image, labels, place, pull_policy, pull_secrets};
+use crate::model::layout::{BIN_DIR, CONF_DIR, CONTAINERD_DIR};
 use crate::model::sealed::digest;
 use crate::model::state::Template;
 use crate::names;
@@ -11,10 +12,12 @@ use crate::names;
 pub const HEALTH_PORT: u16 = 9742;
 /// Where the agent's container sees the host's directories.
 pub const HOST_ROOT: &str = "/host";
-/// The host's CNI plugins.
-pub const CNI_BIN_DIR: &str = "/opt/cni/bin";
-/// The host's CNI configs.
-pub const CNI_CONF_DIR: &str = "/etc/cni/net.d";
+/// Where it sees [`Layout::linked_bin_dir`](crate::model::layout::Layout::linked_bin_dir), below that.
+pub const LINKED_BIN_DIR: &str = "/linked-bin";
+/// Where it sees the usual directory of configs, in which it began, once another has been found.
+pub const FIRST_CONF_DIR: &str = "/first-conf";
+/// Where the container runtime records each pod's network.
+pub const CNI_CACHE_DIR: &str = "/var/lib/cni";
 /// What the agent keeps across reboots.
 pub const STATE_DIR: &str = "/var/lib/podnet";
 /// What a reboot must erase.
@@ -23,27 +26,43 @@ pub const RUN_DIR: &str = "/run/podnet";
 pub const FLANNEL_RUN_DIR: &str = "/run/flannel";
 /// The host's network settings, which a container's own /proc has read-only.
 pub const SYSCTL_DIR: &str = "/proc/sys/net";
+const IPTABLES_LOCK: &str = "/run/xtables.lock";
 
-fn pod_spec(template: &Template, mut args: Vec<String>) -> Value {
+/// Mounts a path of the host in the agent's container.
+fn mount(pod: &mut Value, mount: Value, path: &str, kind: &str) {
+    let volume = json!({"name": mount["name"], "hostPath": {"path": path, "type": kind}});
+    for (list, entry) in [("/volumes", volume), ("/containers/0/volumeMounts", mount)] {
+        pod.pointer_mut(list).and_then(Value::as_array_mut).into_iter().for_each(|list| list.push(entry.clone()));
+    }
+}
+
+/// The part of the pod that its revision names. The command line of every release works that out for itself, and takes
+/// a pod with another for outdated. So this must stay as it is for any template that a release could have stored.
+fn chosen_spec(template: &Template, mut args: Vec<String>) -> Value {
     args.insert(0, "agent".into());
     args.extend(template.install.json_logs.then(|| "--log-format=json".into()));
     let mut env = vec![field_env("PODNET_NODE_NAME", "spec.nodeName"), field_env("PODNET_POD_UID", "metadata.uid")];
     env.extend(api_env(template));
-    let directories = [
-        ("cni-bin", CNI_BIN_DIR),
-        ("cni-conf", CNI_CONF_DIR),
-        ("state", STATE_DIR),
-        ("run", RUN_DIR),
-        ("sysctl", SYSCTL_DIR),
+    let layout = &template.layout;
+    args.extend((layout.bin_dir != BIN_DIR).then(|| format!("--cni-bin-dir={}", layout.bin_dir)));
+    args.extend((layout.conf_dir != CONF_DIR).then(|| format!("--cni-conf-dir={}", layout.conf_dir)));
+    // Each: its name, the host's path, and where the agent sees it below its root.
+    let mut directories = vec![
+        ("cni-bin", layout.bin_dir.as_str(), BIN_DIR),
+        ("cni-conf", &layout.conf_dir, CONF_DIR),
+        ("state", STATE_DIR, STATE_DIR),
+        ("run", RUN_DIR, RUN_DIR),
+        ("sysctl", SYSCTL_DIR, SYSCTL_DIR),
     ];
-    let directories: Vec<_> =
-        directories.into_iter().chain(template.flannel.as_ref().map(|_| ("flannel-lease", FLANNEL_RUN_DIR))).collect();
+    directories.extend(layout.linked_bin_dir.as_deref().map(|path| ("linked-bin", path, LINKED_BIN_DIR)));
+    directories.extend(layout.found_conf_dir.as_ref().map(|_| ("first-conf", CONF_DIR, FIRST_CONF_DIR)));
+    directories.extend(template.flannel.as_ref().map(|_| ("flannel-lease", FLANNEL_RUN_DIR, FLANNEL_RUN_DIR)));
     let probe = |path: &str, period: u32, failures: u32| {
         let get = json!({"host": "127.0.0.1", "port": HEALTH_PORT, "path": path});
         json!({"httpGet": get, "periodSeconds": period, "failureThreshold": failures, "timeoutSeconds": 2})
     };
     let default_resources = json!({"requests": {"cpu": "10m", "memory": "32Mi"}});
-    json!({
+    let mut pod = json!({
         "serviceAccountName": names::AGENT,
         "priorityClassName": "system-node-critical",
         "hostNetwork": true,
@@ -71,33 +90,53 @@ fn pod_spec(template: &Template, mut args: Vec<String>) -> Value {
                 // The default SELinux type may not write to the host's CNI directories.
                 "seLinuxOptions": {"type": "spc_t"},
             },
-            "volumeMounts": Vec::from_iter(directories.iter().map(|(name, path)| json!({"name": name, "mountPath": format!("{HOST_ROOT}{path}")}))),
+            "volumeMounts": [],
         }],
-        "volumes": Vec::from_iter(directories.iter().map(|(name, path)| json!({"name": name, "hostPath": {"path": path, "type": "DirectoryOrCreate"}}))),
-    })
+        "volumes": [],
+    });
+    for (name, path, seen_as) in directories {
+        mount(&mut pod, json!({"name": name, "mountPath": format!("{HOST_ROOT}{seen_as}")}), path, "DirectoryOrCreate");
+    }
+    pod
 }
 
-fn agent_spec(template: &Template) -> Value {
-    pod_spec(template, template.mtu.iter().map(|mtu| format!("--mtu={mtu}")).collect())
+/// The whole pod. What this adds is needed only by a new image, which rolls the pods out by itself.
+fn pod_spec(template: &Template, args: Vec<String>) -> Value {
+    let mut pod = chosen_spec(template, args);
+    pod["containers"][0]["securityContext"]["capabilities"]["add"] = json!(["NET_ADMIN", "NET_RAW", "DAC_OVERRIDE"]);
+    for (name, path, seen_as) in
+        [("cni-cache", CNI_CACHE_DIR, CNI_CACHE_DIR), ("containerd", &template.layout.containerd_dir, CONTAINERD_DIR)]
+    {
+        let read_only = json!({"name": name, "mountPath": format!("{HOST_ROOT}{seen_as}"), "readOnly": true});
+        mount(&mut pod, read_only, path, "DirectoryOrCreate");
+    }
+    mount(&mut pod, json!({"name": "iptables-lock", "mountPath": IPTABLES_LOCK}), IPTABLES_LOCK, "FileOrCreate");
+    pod
+}
+
+fn agent_args(template: &Template) -> Vec<String> {
+    template.mtu.iter().map(|mtu| format!("--mtu={mtu}")).collect()
 }
 
 /// Names what an agent pod runs.
 pub fn revision(template: &Template) -> String {
-    digest(agent_spec(template).to_string(), 10)
+    let containerd_dir = Some(template.layout.containerd_dir.as_str()).filter(|path| *path != CONTAINERD_DIR);
+    digest(chosen_spec(template, agent_args(template)).to_string() + containerd_dir.unwrap_or_default(), 10)
 }
 
 /// The `podnet-agent` DaemonSet.
 pub fn daemon_set(template: &Template) -> Value {
-    let (mut pod, mut pod_labels) = (agent_spec(template), labels(names::AGENT));
+    let (mut pod, mut pod_labels) = (pod_spec(template, agent_args(template)), labels(names::AGENT));
     place(template, &mut pod);
     pod_labels[names::REVISION_LABEL] = revision(template).into();
     super::daemon_set(names::AGENT, json!({names::NAME_LABEL: names::AGENT}), pod_labels, pod)
 }
 
-/// A DaemonSet for every Linux node, whose pods turn ready once podnet is gone from their host.
+/// A DaemonSet for the nodes that are labelled for it, whose pods turn ready once podnet is gone from their host.
 pub fn cleanup_daemon_set(template: &Template) -> Value {
     let mut pod = pod_spec(template, vec!["--clean-up".into()]);
-    place(&Template::default(), &mut pod);
+    let node_selector = [(names::CLEANUP_LABEL.into(), "true".into())].into();
+    place(&Template { node_selector, ..Template::default() }, &mut pod);
     pod["serviceAccountName"] = "default".into();
     pod["automountServiceAccountToken"] = false.into();
     template.flannel.iter().for_each(|settings| super::flannel::add_cleanup(template, settings, &mut pod));

@@ -5,8 +5,9 @@ use podnet_crds::{Addon, Backend, cidr};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::builtin::{CNI_BIN_DIR, CNI_CONF_DIR, STATE_DIR};
-use super::{Workload, api_env, field_env, labels, place, pull_policy, pull_secrets, rbac, shell};
+use super::builtin::STATE_DIR;
+use super::{SCRIPT_VERSION, Workload, api_env, field_env, labels, place, pull_policy, pull_secrets, rbac, shell};
+use crate::model::layout::{BIN_DIR, CONF_DIR, Layout};
 use crate::model::sealed::digest;
 use crate::model::state::Template;
 use crate::names;
@@ -128,22 +129,22 @@ pub fn installed(pod: &Value, config: &Value) -> Result<(Vec<IpNet>, Settings), 
 }
 
 /// Each volume: its name, the host's path and the container's.
-fn directories() -> [(&'static str, String, &'static str); 6] {
+fn directories(layout: &Layout) -> [(&'static str, String, &'static str); 6] {
     let same = |name, path: &'static str| (name, path.to_owned(), path);
     [
         ("orders", format!("{STATE_DIR}/flannel"), "/podnet"),
-        same("flannel-cni-bin", CNI_BIN_DIR),
-        same("flannel-cni-conf", CNI_CONF_DIR),
+        ("flannel-cni-bin", layout.bin_dir.clone(), BIN_DIR),
+        ("flannel-cni-conf", layout.conf_dir.clone(), CONF_DIR),
         same("flannel-run", "/run/flannel"),
         same("leases", "/var/lib/cni"),
         same("xtables-lock", "/run/xtables.lock"),
     ]
 }
 
-fn pod_volumes() -> Vec<Value> {
+fn pod_volumes(layout: &Layout) -> Vec<Value> {
     let kind = |name| if name == "xtables-lock" { "FileOrCreate" } else { "DirectoryOrCreate" };
-    let on_host =
-        directories().map(|(name, path, _)| json!({"name": name, "hostPath": {"path": path, "type": kind(name)}}));
+    let on_host = directories(layout)
+        .map(|(name, path, _)| json!({"name": name, "hostPath": {"path": path, "type": kind(name)}}));
     on_host.into_iter().chain([json!({"name": "pod", "emptyDir": {}})]).collect()
 }
 
@@ -156,7 +157,7 @@ fn container(template: &Template, settings: &Settings, name: &str, mode: &str) -
     ];
     let api =
         api_env(template).into_iter().filter(|ours| settings.env.iter().all(|theirs| theirs["name"] != ours["name"]));
-    let mounts = directories().map(|(name, _, path)| json!({"name": name, "mountPath": path}));
+    let mounts = directories(&template.layout).map(|(name, _, path)| json!({"name": name, "mountPath": path}));
     let health = ["--healthz-ip=127.0.0.1".to_owned(), format!("--healthz-port={HEALTH_PORT}")];
     json!({
         "name": name,
@@ -189,14 +190,15 @@ pub fn workload(template: &Template, settings: &Settings) -> Workload {
             "volumeMounts": [{"name": "pod", "mountPath": "/pod"}],
         }],
         "containers": [container(template, settings, "flannel", "run")],
-        "volumes": pod_volumes(),
+        "volumes": pod_volumes(&template.layout),
     });
     let revision = digest(pod.to_string(), 10);
     place(template, &mut pod);
     let mut pod_labels = labels(NAME);
     pod_labels[names::REVISION_LABEL] = revision.clone().into();
     let mut daemon_set = super::daemon_set(NAME, json!({names::NAME_LABEL: NAME}), pod_labels, pod);
-    daemon_set["metadata"]["annotations"] = json!({SETTINGS_ANNOTATION: json!(settings).to_string()});
+    daemon_set["metadata"]["annotations"] =
+        json!({SETTINGS_ANNOTATION: json!(settings).to_string(), names::SCRIPT_ANNOTATION: SCRIPT_VERSION});
     let rules = json!([
         {"apiGroups": [""], "resources": ["nodes"], "verbs": ["get", "list", "watch"]},
         {"apiGroups": [""], "resources": ["nodes/status"], "verbs": ["patch"]},
@@ -206,7 +208,7 @@ pub fn workload(template: &Template, settings: &Settings) -> Workload {
 
 /// Makes a pod take Flannel off its host before it starts.
 pub fn add_cleanup(template: &Template, settings: &Settings, pod: &mut Value) {
-    super::add_first_step(pod, container(template, settings, "clean-flannel", "clean"), pod_volumes());
+    super::add_first_step(pod, container(template, settings, "clean-flannel", "clean"), pod_volumes(&template.layout));
 }
 
 /// The Node that takes the place of `saved`: the same in all but its `podCIDRs` and what Flannel wrote on it.

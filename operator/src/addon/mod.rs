@@ -1,34 +1,26 @@
-//! What runs on the nodes: manifests rendered from a [`Template`], and which nodes they select.
+//! What runs on the nodes: manifests rendered from a [`Template`].
 
 pub mod builtin;
 pub mod flannel;
+mod placement;
 pub mod probe;
 pub mod weave;
 
+use std::collections::BTreeMap;
+
 use ipnet::IpNet;
-use podnet_crds::{Toleration, TolerationOperator};
+use placement::place;
+pub use placement::{Occupied, selects};
 use serde_json::{Value, json};
 
-use crate::model::objects::{Node, Taint};
 use crate::model::state::Template;
 use crate::names;
 
 /// The image used when neither the spec nor the chart names one: what `make image` builds.
 pub const DEFAULT_IMAGE: &str = "podnet:dev";
 
-/// Taints that a node has because its network is not up yet, or that every DaemonSet tolerates.
-const ALWAYS_TOLERATED: [&str; 10] = [
-    names::MOVING_TAINT,
-    names::STARTUP_TAINT,
-    "node.cloudprovider.kubernetes.io/uninitialized",
-    "node.kubernetes.io/not-ready",
-    "node.kubernetes.io/unreachable",
-    "node.kubernetes.io/network-unavailable",
-    "node.kubernetes.io/unschedulable",
-    "node.kubernetes.io/disk-pressure",
-    "node.kubernetes.io/memory-pressure",
-    "node.kubernetes.io/pid-pressure",
-];
+/// The version of the addons' start scripts. The first differs only in how it cleans a host, which a new pod does.
+const SCRIPT_VERSION: &str = "2";
 
 /// A DaemonSet and what it needs.
 #[derive(Clone, Debug, PartialEq)]
@@ -41,6 +33,14 @@ pub struct Workload {
 }
 
 impl Workload {
+    /// Labels new pods with an earlier revision that counts as this one, which is all that an earlier command line knows.
+    pub fn keep_label(&mut self, equivalents: &BTreeMap<String, String>) {
+        let earlier = equivalents.iter().find(|(_, revision)| **revision == self.revision);
+        if let Some(((earlier, _), set)) = earlier.zip(self.manifests.last_mut()) {
+            set["spec"]["template"]["metadata"]["labels"][names::REVISION_LABEL] = earlier.as_str().into();
+        }
+    }
+
     /// Names everything that is applied.
     pub fn fingerprint(&self) -> String {
         crate::model::sealed::digest(json!(self.manifests).to_string(), 16)
@@ -64,37 +64,6 @@ pub fn workloads(template: &Template, ranges: &[IpNet]) -> Vec<Workload> {
 /// The image of the agent and the probe pods.
 pub fn image(template: &Template) -> &str {
     [&template.agent_image, &template.install.image].into_iter().find(|i| !i.is_empty()).map_or(DEFAULT_IMAGE, |i| i)
-}
-
-/// Whether the addon belongs on a node.
-pub fn selects(template: &Template, node: &Node) -> bool {
-    let tolerated = |taint: &Taint| {
-        taint.effect == "PreferNoSchedule"
-            || ALWAYS_TOLERATED.contains(&taint.key.as_str())
-            || template.tolerations.iter().any(|toleration| tolerates(toleration, taint))
-    };
-    node.labels.get("kubernetes.io/os").is_none_or(|os| os == "linux")
-        && template.node_selector.iter().all(|(key, value)| node.labels.get(key) == Some(value))
-        && (template.tolerations.is_empty() || node.taints.iter().all(tolerated))
-}
-
-fn tolerates(toleration: &Toleration, taint: &Taint) -> bool {
-    (toleration.effect.is_empty() || toleration.effect == taint.effect)
-        && (toleration.key.is_empty() || toleration.key == taint.key)
-        && (toleration.operator == TolerationOperator::Exists || toleration.value == taint.value)
-}
-
-/// Adds what [`selects`] describes to a pod spec.
-fn place(template: &Template, pod: &mut Value) {
-    let mut selector = template.node_selector.clone();
-    selector.insert("kubernetes.io/os".into(), "linux".into());
-    pod["nodeSelector"] = json!(selector);
-    pod["tolerations"] = if template.tolerations.is_empty() {
-        json!([{"operator": "Exists"}])
-    } else {
-        let always = ALWAYS_TOLERATED.iter().map(|key| json!({"key": key, "operator": "Exists"}));
-        always.chain(template.tolerations.iter().map(|toleration| json!(toleration))).collect()
-    };
 }
 
 fn labels(name: &str) -> Value {

@@ -7,7 +7,8 @@ clean() {
   remove_links weave vethwe-bridge || return
   [ ! -e /sys/class/net/datapath ] || weaveutil delete-datapath datapath || return
   for iptables in iptables-nft iptables-legacy; do
-    remove_rules $iptables WEAVE '-[io] weave |-j WEAVE|Weave Net' || return
+    # The last of these drops what an encrypted mesh would have sent in the clear.
+    remove_rules $iptables WEAVE '-[io] weave |Weave Net|--pol none .*--mark 0x20000/0x20000 -j DROP' || return
   done
   # Sets hold other sets, so all are emptied before any is destroyed.
   for verb in flush destroy; do

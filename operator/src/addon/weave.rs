@@ -7,8 +7,9 @@ use podnet_crds::{Addon, SecretKey, cidr};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::builtin::{CNI_BIN_DIR, CNI_CONF_DIR, STATE_DIR};
-use super::{Workload, api_env, field_env, labels, place, pull_policy, pull_secrets, rbac};
+use super::builtin::STATE_DIR;
+use super::{SCRIPT_VERSION, Workload, api_env, field_env, labels, place, pull_policy, pull_secrets, rbac};
+use crate::model::layout::{BIN_DIR, CONF_DIR, Layout};
 use crate::model::sealed::digest;
 use crate::model::state::Template;
 use crate::names;
@@ -143,15 +144,15 @@ pub fn installed(pod: &Value) -> Result<(IpNet, Settings), String> {
 }
 
 /// Each volume: its name, the host's path, the container's path, and its type.
-fn volumes() -> [(&'static str, String, String, &'static str); 8] {
+fn volumes(layout: &Layout) -> [(&'static str, String, String, &'static str); 8] {
     let same = |name, path: &str, kind| (name, path.to_owned(), format!("/host{path}"), kind);
     [
         ("orders", format!("{STATE_DIR}/weave"), "/podnet".into(), "DirectoryOrCreate"),
         ("xtables-lock", "/run/xtables.lock".into(), "/run/xtables.lock".into(), "FileOrCreate"),
         ("database", "/var/lib/weave".into(), "/weavedb".into(), "DirectoryOrCreate"),
         ("modules", "/lib/modules".into(), "/lib/modules".into(), ""),
-        same("weave-cni-bin", CNI_BIN_DIR, "DirectoryOrCreate"),
-        same("weave-cni-conf", CNI_CONF_DIR, "DirectoryOrCreate"),
+        ("weave-cni-bin", layout.bin_dir.clone(), format!("/host{BIN_DIR}"), "DirectoryOrCreate"),
+        ("weave-cni-conf", layout.conf_dir.clone(), format!("/host{CONF_DIR}"), "DirectoryOrCreate"),
         same("machine-id", "/etc/machine-id", ""),
         same("dbus", "/var/lib/dbus", ""),
     ]
@@ -173,13 +174,13 @@ fn container(template: &Template, settings: &Settings, name: &str, mode: &str, m
         "resources": if kept["resources"].is_object() { kept["resources"].clone() } else { json!({"requests": {"cpu": "50m"}}) },
         "securityContext": {"privileged": true},
         "terminationMessagePolicy": "FallbackToLogsOnError",
-        "volumeMounts": volumes().into_iter().take(if mode == "policy" { 2 } else { usize::MAX }).map(mount).chain([json!({"name": "pod", "mountPath": "/pod"})]).collect::<Value>(),
+        "volumeMounts": volumes(&template.layout).into_iter().take(if mode == "policy" { 2 } else { usize::MAX }).map(mount).chain([json!({"name": "pod", "mountPath": "/pod"})]).collect::<Value>(),
     })
 }
 
-fn pod_volumes() -> Vec<Value> {
+fn pod_volumes(layout: &Layout) -> Vec<Value> {
     let on_host =
-        volumes().map(|(name, path, _, kind)| json!({"name": name, "hostPath": {"path": path, "type": kind}}));
+        volumes(layout).map(|(name, path, _, kind)| json!({"name": name, "hostPath": {"path": path, "type": kind}}));
     on_host.into_iter().chain([json!({"name": "pod", "emptyDir": {}})]).collect()
 }
 
@@ -210,7 +211,7 @@ fn pod_spec(template: &Template, settings: &Settings) -> Value {
         "terminationGracePeriodSeconds": 1,
         "imagePullSecrets": pull_secrets(template, &settings.pull_secrets),
         "containers": containers,
-        "volumes": pod_volumes(),
+        "volumes": pod_volumes(&template.layout),
     })
 }
 
@@ -238,11 +239,17 @@ pub fn workload(template: &Template, settings: &Settings, range: &[IpNet]) -> Wo
             {"apiGroups": [""], "resources": ["configmaps"], "resourceNames": [NAME], "verbs": ["get", "update"]},
         ]),
     );
-    manifests.push(super::daemon_set(NAME, json!({"name": NAME}), pod_labels, pod));
+    let mut daemon_set = super::daemon_set(NAME, json!({"name": NAME}), pod_labels, pod);
+    daemon_set["metadata"]["annotations"] = json!({names::SCRIPT_ANNOTATION: SCRIPT_VERSION});
+    manifests.push(daemon_set);
     Workload { name: NAME, revision, manifests }
 }
 
 /// Makes a pod take Weave off its host before it starts.
 pub fn add_cleanup(template: &Template, settings: &Settings, pod: &mut Value) {
-    super::add_first_step(pod, container(template, settings, "clean-weave", "clean", Vec::new()), pod_volumes());
+    super::add_first_step(
+        pod,
+        container(template, settings, "clean-weave", "clean", Vec::new()),
+        pod_volumes(&template.layout),
+    );
 }

@@ -7,8 +7,9 @@ use podnet_crds::{NodeNetworkStatus, SubnetUse};
 use super::desired::{self, Desired, Identity};
 use super::host::{BUILTIN, Hop, Host, LinkKind};
 use super::sync::{Node, Orders};
-use super::{Problem, netfilter};
+use super::{Problem, command, host_routes, nat};
 use crate::model::peers::Peer;
+use crate::model::repairs::Repair;
 use crate::model::some_of;
 
 const CONNECTION_LIMIT: usize = 256;
@@ -26,18 +27,19 @@ impl Node {
         let serves = |held: &IpNet| serving.iter().any(|subnet| Family::of_range(*subnet) == Family::of_range(*held));
         let complete = !serving.is_empty() && own.subnets.iter().all(serves);
         if !complete {
-            self.disk.close()?;
+            self.close()?;
         }
         let identity = Identity { node: &self.name, own, serving: &serving, mtu: self.mtu };
         let mut desired = Desired::new(&identity, header, &orders.table, &host)?;
         status.mtu = Some(desired.device.mtu);
         let host = self.build(&mut desired, host, orders.whole).await?;
-        self.firewall.ensure(netfilter::TABLE, Some(netfilter::chains(header, &own.subnets, &serving))).await?;
+        self.keep_table(nat::TABLE, nat::chains(header, &own.subnets, &serving)).await?;
 
         // The CNI config comes last: with it, kubelet turns the node Ready. One misplaced peer does not hold it back.
-        let isolated = !desired.unroutable.is_empty() && desired.routes.values().all(|hop| *hop == Hop::Blackhole);
+        let isolated = !desired.unroutable.is_empty() && desired.routes.values().all(|hop| *hop == Hop::Unreachable);
         if complete && !isolated && orders.whole {
-            self.disk.open(&serving, desired.device.mtu)?;
+            let written = self.disk.open(&serving, desired.device.mtu)?;
+            self.repairs.settle(Repair::Config, "", (&serving, desired.device.mtu), written);
         }
         if !desired.unroutable.is_empty() {
             let message =
@@ -50,13 +52,22 @@ impl Node {
             Problem::new("AddressesExhausted", message)
         });
         let lacking = (!complete).then(|| Problem::new("NoSubnet", "the node has no Active subnet"));
-        Ok(lacking.or(full).or(desired.bad_mtu).map_or(Ok(()), Err))
+        let shadow =
+            host_routes::shadow(&host, |subnet| desired.routes.get(subnet).is_some_and(|hop| *hop != Hop::Unreachable));
+        Ok(lacking.or(full).or(desired.bad_mtu).or(shadow).map_or(Ok(()), Err))
+    }
+
+    /// Stops new pods from getting an address.
+    pub(super) fn close(&mut self) -> anyhow::Result<()> {
+        self.repairs.unsettle(Repair::Config, "");
+        self.disk.close()
     }
 
     /// Takes Builtin's network off the host.
     pub(super) async fn leave_builtin(&mut self) -> anyhow::Result<()> {
+        self.repairs.unsettle(Repair::Config, "");
         self.disk.remove_config()?;
-        self.firewall.ensure(netfilter::TABLE, None).await?;
+        self.keep_table(nat::TABLE, Vec::new()).await?;
         self.dismantle(BUILTIN).await
     }
 }
@@ -76,7 +87,7 @@ async fn audit(host: &Host, own: &Peer, serving: &[IpNet]) -> anyhow::Result<Vec
     let mut uses = Vec::new();
     for subnet in own.subnets.iter().filter(|subnet| !serving.contains(subnet)) {
         let sandboxes = sandboxes(host, subnet);
-        let mut connections_to = netfilter::connections_from(subnet.network()).await?;
+        let mut connections_to = command::connections_from(subnet.network()).await?;
         connections_to.truncate(CONNECTION_LIMIT);
         if sandboxes > 0 || !connections_to.is_empty() {
             uses.push(SubnetUse { cidr: *subnet, sandboxes: sandboxes as u32, connections_to });

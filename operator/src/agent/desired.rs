@@ -66,7 +66,7 @@ impl Desired {
             device: Link { name: BUILTIN.device.into(), kind, mac: mac(node), mtu, up: true, ..Link::default() },
             addresses: own.subnets.iter().map(IpNet::network).collect(),
             entries: BTreeSet::new(),
-            routes: own.subnets.iter().map(|subnet| (*subnet, Hop::Blackhole)).collect(),
+            routes: own.subnets.iter().map(|subnet| (*subnet, Hop::Unreachable)).collect(),
             unroutable: Vec::new(),
             bad_mtu,
         };
@@ -95,6 +95,11 @@ impl Desired {
             }
         }
         Ok(desired)
+    }
+
+    /// What tells one state of the plane from another.
+    pub fn identity(&self) -> impl std::hash::Hash {
+        (&self.device, &self.addresses, &self.entries, &self.routes)
     }
 
     /// The changes to the device. The host must be read again after them.

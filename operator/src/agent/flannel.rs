@@ -5,11 +5,11 @@ use std::collections::HashSet;
 use ipnet::IpNet;
 use podnet_crds::{AddonReport, AddonType, cidr};
 
-use super::Problem;
-use super::cni::Disk;
+use super::disk::Disk;
 use super::host::{Host, LinkKind};
 use super::orders::{OrderFile, request};
 use super::sync::Orders;
+use super::{Problem, host_routes};
 use crate::addon::flannel::HEALTH_PORT;
 use crate::model::roles::Role;
 use crate::model::some_of;
@@ -71,6 +71,8 @@ pub async fn serve(
     let leases = peers
         .filter(|(_, theirs)| theirs.addon == AddonType::Flannel)
         .flat_map(|(name, theirs)| theirs.claims.iter().map(move |it| (name, it)));
+    let others: HashSet<&IpNet> =
+        leases.clone().map(|(_, lease)| lease).filter(|it| !status.claims.contains(it)).collect();
     let missing: Vec<_> = leases
         .filter(|(_, lease)| !routed.contains(lease) && !status.claims.contains(lease))
         .map(|(name, _)| name)
@@ -81,5 +83,5 @@ pub async fn serve(
             format!("flanneld has no route to {}: delete this node's podnet-flannel pod", some_of(missing)),
         ));
     }
-    Ok(Ok(()))
+    Ok(host_routes::shadow(host, |subnet| others.contains(subnet)).map_or(Ok(()), Err))
 }

@@ -34,6 +34,8 @@ pub struct Host {
     pub addresses: Vec<(u32, IpAddr)>,
     /// The plane's routes.
     pub routes: BTreeMap<IpNet, Hop>,
+    /// The ranges that podnet's last-resort routes refuse, whatever the plane.
+    pub fences: BTreeSet<IpNet>,
     /// Everyone else's routes in the main table, each with the index of its link.
     pub other_routes: Vec<(IpNet, u32)>,
     /// The permanent entries on the plane's device.
@@ -53,7 +55,7 @@ impl Host {
 }
 
 /// A network interface.
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Hash)]
 pub struct Link {
     pub index: u32,
     pub name: String,
@@ -66,7 +68,7 @@ pub struct Link {
 }
 
 /// What an interface is.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Hash)]
 pub enum LinkKind {
     Vxlan {
         vni: u32,
@@ -80,9 +82,11 @@ pub enum LinkKind {
 }
 
 /// Where a route leads.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Hash)]
 pub enum Hop {
-    /// Nowhere. It covers the node's own subnets, so that traffic to a free address does not leave by the default route.
+    /// Nowhere, and the sender is told so. It covers the node's own subnets, for their free addresses.
+    Unreachable,
+    /// Nowhere, in silence. The first release used it for those subnets.
     Blackhole,
     /// To a node on the same link.
     Direct(IpAddr),
@@ -91,7 +95,7 @@ pub enum Hop {
 }
 
 /// A static entry on the tunnel, which learns nothing by itself.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Entry {
     /// The node that holds a tunnel MAC.
     Forwarding(Mac, IpAddr),
@@ -115,4 +119,11 @@ pub enum Change {
     RemoveEntry(Entry),
     PutRoute(IpNet, Hop),
     RemoveRoute(IpNet),
+    /// Refuses what no other route leads to in a pod range, which would otherwise leave by the default route and hang.
+    Fence(IpNet),
+    Unfence(IpNet),
+    /// The rest are for a pod's veth or bridge, by its index.
+    Raise(u32),
+    AddGateway(u32, IpNet),
+    RouteToPods(u32, IpNet),
 }

@@ -1,10 +1,11 @@
-//! The host's routes that a new pod range could clash with.
+//! Other people's routes that clash with a pod range, or would with a new one.
 
 use std::collections::BTreeSet;
 
 use ipnet::IpNet;
 use podnet_crds::HostRoute;
 
+use super::Problem;
 use super::builtin::is_pod_route;
 use super::host::{BUILTIN, Host, TRANSIT};
 use crate::model::peers::Header;
@@ -27,6 +28,17 @@ pub fn report(host: &Host, header: &Header) -> (Vec<HostRoute>, Option<u32>) {
     let routes: BTreeSet<(u8, HostRoute)> = routes.map(route).filter(|(_, route)| !is_own(route)).collect();
     let omitted = routes.len().checked_sub(LIMIT).filter(|rest| *rest > 0).map(|rest| rest as u32);
     (routes.into_iter().take(LIMIT).map(|(_, route)| route).collect(), omitted)
+}
+
+/// Someone else's route that takes some addresses of a peer's subnet elsewhere.
+pub fn shadow(host: &Host, is_peers: impl Fn(&IpNet) -> bool) -> Option<Problem> {
+    host.other_routes.iter().find_map(|(to, link)| {
+        let subnet = std::iter::successors(to.supernet(), IpNet::supernet).find(&is_peers)?;
+        let device = host.link(*link).map_or("no device", |link| &link.name);
+        let message =
+            format!("a route to {to} through {device} hides some of another node's pods in {subnet}: remove it");
+        (device != TRANSIT.device).then(|| Problem::new("RouteConflict", message))
+    })
 }
 
 #[cfg(test)]

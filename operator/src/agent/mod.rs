@@ -2,17 +2,31 @@
 //!
 //! It leaves everything in place when it stops, and takes no missing object for an order to remove anything.
 
+mod attachments;
 mod builtin;
 mod cni;
+mod command;
+mod containerd;
 mod desired;
+mod disk;
 mod flannel;
+mod forward;
+mod history;
 mod host;
+mod host_ports;
 mod host_routes;
-mod netfilter;
+mod nat;
 mod netlink;
+mod nftables;
 mod orders;
+mod plugins;
+mod pods;
+mod repairs;
+mod rules;
 mod sync;
+mod sysctl;
 mod transit;
+mod upkeep;
 mod weave;
 
 use std::collections::BTreeMap;
@@ -20,10 +34,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Context;
+use disk::Disk;
 use futures::FutureExt;
+use history::History;
 use k8s_openapi::api::core::v1::ConfigMap;
-use kube::api::PatchParams;
-use kube::runtime::watcher;
+use kube::api::{ListParams, PatchParams};
 use kube::{Api, Client};
 use podnet_crds::NodeNetworkStatus;
 use serde_json::json;
@@ -32,6 +47,7 @@ use sync::{Node, Orders};
 use crate::addon::builtin::{HEALTH_PORT, HOST_ROOT};
 use crate::model::objects::{Map, NodeNetwork};
 use crate::model::peers::{Part, Table};
+use crate::model::sealed::digest;
 use crate::model::store::Version;
 use crate::names;
 use crate::observe::{GuardedNodeNetwork, Source};
@@ -67,18 +83,40 @@ impl From<anyhow::Error> for Problem {
     }
 }
 
-async fn start(name: String, mtu: Option<u32>) -> anyhow::Result<(Node, Health)> {
+/// The cluster's certificate authority, which tells it from one that the host belonged to before.
+const CLUSTER_CA: &str = "/var/run/secrets/kubernetes.io/serviceaccount/ca.crt";
+
+/// What the agent is told of its host.
+pub struct Settings {
+    pub node: String,
+    pub mtu: Option<u32>,
+    pub cni_bin_dir: String,
+    pub cni_conf_dir: String,
+}
+
+async fn start(settings: Settings) -> anyhow::Result<(Node, Health)> {
     let listener = tokio::net::TcpListener::bind(("127.0.0.1", HEALTH_PORT)).await;
     let listener = listener.with_context(|| format!("cannot listen on 127.0.0.1:{HEALTH_PORT}: free that port"))?;
     let health = Health::default();
     tokio::spawn(health.clone().serve(listener, None));
-    let (netlink, disk) = (netlink::Netlink::new()?, cni::Disk::new(HOST_ROOT, IMAGE_PLUGINS));
-    Ok((Node { name, mtu, netlink, firewall: netfilter::Firewall::default(), disk }, health))
+    let node = Node {
+        disk: Disk::new(HOST_ROOT, &settings.cni_bin_dir, &settings.cni_conf_dir),
+        name: settings.node,
+        mtu: settings.mtu,
+        netlink: netlink::Netlink::new()?,
+        plugins: plugins::Bundle::find(IMAGE_PLUGINS)?,
+        tables: Default::default(),
+        forwarding: Default::default(),
+        pods: Default::default(),
+        repairs: Default::default(),
+        had_pods: false,
+    };
+    Ok((node, health))
 }
 
 /// Removes podnet from the host, then reports ready until stopped.
-pub async fn clean_up() -> anyhow::Result<()> {
-    let (mut node, health) = start(String::new(), None).await?;
+pub async fn clean_up(settings: Settings) -> anyhow::Result<()> {
+    let (mut node, health) = start(settings).await?;
     node.clean_up().await?;
     loop {
         health.passed(true);
@@ -86,18 +124,18 @@ pub async fn clean_up() -> anyhow::Result<()> {
     }
 }
 
-/// Runs the agent for the node `name`, as the pod `pod_uid`.
-pub async fn run(client: Client, name: String, pod_uid: String, mtu: Option<u32>) -> anyhow::Result<()> {
-    let (node, health) = start(name, mtu).await?;
-    node.disk.ensure_plugins(true)?;
+/// Runs the agent, as the pod `pod_uid`.
+pub async fn run(client: Client, settings: Settings, pod_uid: String) -> anyhow::Result<()> {
+    let (node, health) = start(settings).await?;
     // Two caches, because the NodeNetwork's CRD may be gone while the table, and the network, live on.
     let (table, own) = (Arc::new(Cache::default()), Arc::new(Cache::default()));
-    let (config, api) = (watcher::Config::default(), GuardedNodeNetwork::scope(client.clone()));
+    let (config, api) = (ListParams::default(), GuardedNodeNetwork::scope(client.clone()));
     tokio::spawn(table.clone().follow(ConfigMap::scope(client), config.clone().labels(names::PEERS_LABEL)));
     tokio::spawn(own.clone().follow(api.clone(), config.fields(&format!("metadata.name={}", node.name))));
     let disturbances = netlink::disturbances()?;
     let status = NodeNetworkStatus { agent_uid: pod_uid, ..NodeNetworkStatus::default() };
-    let mut agent = Agent { node, api, table, own, parts: BTreeMap::new(), status };
+    let history = History::load(&node.disk, &digest(std::fs::read(CLUSTER_CA).unwrap_or_default(), 16))?;
+    let mut agent = Agent { node, api, table, own, parts: BTreeMap::new(), whole: None, history, status };
     loop {
         let (ready, urgent) = agent.pass().await;
         health.passed(ready && agent.table.outage().is_none_or(|outage| outage.since.elapsed() < CUT_OFF));
@@ -119,15 +157,26 @@ struct Agent {
     own: Arc<Cache>,
     /// The last good copy of each part of the table, kept through a deletion or an edit.
     parts: BTreeMap<String, Part>,
+    /// Whether they were all there when last listed.
+    whole: Option<bool>,
+    history: History,
     status: NodeNetworkStatus,
 }
 
 impl Agent {
-    /// Takes in the table's present parts. Returns whether they are all there; `None` while they are being listed.
-    fn read_table(&mut self) -> Option<bool> {
+    /// Takes in the table's present parts. Returns whether that was possible: it is not while they are being listed.
+    fn read_table(&mut self) -> bool {
         let snapshot = self.table.lock();
-        let whole = snapshot.maps.is_listed().then(|| snapshot.table().is_whole())?;
-        if whole {
+        if !snapshot.maps.is_listed() {
+            return false;
+        }
+        if *self.whole.insert(snapshot.table().is_whole()) {
+            let parts = snapshot.maps.iter().filter_map(|(key, map)| match map {
+                Map::Peers(part) => Some((snapshot.maps.version(key)?, part)),
+                _ => None,
+            });
+            let parts: Vec<(Version, &Part)> = parts.collect();
+            let _ = self.history.follow(&self.node.disk, &parts).inspect_err(|error| tracing::warn!("{error:#}"));
             self.parts.retain(|key, _| snapshot.maps.get(key).is_some());
         }
         for (key, map) in snapshot.maps.iter() {
@@ -137,21 +186,28 @@ impl Agent {
                 self.parts.insert(key.into(), part.clone());
             }
         }
-        Some(whole)
+        true
     }
 
     /// Returns whether the node is ready, and whether the next pass should come soon.
     async fn pass(&mut self) -> (bool, bool) {
-        let whole = self.read_table();
+        let (is_current, whole) = (self.read_table(), self.whole);
         let network: Option<(NodeNetwork, Version)> = {
             let networks = &self.own.lock().node_networks;
             networks.get(&self.node.name).cloned().zip(networks.version(&self.node.name))
         };
-        let table = Table::new(self.parts.values());
-        let (Some(header), Some(own)) = (table.header, table.peers.get(self.node.name.as_str()).copied()) else {
+        let mut table = Table::new(self.parts.values());
+        let (is_listed, kept) = (table.peers.contains_key(self.node.name.as_str()), self.history.overlay(&table));
+        self.status.restored = self.history.report(&self.node.name, &table);
+        if let Some((header, peers)) = &kept {
+            table.header = Some(header);
+            table.peers.extend(peers.iter().map(|(name, peer)| (name.as_str(), peer)));
+        }
+        let own = table.peers.get(self.node.name.as_str()).copied().filter(|_| is_listed);
+        let (Some(header), Some(own)) = (table.header, own) else {
             // A whole table without this node means that its subnet may go to another.
             if whole == Some(true) {
-                let _ = self.node.disk.close().inspect_err(|error| tracing::warn!("{error:#}"));
+                let _ = self.node.close().inspect_err(|error| tracing::warn!("{error:#}"));
             }
             return (false, false);
         };
@@ -173,15 +229,16 @@ impl Agent {
                 if *ready && message.is_empty() { "the node's network works" } else { message }
             );
         }
-        let unreported =
-            network.as_ref().filter(|(network, _)| orders.whole && network.report.as_ref() != Some(&self.status));
+        let unreported = network
+            .as_ref()
+            .filter(|(network, _)| is_current && orders.whole && network.report.as_ref() != Some(&self.status));
         let failed = match unreported {
             Some((_, version)) => succeeded("report", self.report(*version).await).is_none(),
             None => false,
         };
         let changing = own.role.as_ref().is_some_and(|role| !self.status.ready || !role.turn.is_empty());
         let waited_for = changing || self.status.in_use.iter().any(|usage| usage.sandboxes > 0);
-        (self.status.ready && whole != Some(false), failed || waited_for)
+        (self.status.ready && whole != Some(false), failed || waited_for || self.node.pods.is_in_doubt())
     }
 
     async fn report(&self, version: Version) -> kube::Result<()> {

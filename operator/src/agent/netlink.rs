@@ -6,7 +6,10 @@ use std::sync::Arc;
 use anyhow::Context;
 use futures::{StreamExt, TryStreamExt};
 use ipnet::IpNet;
-use rtnetlink::packet_core::{NLM_F_DUMP, NLM_F_REQUEST, NetlinkBuffer, NetlinkMessage, NetlinkPayload};
+use rtnetlink::packet_core::{
+    NLM_F_DUMP, NLM_F_REQUEST, NetlinkBuffer, NetlinkDeserializable, NetlinkHeader, NetlinkMessage, NetlinkPayload,
+    NetlinkSerializable,
+};
 use rtnetlink::packet_route::address::{AddressAttribute, AddressHeaderFlags};
 use rtnetlink::packet_route::link::{InfoData, InfoKind, InfoVxlan, LinkAttribute, LinkFlags, LinkInfo, LinkMessage};
 use rtnetlink::packet_route::neighbour::{
@@ -25,6 +28,9 @@ use super::host::{BUILTIN, Change, Entry, Hop, Host, Link, LinkKind, Mac, Plane,
 /// The kernel's limit on one part of a dump.
 const LARGEST_DATAGRAM: usize = 32 * 1024;
 
+/// The metric of a fence. Any other route to the same range wins, and is never replaced by it.
+const FENCE_METRIC: u32 = 65_535;
+
 /// A connection to the kernel.
 pub struct Netlink(Handle);
 
@@ -37,10 +43,8 @@ pub fn disturbances() -> std::io::Result<Arc<Notify>> {
     let matters = |message: &RouteNetlinkMessage| match message {
         RouteNetlinkMessage::DelRoute(route) => [BUILTIN, TRANSIT].iter().any(|plane| belongs(route, plane)),
         RouteNetlinkMessage::DelNeighbour(entry) => entry.header.state == NeighbourState::Permanent,
-        RouteNetlinkMessage::NewLink(found) | RouteNetlinkMessage::DelLink(found) => {
-            [BUILTIN, TRANSIT].iter().any(|plane| link(found).name == plane.device)
-        }
-        RouteNetlinkMessage::DelAddress(_) => true,
+        RouteNetlinkMessage::NewLink(found) => [BUILTIN, TRANSIT].iter().any(|plane| link(found).name == plane.device),
+        RouteNetlinkMessage::DelLink(_) | RouteNetlinkMessage::DelAddress(_) => true,
         _ => false,
     };
     let disturbed = Arc::new(Notify::new());
@@ -126,12 +130,13 @@ fn add_route(host: &mut Host, route: &RouteMessage, device: Option<u32>) -> Opti
         AddressFamily::Inet6 => IpAddr::from(Ipv6Addr::UNSPECIFIED),
         _ => return None,
     };
-    let (mut via, mut source, mut link) = (None, None, 0);
+    let (mut via, mut source, mut link, mut metric) = (None, None, 0, 0);
     for attribute in &route.attributes {
         match attribute {
             RouteAttribute::Destination(address) => to = ip(address)?,
             RouteAttribute::Gateway(address) => via = ip(address),
             RouteAttribute::PrefSource(address) => source = ip(address),
+            RouteAttribute::Priority(priority) => metric = *priority,
             RouteAttribute::Oif(index) => link = *index,
             _ => {}
         }
@@ -139,7 +144,9 @@ fn add_route(host: &mut Host, route: &RouteMessage, device: Option<u32>) -> Opti
     let to = IpNet::new(to, route.header.destination_prefix_length).ok()?;
     match via {
         _ if route.header.table != RouteHeader::RT_TABLE_MAIN => {}
+        _ if belongs(route, &BUILTIN) && metric == FENCE_METRIC => drop(host.fences.insert(to)),
         _ if !belongs(route, &host.plane) => host.other_routes.push((to, link)),
+        None if route.header.kind == RouteType::Unreachable => drop(host.routes.insert(to, Hop::Unreachable)),
         None => drop(host.routes.insert(to, Hop::Blackhole)),
         Some(via) if Some(link) == device => drop(host.routes.insert(to, Hop::Tunnel { via, source })),
         Some(via) => drop(host.routes.insert(to, Hop::Direct(via))),
@@ -152,14 +159,26 @@ fn route_to(subnet: IpNet, plane: Plane) -> anyhow::Result<RouteMessageBuilder<I
     Ok(route.protocol(RouteProtocol::from(plane.protocol)))
 }
 
-/// Reads one of the kernel's tables a datagram at a time. A [`Handle`] would queue all of it in memory first.
-async fn dump(request: RouteNetlinkMessage, mut take: impl FnMut(RouteNetlinkMessage)) -> anyhow::Result<()> {
-    let mut request = NetlinkMessage::from(request);
-    request.header.flags = NLM_F_REQUEST | NLM_F_DUMP;
+/// A request as the kernel takes it.
+pub fn serialize<T: NetlinkSerializable>(request: T, flags: u16) -> Vec<u8> {
+    let mut request = NetlinkMessage::new(NetlinkHeader::default(), NetlinkPayload::InnerMessage(request));
+    request.header.flags = NLM_F_REQUEST | flags;
     request.finalize();
     let mut bytes = vec![0; request.buffer_len()];
     request.serialize(&mut bytes);
-    let socket = Socket::new(NETLINK_ROUTE)?;
+    bytes
+}
+
+async fn dump(request: RouteNetlinkMessage, take: impl FnMut(RouteNetlinkMessage)) -> anyhow::Result<()> {
+    ask(NETLINK_ROUTE, request, NLM_F_DUMP, take).await
+}
+
+/// Reads the kernel's reply a datagram at a time. A [`Handle`] would queue all of a dump in memory first.
+pub async fn ask<T>(protocol: isize, request: T, flags: u16, mut take: impl FnMut(T)) -> anyhow::Result<()>
+where
+    T: NetlinkSerializable + NetlinkDeserializable,
+{
+    let (socket, mut bytes) = (Socket::new(protocol)?, serialize(request, flags));
     socket.send_to(&bytes, &SocketAddr::new(0, 0), 0)?;
     bytes.reserve(LARGEST_DATAGRAM);
     loop {
@@ -177,6 +196,9 @@ async fn dump(request: RouteNetlinkMessage, mut take: impl FnMut(RouteNetlinkMes
                 _ => {}
             }
             rest = rest.get(length.next_multiple_of(4)..).unwrap_or_default();
+        }
+        if flags & NLM_F_DUMP == 0 {
+            return Ok(());
         }
         tokio::task::yield_now().await;
     }
@@ -225,11 +247,14 @@ impl Netlink {
     /// Makes one change. `host` supplies the device's index.
     pub async fn apply(&self, change: &Change, host: &Host) -> anyhow::Result<()> {
         let device = || host.device().map(|device| device.index).context("podnet's device is missing");
-        let address = |address: IpAddr| {
-            let mut request = self.0.address().add(device()?, address, IpNet::from(address).prefix_len()).replace();
+        let address_on = |link: u32, own: IpNet| {
+            let mut request = self.0.address().add(link, own.addr(), own.prefix_len()).replace();
             request.message_mut().header.flags |= AddressHeaderFlags::Nodad;
-            anyhow::Ok(request)
+            request
         };
+        let address = |own: IpAddr| anyhow::Ok(address_on(device()?, own.into()));
+        let fence =
+            |range| anyhow::Ok(route_to(range, BUILTIN)?.kind(RouteType::Unreachable).priority(FENCE_METRIC).build());
         match change {
             Change::CreateDevice(wanted) => self.0.link().add(new_device(wanted)).execute().await?,
             Change::DeleteDevice => self.0.link().del(device()?).execute().await?,
@@ -249,6 +274,7 @@ impl Netlink {
             }
             Change::PutRoute(subnet, hop) => {
                 let route = match *hop {
+                    Hop::Unreachable => route_to(*subnet, host.plane)?.kind(RouteType::Unreachable),
                     Hop::Blackhole => route_to(*subnet, host.plane)?.kind(RouteType::BlackHole),
                     Hop::Direct(node) => route_to(*subnet, host.plane)?.gateway(node)?,
                     Hop::Tunnel { via, source } => {
@@ -262,6 +288,15 @@ impl Netlink {
             Change::RemoveRoute(subnet) => {
                 let route = route_to(*subnet, host.plane)?.scope(RouteScope::NoWhere).kind(RouteType::Unspec);
                 self.0.route().del(route.build()).execute().await?;
+            }
+            Change::Fence(range) => self.0.route().add(fence(*range)?).replace().execute().await?,
+            Change::Unfence(range) => self.0.route().del(fence(*range)?).execute().await?,
+            Change::Raise(link) => self.0.link().set(LinkUnspec::new_with_index(*link).up().build()).execute().await?,
+            Change::AddGateway(link, own) => address_on(*link, *own).execute().await?,
+            Change::RouteToPods(link, to) => {
+                let route = RouteMessageBuilder::<IpAddr>::new().destination_prefix(to.addr(), to.prefix_len())?;
+                let route = route.output_interface(*link).scope(RouteScope::Link).protocol(RouteProtocol::Boot);
+                self.0.route().add(route.build()).replace().execute().await?;
             }
         }
         Ok(())

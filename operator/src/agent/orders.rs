@@ -7,7 +7,7 @@ use podnet_crds::AddonType;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 
-use super::cni::Disk;
+use super::disk::Disk;
 
 /// One addon's orders on this host.
 pub struct OrderFile<'a>(pub &'a Disk, pub AddonType);

@@ -4,11 +4,13 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 
 use ipnet::IpNet;
+use netlink_packet_netfilter::nftables::InetHookNumber;
 use podnet_crds::cidr::{self, Family};
 
 use super::Problem;
 use super::desired::{Desired, mac, next_hop, tunnel_end};
 use super::host::{Entry, Hop, Host, Link, LinkKind, TRANSIT, VXLAN_PORT};
+use super::rules::{Chain, Effect, Rule, Test, not, of_family};
 use super::sync::Orders;
 use crate::model::roles::Role;
 
@@ -61,18 +63,22 @@ pub fn desired(node: &str, orders: &Orders, role: &Role, host: &Host) -> Result<
 ///
 /// Translating a source to itself, ahead of those rules, settles the connection's NAT. Packets that kube-proxy
 /// (0x4000) or portmap (0x2000) marked for masquerade are left to them.
-pub fn chains(pod_ranges: &[IpNet], role: &Role) -> String {
-    let mut rules = String::new();
-    for own in &role.ranges {
-        let word = if own.addr().is_ipv4() { "ip" } else { "ip6" };
-        let all: Vec<IpNet> =
-            pod_ranges.iter().copied().filter(|range| Family::of_range(*range) == Family::of_range(*own)).collect();
-        let all = cidr::join(&IpNet::aggregate(&[&all[..], &[*own]].concat()));
-        for crossing in [format!("saddr {own} {word} daddr != {own}"), format!("saddr != {own} {word} daddr {own}")] {
-            rules += &format!(
-                "    {word} saddr {{ {all} }} {word} daddr {{ {all} }} {word} {crossing} meta mark & 0x6000 == 0 snat {word} to {word} saddr\n"
-            );
+///
+/// The host's own call to a Service has the node's address, and gets that of its side, so that the answer comes back
+/// through the tunnel as strict `rp_filter` demands.
+pub fn chains(pod_ranges: &[IpNet], role: &Role) -> Vec<Chain> {
+    let (mut rules, unmarked) = (Vec::new(), Test::Mark(0x6000, 0));
+    for own in role.ranges.iter().copied() {
+        let family = Family::of_range(own);
+        let keep = |tests: [Test; 3]| {
+            Rule::new(family, [&tests[..], std::slice::from_ref(&unmarked)].concat(), [Effect::KeepSource])
+        };
+        for pods in of_family(pod_ranges, family).into_iter().filter(|pods| !own.contains(pods)) {
+            rules.push(keep([Test::From(own), Test::To(pods), not(Test::To(own))]));
+            rules.push(keep([Test::To(own), Test::From(pods), not(Test::From(own))]));
         }
+        let from_node = [Test::LeavesBy(TRANSIT.device), not(Test::From(own)), Test::FromHost, unmarked.clone()];
+        rules.push(Rule::new(family, from_node, [Effect::Masquerade]));
     }
-    super::netfilter::chain("sources", "nat hook postrouting priority 90", &rules)
+    vec![Chain { name: "sources", kind: "nat", hook: InetHookNumber::PostRouting, priority: 90, rules }]
 }

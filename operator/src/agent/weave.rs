@@ -4,14 +4,16 @@ use std::net::{IpAddr, Ipv4Addr};
 use std::time::Duration;
 
 use ipnet::{IpNet, Ipv4Subnets};
-use podnet_crds::{AddonReport, AddonType, cidr};
+use netlink_packet_netfilter::nftables::InetHookNumber;
+use podnet_crds::cidr::{self, Family};
+use podnet_crds::{AddonReport, AddonType};
 use serde::Deserialize;
 
 use super::Problem;
-use super::cni::Disk;
+use super::disk::Disk;
 use super::host::Host;
-use super::netfilter::chain;
 use super::orders::{OrderFile, request};
+use super::rules::{Chain, Effect, Rule, TCP, Test, not};
 use super::sync::Orders;
 use crate::addon::weave::API_PORT;
 use crate::model::roles::Role;
@@ -21,6 +23,7 @@ use crate::model::some_of;
 pub const CONFIG: &str = "10-weave.conflist";
 /// The nftables table.
 pub const TABLE: &str = "podnet-weave";
+const MESH_PORT: u16 = 6783;
 const CLAIM_LIMIT: usize = 512;
 
 /// The parts of Weave's `/report` that matter here.
@@ -86,16 +89,24 @@ pub fn sandboxes(host: &Host) -> usize {
 }
 
 /// Keeps two meshes apart on one port. Peers with different ranges would connect, disturb each other and hang up.
-pub fn chains(orders: &Orders, role: &Role) -> Option<String> {
+pub fn chains(orders: &Orders, role: &Role) -> Vec<Chain> {
     let others =
         orders.table.peers.values().filter(|peer| peer.role.as_ref().is_some_and(|it| it.ranges != role.ranges));
     let others: Vec<IpNet> =
         others.flat_map(|peer| &peer.addresses).filter(|a| a.is_ipv4()).map(|a| IpNet::from(*a)).collect();
-    let set = cidr::join(&IpNet::aggregate(&others));
-    let rule = |end: &str| format!("    ip {end} {{ {set} }} tcp dport 6783 reject with tcp reset\n");
-    let chains = chain("in", "filter hook input priority 0", &rule("saddr"))
-        + &chain("out", "filter hook output priority 0", &rule("daddr"));
-    (!others.is_empty()).then_some(chains)
+    let chain = |name, hook, end: fn(IpNet) -> Test| {
+        // Two rules let all other traffic past the long list.
+        let other_port = vec![Test::Protocol(TCP), not(Test::Port(MESH_PORT))];
+        let passes =
+            [vec![not(Test::Protocol(TCP))], other_port].map(|tests| Rule::new(Family::V4, tests, [Effect::Accept]));
+        let refuse = |peers| Rule::new(Family::V4, [end(peers), Test::Protocol(TCP)], [Effect::ResetConnection]);
+        let rules = passes.into_iter().chain(IpNet::aggregate(&others).into_iter().map(refuse)).collect();
+        Chain { name, kind: "filter", hook, priority: 0, rules }
+    };
+    if others.is_empty() {
+        return Vec::new();
+    }
+    vec![chain("in", InetHookNumber::LocalIn, Test::From), chain("out", InetHookNumber::LocalOut, Test::To)]
 }
 
 /// Has Weave run in the role's range, and reports on it.

@@ -158,7 +158,12 @@ fn conform(value: &Value, schema: &Value, path: &str) -> anyhow::Result<()> {
         Value::String(text) => {
             at_most("maxLength", text.chars().count(), "characters")?;
             if let Some(pattern) = schema["pattern"].as_str() {
-                ensure!(Regex::new(pattern)?.is_match(text), "{path}: {:?} must match {pattern}", clip(text, 64));
+                let meaning = schema["description"].as_str().map(|text| format!(" ({text})")).unwrap_or_default();
+                ensure!(
+                    Regex::new(pattern)?.is_match(text),
+                    "{path}: {:?} must match {pattern}{meaning}",
+                    clip(text, 64)
+                );
             }
         }
         Value::Number(number) => {

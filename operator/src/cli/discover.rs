@@ -8,7 +8,7 @@ use podnet_crds::cidr::{self, Family};
 
 use crate::decide::addons;
 use crate::decide::findings::flag;
-use crate::model::objects::{Component, Map};
+use crate::model::objects::Component;
 use crate::model::snapshot::Snapshot;
 use crate::names;
 
@@ -69,15 +69,12 @@ fn stated(snapshot: &Snapshot) -> Vec<(IpNet, String)> {
 /// The ranges named where kubeadm and the addons keep their settings.
 fn mentioned(snapshot: &Snapshot) -> impl Iterator<Item = (IpNet, String)> {
     let is_system = |key: &str| key.starts_with(names::NAMESPACE) || key.starts_with("kube-flannel/");
-    let maps = snapshot
-        .maps
-        .iter()
-        .filter_map(|(key, map)| if let Map::Other(ranges) = map { Some(("ConfigMap", key, ranges)) } else { None });
+    let maps = snapshot.maps.iter().map(|(key, map)| ("ConfigMap", key, map.mentions()));
     let pods = snapshot
         .pods
         .iter()
         .filter(|(_, pod)| pod.shape.host_network)
-        .map(|(key, pod)| ("Pod", key, &pod.shape.mentions));
+        .map(|(key, pod)| ("Pod", key, pod.shape.mentions.as_slice()));
     let places = maps.chain(pods).filter(move |(_, key, _)| is_system(key));
     places.flat_map(|(kind, key, ranges)| ranges.iter().map(move |range| (*range, format!("{kind}/{key}"))))
 }

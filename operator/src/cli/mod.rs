@@ -83,6 +83,12 @@ enum Command {
         /// The MTU of pod interfaces [default: detected]
         #[arg(long)]
         mtu: Option<u32>,
+        /// The host's directory of CNI plugins
+        #[arg(long, value_name = "DIRECTORY", default_value = crate::model::layout::BIN_DIR)]
+        cni_bin_dir: String,
+        /// The host's directory of CNI configs
+        #[arg(long, value_name = "DIRECTORY", default_value = crate::model::layout::CONF_DIR)]
+        cni_conf_dir: String,
         /// Remove podnet from the host instead
         #[arg(long)]
         clean_up: bool,
@@ -248,12 +254,14 @@ async fn run(Cli { command, connection }: Cli) -> anyhow::Result<Exit> {
             runtime::run(connection.client().await?, install.into(), identity, listen).await;
         }
         #[cfg(target_os = "linux")]
-        Command::Agent { clean_up: true, log_format, .. } => {
-            until_stopped(log_format, crate::agent::clean_up()).await?
-        }
-        #[cfg(target_os = "linux")]
-        Command::Agent { node_name, pod_uid, mtu, log_format, .. } => {
-            until_stopped(log_format, crate::agent::run(connection.client().await?, node_name, pod_uid, mtu)).await?;
+        Command::Agent { node_name, pod_uid, mtu, cni_bin_dir, cni_conf_dir, clean_up, log_format } => {
+            let settings = crate::agent::Settings { node: node_name, mtu, cni_bin_dir, cni_conf_dir };
+            match clean_up {
+                true => until_stopped(log_format, crate::agent::clean_up(settings)).await?,
+                false => {
+                    until_stopped(log_format, crate::agent::run(connection.client().await?, settings, pod_uid)).await?
+                }
+            }
         }
         #[cfg(target_os = "linux")]
         Command::Probe { mode } if mode == "run" => crate::probe::run().await?,

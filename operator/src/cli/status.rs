@@ -7,7 +7,6 @@ use anyhow::{Context, anyhow};
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
 use kube::Client;
 use kube::api::ListParams;
-use kube::runtime::watcher;
 use podnet_crds::{Phase, SubnetState};
 use serde_json::json;
 
@@ -32,7 +31,7 @@ pub struct Args {
 pub async fn run(args: Args, client: Client) -> anyhow::Result<()> {
     let cache = Arc::new(Cache::default());
     if args.watch {
-        tokio::spawn(cache.clone().follow(GuardedConfig::scope(client), watcher::Config::default()));
+        tokio::spawn(cache.clone().follow(GuardedConfig::scope(client), ListParams::default()));
         return tokio::select! {
             result = watch(&cache, args.output) => result,
             () = crate::runtime::stop_signal() => Ok(()),

@@ -4,7 +4,6 @@ use std::sync::Arc;
 
 use k8s_openapi::api::core::v1::{ConfigMap, Node, Pod};
 use kube::api::ListParams;
-use kube::runtime::watcher;
 use kube::{Api, Client};
 use podnet_crds::{Finding, Obstacle, Phase, Subnet};
 use serde::Serialize;
@@ -57,7 +56,7 @@ fn has_calico(snapshot: &Snapshot) -> bool {
 
 /// Watches what [`rows`] reads, for the nodes that match `nodes`.
 pub fn follow_nodes(cache: &Arc<Cache>, client: &Client, nodes: &str) {
-    let ((pods, selector), all) = (agents(client), watcher::Config::default);
+    let ((pods, selector), all) = (agents(client), ListParams::default);
     tokio::spawn(cache.clone().follow(Node::scope(client.clone()), all().labels(nodes)));
     tokio::spawn(cache.clone().follow(GuardedNodeNetwork::scope(client.clone()), all()));
     tokio::spawn(cache.clone().follow(ConfigMap::scope(client.clone()), all().labels(OWN_MAPS)));

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use anyhow::bail;
 use kube::Client;
-use kube::runtime::watcher;
+use kube::api::ListParams;
 use podnet_crds::Obstacle;
 
 use super::{Exit, print, view};
@@ -29,7 +29,7 @@ pub struct Args {
 /// Runs the command.
 pub async fn run(args: Args, client: Client) -> anyhow::Result<Exit> {
     let cache = Arc::new(Cache::default());
-    tokio::spawn(cache.clone().follow(GuardedConfig::scope(client.clone()), watcher::Config::default()));
+    tokio::spawn(cache.clone().follow(GuardedConfig::scope(client.clone()), ListParams::default()));
     let by_nodes = args.nodes.is_some() || args.selector.is_some();
     if by_nodes {
         view::follow_nodes(&cache, &client, args.selector.as_deref().unwrap_or_default());

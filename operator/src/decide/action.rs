@@ -9,7 +9,7 @@ use crate::model::checks::Round;
 use crate::model::peers::Part;
 use crate::model::selector::Labels;
 use crate::model::snapshot::Snapshot;
-use crate::model::state::{State, Template};
+use crate::model::state::{ProxyRecord, State, Template};
 use crate::model::store::Version;
 
 /// The result of one pass.
@@ -105,6 +105,10 @@ pub enum Action {
         key: &'static str,
         value: Option<String>,
     },
+    /// Removes the record of the pods that an uninstall left on a node.
+    DropCutOff {
+        node: String,
+    },
     WritePool(Box<PoolWrite>),
     /// `reset` first replaces the DaemonSet's whole spec, since an apply leaves fields that others added.
     ApplyAddon {
@@ -114,6 +118,7 @@ pub enum Action {
     /// Deletes the DaemonSet of an adopted Flannel, once podnet's has taken over.
     RemoveUsualFlannel {
         namespace: String,
+        uid: String,
     },
     SetPodCidrs {
         node: String,
@@ -159,6 +164,8 @@ pub enum Action {
         version: Version,
         text: String,
     },
+    /// Keeps kube-proxy's original settings on its DaemonSet, or with `None` takes them off.
+    RecordProxy(Option<ProxyRecord>),
     /// A new `restart_for` restarts kube-proxy's pods through their DaemonSet's own rolling update.
     PatchProxy {
         restart_for: String,

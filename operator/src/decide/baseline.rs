@@ -4,8 +4,10 @@ use podnet_crds::{Finding, Network, NetworkConfigSpec, Phase};
 
 use super::addons::{self, Found};
 use super::cluster::Cluster;
-use super::{findings, roles};
+use super::{findings, layout, roles};
+use crate::addon::{self, flannel, weave};
 use crate::model::state::{Install, Migration, Settings, State, Template};
+use crate::names;
 
 fn fresh(spec: &NetworkConfigSpec, applied: Network, install: &Install) -> State {
     State { applied, settings: Settings::from_spec(spec), template: Template::new(spec, install), ..State::default() }
@@ -57,6 +59,7 @@ pub fn recall(cluster: &Cluster, install: &Install) -> Option<State> {
     let status = &snapshot.config()?.status;
     let mut state = fresh(snapshot.spec()?, status.applied.clone()?, install);
     state.settings.backend = cluster.table.header.map_or(state.settings.backend, |header| header.backend);
+    state.template.layout = layout::choose(cluster, snapshot.spec()?, &state.template);
     state.reached_expected_nodes = true;
     state.migration =
         status.migration.as_ref().filter(|shown| shown.phase >= Phase::Preparing).map(|shown| Migration {
@@ -71,7 +74,22 @@ pub fn recall(cluster: &Cluster, install: &Install) -> Option<State> {
     addons::of(state.applied.addon).take_over(snapshot, &mut state);
     if let Some(migration) = &mut state.migration {
         migration.choose_way(snapshot.spec()?);
+        let record = snapshot.daemon_sets.get(&names::key(names::KUBE_PROXY)).and_then(|it| it.original.clone());
+        migration.kube_proxy = record.filter(|record| record.plan == migration.plan).map(|record| record.original);
         roles::recall(cluster, migration);
     }
     Some(state)
+}
+
+/// Has the addon pods of the first release count as current, so that upgrading podnet restarts none of them.
+pub fn carry_revisions(cluster: &Cluster, state: &mut State) {
+    if state.template.weave.is_none() && state.template.flannel.is_none() {
+        return state.equivalents.clear();
+    }
+    let running = |name: &str| cluster.snapshot.daemon_sets.get(&names::key(name))?.first_script_revision.clone();
+    if [weave::NAME, flannel::NAME].into_iter().filter_map(running).any(|old| !state.equivalents.contains_key(&old)) {
+        for workload in addon::workloads(&state.template, &[]).into_iter().skip(1) {
+            state.equivalents.extend(running(workload.name).map(|old| (old, workload.revision)));
+        }
+    }
 }

@@ -3,15 +3,15 @@
 use std::collections::{BTreeMap, HashMap};
 
 use ipnet::IpNet;
-use podnet_crds::cidr::Family;
-use podnet_crds::{Network, Subnet, SubnetState};
+use podnet_crds::cidr::{self, Family};
+use podnet_crds::{AddonType, Network, Subnet, SubnetState};
 
 use super::pool::Pool;
-use crate::model::objects::Pod;
+use crate::model::objects::{Node, Pod};
 use crate::model::peers::{Peer, Table};
 use crate::model::roles::Step;
 use crate::model::snapshot::Snapshot;
-use crate::model::store::Version;
+use crate::model::store::{Sight, Version};
 use crate::model::{Time, elapsed};
 use crate::names;
 
@@ -59,9 +59,39 @@ impl<'a> Cluster<'a> {
         self.snapshot.pods.iter().filter(|(_, pod)| pod.is_addressed())
     }
 
+    /// Whether `node` has a pod like this, or might while pods cannot be listed.
+    pub fn may_have_pod(&self, node: &str, like: impl Fn(&KeyedPod) -> bool) -> bool {
+        self.snapshot.pods.sight() != Sight::Listed || self.pods_on(node).iter().any(like)
+    }
+
     /// Whether a pod on `node` holds an address in `subnet`.
     pub fn is_in_use(&self, node: &str, subnet: IpNet) -> bool {
-        self.pods_on(node).iter().any(|(_, pod)| pod.is_addressed() && pod.addresses.iter().any(|a| subnet.contains(a)))
+        self.may_have_pod(node, |(_, pod)| pod.is_addressed() && pod.addresses.iter().any(|a| subnet.contains(a)))
+    }
+
+    /// Whether podnet has ever set a node up.
+    pub fn is_set_up(&self, node: &str) -> bool {
+        self.table.peers.contains_key(node) || self.snapshot.node_networks.get(node).is_some()
+    }
+
+    /// Whether an uninstall left this pod behind.
+    pub fn is_cut_off(&self, pod: &Pod) -> bool {
+        self.snapshot.nodes.get(&pod.node).is_some_and(|node| node.has_cut_off(pod))
+    }
+
+    /// Those of them on a node that `network` does not carry. Builtin takes its own pods up again where they were.
+    pub fn still_cut_off(&self, name: &str, node: &Node, network: &Network) -> Vec<&'a str> {
+        let Some(cut_off) = &node.cut_off else { return Vec::new() };
+        let subnets: Vec<IpNet> = self.subnets(name).iter().map(|subnet| subnet.cidr).collect();
+        let is_carried = |pod: &Pod| {
+            [cut_off.addon, network.addon] == [AddonType::Builtin; 2]
+                && pod.addresses.iter().all(|address| cidr::covers(&subnets, *address))
+        };
+        self.pods_on(name)
+            .iter()
+            .filter(|(_, pod)| node.has_cut_off(pod) && !is_carried(pod))
+            .map(|(key, _)| *key)
+            .collect()
     }
 
     /// The Nodes that went so lately that they may be being re-created, with their agents and pods still running.

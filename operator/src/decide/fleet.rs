@@ -5,11 +5,11 @@ use std::collections::BTreeSet;
 use podnet_crds::{AddonType, Network, NodeNetworkStatus, Obstacle, Subnet};
 
 use super::cluster::{Cluster, KeyedPod, active};
-use super::{addons, roles};
-use crate::addon::{self, Workload};
-use crate::model::elapsed;
+use super::{addons, layout, roles};
+use crate::addon::{self, Occupied, Workload};
 use crate::model::objects::{Kubelet, Node, Pod};
 use crate::model::state::State;
+use crate::model::{elapsed, some_of};
 use crate::names;
 
 /// How long a step that takes a moment may take before it counts as a fault.
@@ -96,6 +96,14 @@ impl<'a> Fleet<'a> {
                 fleet.excluded.push(name);
             }
         }
+        let occupied: Vec<(&str, &Node)> = occupied(cluster, state).collect();
+        for workload in &mut fleet.workloads {
+            let has_pod = |name: &str| cluster.pods_on(name).iter().any(|(_, pod)| belongs(pod, workload.name));
+            let nodes = occupied.iter().map(|&(name, node)| Occupied { name, node, lacks_pod: !has_pod(name) });
+            let nodes: Vec<Occupied> = nodes.collect();
+            workload.stay_on(&state.template, &nodes);
+            workload.keep_label(&state.equivalents);
+        }
         fleet
     }
 
@@ -119,14 +127,24 @@ impl<'a> Fleet<'a> {
     }
 }
 
+/// The nodes that a label or a taint has excluded while pods on them use the network.
+pub fn occupied<'a>(cluster: &Cluster<'a>, state: &State) -> impl Iterator<Item = (&'a str, &'a Node)> {
+    cluster.snapshot.nodes.iter().filter(|(name, node)| {
+        !addon::selects(&state.template, node)
+            && cluster.is_set_up(name)
+            && cluster.may_have_pod(name, |(_, pod)| pod.is_addressed())
+    })
+}
+
 /// What to tell a user whose range has run out.
 pub fn range_full(network: &Network) -> String {
     format!("{network} has no free subnet: widen spec.podNetwork.cidrs, or delete Nodes that are gone")
 }
 
-/// Whether a node that is not ready lacks only some routes, while its pods work.
+/// Whether a node that is not ready has a fault of some paths or some pods, while others work.
 pub fn is_partial(report: &NodeNetworkStatus) -> bool {
-    ["PeerNotRoutable", "TransitFailed"].contains(&report.reason.as_str())
+    ["PeerNotRoutable", "TransitFailed", "ForwardingBlocked", "RouteConflict", "PodDetached", "StoreRestored"]
+        .contains(&report.reason.as_str())
 }
 
 fn belongs(pod: &Pod, daemon_set: &str) -> bool {
@@ -169,6 +187,7 @@ impl<'a> Member<'a> {
         let is_outdated = |(_, pod): &KeyedPod| {
             let revision =
                 pod.shape.labels.get(names::REVISION_LABEL).or(state.adopted.as_ref().map(|it| &it.revision));
+            let revision = revision.map(|revision| state.equivalents.get(revision).unwrap_or(revision));
             !workloads.iter().any(|workload| belongs(pod, workload.name) && Some(&workload.revision) == revision)
         };
         let pods = || [agent].into_iter().chain(addon.map(|addon| addon.pod));
@@ -199,7 +218,7 @@ impl<'a> Member<'a> {
             synced: report.is_some_and(in_force),
             cause: None,
         };
-        member.cause = member.unreachable().or_else(|| member.diagnose(cluster, own_report));
+        member.cause = member.unreachable().or_else(|| member.diagnose(cluster, state, own_report));
         // A node is expected to be without a network during its turn. The migration's deadline covers that.
         let expected = |cause: &Cause| {
             !["NodeUnreachable", "ImagePull", "CrashLoop", "HostSetupFailed"].contains(&cause.reason.as_str())
@@ -210,7 +229,7 @@ impl<'a> Member<'a> {
         member
     }
 
-    fn diagnose(&self, cluster: &Cluster, own_report: Option<&NodeNetworkStatus>) -> Option<Cause> {
+    fn diagnose(&self, cluster: &Cluster, state: &State, own_report: Option<&NodeNetworkStatus>) -> Option<Cause> {
         let overdue = |since| elapsed(since, cluster.now, PATIENCE_SECONDS);
         let written = cluster.snapshot.node_networks.get(self.name).map_or(cluster.now, |network| network.written);
         if self.network.subnet_families().into_iter().any(|family| active(self.subnets, family).is_none()) {
@@ -252,8 +271,19 @@ impl<'a> Member<'a> {
             }
             _ if !self.working => Some(under_way("AgentStarting", format!("{name} is starting"))),
             _ if !self.synced => Some(under_way("Syncing", "the agent is applying the node's subnets")),
-            _ => self.not_current(),
+            _ => self.pods_lack_network(cluster, state).or_else(|| self.not_current()),
         }
+    }
+
+    /// What keeps pods off a network that is itself in order.
+    fn pods_lack_network(&self, cluster: &Cluster, state: &State) -> Option<Cause> {
+        let cut_off = cluster.still_cut_off(self.name, self.node, self.network);
+        if !cut_off.is_empty() {
+            let message = format!("`podnet uninstall` took the network from {}: delete those pods", some_of(cut_off));
+            return Some(fault("PodsCutOff", message));
+        }
+        let mismatch = layout::mismatch(cluster, &state.template.layout, self.name, self.node);
+        mismatch.filter(|_| self.updated).map(|message| fault("CNIDirectory", message))
     }
 
     /// The cause that hides all others.

@@ -11,8 +11,19 @@ use crate::model::roles::Step;
 use crate::model::state::{Migration, State};
 use crate::names::{MOVING_TAINT, STARTUP_TAINT, UNMOVED_TAINT};
 
-/// Brings every Node's copy of its subnets, `podCIDR` and `NetworkUnavailable` up to date.
+/// Brings what podnet keeps on every Node up to date, apart from the taints.
 pub fn annotate(cluster: &Cluster, state: &State, fleet: &Fleet) -> Vec<Action> {
+    let is_over = |member: &&Member| {
+        member.node.cut_off.is_some() && cluster.still_cut_off(member.name, member.node, member.network).is_empty()
+    };
+    let mut actions = record_subnets(cluster, state, fleet);
+    actions.extend(fleet.members.iter().filter_map(network_unavailable));
+    actions.extend(fleet.members.iter().filter(is_over).map(|member| Action::DropCutOff { node: member.name.into() }));
+    actions
+}
+
+/// Brings every Node's copy of its subnets, and its `podCIDR`, up to date.
+pub fn record_subnets(cluster: &Cluster, state: &State, fleet: &Fleet) -> Vec<Action> {
     let mirrors = cluster.snapshot.nodes.iter().filter(|(name, node)| node.mirror != cluster.subnets(name));
     let mirrors = mirrors.map(|(name, node)| Action::MirrorSubnets {
         node: name.into(),
@@ -20,7 +31,7 @@ pub fn annotate(cluster: &Cluster, state: &State, fleet: &Fleet) -> Vec<Action> 
         subnets: cluster.subnets(name).to_vec(),
     });
     let pod_cidrs = fleet.members.iter().filter_map(|member| pod_cidrs(cluster, state, member));
-    mirrors.chain(pod_cidrs).chain(fleet.members.iter().filter_map(network_unavailable)).collect()
+    mirrors.chain(pod_cidrs).collect()
 }
 
 /// The next change to each Node's taints.

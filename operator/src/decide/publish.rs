@@ -6,23 +6,25 @@ use ipnet::IpNet;
 use podnet_crds::cidr::Family;
 use podnet_crds::{AddonType, Phase};
 
-use super::cluster::{Cluster, home};
+use super::cluster::{Cluster, KeyedPod, home};
+use super::fleet::{Fleet, Member};
 use super::pool::Pool;
 use super::subnets::Aim;
-use super::{Action, roles};
+use super::{Action, restore, roles};
 use crate::model::objects::Kubelet;
 use crate::model::peers::{Header, Part, Peer, SHARD_SIZE, Shard};
 use crate::model::roles::{Drain, Duty, Role, Side, Step};
 use crate::model::state::{Migration, State};
 
 /// Writes the parts of the table that differ from what they should be.
-pub fn publish(cluster: &Cluster, state: &State, aim: &Aim) -> Vec<Action> {
+pub fn publish(cluster: &Cluster, state: &State, fleet: &Fleet, aim: &Aim) -> Vec<Action> {
     // Agents keep their copy of a lost shard, which alone has the address of a Node that is being re-created.
     if !cluster.table.is_whole() && cluster.absent().any(|node| !cluster.table.peers.contains_key(node)) {
         return Vec::new();
     }
     let shards = arrange(cluster, peers(cluster, state, aim));
-    let header = header(cluster, state, aim, &shards);
+    let mut header = header(cluster, state, aim, &shards);
+    header.iter_mut().filter(|_| state.running().is_none()).for_each(|header| restore::advance(cluster, fleet, header));
     let changed =
         shards.into_iter().enumerate().filter(|(index, shard)| cluster.table.shards.get(index) != Some(&shard));
     let parts = changed.map(|(index, shard)| Part::Shard(index, shard));
@@ -70,8 +72,11 @@ fn peers<'a>(cluster: &Cluster<'a>, state: &State, aim: &Aim) -> BTreeMap<&'a st
         if addresses.is_empty() {
             addresses = cluster.table.peers.get(node).map(|peer| peer.addresses.clone()).unwrap_or_default();
         }
+        // A node that is no longer selected keeps its role for as long as anything on it could be affected by losing it.
+        let is_affected = |pod: &KeyedPod| pod.1.is_addressed() || Member::is_agent(pod);
         let belongs = match cluster.snapshot.nodes.get(node) {
-            Some(found) => crate::addon::selects(&state.template, found),
+            Some(found) if crate::addon::selects(&state.template, found) => true,
+            Some(_) => cluster.is_set_up(node) && cluster.may_have_pod(node, is_affected),
             None => cluster.table.peers.contains_key(node),
         };
         let role = roles::role(state, node).filter(|_| belongs).map(|role| {
@@ -91,6 +96,7 @@ fn peers<'a>(cluster: &Cluster<'a>, state: &State, aim: &Aim) -> BTreeMap<&'a st
             };
             Box::new(Role { claims, ..role })
         });
+        let role = roles::leave_remnant(cluster, state, node).filter(|_| belongs).map(Box::new).or(role);
         let listed = (!subnets.is_empty() || role.is_some()) && !cluster.is_released(node);
         listed.then_some((node, Peer { addresses, subnets, role }))
     };
@@ -175,6 +181,7 @@ fn header(cluster: &Cluster, state: &State, aim: &Aim, shards: &[Shard]) -> Opti
         shards: present.max(table.header.map_or(0, |header| header.shards)),
         transit: has_transit(state),
         checkpoint: joined.or(due.map(Migration::checkpoint)).or(previous).unwrap_or_default(),
+        forget: table.header.map(|header| header.forget.clone()).unwrap_or_default(),
         audit: due.is_some_and(|migration| migration.phase == Phase::Verifying && migration.drain.is_none()),
     })
 }

@@ -2,12 +2,13 @@
 
 use podnet_crds::{AddonType, Direction, Finding, Network, NetworkConfigSpec, Phase, Severity};
 
-use super::addons;
-use super::baseline::{first_install, forget_others, recall};
+use super::baseline::{carry_revisions, first_install, forget_others, recall};
 use super::cluster::Cluster;
 use super::findings::{self, Code, Proposal};
 use super::migration::machine::{self, Facts};
 use super::status::Standing;
+use super::{addons, layout};
+use crate::model::sight::{Need, Refusals};
 use crate::model::state::{Install, Migration, Settings, State, Stored, Template};
 
 /// What the spec means for the network.
@@ -20,20 +21,37 @@ pub struct Review<'a> {
     pub standing: Option<Standing>,
     /// A migration that has not begun, and its phase.
     pub proposal: Option<(Proposal<'a>, Phase)>,
-    /// Findings that stop the running migration.
+    /// Set while the API server refuses to show some kind.
+    pub blind: Option<Standing>,
+    /// Findings that stop a migration, and do not refuse the spec.
     pub halts: Vec<Finding>,
     /// The spec's template differs from the stored one, and the rollout is paused.
     pub template_held: bool,
 }
 
 /// Reviews the spec against what is stored.
-pub fn review<'a>(cluster: &Cluster<'a>, install: &Install) -> Review<'a> {
+pub fn review<'a>(cluster: &Cluster<'a>, install: &Install, refusals: &Refusals) -> Review<'a> {
+    let unseen = findings::unobserved(refusals);
+    let mut review = read_spec(cluster, install, if refusals.hold(Need::Moves) { unseen.clone() } else { Vec::new() });
+    review.blind = findings::blindness(&unseen);
+    // These stand whatever the spec asks for, and hold nothing back.
+    let standing = review.state.iter().flat_map(|state| findings::standing(cluster, state));
+    for finding in unseen.into_iter().chain(standing).collect::<Vec<_>>() {
+        if !review.findings.iter().any(|other| (&other.code, &other.object) == (&finding.code, &finding.object)) {
+            review.findings.push(finding);
+        }
+    }
+    review
+}
+
+fn read_spec<'a>(cluster: &Cluster<'a>, install: &Install, halts: Vec<Finding>) -> Review<'a> {
     if let Some(Stored::Newer(why)) = cluster.snapshot.stored() {
         let message = format!("a later podnet wrote the stored state ({why}): run that release again");
         return Review::default()
             .refused(vec![Code::StateUnreadable.error("ConfigMap/kube-system/podnet-state", message)]);
     }
-    let mut review = Review { state: recall(cluster, install), ..Review::default() };
+    let mut review = Review { state: recall(cluster, install), halts, ..Review::default() };
+    review.state.iter_mut().for_each(|state| carry_revisions(cluster, state));
     let Some(config) = cluster.snapshot.config() else { return review };
     let spec = config.spec.as_ref().map_err(|why| format!("this release cannot read the spec: {why}"));
     let (spec, wanted) = match spec.and_then(|spec| Ok((spec, Network::from_spec(spec).map_err(|e| e.to_string())?))) {
@@ -48,7 +66,8 @@ pub fn review<'a>(cluster: &Cluster<'a>, install: &Install) -> Review<'a> {
 
     forget_others(&mut state);
     state.spent_approval.take_if(|plan| plan != spec.migration.approved_plan());
-    let fixed = addons::fixed_settings(spec, &state);
+    addons::of(state.applied.addon).adopt(cluster.snapshot, spec, &mut state);
+    let (fixed, was_running) = (addons::fixed_settings(spec, &state), state.running().cloned());
     review = match state.migration.as_mut().filter(|migration| migration.phase != Phase::Completed) {
         Some(migration) => review.refused(fixed).steer(cluster, spec, &wanted, migration),
         None if wanted == state.applied => {
@@ -58,14 +77,25 @@ pub fn review<'a>(cluster: &Cluster<'a>, install: &Install) -> Review<'a> {
         None => review.propose(cluster, spec, wanted, fixed, &mut state),
     };
     if !review.findings.iter().any(|finding| finding.severity == Severity::Error && !review.halts.contains(finding)) {
-        let kept = state.settings.sets_pod_cidrs && state.applied.addon == AddonType::Flannel;
-        state.settings = Settings::from_spec(spec);
-        if spec.addon.kind != AddonType::Flannel {
+        // A spec that is set back in the middle of a move says nothing about the side that nodes are still on.
+        let is_midway = |addon: AddonType| was_running.as_ref().is_some_and(|it| it.to.addon == addon);
+        let (before, named) = (std::mem::replace(&mut state.settings, Settings::from_spec(spec)), spec.addon.kind);
+        if state.applied.addon == AddonType::Builtin || is_midway(AddonType::Builtin) {
+            state.settings.backend = before.backend;
+        }
+        let kept = before.sets_pod_cidrs && state.applied.addon == AddonType::Flannel;
+        if named != AddonType::Flannel {
             state.settings.sets_pod_cidrs = kept;
+        } else if is_midway(AddonType::Flannel) && was_running.as_ref().is_some_and(|it| it.drain.is_some()) {
+            state.settings.sets_pod_cidrs |= kept;
         }
         // An operator outside the cluster knows nothing of the install, and must not roll the agents for that.
         let install = if *install == Install::default() { &state.template.install } else { install };
         let mut template = Template::new(spec, install);
+        template.layout = layout::choose(cluster, spec, &state.template);
+        if named != AddonType::Builtin && is_midway(AddonType::Builtin) {
+            template.mtu = state.template.mtu;
+        }
         addons::all().for_each(|(_, addon)| addon.configure(spec, &state, &mut template));
         review.template_held = spec.rollout.paused && template != state.template;
         if !spec.rollout.paused {
@@ -100,7 +130,7 @@ impl<'a> Review<'a> {
         let spent = state.spent_approval.as_ref() == Some(plan);
         let risks = findings::unaccepted(&review.findings, spec.migration.accepted_risks());
         let facts = Facts {
-            no_error: review.standing.is_none(),
+            no_error: review.standing.is_none() && review.halts.is_empty(),
             approved: given == plan && !spent,
             risks_accepted: risks.is_empty(),
             ..Facts::default()
@@ -173,7 +203,7 @@ impl<'a> Review<'a> {
             };
             let accepted = [spec.migration.accepted_risks(), &migration.accepted_risks].concat();
             let errors = found.iter().filter(|finding| finding.severity == Severity::Error);
-            review.halts = errors.cloned().chain(findings::unaccepted(&found, &accepted)).collect();
+            review.halts.extend(errors.cloned().chain(findings::unaccepted(&found, &accepted)));
             review.findings.extend(found);
         }
         review

@@ -9,6 +9,7 @@ use super::cluster::Cluster;
 use super::fleet::Member;
 use crate::addon;
 use crate::model::elapsed;
+use crate::model::objects::Pod;
 use crate::model::roles::{Duty, Founding, Role, Side, Step, Turn};
 use crate::model::state::{Migration, State};
 
@@ -51,6 +52,22 @@ pub fn role(state: &State, node: &str) -> Option<Role> {
         founders: founding.map(|founding| founding.size),
         crosses_ranges: network.addon == AddonType::Flannel,
         claims: Vec::new(),
+    })
+}
+
+/// The order to take an earlier network off a host, as when a machine comes back under a new Node. It is given only
+/// once both the host and the API server say that no pod uses it.
+pub fn leave_remnant(cluster: &Cluster, state: &State, node: &str) -> Option<Role> {
+    let remnant = cluster.snapshot.node_networks.get(node)?.report.as_ref()?.remnant.as_ref()?;
+    let network = network(state, node);
+    let is_wanted = remnant.addon == network.addon && remnant.ranges == network.cidrs;
+    let is_leaving = role(state, node).is_some_and(|role| role.duty == Duty::Leave);
+    let is_used = !remnant.unused || cluster.may_have_pod(node, |(_, pod)| pod.is_addressed());
+    (!is_wanted && !is_leaving && !is_used).then(|| Role {
+        addon: remnant.addon,
+        ranges: remnant.ranges.clone(),
+        duty: Duty::Leave,
+        ..Role::default()
     })
 }
 
@@ -123,8 +140,9 @@ fn founding(cluster: &Cluster, state: &State, nodes: &BTreeSet<&str>, mesh: &Net
     let members: Vec<&str> = nodes.iter().copied().filter(|node| network(state, node) == mesh).collect();
     let has_ring =
         |node: &&str| report(cluster, node).is_some_and(|report| report.ring && Role::id_is_of(&report.role, mesh));
-    let has_pods =
-        || cluster.addressed_pods().any(|(_, pod)| pod.addresses.iter().any(|a| cidr::covers(&mesh.cidrs, *a)));
+    let is_in_mesh =
+        |pod: &Pod| pod.addresses.iter().any(|a| cidr::covers(&mesh.cidrs, *a)) && !cluster.is_cut_off(pod);
+    let has_pods = || cluster.addressed_pods().any(|(_, pod)| is_in_mesh(pod));
     let was_told = |node: &&str| {
         let role = cluster.table.peers.get(node).and_then(|peer| peer.role.as_ref());
         role.is_some_and(|role| role.ranges == mesh.cidrs && role.duty != Duty::Leave)

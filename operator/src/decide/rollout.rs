@@ -59,7 +59,14 @@ fn choose<'f, 'a>(cluster: &Cluster, fleet: &'f Fleet<'a>, pace: &Rollout) -> Ve
     let testable = |member: &&Member| {
         (!member.subnets.is_empty() || !member.network.has_subnets()) && !member.node.addresses.is_empty()
     };
-    let members = || fleet.members.iter().filter(testable);
+    // A node that is unreachable counts only if this very revision may have made it so. Any other would use up the
+    // budget for good, and no fix could reach the rest.
+    let last_outdated = fleet.members.iter().flat_map(|member| &member.outdated).map(|(_, pod)| pod.created).max();
+    let is_suspect = |member: &Member| {
+        let mut pods = member.agent.into_iter().chain(member.addon_pod());
+        member.outdated.is_empty() && pods.any(|(_, pod)| Some(pod.created) >= last_outdated)
+    };
+    let members = || fleet.members.iter().filter(testable).filter(|member| member.is_reachable() || is_suspect(member));
     let soaked = |member: &Member| {
         member.agent.into_iter().chain(member.addon_pod()).all(|(_, pod)| elapsed(pod.since, cluster.now, SOAK_SECONDS))
     };
@@ -70,10 +77,7 @@ fn choose<'f, 'a>(cluster: &Cluster, fleet: &'f Fleet<'a>, pace: &Rollout) -> Ve
     let absent = cluster.absent().filter(|node| !has_agent(node)).count();
     let on_trial = absent > 0
         || members().any(|member| {
-            member.is_reachable()
-                && (member.outdated.is_empty()
-                    || member.agent.is_none()
-                    || member.addon.is_some_and(|it| it.pod.is_none()))
+            member.outdated.is_empty() || member.agent.is_none() || member.addon.is_some_and(|it| it.pod.is_none())
         });
     // A node in its turn is empty, and a pause may keep it so for long.
     let moves = |member: &Member| member.updated && member.cause.as_ref().is_some_and(|cause| cause.reason == "Moving");

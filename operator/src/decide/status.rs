@@ -6,8 +6,10 @@ use super::cluster::Cluster;
 use super::fleet::{Fleet, Member};
 use super::migration::Course;
 use super::review::Review;
-use super::{Decision, Event, RangeUse, Readings};
+use super::{Action, Decision, Event, RangeUse, Readings, findings};
 use crate::model::clip;
+use crate::model::objects::Config;
+use crate::model::sight::Refusals;
 use crate::model::state::State;
 
 /// The most entries in a list.
@@ -64,7 +66,12 @@ pub(super) fn conclude(
 ) -> Decision {
     let state = decision.state.as_ref().or(review.state.as_ref());
     let (fleet, rollout) = fleet.unzip();
-    let standings = [review.standing.as_ref(), course.as_ref().map(|course| &course.standing), rollout.as_ref()];
+    let standings = [
+        review.blind.as_ref(),
+        review.standing.as_ref(),
+        course.as_ref().map(|course| &course.standing),
+        rollout.as_ref(),
+    ];
     let worst = standings.into_iter().flatten().min_by_key(|standing| standing.level);
     let idle = decision.actions.is_empty() && cluster.snapshot.memory.departures.is_empty();
     decision.at_rest = idle && course.is_none() && state.is_none_or(|state| state.rollout.is_none());
@@ -79,18 +86,62 @@ pub(super) fn conclude(
     let findings_omitted = cap(&mut findings, |finding| &mut finding.message);
 
     let members = fleet.map_or(&[][..], |fleet| &fleet.members);
-    let conditions = [
-        ("Ready", worst.level == Level::Ready, worst.reason.clone(), worst.message.clone()),
-        available(members, state),
-        ("Reconciling", worst.level == Level::Working, worst.reason.clone(), worst.message.clone()),
-        ("Stalled", worst.level == Level::Stalled, worst.reason.clone(), worst.message.clone()),
-        degraded(members),
-        migrating(state, review),
-    ];
-    let conditions = conditions.map(|(kind, holds, reason, message)| {
-        let status = if holds { "True" } else { "False" };
+    let conditions =
+        conditions(cluster, config, worst, [available(members, state), degraded(members), migrating(state, review)]);
+    let mut status = NetworkConfigStatus {
+        observed_generation: config.generation,
+        applied: state.map(|state| state.applied.clone()),
+        nodes: fleet.map(node_counts),
+        findings,
+        findings_omitted,
+        migration: migration(state, review, course),
+        conditions,
+    };
+    while stored_size(&status) > SIZE_LIMIT && shorten(&mut status) {}
+    let faulty_nodes = members.iter().filter(|member| is_faulty(member)).count() as u32;
+    let ranges = state.map(|state| range_use(cluster, state)).unwrap_or_default();
+    with_status(decision, config, Readings { status, faulty_nodes, ranges })
+}
+
+/// The decision of an operator that cannot judge the nodes. It keeps what a lost state would be rebuilt from, and calls
+/// the rest unknown.
+pub(super) fn conclude_blind(cluster: &Cluster, refusals: &Refusals, actions: Vec<Action>) -> Decision {
+    let (mut findings, decision) = (findings::unobserved(refusals), Decision { actions, ..Decision::default() });
+    let (Some(config), Some(blind)) = (cluster.snapshot.config(), findings::blindness(&findings)) else {
+        return decision;
+    };
+    let unknown = |kind| (kind, None, blind.reason.clone(), String::new());
+    let migrating = config.status.condition("Migrating").map_or(unknown("Migrating"), |last| {
+        ("Migrating", Some(last.status == "True"), last.reason.clone(), last.message.clone())
+    });
+    let status = NetworkConfigStatus {
+        observed_generation: config.generation,
+        nodes: None,
+        findings_omitted: cap(&mut findings, |finding| &mut finding.message),
+        findings,
+        conditions: conditions(cluster, config, &blind, [unknown("Available"), unknown("Degraded"), migrating]),
+        ..config.status.clone()
+    };
+    with_status(decision, config, Readings { status, faulty_nodes: 0, ranges: Vec::new() })
+}
+
+fn with_status(mut decision: Decision, config: &Config, readings: Readings) -> Decision {
+    if readings.status != config.status {
+        decision.events = events(&config.status, &readings.status);
+        decision.status = Some(readings.status.clone());
+    }
+    Decision { readings: Some(readings), ..decision }
+}
+
+/// Every condition: the three that follow from `worst`, with Available, Degraded and Migrating.
+fn conditions(cluster: &Cluster, config: &Config, worst: &Standing, others: [Aspect; 3]) -> Vec<Condition> {
+    let at = |kind, level| (kind, Some(worst.level == level), worst.reason.clone(), worst.message.clone());
+    let [available, degraded, migrating] = others;
+    let (reconciling, stalled) = (at("Reconciling", Level::Working), at("Stalled", Level::Stalled));
+    let condition = |(kind, holds, reason, message): Aspect| {
+        let status = holds.map_or("Unknown", |holds| if holds { "True" } else { "False" });
         let unchanged = config.status.condition(kind).filter(|previous| previous.status == status);
-        let quiet = !holds && matches!(kind, "Reconciling" | "Stalled");
+        let quiet = holds == Some(false) && matches!(kind, "Reconciling" | "Stalled");
         Condition {
             kind: kind.into(),
             status: status.into(),
@@ -103,27 +154,8 @@ pub(super) fn conclude(
             last_transition_time: unchanged.map_or(whole_seconds(cluster), |previous| previous.last_transition_time),
             observed_generation: config.generation,
         }
-    });
-    let mut status = NetworkConfigStatus {
-        observed_generation: config.generation,
-        applied: state.map(|state| state.applied.clone()),
-        nodes: fleet.map(node_counts),
-        findings,
-        findings_omitted,
-        migration: migration(state, review, course),
-        conditions: conditions.into(),
     };
-    while stored_size(&status) > SIZE_LIMIT && shorten(&mut status) {}
-    decision.readings = Some(Readings {
-        status: status.clone(),
-        faulty_nodes: members.iter().filter(|member| is_faulty(member)).count() as u32,
-        ranges: state.map(|state| range_use(cluster, state)).unwrap_or_default(),
-    });
-    if status != config.status {
-        decision.events = events(&config.status, &status);
-        decision.status = Some(status);
-    }
-    decision
+    [at("Ready", Level::Ready), available, reconciling, stalled, degraded, migrating].map(condition).into()
 }
 
 /// Go's JSON, which the API server stores, takes six bytes for each of `<`, `>` and `&`.
@@ -164,7 +196,8 @@ fn cap<T>(list: &mut Vec<T>, message: impl Fn(&mut T) -> &mut String) -> u32 {
     omitted as u32
 }
 
-type Aspect = (&'static str, bool, String, String);
+/// A condition's type, whether it holds if that is known, its reason and its message.
+type Aspect = (&'static str, Option<bool>, String, String);
 
 fn available(members: &[Member], state: Option<&State>) -> Aspect {
     let (holds, reason, message) = match state {
@@ -174,7 +207,7 @@ fn available(members: &[Member], state: Option<&State>) -> Aspect {
         }
         _ => (false, "NoNodeWorks", "no node has a working network"),
     };
-    ("Available", holds, reason.into(), message.into())
+    ("Available", Some(holds), reason.into(), message.into())
 }
 
 fn is_faulty(member: &Member) -> bool {
@@ -186,23 +219,23 @@ fn degraded(members: &[Member]) -> Aspect {
     match faults.first().and_then(|first| first.not_ready()) {
         Some(first) => (
             "Degraded",
-            true,
+            Some(true),
             first.reason.clone(),
             format!("{} of {} nodes have a fault; {first}", faults.len(), members.len()),
         ),
-        None => ("Degraded", false, "NoFault".into(), String::new()),
+        None => ("Degraded", Some(false), "NoFault".into(), String::new()),
     }
 }
 
 fn migrating(state: Option<&State>, review: &Review) -> Aspect {
     let Some(migration) = state.and_then(State::running) else {
-        return ("Migrating", false, "NotMigrating".into(), String::new());
+        return ("Migrating", Some(false), "NotMigrating".into(), String::new());
     };
     let queued = review.findings.iter().filter(|finding| finding.code == "MigrationQueued");
     let queued: String = queued.map(|finding| format!("; {}", finding.message)).collect();
     let verb = if migration.is_forward() { "moving" } else { "rolling back" };
     let message = format!("{verb} from {} to {}{queued}", migration.origin(), migration.target());
-    ("Migrating", true, format!("{:?}", migration.phase), message)
+    ("Migrating", Some(true), format!("{:?}", migration.phase), message)
 }
 
 fn node_counts(fleet: &Fleet) -> NodeCounts {

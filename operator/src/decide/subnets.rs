@@ -9,6 +9,7 @@ use podnet_crds::{AddonType, Network, Subnet, SubnetState};
 use super::cluster::{Cluster, active, home};
 use super::fleet::{Fleet, Member};
 use super::pool::Pool;
+use super::restore::{self, Lost};
 use super::{Action, roles};
 use crate::model::elapsed;
 use crate::model::state::{Settings, State};
@@ -80,7 +81,7 @@ impl<'a> Aim<'a> {
         let serves = |cidr: IpNet| {
             self.target.has_subnets()
                 && active(subnets, Family::of_range(cidr)) == Some(cidr)
-                && cluster.pods_on(node).iter().any(Member::is_agent)
+                && cluster.may_have_pod(node, Member::is_agent)
         };
         cluster.leaving(node, self.target).filter(|cidr| !serves(*cidr) && !cluster.is_in_use(node, *cidr)).collect()
     }
@@ -169,10 +170,24 @@ fn fill<'a>(
     };
     let needy: Vec<&Member> = fleet.members.iter().filter(lacks).collect();
     let mut starved = BTreeSet::new();
-    if needy.is_empty() {
+    if needy.is_empty() || restore::holds_allocation(cluster, state, fleet) {
         return starved;
     }
-    let mut pool = off_limits(cluster, state);
+    let (mut pool, lost) = (off_limits(cluster, state), Lost::new(cluster));
+    // After a restore of etcd, a host gets back what it had, and nobody else gets that.
+    for member in &needy {
+        let (had, subnets) = (lost.hosts.get(member.name), wanted.entry(member.name).or_default());
+        for (network, family) in aim.needs(member) {
+            let suits = |cidr: &&IpNet| {
+                let is_usable = !is_bound(member, network) || own(member).contains(cidr);
+                is_usable && Family::of_range(**cidr) == family && network.fits(**cidr)
+            };
+            let mut had = had.into_iter().flatten().filter(suits);
+            let back = home(subnets, network, family).is_none().then(|| had.find(|cidr| pool.claim(**cidr))).flatten();
+            subnets.extend(back.map(|cidr| Subnet { cidr: *cidr, state: SubnetState::Staged }));
+        }
+    }
+    lost.ranges.iter().for_each(|range| pool.block(*range));
     for (member, (network, family)) in
         needy.iter().flat_map(|member| aim.needs(member).into_iter().map(move |need| (member, need)))
     {

@@ -90,21 +90,6 @@ pub struct Block {
 }
 
 impl Calico {
-    /// Each kind, and whether it has been listed.
-    pub fn listed(&self) -> [(&'static str, bool); 9] {
-        [
-            ("Calico ConfigMap", self.manifest_configs.is_listed() && self.operator_configs.is_listed()),
-            ("IPPool", self.pools.is_listed()),
-            ("IPAMBlock", self.blocks.is_listed() && self.affinities.is_listed()),
-            ("Calico NetworkPolicy", self.policies.is_listed()),
-            ("GlobalNetworkPolicy", self.global_policies.is_listed()),
-            ("NetworkSet", self.network_sets.is_listed()),
-            ("GlobalNetworkSet", self.global_network_sets.is_listed()),
-            ("BGPPeer", self.bgp_peers.is_listed()),
-            ("Namespace", self.namespaces.is_listed()),
-        ]
-    }
-
     /// The install, and its namespace.
     pub fn install(&self) -> Option<(&str, &Install)> {
         let (key, install) = self.installs.iter().next()?;

@@ -24,6 +24,10 @@ pub struct Memory {
     pub rehearsed: Option<String>,
     /// Until when others may still be reconnecting after an outage of the API server.
     pub unsettled_until: Option<Time>,
+    /// When the store last seemed to have gone back, as after a restore of etcd.
+    pub restored_at: Option<Time>,
+    /// Some pods of kube-proxy may run with a range that misses the pods, whatever its file now says.
+    pub proxy_is_wrong: bool,
     /// The latest connectivity checks.
     pub checks: Option<Report>,
 }

@@ -2,12 +2,16 @@
 
 pub mod calico;
 pub mod checks;
+pub mod layout;
 pub mod memory;
 pub mod objects;
 pub mod peers;
+pub mod proxy;
+pub mod repairs;
 pub mod roles;
 pub mod sealed;
 pub mod selector;
+pub mod sight;
 pub mod snapshot;
 pub mod state;
 pub mod store;

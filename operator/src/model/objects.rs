@@ -4,12 +4,13 @@ use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 
 use ipnet::IpNet;
-use podnet_crds::{Amount, NetworkConfigSpec, NetworkConfigStatus, NodeNetworkStatus, Subnet, SubnetState};
+use podnet_crds::{AddonType, Amount, NetworkConfigSpec, NetworkConfigStatus, NodeNetworkStatus, Subnet, SubnetState};
+use serde::{Deserialize, Serialize};
 
 use super::Time;
 use super::peers::Part;
 use super::selector::{Labels, Selector};
-use super::state::Stored;
+use super::state::{ProxyRecord, Stored};
 use crate::names;
 
 /// The NetworkConfig.
@@ -20,6 +21,8 @@ pub struct Config {
     /// The spec, or why this release cannot read it.
     pub spec: Result<NetworkConfigSpec, String>,
     pub status: NetworkConfigStatus,
+    /// The hosts that the user has declared gone for good after a restore of etcd.
+    pub gone: Vec<String>,
 }
 
 /// A Node.
@@ -44,6 +47,29 @@ pub struct Node {
     pub pod_capacity: Option<u32>,
     pub has_finalizer: bool,
     pub deleting: bool,
+    /// What would destroy or replace the machine if the Node were deleted.
+    pub machine_manager: Option<&'static str>,
+    /// Where its distribution keeps containerd's config. `None` with another runtime.
+    pub containerd_dir: Option<&'static str>,
+    pub cut_off: Option<Box<CutOff>>,
+}
+
+/// The pods that `podnet uninstall` left on a node. Their addresses are no sign of another addon.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct CutOff {
+    pub addon: AddonType,
+    /// When the newest of them was created.
+    pub newest: Time,
+    pub addresses: Vec<IpAddr>,
+}
+
+impl Node {
+    /// Whether a pod of this node is one of them.
+    pub fn has_cut_off(&self, pod: &Pod) -> bool {
+        self.cut_off.as_ref().is_some_and(|cut_off| {
+            pod.is_addressed() && pod.created <= cut_off.newest && cut_off.addresses.contains(&pod.addresses[0])
+        })
+    }
 }
 
 /// A Node's Ready condition.
@@ -168,8 +194,30 @@ pub enum Map {
     State(Stored),
     Peers(Part),
     KubeProxy(ProxyConfig),
+    Kubeadm(Kubeadm),
     /// Any other, with the ranges written in it.
     Other(Vec<IpNet>),
+}
+
+impl Map {
+    /// The ranges written in one that is neither podnet's nor kube-proxy's.
+    pub fn mentions(&self) -> &[IpNet] {
+        match self {
+            Self::Other(ranges) | Self::Kubeadm(Kubeadm { mentions: ranges, .. }) => ranges,
+            _ => &[],
+        }
+    }
+}
+
+/// kubeadm's ClusterConfiguration, from which each upgrade writes the components' settings again.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Kubeadm {
+    pub pod_subnet: Vec<IpNet>,
+    /// Its `extraArgs` turn the controller manager's allocation off.
+    pub stops_allocation: bool,
+    /// `extraArgs` is a map, as before `v1beta4`, and not a list.
+    pub has_args_map: bool,
+    pub mentions: Vec<IpNet>,
 }
 
 /// kube-proxy's configuration file.
@@ -185,6 +233,7 @@ pub struct ProxyConfig {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct DaemonSet {
     pub uid: String,
+    pub created: Time,
     pub generation: i64,
     /// Its controller has seen this generation.
     pub observed: bool,
@@ -193,6 +242,10 @@ pub struct DaemonSet {
     pub rolling_update: bool,
     pub min_ready_seconds: i32,
     pub restarted_for: String,
+    /// For kube-proxy's: its settings from before a migration.
+    pub original: Option<ProxyRecord>,
+    /// For an addon's that has the first version of the start script: its pods' revision.
+    pub first_script_revision: Option<String>,
     /// Something other than podnet's apply owns part of the spec.
     pub shared: bool,
     /// podnet rendered it.
@@ -201,6 +254,14 @@ pub struct DaemonSet {
     pub weave: Option<Box<InstalledWeave>>,
     /// For podnet's Flannel: its settings.
     pub flannel: Option<Box<crate::addon::flannel::Settings>>,
+}
+
+/// The DaemonSet of Flannel's own manifest or chart.
+#[derive(Clone, Debug, PartialEq)]
+pub struct UsualFlannel {
+    pub uid: String,
+    pub created: Time,
+    pub pod: serde_json::Value,
 }
 
 /// What a running Weave's DaemonSet says.
@@ -259,6 +320,8 @@ pub struct Service {
     /// Each cluster IP with the first port.
     pub sockets: Vec<SocketAddr>,
     pub source_ranges: Vec<IpNet>,
+    /// It serves the cluster's DNS.
+    pub is_dns: bool,
 }
 
 /// An EndpointSlice.

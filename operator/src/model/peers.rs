@@ -35,6 +35,9 @@ pub struct Header {
     /// Asks each agent to keep a tunnel to the nodes on the other side.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub transit: bool,
+    /// A new value tells agents to drop the subnets that they kept through a restore of etcd.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub forget: String,
 }
 
 /// One node.

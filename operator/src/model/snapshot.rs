@@ -1,5 +1,7 @@
 //! The cluster as the operator knows it.
 
+use std::collections::BTreeSet;
+
 use ipnet::IpNet;
 use podnet_crds::cidr::{self, Family};
 use podnet_crds::{AddonType, CONFIG_NAME, Network, NetworkConfigSpec};
@@ -15,6 +17,9 @@ use super::state::{State, Stored};
 use super::store::Store;
 use crate::addon::flannel;
 use crate::names;
+
+/// The DNS Service of kubeadm and the managed services.
+const USUAL_DNS: &str = "kube-system/kube-dns";
 
 /// One store for each kind that decisions read.
 #[derive(Clone, Debug, Default)]
@@ -36,47 +41,14 @@ pub struct Snapshot {
     pub replication_controllers: Store<Controller>,
     pub validating_webhooks: Store<Vec<Webhook>>,
     pub mutating_webhooks: Store<Vec<Webhook>>,
-    /// The pod spec of Flannel's usual DaemonSet, and the data of its ConfigMap.
-    pub flannel_pods: Store<Value>,
+    /// Flannel's usual DaemonSet, and the data of its ConfigMap.
+    pub flannel_pods: Store<UsualFlannel>,
     pub flannel_configs: Store<Value>,
     pub calico: Calico,
     pub memory: Memory,
 }
 
 impl Snapshot {
-    /// The kinds that have not been listed in full.
-    pub fn unlisted(&self) -> Vec<&'static str> {
-        let kinds = [
-            ("NetworkConfig", self.configs.is_listed()),
-            ("NodeNetwork", self.node_networks.is_listed()),
-            ("Node", self.nodes.is_listed()),
-            ("Pod", self.pods.is_listed()),
-            ("ConfigMap", self.maps.is_listed()),
-            ("DaemonSet", self.daemon_sets.is_listed()),
-            ("ServiceCIDR", self.service_ranges.is_listed()),
-            ("Flannel DaemonSet", self.flannel_pods.is_listed()),
-            ("Flannel ConfigMap", self.flannel_configs.is_listed()),
-            ("Calico DaemonSet", self.calico.installs.is_listed()),
-            ("Service", self.services.is_listed()),
-            ("EndpointSlice", self.endpoints.is_listed()),
-            ("PodDisruptionBudget", self.budgets.is_listed()),
-            ("NetworkPolicy", self.policies.is_listed()),
-            ("ReplicaSet", self.replica_sets.is_listed()),
-            ("StatefulSet", self.stateful_sets.is_listed()),
-            ("ReplicationController", self.replication_controllers.is_listed()),
-            ("ValidatingWebhookConfiguration", self.validating_webhooks.is_listed()),
-            ("MutatingWebhookConfiguration", self.mutating_webhooks.is_listed()),
-        ];
-        let addons = [self.state().map(|state| state.applied.addon), self.spec().map(|spec| spec.addon.kind)];
-        let has_calico = self.calico.install().is_some() || addons.contains(&Some(AddonType::Calico));
-        kinds
-            .into_iter()
-            .chain(self.calico.listed().into_iter().filter(|_| has_calico))
-            .filter(|(_, listed)| !listed)
-            .map(|(kind, _)| kind)
-            .collect()
-    }
-
     /// The NetworkConfig.
     pub fn config(&self) -> Option<&Config> {
         self.configs.get(CONFIG_NAME)
@@ -123,7 +95,7 @@ impl Snapshot {
 
     /// A Flannel that podnet did not render: its DaemonSet's key, and its network and settings or why it has none.
     pub fn installed_flannel(&self) -> Option<(&str, InstalledFlannel)> {
-        let (key, pod) = self.flannel_pods.iter().next()?;
+        let (key, usual) = self.flannel_pods.iter().next()?;
         let config =
             self.flannel_configs.in_namespace(key.split('/').next()?).next().map_or(&Value::Null, |(_, data)| data);
         let network = |cidrs: Vec<IpNet>| {
@@ -135,7 +107,7 @@ impl Snapshot {
             }
             network
         };
-        Some((key, flannel::installed(pod, config).map(|(ranges, settings)| (network(ranges), settings))))
+        Some((key, flannel::installed(&usual.pod, config).map(|(ranges, settings)| (network(ranges), settings))))
     }
 
     /// The running pods of a Kubernetes component, each with its key and command line.
@@ -144,6 +116,12 @@ impl Snapshot {
             let (component, words) = pod.shape.component.as_ref()?;
             (*component == wanted && !pod.finished).then_some((key, pod, words.as_slice()))
         })
+    }
+
+    /// The keys of the Services that are the cluster's DNS.
+    pub fn dns_services(&self) -> BTreeSet<&str> {
+        let known = self.services.iter().filter(|(_, service)| service.is_dns).map(|(key, _)| key);
+        known.chain([USUAL_DNS]).collect()
     }
 
     /// The policies, Calico's too, that may select pods of a namespace.
@@ -169,6 +147,7 @@ impl Snapshot {
         if let Some(state) = self.state() {
             memory.state = Some(state.clone());
         }
+        memory.proxy_is_wrong = self.is_proxy_wrong(memory.proxy_is_wrong);
         memory.disruptions.retain(|key, disruption| self.pods.get(key).is_some_and(|pod| pod.uid == disruption.uid));
         memory.departures.retain(|name, _| self.nodes.get(name).is_none());
         let known = self.node_networks.iter().map(|(name, _)| name).chain(self.table().peers.into_keys());

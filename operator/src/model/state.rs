@@ -2,13 +2,16 @@
 //!
 //! Every later release must read this whole: add fields with defaults, and never rename one.
 
+use std::collections::BTreeMap;
+
 use ipnet::IpNet;
 use podnet_crds::{
     AddonType, Backend, Direction, Network, NetworkConfigSpec, Phase, Resources, SecretName, Toleration, cidr,
 };
 use serde::{Deserialize, Serialize};
 
-use super::roles::{Drain, Founding, Side, Turn};
+use super::layout::Layout;
+use super::roles::{Drain, Founding, Side, Step, Turn};
 use super::sealed::{self, Data};
 use super::selector::Labels;
 use super::{Time, elapsed};
@@ -38,6 +41,12 @@ pub struct State {
     /// An install of Flannel as podnet found it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub adopted_flannel: Option<flannel::Settings>,
+    /// The UID of its DaemonSet, the only one that podnet may delete.
+    #[serde(default, rename = "adoptedFlannelUID", skip_serializing_if = "Option::is_none")]
+    pub adopted_flannel_uid: Option<String>,
+    /// Revisions of an earlier release's addon pods, each with the one that it counts as.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub equivalents: BTreeMap<String, String>,
 }
 
 /// An install of Weave as podnet found it.
@@ -104,6 +113,8 @@ pub struct Template {
     pub node_selector: Labels,
     pub tolerations: Vec<Toleration>,
     pub pull_secrets: Vec<SecretName>,
+    #[serde(skip_serializing_if = "Layout::is_usual")]
+    pub layout: Layout,
     /// Set for as long as any node may run Weave.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub weave: Option<weave::Settings>,
@@ -123,6 +134,7 @@ impl Template {
             node_selector: spec.addon.node_selector.clone(),
             tolerations: spec.addon.tolerations.clone(),
             pull_secrets: spec.addon.image_pull_secrets.clone(),
+            layout: Layout::default().with(&spec.addon),
             flannel: (spec.addon.kind == AddonType::Flannel).then(|| flannel::Settings::default().with(&spec.addon)),
             weave: (spec.addon.kind == AddonType::Weave).then(|| weave::Settings::default().with(&spec.addon)),
         }
@@ -162,6 +174,14 @@ pub struct Migration {
 pub struct ProxyOriginal {
     pub range: String,
     pub min_ready_seconds: i32,
+}
+
+/// Their copy on kube-proxy's DaemonSet, which outlives a lost state.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ProxyRecord {
+    pub plan: String,
+    #[serde(flatten)]
+    pub original: ProxyOriginal,
 }
 
 impl Migration {
@@ -204,6 +224,11 @@ impl Migration {
         self.batch.clear();
     }
 
+    /// Begins the next step of a node-by-node move.
+    pub fn take_step(&mut self, drain: Drain) {
+        (self.drain, self.batches, self.progress) = (Some(drain), self.batches + 1, None);
+    }
+
     /// Whether it moves toward `to`.
     pub fn is_forward(&self) -> bool {
         self.direction == Direction::Forward
@@ -232,6 +257,11 @@ impl Migration {
     /// The node that is changing sides.
     pub fn turn(&self) -> Option<&Turn> {
         self.drain.as_ref()?.turn.as_ref()
+    }
+
+    /// Whether a node has left its network, and has not joined one yet.
+    pub fn is_between_networks(&self) -> bool {
+        self.turn().is_some_and(|turn| !matches!(turn.step, Step::Draining | Step::Probing))
     }
 
     /// Names this very step of a node's turn, or this very batch.

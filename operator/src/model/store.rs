@@ -13,19 +13,29 @@ struct Entry<T> {
     seen: bool,
 }
 
+/// How well a kind is known, best first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Sight<'a> {
+    Listed,
+    Listing,
+    /// The API server answers, and will not list or watch it. The text has the cause and the fix.
+    Refused(&'a str),
+}
+
 /// Objects by `name` or `namespace/name`. Methods that change it say whether a value changed.
 #[derive(Clone, Debug)]
 pub struct Store<T> {
     /// Boxed, since lists arrive in key order and so leave half of each tree node empty.
     entries: BTreeMap<Box<str>, Box<Entry<T>>>,
     listed: bool,
+    refusal: Option<String>,
     /// The newest version that the watch has delivered.
     watched: Version,
 }
 
 impl<T> Default for Store<T> {
     fn default() -> Self {
-        Self { entries: BTreeMap::new(), listed: false, watched: 0 }
+        Self { entries: BTreeMap::new(), listed: false, refusal: None, watched: 0 }
     }
 }
 
@@ -33,6 +43,25 @@ impl<T> Store<T> {
     /// Whether a complete list has been folded in.
     pub fn is_listed(&self) -> bool {
         self.listed
+    }
+
+    /// How well the kind is known.
+    pub fn sight(&self) -> Sight<'_> {
+        match &self.refusal {
+            Some(why) => Sight::Refused(why),
+            None if self.listed => Sight::Listed,
+            None => Sight::Listing,
+        }
+    }
+
+    /// Notes that the watch has stopped. What is held may be stale until the next list.
+    pub fn interrupt(&mut self) {
+        self.listed = false;
+    }
+
+    /// Notes why the API server refuses the kind, or with `None` that it no longer does. Returns whether that is news.
+    pub fn refuse(&mut self, why: Option<String>) -> bool {
+        std::mem::replace(&mut self.refusal, why) != self.refusal
     }
 
     /// One object.
@@ -85,6 +114,7 @@ impl<T: PartialEq> Store<T> {
     pub fn clear(&mut self) {
         self.begin_list();
         self.end_list();
+        self.refusal = None;
     }
 
     /// Folds in a list item or watch event; `None` is a deletion. One older than a write's reply is ignored.

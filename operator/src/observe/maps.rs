@@ -1,12 +1,14 @@
-//! ConfigMaps: podnet's own, kube-proxy's, and any that names a range.
+//! ConfigMaps: podnet's own, kube-proxy's, kubeadm's, and any that names a range.
 
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::{Api, Client};
 use serde_json::Value;
 
+use super::foreign::items;
 use super::{Source, last_write, mentions};
-use crate::model::objects::{Map, ProxyConfig};
+use crate::model::objects::{Kubeadm, Map, ProxyConfig};
 use crate::model::peers::Part;
+use crate::model::sealed::Data;
 use crate::model::snapshot::Snapshot;
 use crate::model::state::State;
 use crate::model::store::Store;
@@ -27,7 +29,7 @@ impl Source for ConfigMap {
         let (meta, data) = (self.metadata, self.data.unwrap_or_default());
         let labelled = meta.labels.as_ref().is_some_and(|labels| labels.contains_key(names::PEERS_LABEL));
         let known = match meta.name.as_deref().filter(|_| meta.namespace.as_deref() == Some(names::NAMESPACE)) {
-            Some(names::STATE_MAP) => Some(Map::State(State::decode(&data))),
+            Some(names::STATE_MAP | names::UNINSTALL_MAP) => Some(Map::State(State::decode(&data))),
             Some(names::KUBE_PROXY) => data.get("config.conf").and_then(|text| {
                 let config: Value = serde_saphyr::from_str(text).ok()?;
                 let field = |name: &str| config[name].as_str().unwrap_or_default().to_owned();
@@ -39,11 +41,26 @@ impl Source for ConfigMap {
                     changed: last_write(&meta, ""),
                 }))
             }),
+            Some(names::KUBEADM_MAP) => kubeadm(&data).map(Map::Kubeadm),
             Some(name) if labelled => Part::decode(name, &data).map(Map::Peers),
             _ => None,
         };
         known.unwrap_or_else(|| Map::Other(mentions(data.values())))
     }
+}
+
+fn kubeadm(data: &Data) -> Option<Kubeadm> {
+    const FLAG: &str = "allocate-node-cidrs";
+    let config: Value = serde_saphyr::from_str(data.get("ClusterConfiguration")?).ok()?;
+    let args = &config["controllerManager"]["extraArgs"];
+    let allocates = items(args).filter(|arg| arg["name"] == FLAG).last().map_or(&args[FLAG], |arg| &arg["value"]);
+    let allocates = allocates.as_str().map_or_else(|| allocates.to_string(), str::to_lowercase);
+    Some(Kubeadm {
+        pod_subnet: podnet_crds::cidr::split(config["networking"]["podSubnet"].as_str().unwrap_or_default()),
+        stops_allocation: matches!(allocates.as_str(), "false" | "f" | "0"),
+        has_args_map: config["apiVersion"] == "kubeadm.k8s.io/v1beta3",
+        mentions: mentions(data.values()),
+    })
 }
 
 /// kube-proxy's configuration with another `clusterCIDR` and every other line as it was.

@@ -2,14 +2,16 @@
 
 use k8s_openapi::api::core::v1 as core;
 use kube::Resource;
+use kube::core::ObjectMeta;
 use podnet_crds::SCHEMA_REVISION_ANNOTATION;
 
 use super::{DefinitionMeta, GuardedConfig, GuardedNodeNetwork, Source, annotation, last_write, time};
 use crate::model::clip;
+use crate::model::layout::CONTAINERD_DIR;
 use crate::model::objects::{Config, Definition, Kubelet, Node, NodeNetwork, Taint, subnets_from_text};
 use crate::model::snapshot::Snapshot;
 use crate::model::store::Store;
-use crate::names::SUBNETS_ANNOTATION;
+use crate::names::{CUT_OFF_ANNOTATION, GONE_ANNOTATION, SUBNETS_ANNOTATION};
 
 impl Source for GuardedConfig {
     type Compact = Config;
@@ -20,11 +22,13 @@ impl Source for GuardedConfig {
 
     fn compact(self) -> Config {
         let (uid, generation) = (self.meta().uid.clone().unwrap_or_default(), self.meta().generation.unwrap_or(0));
+        let gone = annotation(self.meta(), GONE_ANNOTATION).unwrap_or_default().split([',', ' ', '\n']);
+        let gone = gone.filter(|name| !name.is_empty()).map(String::from).collect();
         let (spec, status) = match self.0 {
             Ok(config) => (Ok(config.spec), config.status),
             Err(invalid) => (Err(invalid.error), None),
         };
-        Config { uid, generation, spec, status: status.unwrap_or_default() }
+        Config { uid, generation, spec, status: status.unwrap_or_default(), gone }
     }
 }
 
@@ -82,6 +86,9 @@ impl Source for core::Node {
         Node {
             has_finalizer: meta.finalizers.iter().flatten().any(|finalizer| finalizer != "orphan"),
             deleting: meta.deletion_timestamp.is_some(),
+            machine_manager: machine_manager(&meta),
+            containerd_dir: status.node_info.as_ref().and_then(|info| containerd_dir(&meta, info)),
+            cut_off: annotation(&meta, CUT_OFF_ANNOTATION).and_then(|text| serde_json::from_str(text).ok()),
             created: time(meta.creation_timestamp.as_ref()).unwrap_or_default(),
             mirror: annotation(&meta, SUBNETS_ANNOTATION).and_then(subnets_from_text).unwrap_or_default(),
             tunnel_addresses: super::calico::tunnel_addresses(&meta),
@@ -100,6 +107,30 @@ impl Source for core::Node {
             pod_capacity: status.capacity.as_ref().and_then(|capacity| pod_count(&capacity.get("pods")?.0)),
         }
     }
+}
+
+/// Each controller that takes a deleted Node for a dead machine, by the start of a label or annotation that it sets.
+const MACHINE_MANAGERS: [(&str, &str); 5] = [
+    ("karpenter.sh/", "Karpenter"),
+    ("cluster.x-k8s.io/machine", "Cluster API"),
+    ("machine.openshift.io/machine", "OpenShift's Machine API"),
+    ("node.gardener.cloud/machine-name", "Gardener"),
+    ("machine-controller/owned-by", "Kubermatic's machine-controller"),
+];
+
+fn machine_manager(meta: &ObjectMeta) -> Option<&'static str> {
+    let keys = || meta.labels.iter().chain(&meta.annotations).flat_map(|map| map.keys());
+    MACHINE_MANAGERS.into_iter().find(|(start, _)| keys().any(|key| key.starts_with(start))).map(|(_, name)| name)
+}
+
+fn containerd_dir(meta: &ObjectMeta, info: &core::NodeSystemInfo) -> Option<&'static str> {
+    let is_microk8s = meta.labels.as_ref().is_some_and(|labels| labels.contains_key("microk8s.io/cluster"));
+    info.container_runtime_version.starts_with("containerd:").then_some(match &info.kubelet_version {
+        version if version.contains("+k3s") => "/var/lib/rancher/k3s/agent/etc/containerd",
+        version if version.contains("+rke2") => "/var/lib/rancher/rke2/agent/etc/containerd",
+        _ if is_microk8s => "/var/snap/microk8s/current/args",
+        _ => CONTAINERD_DIR,
+    })
 }
 
 /// The API server writes a thousand as `1k`.

@@ -14,6 +14,7 @@ use super::{Source, selector};
 use crate::model::objects::{Endpoints, IpBlock, Policy, Service, Webhook};
 use crate::model::snapshot::Snapshot;
 use crate::model::store::Store;
+use crate::names::NAMESPACE;
 
 fn ranges(texts: Option<Vec<String>>) -> Vec<IpNet> {
     texts.iter().flatten().flat_map(|text| cidr::split(text)).collect()
@@ -39,11 +40,15 @@ impl Source for core::Service {
     }
 
     fn compact(self) -> Service {
+        let in_system = matches!(self.metadata.namespace.as_deref(), Some(NAMESPACE | "openshift-dns"));
+        let is_labelled = self.labels().get("k8s-app").is_some_and(|app| app == "kube-dns" || app == "coredns");
         let spec = self.spec.unwrap_or_default();
+        let serves_dns = spec.ports.iter().flatten().any(|it| it.port == 53 && it.protocol.as_deref() == Some("UDP"));
         let port = spec.ports.iter().flatten().find_map(|port| u16::try_from(port.port).ok()).unwrap_or(0);
         let addresses = spec.cluster_ips.iter().flatten().filter_map(|address| address.parse().ok());
         Service {
             sockets: addresses.map(|address| SocketAddr::new(address, port)).collect(),
+            is_dns: serves_dns && (in_system || is_labelled),
             source_ranges: ranges(spec.load_balancer_source_ranges),
         }
     }

@@ -7,7 +7,7 @@ use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use kube::{Api, Client};
 use podnet_crds::Amount;
 
-use super::{Source, annotation, controller, count, selector};
+use super::{Source, annotation, controller, count, selector, time};
 use crate::addon::{flannel, weave};
 use crate::model::objects::{Budget, Controller, DaemonSet};
 use crate::model::snapshot::Snapshot;
@@ -57,7 +57,12 @@ impl Source for apps::DaemonSet {
             !ours && entry.fields_v1.as_ref().is_some_and(|fields| fields.0.get("f:spec").is_some())
         });
         let is_weave = meta.name.as_deref() == Some(weave::NAME);
+        let has_first_script = annotation(&meta, names::SCRIPT_ANNOTATION).is_none();
+        let revision = spec.template.metadata.as_ref().and_then(|it| it.labels.as_ref()?.get(names::REVISION_LABEL));
         DaemonSet {
+            created: time(meta.creation_timestamp.as_ref()).unwrap_or_default(),
+            original: annotation(&meta, names::ORIGINAL_ANNOTATION).and_then(|text| serde_json::from_str(text).ok()),
+            first_script_revision: revision.filter(|_| has_first_script).cloned(),
             managed: meta
                 .labels
                 .iter()

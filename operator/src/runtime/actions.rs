@@ -7,15 +7,15 @@ use futures::FutureExt;
 use k8s_openapi::api::apps::v1::DaemonSet;
 use k8s_openapi::api::core::v1::{ConfigMap, Node, Pod};
 use kube::Api;
-use kube::api::Patch;
+use kube::api::{DeleteParams, Patch, Preconditions};
 use serde_json::json;
 
 use super::client::{
-    delete_manifest, describe, json_patch, proxy_config_patch, proxy_restart_patch, remove_taint, status_code,
+    annotate, delete_manifest, describe, json_patch, proxy_config_patch, proxy_restart_patch, remove_taint, status_code,
 };
 use super::execute::{Executor, by_podnet, posted, unless_changed};
 use super::pods::Removal;
-use crate::addon::probe;
+use crate::addon::{flannel, probe};
 use crate::decide::Action;
 use crate::model::objects::subnets_to_text;
 use crate::names::{self, NAMESPACE};
@@ -73,6 +73,9 @@ impl Executor<'_> {
                 let patch = json!({"metadata": {"uid": uid, "labels": {*key: value}}});
                 self.patch::<Node>(node, by_podnet(), Patch::Merge(patch)).await.map(drop)
             }
+            Action::DropCutOff { node } => {
+                self.patch::<Node>(node, by_podnet(), annotate(names::CUT_OFF_ANNOTATION, None)).await.map(drop)
+            }
             Action::WritePool(write) => self.write_pool(write).await,
             Action::ApplyAddon { workload, reset } => {
                 self.note_refusal(workload.name, self.apply_addon(workload, *reset).await)
@@ -83,13 +86,11 @@ impl Executor<'_> {
                 }
                 Ok(())
             }
-            Action::RemoveUsualFlannel { namespace } => {
-                let metadata = json!({"namespace": namespace, "name": crate::addon::flannel::USUAL_DAEMON_SET});
-                self.send(delete_manifest(
-                    &self.client,
-                    &json!({"apiVersion": "apps/v1", "kind": "DaemonSet", "metadata": metadata}),
-                ))
-                .await
+            Action::RemoveUsualFlannel { namespace, uid } => {
+                let sets: Api<DaemonSet> = Api::namespaced(self.client.clone(), namespace);
+                let adopted = Preconditions { uid: Some(uid.clone()), resource_version: None };
+                let params = DeleteParams::background().preconditions(adopted);
+                self.send(sets.delete_opt(flannel::USUAL_DAEMON_SET, &params)).await.map(drop)
             }
             Action::SetPodCidrs { node, uid, pod_cidrs } => {
                 let patch =
@@ -136,6 +137,10 @@ impl Executor<'_> {
                 .patch::<ConfigMap>(names::KUBE_PROXY, by_podnet(), proxy_config_patch(*version, text))
                 .await
                 .map(drop),
+            Action::RecordProxy(record) => {
+                let patch = annotate(names::ORIGINAL_ANNOTATION, record.as_ref().map(|record| json!(record)));
+                self.patch::<DaemonSet>(names::KUBE_PROXY, by_podnet(), patch).await.map(drop)
+            }
             Action::PatchProxy { restart_for, min_ready_seconds } => {
                 let patch = proxy_restart_patch(restart_for, *min_ready_seconds);
                 self.patch::<DaemonSet>(names::KUBE_PROXY, by_podnet(), patch).await.map(drop)

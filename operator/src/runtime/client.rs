@@ -42,7 +42,7 @@ impl Connection {
         config.read_timeout = Some(Duration::from_secs(u64::from(super::watch::WATCH_SECONDS) + 15));
         // A hidden retry could send a write after the lease has run out, or repeat a refused eviction.
         config.default_retry = false;
-        Client::try_from(config).context(hint)
+        super::transport::client(config).context(hint)
     }
 }
 
@@ -88,6 +88,11 @@ pub async fn delete_manifest(client: &Client, manifest: &Value) -> kube::Result<
 /// A JSON patch.
 pub fn json_patch(operations: Value) -> kube::Result<Patch<Value>> {
     serde_json::from_value(operations).map(Patch::Json).map_err(kube::Error::SerdeError)
+}
+
+/// A patch that sets an annotation to some JSON, or removes it.
+pub fn annotate(key: &str, value: Option<Value>) -> Patch<Value> {
+    Patch::Merge(json!({"metadata": {"annotations": {key: value.map(|value| value.to_string())}}}))
 }
 
 /// A patch that removes a Node's taint, provided that it is still at `index`.

@@ -108,9 +108,12 @@ impl<'a> Executor<'a> {
     }
 
     /// Carries out a decision. No action starts after `time`, so a joining node never waits behind thousands of writes.
-    pub async fn execute(&self, decision: Decision, basis: Basis, time: Duration) -> Outcome {
-        let outcome = self.write(decision, basis, time).await.unwrap_or(Outcome::Failed);
-        if self.throttled.swap(false, Ordering::Relaxed) { Outcome::Throttled } else { outcome }
+    ///
+    /// Also returns whether the state and the status are now as decided, whatever became of the actions.
+    pub async fn execute(&self, decision: Decision, basis: Basis, time: Duration) -> (Outcome, bool) {
+        let outcome = self.write(decision, basis, time).await;
+        let throttled = self.throttled.swap(false, Ordering::Relaxed).then_some(Outcome::Throttled);
+        (throttled.or(outcome).unwrap_or(Outcome::Failed), outcome.is_some())
     }
 
     async fn write(&self, decision: Decision, basis: Basis, time: Duration) -> Option<Outcome> {
@@ -137,7 +140,7 @@ impl<'a> Executor<'a> {
             }
         }
         let outcome = if results.len() < decision.actions.len() { Outcome::Unfinished } else { Outcome::Done };
-        results.iter().all(Option::is_some).then_some(outcome)
+        Some(if results.iter().all(Option::is_some) { outcome } else { Outcome::Failed })
     }
 
     fn succeeded<T>(&self, what: &str, result: kube::Result<T>) -> Option<T> {

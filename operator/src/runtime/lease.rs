@@ -10,10 +10,12 @@ use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
 use k8s_openapi::jiff::Timestamp;
 use kube::api::PostParams;
-use kube::{Api, Client};
+use kube::{Api, Client, ResourceExt};
 
 use super::client::{describe, status_code};
 use super::health::Health;
+use crate::model::Time;
+use crate::model::store::Version;
 use crate::names;
 
 /// How long others wait after the last renewal that they saw.
@@ -32,6 +34,8 @@ pub struct Election {
     sighting: Mutex<(Option<String>, Instant)>,
     /// The first and the last failure of the latest run of failed attempts.
     outage: Mutex<Option<(Instant, Instant)>>,
+    /// The Lease's newest version so far, and when it last looked as if etcd had been restored.
+    history: Mutex<(Option<Version>, Option<Time>)>,
 }
 
 impl Election {
@@ -44,6 +48,7 @@ impl Election {
             valid_until: Mutex::new(now),
             sighting: Mutex::new((None, now)),
             outage: Mutex::default(),
+            history: Mutex::default(),
         }
     }
 
@@ -55,6 +60,28 @@ impl Election {
     /// When the API server was last out of reach, from the first failure to the last.
     pub fn last_outage(&self) -> Option<(Instant, Instant)> {
         *self.outage.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// When the store last seemed to have gone back.
+    pub fn last_restore(&self) -> Option<Time> {
+        self.history.lock().unwrap_or_else(PoisonError::into_inner).1
+    }
+
+    /// Notes a version of the Lease. Returns whether the store has gone back since the last.
+    fn went_back(&self, lease: &Lease) -> bool {
+        let Some(version) = lease.resource_version().and_then(|text| text.parse().ok()) else { return false };
+        let mut history = self.history.lock().unwrap_or_else(PoisonError::into_inner);
+        let went_back = history.0.is_some_and(|newest| version < newest);
+        // A process that starts after a restore has only this hint: the Lease was never released, and is long expired.
+        let renewed =
+            lease.spec.iter().filter(|spec| spec.holder_identity.is_some()).find_map(|it| it.renew_time.as_ref());
+        let is_old =
+            |renewed: &MicroTime| Timestamp::now().as_second() - renewed.0.as_second() > LEASE.as_secs() as i64;
+        if went_back || history.0.is_none() && renewed.is_some_and(is_old) {
+            history.1 = Some(chrono::Utc::now());
+        }
+        history.0 = Some(version);
+        went_back
     }
 
     /// Resolves on becoming the leader.
@@ -108,6 +135,10 @@ impl Election {
 
     async fn take(&self) -> kube::Result<bool> {
         let mut lease = self.api.get_opt(names::OPERATOR).await?.unwrap_or_default();
+        if self.went_back(&lease) {
+            tracing::warn!("the store went back, as after a restore of etcd, so everything is listed again");
+            return Ok(false);
+        }
         let (version, now) = (lease.metadata.resource_version.clone(), MicroTime(Timestamp::now()));
         let spec = lease.spec.get_or_insert_default();
         let holder = spec.holder_identity.replace(self.identity.clone()).unwrap_or_default();
@@ -126,10 +157,10 @@ impl Election {
         }
         (spec.renew_time, spec.lease_duration_seconds) = (Some(now), Some(LEASE.as_secs() as i32));
         lease.metadata.name = Some(names::OPERATOR.into());
-        match version {
+        let written = match version {
             Some(_) => self.api.replace(names::OPERATOR, &PostParams::default(), &lease).await?,
             None => self.api.create(&PostParams::default(), &lease).await?,
         };
-        Ok(true)
+        Ok(!self.went_back(&written))
     }
 }

@@ -1,5 +1,6 @@
 //! The operator's Prometheus metrics. No label names a pod or a node, so their number does not grow with the cluster.
 
+use std::collections::BTreeMap;
 use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
@@ -12,8 +13,13 @@ use prometheus_client::registry::Registry;
 
 use crate::decide::Readings;
 use crate::model::checks::{Attempt, Report};
+use crate::model::repairs::Repair;
+use crate::model::snapshot::Snapshot;
 
 type Labels = Vec<(&'static str, String)>;
+
+/// What each agent has reported of its repairs, by node.
+type RepairCounts = BTreeMap<String, BTreeMap<String, u32>>;
 
 const PHASES: [Phase; 8] = {
     use Phase::*;
@@ -25,7 +31,11 @@ pub struct Metrics {
     leader: Gauge,
     errors: Family<Labels, Counter>,
     probes: Family<Labels, Counter>,
+    repairs: Family<Labels, Counter>,
+    /// `None` until the first list of a term, whose counts are not news.
+    counted: Mutex<Option<RepairCounts>>,
     decisions: Histogram,
+    last_decision: Gauge,
     readings: Mutex<Option<Readings>>,
 }
 
@@ -35,6 +45,9 @@ impl Default for Metrics {
             leader: Gauge::default(),
             errors: Family::default(),
             probes: Family::default(),
+            repairs: Family::default(),
+            counted: Mutex::default(),
+            last_decision: Gauge::default(),
             decisions: Histogram::new(exponential_buckets(0.001, 4.0, 7)),
             readings: Mutex::default(),
         }
@@ -46,6 +59,35 @@ impl Metrics {
     pub fn set_leader(&self, leads: bool) {
         self.leader.set(leads.into());
         self.read(None);
+        self.completed();
+        *self.counted.lock().unwrap_or_else(PoisonError::into_inner) = None;
+    }
+
+    /// Records a pass that saw every kind, and left the state and the status as it decided.
+    pub fn completed(&self) {
+        self.last_decision.set(chrono::Utc::now().timestamp());
+    }
+
+    /// Counts the repairs that agents have reported since the last call.
+    pub fn count_repairs(&self, snapshot: &Snapshot) {
+        if !snapshot.node_networks.is_listed() {
+            return;
+        }
+        let reports = snapshot.node_networks.iter().filter_map(|(node, it)| Some((node, &it.report.as_ref()?.repairs)));
+        let now: RepairCounts =
+            reports.filter(|(_, it)| !it.is_empty()).map(|(node, it)| (node.into(), it.clone())).collect();
+        let mut counted = self.counted.lock().unwrap_or_else(PoisonError::into_inner);
+        let before = counted.as_ref().unwrap_or(&now);
+        for what in Repair::ALL.map(Repair::name) {
+            let count =
+                |counts: &RepairCounts, node: &str| counts.get(node).and_then(|it| it.get(&what)).copied().unwrap_or(0);
+            // An agent that restarts counts from nothing.
+            let new =
+                now.keys().map(|node| count(&now, node).checked_sub(count(before, node)).unwrap_or(count(&now, node)));
+            let new = new.map(u64::from).sum();
+            self.repairs.get_or_create(&vec![("what", what)]).inc_by(new);
+        }
+        *counted = Some(now);
     }
 
     /// Replaces the readings of the network.
@@ -98,6 +140,11 @@ impl Metrics {
         registry.register("reconcile_errors", "Requests to the API server that failed", self.errors.clone());
         registry.register("probe_attempts", "Connectivity checks of the probe pods", self.probes.clone());
         registry.register("decision_duration_seconds", "How long each pass takes to decide", self.decisions.clone());
+        registry.register("host_repairs", "What agents have put back on their hosts", self.repairs.clone());
+        if self.leader.get() == 1 {
+            let help = "When the leader last decided with every kind in view, and recorded the result";
+            registry.register("last_decision_timestamp_seconds", help, self.last_decision.clone());
+        }
         if let Some(readings) = &*self.readings.lock().unwrap_or_else(PoisonError::into_inner) {
             register_network(&mut registry, readings);
         }

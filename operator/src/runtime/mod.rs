@@ -12,6 +12,7 @@ mod metrics;
 mod nodes;
 mod pods;
 mod probes;
+mod transport;
 pub mod watch;
 
 use std::net::SocketAddr;
@@ -22,7 +23,7 @@ use chrono::Utc;
 use execute::{Executor, Outcome};
 use health::Health;
 use kube::Client;
-use kube::runtime::watcher;
+use kube::api::ListParams;
 use lease::Election;
 use metrics::Metrics;
 use tokio::net::TcpListener;
@@ -110,7 +111,7 @@ struct Watches<'a> {
 
 impl Visitor for Watches<'_> {
     fn visit<K: Source>(&mut self) {
-        let (api, config) = (K::scope(self.client.clone()), watcher::Config::default().fields(&K::fields()));
+        let (api, config) = (K::scope(self.client.clone()), ListParams::default().fields(&K::fields()));
         match K::NEEDS {
             Some(definition) => self.tasks.spawn(self.cache.clone().follow_while_defined(definition, api, config)),
             None => self.tasks.spawn(self.cache.clone().follow(api, config)),
@@ -139,13 +140,16 @@ async fn lead(client: &Client, install: &Install, election: &Election, health: &
         let writing = cache.hold_lists().await;
         let started = Instant::now();
         let outage = cache.outage();
-        let (mut decision, basis, has_config) = {
+        let (mut decision, basis, has_config, sees_all) = {
             let (mut snapshot, now) = (cache.lock(), Utc::now());
             snapshot.remember(now);
-            let away = outage.iter().filter(|it| !matches!(it.code, Some(404 | 429))).map(|it| it.span());
+            let away = outage.iter().filter(|it| !matches!(it.code, Some(403 | 404 | 429))).map(|it| it.span());
             let settled = away.chain(election.last_outage()).map(|(began, ended)| now + time_to_settle(began, ended));
             snapshot.memory.unsettled_until = settled.chain(snapshot.memory.unsettled_until).max();
-            (decide(&snapshot, install, now), execute::Basis::of(&snapshot), snapshot.config().is_some())
+            snapshot.memory.restored_at = election.last_restore();
+            metrics.count_repairs(&snapshot);
+            let sees_all = snapshot.refusals().is_some_and(|refusals| refusals.iter().next().is_none());
+            (decide(&snapshot, install, now), execute::Basis::of(&snapshot), snapshot.config().is_some(), sees_all)
         };
         let (thinking, at_rest) = (started.elapsed(), decision.at_rest);
         health.passed(true);
@@ -154,7 +158,10 @@ async fn lead(client: &Client, install: &Install, election: &Election, health: &
         if decision.readings.is_some() || !has_config {
             metrics.read(decision.readings.take());
         }
-        let outcome = executor.execute(decision, basis, interval(thinking).max(TICK)).await;
+        let (outcome, is_recorded) = executor.execute(decision, basis, interval(thinking).max(TICK)).await;
+        if sees_all && is_recorded {
+            metrics.completed();
+        }
         drop(writing);
         failures = if matches!(outcome, Outcome::Done | Outcome::Unfinished) { 0 } else { failures.saturating_add(1) };
         let backoff = Duration::from_millis(u64::from(failures.min(10)) * 200);

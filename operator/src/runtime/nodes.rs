@@ -25,10 +25,21 @@ impl Executor<'_> {
             .filter(|saved| saved["metadata"]["name"] == name))
     }
 
-    /// Asks whether RBAC and admission would let the Node be deleted and its replacement created.
+    async fn save_node(&self, node: &Node, params: PatchParams) -> kube::Result<ConfigMap> {
+        let mut saved = node.clone();
+        saved.metadata.managed_fields = None;
+        let metadata =
+            json!({"name": SAVED_NODE_MAP, "namespace": NAMESPACE, "labels": {"app.kubernetes.io/part-of": "podnet"}});
+        let map = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": {"node": json!(saved).to_string()}});
+        self.send(self.api().patch(SAVED_NODE_MAP, &params.force(), &Patch::Apply(map))).await
+    }
+
+    /// Asks whether RBAC and admission would let the Node be saved and deleted, and its replacement created.
     pub(super) async fn rehearse_recreation(&self, name: &str, pod_cidrs: &[IpNet]) -> kube::Result<()> {
         let nodes = self.api::<Node>();
-        let replacement = replacement_node(&json!(self.send(nodes.get(name)).await?), pod_cidrs);
+        let node = self.send(nodes.get(name)).await?;
+        self.save_node(&node, PatchParams::apply(MANAGER).dry_run()).await?;
+        let replacement = replacement_node(&json!(node), pod_cidrs);
         let replacement = serde_json::from_value(replacement).map_err(kube::Error::SerdeError)?;
         match self.send(nodes.create(&PostParams { dry_run: true, ..PostParams::default() }, &replacement)).await {
             // The name is checked last, so this answer means that nothing else objects.
@@ -42,7 +53,7 @@ impl Executor<'_> {
     /// The delete is conditional on the very version that was saved, so no change in between is lost. It orphans the
     /// Node's dependents: a CSINode that is collected does not come back.
     pub(super) async fn recreate_node(&self, name: &str, pod_cidrs: &[IpNet]) -> kube::Result<()> {
-        let (nodes, maps) = (self.api::<Node>(), self.api::<ConfigMap>());
+        let nodes = self.api::<Node>();
         let mut found = self.send(nodes.get_opt(name)).await?;
         if let Some(node) = found.as_ref().filter(|node| node.metadata.deletion_timestamp.is_none()) {
             if cidr::same(node.spec.as_ref().and_then(|spec| spec.pod_cidrs.as_deref()).unwrap_or_default(), pod_cidrs)
@@ -63,13 +74,9 @@ impl Executor<'_> {
                     .map(|it| self.cache.learn(it));
             }
             self.rehearse_recreation(name, pod_cidrs).await?;
-            let mut saved = node.clone();
-            saved.metadata.managed_fields = None;
-            let metadata = json!({"name": SAVED_NODE_MAP, "namespace": NAMESPACE, "labels": {"app.kubernetes.io/part-of": "podnet"}});
-            let map = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": {"node": json!(saved).to_string()}});
-            self.send(maps.patch(SAVED_NODE_MAP, &PatchParams::apply(MANAGER).force(), &Patch::Apply(map))).await?;
-            let unchanged =
-                Preconditions { uid: saved.metadata.uid, resource_version: saved.metadata.resource_version };
+            self.cache.learn(self.save_node(node, PatchParams::apply(MANAGER)).await?);
+            let saved = node.metadata.clone();
+            let unchanged = Preconditions { uid: saved.uid, resource_version: saved.resource_version };
             self.send(nodes.delete(name, &DeleteParams::orphan().preconditions(unchanged))).await?;
             tracing::info!(node = name, "deleted the Node, to create it with {}", cidr::join(pod_cidrs));
         }

@@ -57,13 +57,15 @@ pub struct World {
     pub memory: Memory,
     pub now: Time,
     pub unlisted: &'static str,
+    /// A kind that the API server will not show.
+    pub refused: &'static str,
 }
 
 impl World {
     /// Nodes `n1` to `nN` before podnet has applied anything.
     pub fn bare(nodes: usize) -> Self {
         let (objects, memory) = Default::default();
-        let mut world = Self { objects, state: None, memory, now: NOW.parse().unwrap(), unlisted: "" };
+        let mut world = Self { objects, state: None, memory, now: NOW.parse().unwrap(), unlisted: "", refused: "" };
         world.spec(json!({"podNetwork": {"cidrs": [OLD]}}));
         for n in 1..=nodes {
             let status = json!({
@@ -281,7 +283,8 @@ struct Reader<'a>(&'a World, Snapshot);
 impl Visitor for Reader<'_> {
     fn visit<K: Source>(&mut self) {
         let (kind, store) = (<K as Resource>::kind(&()), K::store(&mut self.1));
-        if kind == self.0.unlisted {
+        store.refuse((kind == self.0.refused).then(|| format!("no right to {kind}")));
+        if kind == self.0.unlisted || kind == self.0.refused {
             return;
         }
         let is_named = |object: &&Value| {

@@ -10,7 +10,7 @@ use podnet::model::peers::{Header, Part, Peer, Table};
 use podnet::model::roles::{Duty, Role};
 use podnet::model::store::Store;
 use podnet_crds::cidr::{self, Family};
-use podnet_crds::{AddonReport, AddonType, NodeNetworkStatus, Subnet, SubnetState, SubnetUse};
+use podnet_crds::{AddonReport, AddonType, NodeNetworkStatus, Remnant, Subnet, SubnetState, SubnetUse};
 
 use crate::api::{Api, Watch};
 use crate::host::Host;
@@ -90,19 +90,19 @@ impl Host {
         let earlier = status.addon.clone().filter(|_| duty != Duty::Leave && addon == AddonType::Weave);
         let settled = duty == Duty::Hold && self.sandboxes.is_empty();
         let mut report = AddonReport { settled, ..earlier.unwrap_or_default() };
-        let has_other_mesh = match self.weave.order {
-            Some(Order::Run(range, _)) => addon != AddonType::Weave || role.is_some_and(|it| it.ranges != [range]),
-            Some(Order::Clean) => !self.weave.cleaned,
-            None => false,
-        };
+        let is_answer = role.is_some_and(|role| role.duty == Duty::Leave && role.turn.is_empty());
+        let is_foreign = |range: &IpNet| addon != AddonType::Weave || role.is_some_and(|it| it.ranges != [*range]);
+        let remnant = self.weave.present().filter(|range| is_answer || is_foreign(range));
+        let unused = self.sandboxes.is_empty();
+        status.remnant = remnant.map(|range| Remnant { addon: AddonType::Weave, ranges: vec![range], unused });
+        if remnant.is_some() && duty != Duty::Leave {
+            return Err("WrongRange");
+        }
         let verdict = match role {
-            _ if duty == Duty::Leave => {
-                report.settled = self.leave(orders.name, addon);
-                Err("Moving")
-            }
-            _ if has_other_mesh => {
-                self.leave(orders.name, AddonType::Weave);
-                return Err("WrongRange");
+            _ if is_answer && !unused => Err("Moving"),
+            Some(role) if duty == Duty::Leave => {
+                report.settled = self.leave(orders.name, role);
+                Err(if remnant.is_some() { "WrongRange" } else { "Moving" })
             }
             Some(role) if addon == AddonType::Weave => {
                 assert!(self.configured.is_empty(), "Weave starts beside Builtin on {}", orders.name);
@@ -128,14 +128,14 @@ impl Host {
     }
 
     /// Takes a network off the host. Returns whether it is gone.
-    fn leave(&mut self, name: &str, addon: AddonType) -> bool {
+    fn leave(&mut self, name: &str, role: &Role) -> bool {
         assert!(self.sandboxes.is_empty(), "a network is removed under the pods of {name}");
-        if addon == AddonType::Builtin {
+        if role.addon == AddonType::Builtin {
             (self.open, self.configured, self.routes) = Default::default();
             return true;
         }
-        self.weave.departing =
-            self.weave.order.replace(Order::Clean) != Some(Order::Clean) && self.weave.router.is_some();
+        self.weave.departing = !self.weave.is_leaving() && self.weave.router.is_some();
+        self.weave.order = Some(Order::Clean(role.ranges[0]));
         self.weave.cleaned
     }
 

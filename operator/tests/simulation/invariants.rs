@@ -6,9 +6,9 @@ use std::sync::Arc;
 use ipnet::IpNet;
 use podnet::addon::weave;
 use podnet::decide::Action;
-use podnet::decide::findings::misses;
 use podnet::model::objects::{Pod, subnets_to_text};
 use podnet::model::peers::{Part, Shard};
+use podnet::model::proxy::misses;
 use podnet::model::state::{Migration, State};
 use podnet::model::store::Version;
 use podnet::names;
@@ -232,7 +232,15 @@ impl World {
         assert!(pod.is(names::AGENT), "a workload's pod is deleted, past any budget");
         let is_sound = |pod: &Pod| pod.is(names::AGENT) && pod.deletion.is_none() && !is_broken(pod);
         let has_agent = |node: &String| self.api.pods.iter().any(|(_, pod)| pod.node == *node && is_sound(pod));
-        self.ledger.sacrificed.retain(|node| self.hosts.contains_key(node) && !has_agent(node));
+        // A node that is unreachable holds up no revision but the one that it got.
+        let is_tried = |pod: &Pod| pod.is(names::AGENT) && image(&pod.shape) == image(&self.controllers.agent);
+        let is_written_off = |node: &String| {
+            self.hosts[node].unsteady_until > self.second
+                && !self.api.pods.iter().any(|(_, pod)| pod.node == *node && is_tried(pod))
+        };
+        self.ledger
+            .sacrificed
+            .retain(|node| self.hosts.contains_key(node) && !has_agent(node) && !is_written_off(node));
         let was_up = pod.ready && self.ledger.pass.pods.iter().any(|seen| seen.uid == pod.uid && seen.ready);
         if was_up && is_sound(pod) && image(&self.controllers.agent).starts_with("broken") {
             self.ledger.sacrificed.insert(pod.node.clone());

@@ -16,7 +16,7 @@ const RING_BITS: u8 = 6;
 pub enum Order {
     /// With the size of the consensus, for a founder.
     Run(IpNet, Option<u32>),
-    Clean,
+    Clean(IpNet),
 }
 
 /// Weave on one host.
@@ -34,6 +34,18 @@ pub struct Weave {
     pub exposed: bool,
     /// The agent has just asked the router to give its addresses away.
     pub departing: bool,
+}
+
+impl Weave {
+    pub fn is_leaving(&self) -> bool {
+        matches!(self.order, Some(Order::Clean(_)))
+    }
+
+    /// The range in which it may still have a network on the host.
+    pub fn present(&self) -> Option<IpNet> {
+        let (Order::Run(range, _) | Order::Clean(range)) = self.order?;
+        (!self.is_leaving() || !self.cleaned).then_some(range)
+    }
 }
 
 /// A stretch of a ring.
@@ -66,7 +78,7 @@ impl World {
 
     /// The neighbours that take part in the ring.
     fn ring_peers(&self, name: &str, range: IpNet) -> Vec<String> {
-        let serves = |host: &Host| host.weave.ring.is_some() && host.weave.order != Some(Order::Clean);
+        let serves = |host: &Host| host.weave.ring.is_some() && !host.weave.is_leaving();
         self.neighbours(name, range).filter(|(_, host)| serves(host)).map(|(other, _)| other.clone()).collect()
     }
 
@@ -125,7 +137,7 @@ impl World {
         let weave = &mut self.hosts.get_mut(name).unwrap().weave;
         weave.pod = Some(uid.into());
         match (weave.router, weave.order) {
-            (None, Some(Order::Clean)) if !weave.cleaned => {
+            (None, Some(Order::Clean(_))) if !weave.cleaned => {
                 (weave.ring, weave.exposed, weave.cleaned) = (None, false, true);
                 self.note("clean", name);
             }
@@ -167,7 +179,7 @@ impl World {
                 return;
             }
             self.note("ring", format_args!("of {range} by {members:?}"));
-            let holds = |host: &Host| host.weave.ring == Some(range) && host.weave.order != Some(Order::Clean);
+            let holds = |host: &Host| host.weave.ring == Some(range) && !host.weave.is_leaving();
             assert!(!self.hosts.values().any(holds), "a second ring forms in {range}");
             let announced = self.hosts[name].held;
             let block = |(index, cidr): (usize, IpNet)| {

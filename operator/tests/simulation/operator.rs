@@ -194,9 +194,10 @@ impl World {
                 api.maps.version(&names::key(names::KUBE_PROXY)) == Some(*version)
             }
             Action::ApplyAddon { .. } | Action::RemoveAddon(_) | Action::ApplyDefinition { .. } => true,
-            Action::RunChecks(_) | Action::PatchProxy { .. } => true,
+            Action::RunChecks(_) | Action::PatchProxy { .. } | Action::RecordProxy(_) => true,
             Action::RemoveUsualFlannel { .. }
             | Action::LabelNode { .. }
+            | Action::DropCutOff { .. }
             | Action::WritePool(_)
             | Action::SetPodCidrs { .. }
             | Action::RecreateNode { .. }
@@ -271,6 +272,7 @@ impl World {
             }
             Action::RemoveUsualFlannel { .. }
             | Action::LabelNode { .. }
+            | Action::DropCutOff { .. }
             | Action::WritePool(_)
             | Action::SetPodCidrs { .. }
             | Action::RecreateNode { .. }
@@ -279,6 +281,9 @@ impl World {
             Action::RunChecks(round) => drop(self.operator.checking.get_or_insert(*round)),
             Action::WriteProxyConfig { text, .. } => {
                 api.maps.put(&names::key(names::KUBE_PROXY), proxy_config(&text, now));
+            }
+            Action::RecordProxy(record) => {
+                api.daemon_sets.edit(&names::key(names::KUBE_PROXY), |set| set.original = record)
             }
             Action::PatchProxy { restart_for, min_ready_seconds } => {
                 api.daemon_sets.edit(&names::key(names::KUBE_PROXY), |set| {
@@ -319,6 +324,7 @@ impl World {
             }
             Action::RemoveUsualFlannel { .. }
             | Action::LabelNode { .. }
+            | Action::DropCutOff { .. }
             | Action::WritePool(_)
             | Action::SetPodCidrs { .. }
             | Action::RecreateNode { .. }
@@ -331,7 +337,7 @@ impl World {
             }
             Action::CreateProbe { name, .. } => api.pods.reply(&names::key(name), &mut snapshot.pods),
             Action::WriteProxyConfig { .. } => api.maps.reply(&names::key(names::KUBE_PROXY), &mut snapshot.maps),
-            Action::PatchProxy { .. } => {
+            Action::PatchProxy { .. } | Action::RecordProxy(_) => {
                 api.daemon_sets.reply(&names::key(names::KUBE_PROXY), &mut snapshot.daemon_sets);
             }
             Action::DeleteNodeNetwork { .. } | Action::RemoveAddon(_) | Action::RunChecks(_) => {}

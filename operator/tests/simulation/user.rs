@@ -74,7 +74,13 @@ impl World {
         }
         let config = match self.api.config() {
             Some(config) => Config { generation: config.generation + 1, spec, ..config.clone() },
-            None => Config { uid: self.api.uid(), generation: 1, spec, status: NetworkConfigStatus::default() },
+            None => Config {
+                uid: self.api.uid(),
+                generation: 1,
+                spec,
+                status: NetworkConfigStatus::default(),
+                gone: Vec::new(),
+            },
         };
         self.api.configs.put(CONFIG_NAME, config);
         let MigrationSpec { paused, pause_before, .. } = &self.user.spec.migration;

@@ -35,7 +35,7 @@ impl Ipam for Agents {
 
     fn allocate<'a>(&self, cluster: &Cluster<'a>, state: &State, fleet: &Fleet<'a>, aim: &'a Aim<'a>) -> Allocation {
         let mut allocation = subnets::allocate(cluster, state, fleet, aim);
-        allocation.actions.splice(..0, publish::publish(cluster, state, aim));
+        allocation.actions.splice(..0, publish::publish(cluster, state, fleet, aim));
         allocation
     }
 

@@ -9,7 +9,7 @@ use crate::decide::Action;
 use crate::decide::cluster::{Cluster, KeyedPod};
 use crate::decide::findings::{CONFIG, Code, Proposal, allocating_managers};
 use crate::decide::fleet::Fleet;
-use crate::model::objects::{Component, Kubelet, Node};
+use crate::model::objects::{Component, Kubelet, Node, UsualFlannel};
 use crate::model::snapshot::Snapshot;
 use crate::model::state::{Migration, State, Template};
 use crate::names;
@@ -25,6 +25,18 @@ fn wanted(spec: &NetworkConfigSpec, state: &State) -> flannel::Settings {
     state.adopted_flannel.clone().unwrap_or_default().with(&spec.addon)
 }
 
+fn is_adopted(state: &State, usual: &UsualFlannel) -> bool {
+    state.adopted_flannel_uid.as_ref() == Some(&usual.uid)
+}
+
+/// Other Flannels beside podnet's. They would write the same files on each host.
+pub fn rivals<'a>(snapshot: &'a Snapshot, state: &'a State) -> impl Iterator<Item = Finding> + 'a {
+    let message = "a second Flannel, which podnet has not adopted and leaves alone, can undo what podnet's sets up: delete \
+                   it, and stop whatever installed it";
+    let others = snapshot.flannel_pods.iter().filter(|(_, usual)| !is_adopted(state, usual));
+    others.map(move |(key, _)| Code::ForeignNetwork.risk(format!("DaemonSet/{key}"), message))
+}
+
 impl Addon for Flannel {
     fn find(&self, snapshot: &Snapshot, _: &[IpNet]) -> Option<Found> {
         let (key, installed) = snapshot.installed_flannel()?;
@@ -34,13 +46,25 @@ impl Addon for Flannel {
     fn take_over(&self, snapshot: &Snapshot, state: &mut State) {
         let rendered =
             snapshot.daemon_sets.get(&names::key(flannel::NAME)).and_then(|it| it.flannel.as_deref().cloned());
+        if rendered.is_none() && snapshot.table().header.is_none() {
+            state.adopted_flannel_uid = snapshot.flannel_pods.values().next().map(|usual| usual.uid.clone());
+        }
         if let Some(settings) = rendered.or_else(|| Some(snapshot.installed_flannel()?.1.ok()?.1)) {
             (state.template.flannel, state.adopted_flannel) = (Some(settings.clone()), Some(settings));
         }
     }
 
+    /// For a state that lacks the UID. An install that came after podnet's own Flannel is not what `adopt` was set for.
+    fn adopt(&self, snapshot: &Snapshot, spec: &NetworkConfigSpec, state: &mut State) {
+        if spec.addon.adopt && state.adopted_flannel.is_some() && state.adopted_flannel_uid.is_none() {
+            let own = snapshot.daemon_sets.get(&names::key(flannel::NAME));
+            let usual = snapshot.flannel_pods.values().find(|usual| own.is_some_and(|own| usual.created < own.created));
+            state.adopted_flannel_uid = usual.map(|usual| usual.uid.clone());
+        }
+    }
+
     fn forget(&self, state: &mut State) {
-        (state.template.flannel, state.adopted_flannel) = (None, None);
+        (state.template.flannel, state.adopted_flannel, state.adopted_flannel_uid) = (None, None, None);
     }
 
     fn configure(&self, spec: &NetworkConfigSpec, state: &State, template: &mut Template) {
@@ -50,14 +74,14 @@ impl Addon for Flannel {
 
     fn tidy(&self, cluster: &Cluster, state: &State, fleet: &Fleet) -> Vec<Action> {
         // The adopted Flannel runs on beside podnet's until that works everywhere, so no node is ever without one.
-        let usual = cluster.snapshot.flannel_pods.iter().next().filter(|_| state.applied.addon == AddonType::Flannel);
+        let usual = cluster.snapshot.flannel_pods.iter().find(|(_, usual)| is_adopted(state, usual));
         let usual = usual.filter(|_| fleet.members.iter().all(|member| member.working || !member.is_reachable()));
         let is_usual =
             |(_, pod): &KeyedPod| pod.shape.owner.as_ref().is_some_and(|it| it.name == flannel::USUAL_DAEMON_SET);
         let usual = usual.filter(|_| !fleet.excluded.iter().any(|node| cluster.pods_on(node).iter().any(is_usual)));
-        let usual = usual
-            .and_then(|(key, _)| key.split('/').next())
-            .map(|it| Action::RemoveUsualFlannel { namespace: it.into() });
+        let usual = usual.and_then(|(key, usual)| {
+            Some(Action::RemoveUsualFlannel { namespace: key.split('/').next()?.into(), uid: usual.uid.clone() })
+        });
         let workload = || flannel::workload(&state.template, &Default::default());
         remove_unused(cluster, fleet, flannel::NAME, workload).into_iter().chain(usual).collect()
     }
@@ -80,7 +104,8 @@ impl Addon for Flannel {
     }
 
     fn check_at_rest(&self, cluster: &Cluster, spec: &NetworkConfigSpec, _: &Network) -> Vec<Finding> {
-        two_allocators(cluster, spec)
+        let rivals = cluster.snapshot.state().into_iter().flat_map(|state| rivals(cluster.snapshot, state));
+        two_allocators(cluster, spec).into_iter().chain(rivals).collect()
     }
 
     fn check_target(&self, cluster: &Cluster, spec: &NetworkConfigSpec, proposal: &Proposal) -> Vec<Finding> {
@@ -169,7 +194,7 @@ fn new_pod_cidrs(cluster: &Cluster, spec: &NetworkConfigSpec, proposal: &Proposa
 }
 
 /// Why a Node must not be deleted, even for a moment.
-pub fn recreation_hazard(cluster: &Cluster, name: &str, node: &Node) -> Option<&'static str> {
+pub fn recreation_hazard(cluster: &Cluster, name: &str, node: &Node) -> Option<String> {
     // The taints that the chart's operator tolerates.
     let tolerated = |key: &str| {
         key.starts_with("podnet.dev/")
@@ -195,14 +220,14 @@ pub fn recreation_hazard(cluster: &Cluster, name: &str, node: &Node) -> Option<&
             && crate::addon::selects(&Default::default(), node)
             && (hosts || open)
     };
-    if node.labels.keys().any(|key| key.starts_with("karpenter.sh/")) {
-        Some("Karpenter terminates the machine when its Node is deleted")
+    if let Some(manager) = node.machine_manager {
+        Some(format!("{manager} removes or replaces the machine when its Node is deleted"))
     } else if node.labels.get("node-role.kubernetes.io/etcd").is_some_and(|value| value == "true") {
-        Some("k3s removes the etcd member when its Node is deleted")
+        Some("k3s removes the etcd member when its Node is deleted".into())
     } else if node.has_finalizer {
-        Some("the Node has a finalizer, so deleting it sets off more than podnet can undo")
+        Some("the Node has a finalizer, so deleting it sets off more than podnet can undo".into())
     } else if !cluster.snapshot.nodes.iter().any(could_host) {
-        Some("no other node could run the operator, which has to create this Node again")
+        Some("no other node could run the operator, which has to create this Node again".into())
     } else {
         None
     }

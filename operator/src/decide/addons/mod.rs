@@ -8,7 +8,7 @@ mod weave;
 
 use std::collections::BTreeSet;
 
-pub use flannel::recreation_hazard;
+pub use flannel::{recreation_hazard, rivals};
 use ipnet::IpNet;
 use podnet_crds::{AddonType, Finding, Network, NetworkConfigSpec, Obstacle};
 
@@ -96,6 +96,9 @@ pub(super) trait Addon {
 
     /// Takes the settings of what runs into a new or rebuilt state.
     fn take_over(&self, _snapshot: &Snapshot, _state: &mut State) {}
+
+    /// Records which objects the spec has handed over to podnet.
+    fn adopt(&self, _snapshot: &Snapshot, _spec: &NetworkConfigSpec, _state: &mut State) {}
 
     /// Drops its settings from a state in which another addon is applied.
     fn forget(&self, _state: &mut State) {}

@@ -1,13 +1,14 @@
 //! Findings about kube-proxy and the controller manager, which each have their own idea of the pod range.
 
-use ipnet::IpNet;
-use podnet_crds::cidr::{self, Family};
+use podnet_crds::cidr;
 use podnet_crds::{Finding, KubeProxyMode, NetworkConfigSpec};
 
 use super::{Code, Proposal};
 use crate::decide::cluster::Cluster;
 use crate::decide::migration::kube_proxy::unmanageable;
 use crate::model::objects::Component;
+use crate::model::proxy::misses;
+use crate::model::snapshot::Snapshot;
 use crate::model::some_of;
 
 /// The value of the last `--name` on a command line; `true` where it has none.
@@ -18,21 +19,41 @@ pub fn flag<'a>(words: &'a [String], name: &str) -> Option<&'a str> {
     })
 }
 
+/// How kube-proxy tells pods from outsiders.
+pub(super) struct ProxySettings<'a> {
+    /// Where that is set.
+    pub object: String,
+    pub range: &'a str,
+    pub mode: &'a str,
+    /// The pods that started before its file last changed.
+    pub stale: Vec<&'a str>,
+}
+
+pub(super) fn proxy_settings(snapshot: &Snapshot) -> Option<ProxySettings<'_>> {
+    let by_flags = snapshot.component(Component::KubeProxy).find(|(_, _, words)| flag(words, "config").is_none());
+    if let Some((key, _, words)) = by_flags {
+        let value = |name| flag(words, name).unwrap_or_default();
+        let (range, mode) = (value("cluster-cidr"), value("detect-local-mode"));
+        return Some(ProxySettings { object: format!("Pod/{key}"), range, mode, stale: Vec::new() });
+    }
+    let (config, object) = (snapshot.proxy_config()?, "ConfigMap/kube-system/kube-proxy".into());
+    Some(ProxySettings { object, range: &config.range, mode: &config.local_mode, stale: snapshot.stale_proxies() })
+}
+
+pub(super) fn restart_advice(stale: Vec<&str>) -> String {
+    format!(
+        "it changed after {} started: run `kubectl -n kube-system rollout restart daemonset kube-proxy`",
+        some_of(stale)
+    )
+}
+
 /// kube-proxy rewrites the source of Service traffic from any pod that it does not take for one.
 pub fn kube_proxy(cluster: &Cluster, spec: &NetworkConfigSpec, proposal: &Proposal) -> Vec<Finding> {
     let snapshot = cluster.snapshot;
-    let by_flags = snapshot.component(Component::KubeProxy).find(|(_, _, words)| flag(words, "config").is_none());
-    let (object, range, mode) = match (by_flags, snapshot.proxy_config()) {
-        (Some((key, _, words)), _) => {
-            let value = |name| flag(words, name).unwrap_or_default();
-            (format!("Pod/{key}"), value("cluster-cidr"), value("detect-local-mode"))
-        }
-        (None, Some(config)) => ("ConfigMap/kube-system/kube-proxy".into(), &*config.range, &*config.local_mode),
-        (None, None) => {
-            let message = "unknown: kube-proxy's settings cannot be seen. If its clusterCIDR names the old range, \
-                           Services see moved pods by their node's address: set it to \"\" and restart kube-proxy";
-            return vec![Code::KubeProxyRange.note("DaemonSet/kube-system/kube-proxy", message)];
-        }
+    let Some(ProxySettings { object, range, mode, stale }) = proxy_settings(snapshot) else {
+        let message = "unknown: kube-proxy's settings cannot be seen. If its clusterCIDR names the old range, \
+                       Services see moved pods by their node's address: set it to \"\" and restart kube-proxy";
+        return vec![Code::KubeProxyRange.note("DaemonSet/kube-system/kube-proxy", message)];
     };
     let clear = "set clusterCIDR to \"\" and restart kube-proxy";
     if mode == "NodeCIDR" {
@@ -46,9 +67,6 @@ pub fn kube_proxy(cluster: &Cluster, spec: &NetworkConfigSpec, proposal: &Propos
         return Vec::new();
     }
     let too_narrow = misses(range, proposal.from.cidrs.iter().chain(&proposal.to.cidrs));
-    let changed = snapshot.proxy_config().filter(|_| by_flags.is_none()).map(|config| config.changed);
-    let stale = snapshot.component(Component::KubeProxy).filter(|(_, pod, _)| Some(pod.created) < changed);
-    let stale: Vec<&str> = stale.map(|(key, ..)| key).collect();
     let managed = spec.migration.kube_proxy == KubeProxyMode::Managed;
     let finding = match unmanageable(snapshot) {
         _ if !too_narrow && stale.is_empty() => return Vec::new(),
@@ -64,23 +82,9 @@ pub fn kube_proxy(cluster: &Cluster, spec: &NetworkConfigSpec, proposal: &Propos
             );
             Code::KubeProxyRange.risk(object, message)
         }
-        _ => Code::KubeProxyRange.risk(
-            object,
-            format!(
-                "it changed after {} started: run `kubectl -n kube-system rollout restart daemonset kube-proxy`",
-                some_of(stale)
-            ),
-        ),
+        _ => Code::KubeProxyRange.risk(object, restart_advice(stale)),
     };
     vec![finding]
-}
-
-/// Whether kube-proxy, given the comma list `setting`, would take pods in one of `ranges` for outsiders.
-pub fn misses<'a>(setting: &str, ranges: impl IntoIterator<Item = &'a IpNet>) -> bool {
-    let known = cidr::split(setting);
-    let misses =
-        |range: &IpNet| known.iter().any(|k| Family::of_range(*k) == Family::of_range(*range) && !k.contains(range));
-    ranges.into_iter().any(misses)
 }
 
 /// With node allocation on, one Node outside `--cluster-cidr` crashes the controller manager at its next start.

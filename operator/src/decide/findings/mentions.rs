@@ -9,7 +9,6 @@ use podnet_crds::{Finding, NetworkConfigSpec};
 use super::{CONFIG, Code, Proposal};
 use crate::decide::cluster::Cluster;
 use crate::decide::workloads::Workloads;
-use crate::model::objects::Map;
 use crate::model::state::Settings;
 
 /// ConfigMaps, pod arguments and environment, and Service source ranges that cover some of the old range and not the new.
@@ -28,9 +27,7 @@ pub fn old_range(cluster: &Cluster, spec: &NetworkConfigSpec, proposal: &Proposa
         look(&service.source_ranges, &|| format!("Service/{key}"), "its loadBalancerSourceRanges name");
     }
     for (key, map) in snapshot.maps.iter() {
-        if let Map::Other(ranges) = map {
-            look(ranges, &|| format!("ConfigMap/{key}"), "its data names");
-        }
+        look(map.mentions(), &|| format!("ConfigMap/{key}"), "its data names");
     }
     let workloads = Workloads::new(snapshot);
     for (key, pod) in snapshot.pods.iter().filter(|(_, pod)| !pod.finished && pod.shape.component.is_none()) {

@@ -6,17 +6,19 @@ mod pods;
 mod policies;
 mod ranges;
 mod sides;
+mod standing;
 
 use std::collections::BTreeSet;
 use std::net::IpAddr;
 
-pub use components::{allocating_managers, controller_manager, flag, misses};
+pub use components::{allocating_managers, controller_manager, flag};
 use ipnet::IpNet;
 use podnet_crds::cidr::{self, Family};
 use podnet_crds::{Finding, Network, NetworkConfigSpec, Severity};
 pub use policies::changes_meaning;
 pub use ranges::{Capacity, clashes, unused_pod_cidrs};
 pub use sides::has_one_open_node;
+pub use standing::{blindness, standing, unobserved};
 
 use super::addons;
 use super::cluster::{Cluster, KeyedPod};
@@ -72,6 +74,9 @@ pub enum Code {
     MigrationQueued,
     CheckInconclusive,
     Unknown,
+    CannotObserve,
+    NodeExcluded,
+    StoreRestored,
 }
 
 impl Code {

@@ -159,7 +159,12 @@ pub fn occupants(cluster: &Cluster, wanted: &Network) -> Vec<Finding> {
         );
         Code::StateLost.error(format!("Node/{node}"), message)
     });
-    let is_foreign = |(_, pod): &KeyedPod| !pod.addresses.iter().all(|address| cluster.taken.overlaps(*address));
+    // A pod that is being deleted cannot go until its node has a network to take it off.
+    let is_foreign = |(_, pod): &KeyedPod| {
+        !pod.addresses.iter().all(|address| cluster.taken.overlaps(*address))
+            && pod.deletion.is_none()
+            && !cluster.is_cut_off(pod)
+    };
     let foreign: Vec<KeyedPod> = cluster.addressed_pods().filter(is_foreign).collect();
     let foreign = foreign.first().map(|(key, _)| {
         let message = format!(

@@ -6,6 +6,7 @@ use std::net::IpAddr;
 use podnet_crds::{Obstacle, SubnetState};
 
 use super::{Driver, obstacle};
+use crate::decide::addons;
 use crate::decide::cluster::{home, is_switched};
 use crate::decide::fleet::{Member, range_full};
 use crate::model::objects::Pod;
@@ -71,7 +72,10 @@ impl Driver<'_> {
             .iter()
             .filter(|_| self.migration.from.addon == podnet_crds::AddonType::Flannel);
         let stranded = stranded.chain(usual.map(|(key, _)| {
-            obstacle(format!("DaemonSet/{key}"), "AdoptionPending", "podnet's Flannel has not taken over from it yet")
+            let object = format!("DaemonSet/{key}");
+            let rival = addons::rivals(self.cluster.snapshot, self.state).find(|rival| rival.object == object);
+            let message = rival.map_or("podnet's Flannel has not taken over from it yet".into(), |rival| rival.message);
+            obstacle(object, "AdoptionPending", message)
         }));
         let homeless = self.homeless(starved);
         stranded.chain(if homeless.is_empty() { self.short_of_checkpoint() } else { homeless }).collect()

@@ -1,6 +1,6 @@
 //! Chooses the connectivity checks, and judges their results.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 
 use podnet_crds::cidr::Family;
 use podnet_crds::{Obstacle, Phase};
@@ -11,12 +11,10 @@ use crate::decide::cluster::KeyedPod;
 use crate::decide::findings::{CONFIG, Code};
 use crate::decide::fleet::Member;
 use crate::model::checks::{Attempt, Check, Failures, Prober, Report, Round, Subject};
-use crate::model::objects::Policy;
+use crate::model::objects::{Endpoints, Pod, Policy};
 use crate::model::{elapsed, some_of};
 use crate::names;
 
-/// The cluster's DNS Service, under the name that kubeadm and the managed services give it.
-pub const DNS_SERVICE: &str = "kube-system/kube-dns";
 const API_SERVICE: &str = "default/kubernetes";
 /// How long a pass is good for.
 const FRESH_SECONDS: i64 = 15;
@@ -61,12 +59,13 @@ impl Driver<'_> {
                 prober.addresses.iter().flat_map(|address| [Attempt::Echo(*address), Attempt::Ping(*address)]);
             checks.extend(attempts.map(|attempt| Check { attempt, subject: subject.clone(), node: node.clone() }));
         }
-        let has_dns = snapshot.endpoints.values().any(|slice| slice.service == DNS_SERVICE && slice.any_ready);
-        for key in [API_SERVICE].into_iter().chain(has_dns.then_some(DNS_SERVICE)) {
+        let dns: BTreeSet<&str> =
+            self.dns_endpoints().filter(|slice| slice.any_ready).map(|slice| &*slice.service).collect();
+        for key in [API_SERVICE].into_iter().chain(dns) {
             let sockets = snapshot.services.get(key).into_iter().flat_map(|service| &service.sockets);
             checks.extend(sockets.filter(|socket| self.migration.to.range(Family::of(socket.ip())).is_some()).map(
                 |socket| Check {
-                    attempt: if key == DNS_SERVICE {
+                    attempt: if key != API_SERVICE {
                         Attempt::Resolve((socket.ip(), 53).into())
                     } else {
                         Attempt::Connect(*socket)
@@ -96,6 +95,8 @@ impl Driver<'_> {
             member.synced
                 && member.network.addon == podnet_crds::AddonType::Builtin
                 && self.cluster.table.lists(member.name, subnet.cidr)
+                // A node that has changed sides keeps its old subnet only for a rollback, and nothing is routed from it.
+                && (self.migration.drain.is_none() || member.network.fits(subnet.cidr))
         });
         let mut checks: Vec<Check> = own.map(|subnet| ping(subnet.cidr.network(), Subject::Node)).collect();
         for old in [true, false] {
@@ -116,13 +117,17 @@ impl Driver<'_> {
             && !policies.any(|policy| policy.selector.matches(&pod.shape.labels))
     }
 
-    /// The policies that select one of these pods of podnet's namespace.
-    fn policies_over(&self, selected: impl Fn(&str, &crate::model::objects::Pod) -> bool) -> Vec<&Policy> {
+    fn dns_endpoints(&self) -> impl Iterator<Item = &Endpoints> {
+        let services = self.cluster.snapshot.dns_services();
+        self.cluster.snapshot.endpoints.values().filter(move |slice| services.contains(slice.service.as_str()))
+    }
+
+    /// The policies that select one of these pods of a namespace.
+    fn policies_over(&self, namespace: &str, selected: impl Fn(&Pod) -> bool) -> Vec<&Policy> {
         let snapshot = self.cluster.snapshot;
-        let pods: Vec<KeyedPod> =
-            snapshot.pods.in_namespace(names::NAMESPACE).filter(|(key, pod)| selected(key, pod)).collect();
+        let pods: Vec<KeyedPod> = snapshot.pods.in_namespace(namespace).filter(|(_, pod)| selected(pod)).collect();
         snapshot
-            .policies_for(names::NAMESPACE)
+            .policies_for(namespace)
             .filter(|policy| policy.restricts && pods.iter().any(|(_, pod)| policy.selector.matches(&pod.shape.labels)))
             .collect()
     }
@@ -145,9 +150,12 @@ impl Driver<'_> {
         let is_pod_ping =
             |check: &Check| matches!((&check.attempt, &check.subject), (Attempt::Ping(_), Subject::Pod(_)));
         let pods_answer = rows().any(|(check, results)| is_pod_ping(check) && results == [&None, &None]);
-        let over_probes = self.policies_over(|_, pod| pod.is_probe());
-        let over_dns =
-            self.policies_over(|_, pod| pod.shape.labels.get("k8s-app").is_some_and(|app| app == "kube-dns"));
+        let over_probes = self.policies_over(names::NAMESPACE, Pod::is_probe);
+        let over_slice = |slice: &Endpoints| {
+            let namespace = slice.service.split('/').next().unwrap_or_default();
+            self.policies_over(namespace, |pod| pod.addresses.iter().any(|address| slice.addresses.contains(address)))
+        };
+        let over_dns: Vec<&Policy> = self.dns_endpoints().flat_map(over_slice).collect();
 
         let (mut failures, mut unknown) = (Vec::new(), Vec::new());
         for (check, results) in rows() {

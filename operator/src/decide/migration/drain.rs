@@ -28,6 +28,10 @@ impl Driver<'_> {
         }
         let mut next = drain.clone();
         match &drain.turn {
+            // Draining runs the side that the node came from, so going back to it gives the node its network again.
+            Some(turn) if turn.step == Step::Recreating && self.must_keep_node(&turn.node) => {
+                next.turn = Some(Turn { step: Step::Draining, ..turn.clone() });
+            }
             Some(turn) if turn.step == Step::Recreating => {
                 if !self.recreate(&turn.node, work) {
                     return false;
@@ -45,8 +49,12 @@ impl Driver<'_> {
                     // The migration turned round during this node's turn.
                     (Step::Draining, true) => None,
                     (Step::Joining | Step::Probing, false) => Some(Step::Draining),
+                    (Step::Draining, false) if self.halted && member.synced && member.working => None,
+                    (Step::Draining, false) if self.halted => return false,
                     (step, _) if !self.finish(step, turn, member, work) => return false,
+                    (Step::Draining, _) if !self.may_recreate(member.name, work) => return false,
                     (Step::Draining, _) => Some(Step::Leaving),
+                    (Step::Leaving, false) if self.halted => Some(Step::Draining),
                     (Step::Leaving, _) if self.migration.target().addon == AddonType::Flannel => Some(Step::Recreating),
                     (Step::Leaving | Step::Recreating, _) => Some(Step::Joining),
                     (Step::Joining, _) => Some(Step::Probing),

@@ -5,7 +5,6 @@ use std::net::IpAddr;
 
 use podnet_crds::{Obstacle, Phase};
 
-use super::checks::DNS_SERVICE;
 use super::{Driver, Work, obstacle};
 use crate::decide::Action;
 use crate::decide::cluster::KeyedPod;
@@ -141,7 +140,7 @@ impl<'d, 'a> Rules<'d, 'a> {
     fn new(driver: &'d Driver<'a>) -> Self {
         let snapshot = driver.cluster.snapshot;
         let services: HashSet<&str> =
-            snapshot.webhooks().map(|(_, hook)| hook.service.as_str()).chain([DNS_SERVICE]).collect();
+            snapshot.webhooks().map(|(_, hook)| hook.service.as_str()).chain(snapshot.dns_services()).collect();
         let slices = snapshot.endpoints.values().filter(|slice| services.contains(slice.service.as_str()));
         let critical =
             slices.flat_map(|slice| slice.addresses.iter().map(|address| (*address, slice.service.as_str())));

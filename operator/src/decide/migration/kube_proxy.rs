@@ -4,10 +4,10 @@ use podnet_crds::{KubeProxyMode, Phase, cidr};
 
 use super::{Driver, Work, obstacle};
 use crate::decide::Action;
-use crate::decide::findings::misses;
 use crate::model::objects::{Component, DaemonSet, ProxyConfig};
+use crate::model::proxy::misses;
 use crate::model::snapshot::Snapshot;
-use crate::model::state::ProxyOriginal;
+use crate::model::state::{ProxyOriginal, ProxyRecord};
 use crate::names::{self, KUBE_PROXY};
 use crate::observe::with_proxy_range;
 
@@ -66,7 +66,17 @@ pub(super) fn step(driver: &Driver, work: &mut Work) -> bool {
     let restart_for = format!("{}/{}/{range}", migration.plan, migration.started.timestamp());
     // Once pods move, a node that is down must not stop them: only the first and last restart are waited for.
     let rolling = (!pods.observed || pods.outdated > 0) && (last || migration.phase < Phase::Moving);
-    let action = if config.range != range {
+    let record = ProxyRecord { plan: migration.plan.clone(), original: original.clone() };
+    let is_set = config.range == range && pods.restarted_for == restart_for && !rolling;
+    let record = Some(record).filter(|_| !(last && is_set && pods.min_ready_seconds == original.min_ready_seconds));
+    let action = if pods.original != record {
+        work.actions.push(Action::RecordProxy(record));
+        // A migration that an earlier release began has no record, and need not wait for one.
+        if is_set && !last {
+            return true;
+        }
+        None
+    } else if config.range != range {
         let version = driver.cluster.map_version(KUBE_PROXY);
         version
             .zip(with_proxy_range(&config.text, &range))

@@ -81,6 +81,8 @@ pub struct Driver<'a> {
     pub(super) spec: MigrationSpec,
     /// The spec still asks for this plan's range, but no longer approves it.
     withdrawn: bool,
+    /// A finding holds the migration.
+    halted: bool,
     /// The subnets that are being left.
     leaving: Pool,
     /// The pods that still have to restart.
@@ -95,6 +97,7 @@ impl<'a> Driver<'a> {
         state: &'a State,
         migration: &'a Migration,
         fleet: &'a Fleet<'a>,
+        halted: bool,
     ) -> Self {
         let asked = cluster.snapshot.spec();
         let withdrawn = machine::can_roll_back(migration.phase, migration.direction)
@@ -104,8 +107,7 @@ impl<'a> Driver<'a> {
             });
         let mut spec = asked.map(|asked| asked.migration.clone()).unwrap_or_default();
         // A node that is between networks gets its new one first. That evicts nothing.
-        let turn = migration.turn().filter(|_| migration.phase > Phase::Preparing);
-        let between = turn.is_some_and(|turn| !matches!(turn.step, Step::Draining | Step::Probing));
+        let between = migration.phase > Phase::Preparing && migration.is_between_networks();
         spec.paused = (spec.paused || withdrawn || asked.is_none()) && !between;
         let mut leaving = Pool::default();
         cluster
@@ -114,7 +116,7 @@ impl<'a> Driver<'a> {
             .flat_map(|node| cluster.leaving(node, migration.target()))
             .for_each(|s| leaving.block(s));
         let (movers, probes) = (Vec::new(), Probes::default());
-        let mut driver = Self { cluster, state, migration, fleet, spec, withdrawn, leaving, movers, probes };
+        let mut driver = Self { cluster, state, migration, fleet, spec, withdrawn, halted, leaving, movers, probes };
         driver.movers =
             cluster.addressed_pods().filter(|(_, pod)| !pod.is_probe() && driver.any_old(&pod.addresses)).collect();
         driver.probes = Probes::place(&driver);
@@ -179,15 +181,16 @@ impl<'a> Driver<'a> {
     fn observe(&self, starved: &BTreeSet<String>, work: &mut Work) -> Facts {
         let mut facts = Facts::default();
         let proxy_ready = kube_proxy::step(self, work);
+        // Waiting for kube-proxy must not leave a node without a network.
+        let may_move = proxy_ready || self.migration.is_between_networks();
+        let move_pods = |work: &mut Work| may_move && self.move_pods(starved, work) && proxy_ready;
         match self.migration.phase {
             Phase::Preparing => facts.both_routed = self.ipam().prepare(self, starved, work) && proxy_ready,
-            Phase::Canary if self.migration.drain.is_some() => {
-                facts.checks_pass = proxy_ready && self.move_pods(starved, work)
-            }
+            Phase::Canary if self.migration.drain.is_some() => facts.checks_pass = move_pods(work),
             Phase::Canary => facts.checks_pass = proxy_ready && self.check(work),
-            Phase::Moving => facts.pods_moved = proxy_ready && self.move_pods(starved, work),
+            Phase::Moving => facts.pods_moved = move_pods(work),
             Phase::Verifying => {
-                facts.pods_moved = proxy_ready && self.move_pods(starved, work);
+                facts.pods_moved = move_pods(work);
                 facts.old_unused =
                     facts.pods_moved && work.require([self.ipam().still_used(self), self.stale_endpoints()].concat());
                 facts.checks_pass = facts.old_unused && self.check(work);
@@ -225,11 +228,17 @@ impl<'a> Driver<'a> {
                     migration.plan
                 ),
             ),
-            Err(Wait::Paused) => Standing::waiting(
-                "MigrationPaused",
-                format!("paused in {place}: set spec.migration.paused to false to go on"),
-            ),
-            _ if !review.halts.is_empty() => findings::halt(&review.halts),
+            Err(Wait::Paused) => {
+                if migration.is_between_networks() {
+                    self.settle_turn(starved, &mut migration, actions);
+                }
+                let message = format!("paused in {place}: set spec.migration.paused to false to go on");
+                Standing::waiting("MigrationPaused", message)
+            }
+            _ if self.halted => {
+                self.settle_turn(starved, &mut migration, actions);
+                findings::halt(&review.halts)
+            }
             _ if newly_managed.is_some() => {
                 migration.kube_proxy = newly_managed;
                 Standing::working("Migrating", place)
@@ -256,8 +265,7 @@ impl<'a> Driver<'a> {
                 let overdue = progress.is_overdue(self.spec.progress_deadline_seconds, now) && work.batch.is_none();
                 migration.progress = Some(progress);
                 if let Some(drain) = work.drain {
-                    (migration.drain, migration.batches, migration.progress) =
-                        (Some(drain), migration.batches + 1, None);
+                    migration.take_step(drain);
                 }
                 if let Some(batch) = work.batch {
                     (migration.batch, migration.batches) = (batch, migration.batches + 1);
@@ -278,6 +286,17 @@ impl<'a> Driver<'a> {
         next.migration = Some(migration);
         let Work { blockers, unnamed_blockers, notes, .. } = work;
         Course { standing, pods_remaining: remaining, blockers, unnamed_blockers, notes }
+    }
+
+    /// All that a migration does while it is held: the node whose turn it is gets a network.
+    fn settle_turn(&self, starved: &BTreeSet<String>, migration: &mut Migration, actions: &mut Vec<Action>) {
+        let is_unsettled = |drain: &&Drain| drain.turn.as_ref().is_some_and(|turn| turn.step != Step::Probing);
+        if let Some(drain) = self.migration.drain.as_ref().filter(is_unsettled) {
+            let mut work = Work::default();
+            self.drain(drain, starved, &mut work);
+            actions.append(&mut work.actions);
+            work.drain.into_iter().for_each(|drain| migration.take_step(drain));
+        }
     }
 
     /// An edit of the spec starts the deadline again, so that a fix is not greeted with the old failure.

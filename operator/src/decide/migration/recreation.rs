@@ -52,11 +52,27 @@ impl Driver<'_> {
         if let Some(hazard) = self.hazard(name, node) {
             return work.require(hazard);
         }
-        if snapshot.memory.rehearsed.as_deref() == Some(name) {
+        if snapshot.memory.rehearsed.as_deref() == Some(name)
+            && !snapshot.memory.refusals.contains_key(names::SAVED_NODE_MAP)
+        {
             return true;
         }
         work.actions.push(Action::RehearseRecreation { node: name.into(), pod_cidrs });
         work.require(self.recreating(name, "asking whether the Node may be deleted and created again"))
+    }
+
+    /// Whether a Node that is about to be deleted must stay after all. Once it has been saved, there is no way back.
+    pub(super) fn must_keep_node(&self, name: &str) -> bool {
+        let (snapshot, origin) = (self.cluster.snapshot, self.migration.origin());
+        let is_untouched = |node: &&Node| {
+            let mut own = node.pod_cidrs.iter().flat_map(|text| cidr::split(text));
+            !node.deleting
+                && own.any(|own| origin.fits(own) && !self.migration.target().fits(own))
+                && self.cluster.map_version(names::SAVED_NODE_MAP).is_none()
+        };
+        let is_refused = snapshot.memory.refusals.contains_key(names::SAVED_NODE_MAP);
+        let node = snapshot.nodes.get(name).filter(is_untouched);
+        node.is_some_and(|node| self.halted || is_refused || self.hazard(name, node).is_some())
     }
 
     /// Returns whether the Node has its new `podCIDR`.

@@ -1,26 +1,29 @@
 //! `podnet uninstall`: the one way to take the network down. Each step can be repeated, so an interrupted run resumes.
 
+mod hosts;
+
+use std::collections::BTreeSet;
 use std::io::{BufRead, IsTerminal};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::{anyhow, bail, ensure};
 use k8s_openapi::api::apps::v1::DaemonSet;
 use k8s_openapi::api::coordination::v1::Lease;
-use k8s_openapi::api::core::v1::{ConfigMap, Node, Pod};
+use k8s_openapi::api::core::v1::{ConfigMap, Node};
 use kube::api::{ListParams, Patch, PatchParams};
 use kube::{Api, Client};
 use serde_json::json;
 
 use super::print;
-use crate::addon::{self, builtin};
-use crate::model::objects::Kubelet;
+use crate::addon;
+use crate::model::objects::Map;
 use crate::model::snapshot::Snapshot;
 use crate::model::some_of;
-use crate::model::state::Template;
-use crate::names::{self, AGENT, CLEANUP, KUBE_PROXY, NAMESPACE, OPERATOR};
+use crate::model::state::{State, Stored};
+use crate::names::{self, AGENT, KUBE_PROXY, NAMESPACE, OPERATOR, UNINSTALL_MAP};
 use crate::observe::{Source, with_proxy_range};
 use crate::runtime::client::{
-    delete_manifest, describe, proxy_config_patch, proxy_restart_patch, remove_taint, status_code, timed,
+    annotate, delete_manifest, describe, proxy_config_patch, proxy_restart_patch, status_code, timed,
 };
 use crate::runtime::watch::Cache;
 
@@ -37,6 +40,10 @@ pub struct Args {
 struct Teardown {
     client: Client,
     timeout: Duration,
+    /// The nodes that podnet has set up.
+    hosts: BTreeSet<String>,
+    /// Those of them that are not waited for, since they have been seen to be unreachable.
+    away: BTreeSet<String>,
 }
 
 fn explained<T>(result: kube::Result<T>) -> anyhow::Result<T> {
@@ -45,11 +52,14 @@ fn explained<T>(result: kube::Result<T>) -> anyhow::Result<T> {
 
 /// Runs the command.
 pub async fn run(args: Args, client: Client) -> anyhow::Result<()> {
-    let teardown = Teardown { client, timeout: args.timeout };
+    let mut teardown = Teardown { client, timeout: args.timeout, hosts: BTreeSet::new(), away: BTreeSet::new() };
     let snapshot = teardown.read().await?;
     let tracked = snapshot.state().map(|state| state.applied.addon).filter(|addon| addon.is_tracked());
     let (effect, afterwards) = match tracked {
         Some(addon) => (format!("This removes podnet. {addon:?} and its pools stay as they are."), ""),
+        None if snapshot.state().is_none() && unfinished(&snapshot).is_some() => {
+            (format!("This takes podnet's network off {}.", some_of(&teardown.hosts)), "")
+        }
         None => {
             let nodes = snapshot.nodes.values().count();
             let effect =
@@ -62,40 +72,59 @@ pub async fn run(args: Args, client: Client) -> anyhow::Result<()> {
     }
     print("Stopping the operator\n")?;
     teardown.delete("apps/v1", "Deployment", Some(NAMESPACE), OPERATOR).await?;
-    teardown.await_no_pods(OPERATOR, &hosts(&snapshot).0).await?;
+    teardown.await_no_pods(OPERATOR).await?;
     teardown.await_no_leader().await?;
     // The operator went on working while the question was open.
     let snapshot = teardown.read().await?;
-    let (reachable, unreachable) = hosts(&snapshot);
-    let template = snapshot.state().map(|state| &state.template);
+    let state = snapshot.state().or(unfinished(&snapshot));
     ensure!(
-        template.is_some() || reachable.is_empty(),
+        state.is_some() || teardown.hosts == teardown.away,
         "the podnet-state ConfigMap is gone: install the chart again, then repeat this"
     );
     teardown.restore_kube_proxy(&snapshot).await?;
     // A pod cannot be torn down once its node has no CNI config.
     for probe in [names::CONTROL_PROBE, names::CANARY_PROBE] {
         teardown.delete("v1", "Pod", Some(NAMESPACE), probe).await?;
-        teardown.await_no_pods(probe, &reachable).await?;
+        teardown.await_no_pods(probe).await?;
     }
-    if let Some(template) = template.filter(|_| tracked.is_none()) {
+    let mut uncleaned = teardown.away.clone();
+    if let Some(state) = state.filter(|_| tracked.is_none()) {
         print("Cleaning the hosts\n")?;
-        for workload in addon::workloads(template, &[]) {
+        // After an unfinished run, objects of these names and the pods on the nodes belong to the next addon.
+        let is_first_run = snapshot.state().is_some();
+        for workload in addon::workloads(&state.template, &[]).into_iter().filter(|_| is_first_run) {
             for manifest in workload.manifests.iter().rev() {
                 explained(timed(delete_manifest(&teardown.client, manifest)).await)?;
             }
-            teardown.await_no_pods(workload.name, &reachable).await?;
+            teardown.await_no_pods(workload.name).await?;
         }
-        teardown.clean_hosts(template, &reachable).await?;
+        if !is_first_run {
+            teardown.require_empty_hosts().await?;
+        }
+        uncleaned = teardown.clean_hosts(&state.template).await?;
+        if is_first_run {
+            teardown.record_cut_off(state.applied.addon).await?;
+        }
     }
     print("Removing podnet's objects\n")?;
-    teardown.clean_nodes(&[reachable, unreachable.clone()].concat()).await?;
-    teardown.remove_objects(snapshot.maps.iter().filter_map(|(key, _)| key.strip_prefix("kube-system/"))).await?;
-    if !unreachable.is_empty() {
-        let nodes = some_of(unreachable.iter().map(|(name, _)| name));
-        eprintln!("podnet: could not clean {nodes}: there, empty /etc/cni/net.d, delete /var/lib/podnet, and reboot");
-    }
+    teardown.keep_for_next_run(state.filter(|_| !uncleaned.is_empty())).await?;
+    teardown.clean_nodes(&uncleaned).await?;
+    teardown.remove_objects(&snapshot, uncleaned.is_empty()).await?;
+    ensure!(
+        uncleaned.is_empty(),
+        "podnet is gone from the cluster, but not from {}, which could not be reached: bring each back or delete its \
+         Node, then run this again",
+        some_of(uncleaned)
+    );
     print(&format!("podnet is gone. If Helm installed it, finish with `helm uninstall`.{afterwards}\n"))
+}
+
+/// The state that an earlier run kept, for the hosts that it could not clean.
+fn unfinished(snapshot: &Snapshot) -> Option<&State> {
+    match snapshot.maps.get(&names::key(UNINSTALL_MAP))? {
+        Map::State(Stored::Whole(state)) => Some(state),
+        _ => None,
+    }
 }
 
 fn confirm(effect: &str) -> anyhow::Result<()> {
@@ -109,19 +138,9 @@ fn confirm(effect: &str) -> anyhow::Result<()> {
     Ok(())
 }
 
-type Host<'a> = (&'a str, &'a crate::model::objects::Node);
-type Hosts<'a> = [Host<'a>];
-
-/// The nodes that podnet has set up: those that can be reached, and the others.
-fn hosts(snapshot: &Snapshot) -> (Vec<Host<'_>>, Vec<Host<'_>>) {
-    let table = snapshot.table();
-    let set_up = snapshot.nodes.iter().filter(|(name, node)| !node.mirror.is_empty() || table.peers.contains_key(name));
-    set_up.partition(|(_, node)| node.kubelet != Kubelet::Unreachable)
-}
-
 impl Teardown {
     /// The Nodes and podnet's ConfigMaps, unless they show that podnet must stay for now.
-    async fn read(&self) -> anyhow::Result<Snapshot> {
+    async fn read(&mut self) -> anyhow::Result<Snapshot> {
         let cache = Cache::default();
         explained(cache.load(ConfigMap::scope(self.client.clone()), ListParams::default()).await)?;
         explained(cache.load(Node::scope(self.client.clone()), ListParams::default()).await)?;
@@ -131,10 +150,11 @@ impl Teardown {
             "a migration has split the nodes between two pools: with the operator running, let it finish or roll it \
              back, then run this again"
         );
+        self.find_hosts(&snapshot);
         Ok(snapshot)
     }
 
-    /// Undoes what a running migration has changed. The state, which is about to go, has the only copy of the original.
+    /// Undoes what a running migration has changed.
     async fn restore_kube_proxy(&self, snapshot: &Snapshot) -> anyhow::Result<()> {
         let Some(original) = snapshot.state().and_then(|state| state.running()?.kube_proxy.as_ref()) else {
             return Ok(());
@@ -157,10 +177,13 @@ impl Teardown {
                 Patch::Merge(json!({"spec": {"minReadySeconds": original.min_ready_seconds}}))
             }
         };
-        match timed(sets.patch(KUBE_PROXY, &params, &patch)).await {
-            Err(error) if status_code(&error) == Some(404) => Ok(()),
-            patched => explained(patched).map(drop),
+        for patch in [patch, annotate(names::ORIGINAL_ANNOTATION, None)] {
+            match timed(sets.patch(KUBE_PROXY, &params, &patch)).await {
+                Err(error) if status_code(&error) == Some(404) => {}
+                patched => drop(explained(patched)?),
+            }
         }
+        Ok(())
     }
 
     async fn delete(&self, api_version: &str, kind: &str, namespace: Option<&str>, name: &str) -> anyhow::Result<()> {
@@ -168,43 +191,6 @@ impl Teardown {
             json!({"apiVersion": api_version, "kind": kind, "metadata": {"namespace": namespace, "name": name}});
         let deleted = timed(delete_manifest(&self.client, &manifest)).await;
         deleted.map_err(|error| anyhow!("cannot delete {kind} {name}: {}", describe(&error)))
-    }
-
-    /// Waits until `holds` is true of the pods named `name` on each of `hosts`.
-    async fn await_pods(
-        &self,
-        name: &str,
-        hosts: &Hosts<'_>,
-        what: &str,
-        holds: impl Fn(&[bool]) -> bool,
-    ) -> anyhow::Result<()> {
-        let (started, pods) = (Instant::now(), Api::<Pod>::namespaced(self.client.clone(), NAMESPACE));
-        let label = if name == addon::weave::NAME { "name" } else { names::NAME_LABEL };
-        let params = ListParams::default().labels(&format!("{label}={name}"));
-        loop {
-            let mut readiness: std::collections::HashMap<String, Vec<bool>> = Default::default();
-            for pod in explained(timed(pods.list(&params)).await)?.into_iter().map(Source::compact) {
-                readiness.entry(pod.node).or_default().push(pod.ready);
-            }
-            let behind = hosts
-                .iter()
-                .map(|(node, _)| *node)
-                .filter(|node| !holds(readiness.get(*node).map_or(&[], Vec::as_slice)));
-            let behind: Vec<&str> = behind.collect();
-            if behind.is_empty() {
-                return Ok(());
-            }
-            ensure!(
-                started.elapsed() < self.timeout,
-                "{name} pods {what} on {}: look at them, then run this again",
-                some_of(behind)
-            );
-            tokio::time::sleep(Duration::from_millis(500)).await;
-        }
-    }
-
-    async fn await_no_pods(&self, name: &str, hosts: &Hosts<'_>) -> anyhow::Result<()> {
-        self.await_pods(name, hosts, "are still running", <[bool]>::is_empty).await
     }
 
     /// An operator outside the cluster, or one that Flux or Argo CD brought back, would put everything back.
@@ -225,37 +211,16 @@ impl Teardown {
         }
     }
 
-    async fn clean_hosts(&self, template: &Template, hosts: &Hosts<'_>) -> anyhow::Result<()> {
-        let (params, manifest) =
-            (PatchParams::apply(names::MANAGER).force(), Patch::Apply(builtin::cleanup_daemon_set(template)));
-        explained(timed(DaemonSet::scope(self.client.clone()).patch(CLEANUP, &params, &manifest)).await)?;
-        self.await_pods(CLEANUP, hosts, "have not finished", |ready| ready.contains(&true)).await?;
-        self.delete("apps/v1", "DaemonSet", Some(NAMESPACE), CLEANUP).await?;
-        self.await_no_pods(CLEANUP, hosts).await
-    }
-
-    async fn clean_nodes(&self, hosts: &Hosts<'_>) -> anyhow::Result<()> {
-        let (nodes, params) = (Node::scope(self.client.clone()), PatchParams::default());
-        let condition =
-            Patch::Strategic(json!({"status": {"conditions": [{"type": "NetworkUnavailable", "$patch": "delete"}]}}));
-        let annotation = Patch::Merge(json!({"metadata": {"annotations": {names::SUBNETS_ANNOTATION: null}}}));
-        for (name, _) in hosts {
-            explained(timed(nodes.patch_status(name, &params, &condition)).await)?;
-            let taints = explained(timed(nodes.patch(name, &params, &annotation)).await)?.compact().taints;
-            let own = taints
-                .iter()
-                .enumerate()
-                .rev()
-                .filter(|(_, it)| [names::MOVING_TAINT, names::UNMOVED_TAINT].contains(&&*it.key));
-            for (index, taint) in own {
-                explained(timed(nodes.patch(name, &params, &remove_taint(&taint.key, index)?)).await)?;
-            }
-        }
-        Ok(())
+    /// Keeps a state under another name, where no later install takes it for its own.
+    async fn keep_for_next_run(&self, state: Option<&State>) -> anyhow::Result<()> {
+        let Some(state) = state else { return Ok(()) };
+        let map = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": UNINSTALL_MAP}, "data": state.encode()});
+        let (maps, params) = (ConfigMap::scope(self.client.clone()), PatchParams::apply(names::MANAGER).force());
+        explained(timed(maps.patch(UNINSTALL_MAP, &params, &Patch::Apply(map))).await).map(drop)
     }
 
     /// The state goes last, since a repeated run needs it.
-    async fn remove_objects(&self, maps: impl Iterator<Item = &str>) -> anyhow::Result<()> {
+    async fn remove_objects(&self, snapshot: &Snapshot, is_last_run: bool) -> anyhow::Result<()> {
         let (rbac, admission, own) =
             ("rbac.authorization.k8s.io/v1", "admissionregistration.k8s.io/v1", Some(NAMESPACE));
         let mut objects = vec![
@@ -270,8 +235,14 @@ impl Teardown {
             objects.extend(["RoleBinding", "Role"].map(|kind| (rbac, kind, own, account)));
             objects.push(("v1", "ServiceAccount", own, account));
         }
-        let maps =
-            maps.filter(|name| name.starts_with(names::PEERS_MAP)).chain([names::SAVED_NODE_MAP, names::STATE_MAP]);
+        let is_table = |name: &&str| {
+            let rest = name.strip_prefix(names::PEERS_MAP);
+            rest.is_some_and(|rest| {
+                rest.is_empty() || rest.strip_prefix('-').is_some_and(|index| index.parse::<u16>().is_ok())
+            })
+        };
+        let table = snapshot.maps.iter().filter_map(|(key, _)| key.strip_prefix("kube-system/")).filter(is_table);
+        let maps = table.chain([names::SAVED_NODE_MAP, names::STATE_MAP]).chain(is_last_run.then_some(UNINSTALL_MAP));
         objects.extend(maps.map(|name| ("v1", "ConfigMap", own, name)));
         for (api_version, kind, namespace, name) in objects {
             self.delete(api_version, kind, namespace, name).await?;

@@ -1,0 +1,222 @@
+//! Notices a peer table that went back, as after a restore of etcd, and keeps the subnets that it lost.
+//!
+//! A subnet leaves the table only by the operator's order. One that a restore took out may well have pods, so it stays
+//! routed until the table lists it again or the operator says to forget it. All this is on disk, since a restore
+//! often restarts the agent.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use ipnet::IpNet;
+use podnet_crds::{LostHost, Restored, cidr};
+
+use super::disk::{Disk, names_in, remove};
+use crate::addon::builtin::STATE_DIR;
+use crate::model::peers::{Header, Part, Peer, Shard, Table, shard_name};
+use crate::model::sealed::Data;
+use crate::model::store::Version;
+
+const PARTS: &str = "table";
+const LOST: &str = "lost";
+const CLUSTER: &str = "cluster";
+/// The most entries in each list of a report.
+const LIMIT: usize = 64;
+
+/// What the agent remembers of the table.
+#[derive(Default)]
+pub struct History {
+    /// The version of each part on disk.
+    versions: BTreeMap<String, Version>,
+    /// The peers with subnets that the table has lost, with only those subnets.
+    lost: Shard,
+    /// The header's last order to forget, as it was when they were lost.
+    since: String,
+}
+
+fn read_part(disk: &Disk, name: &str) -> Option<(Version, Data)> {
+    serde_json::from_str(&disk.read_state(&format!("{PARTS}/{name}"))?).ok()
+}
+
+impl History {
+    /// Reads what an earlier run in the same `cluster` left. `kubeadm reset` leaves another cluster's on the host.
+    pub fn load(disk: &Disk, cluster: &str) -> anyhow::Result<Self> {
+        if disk.read_state(CLUSTER).as_deref() != Some(cluster) {
+            [PARTS, LOST].into_iter().try_for_each(|name| remove(&disk.path(STATE_DIR, name)))?;
+            disk.write_state(CLUSTER, cluster)?;
+        }
+        let names = names_in(&disk.path(STATE_DIR, PARTS)).into_iter();
+        let versions =
+            names.filter_map(|name| Some((read_part(disk, &name)?.0, name))).map(|(version, name)| (name, version));
+        let saved: Option<(String, Data)> = disk.read_state(LOST).and_then(|text| serde_json::from_str(&text).ok());
+        Ok(match saved.and_then(|(since, data)| Some((since, Part::decode(&shard_name(0), &data)?))) {
+            Some((since, Part::Shard(_, lost))) => Self { versions: versions.collect(), lost, since },
+            _ => Self { versions: versions.collect(), ..Self::default() },
+        })
+    }
+
+    /// Takes in a whole table, each part with its version.
+    pub fn follow(&mut self, disk: &Disk, parts: &[(Version, &Part)]) -> anyhow::Result<()> {
+        let is_new = |(version, part): &&(Version, &Part)| self.versions.get(&part.name()) != Some(version);
+        let new: Vec<&(Version, &Part)> = parts.iter().filter(is_new).collect();
+        if new.is_empty() {
+            return Ok(());
+        }
+        let (table, before) = (Table::new(parts.iter().map(|(_, part)| *part)), self.lost.clone());
+        let order = table.header.map_or("", |header| &header.forget);
+        if new.iter().any(|(version, part)| self.versions.get(&part.name()).is_some_and(|seen| version < seen)) {
+            tracing::warn!(
+                "the peer table went back, as after a restore of etcd: the subnets that it lost stay routed"
+            );
+            self.since = order.into();
+            self.take_back(disk);
+        } else if !order.is_empty() && order != self.since {
+            self.lost.clear();
+        }
+        self.lost.retain(|node, peer| {
+            peer.subnets.retain(|subnet| !table.lists(node, *subnet));
+            !peer.subnets.is_empty()
+        });
+        if self.lost != before || !self.lost.is_empty() {
+            disk.write_state(
+                LOST,
+                &serde_json::json!((&self.since, Part::Shard(0, self.lost.clone()).encode())).to_string(),
+            )?;
+        }
+        for (version, part) in new {
+            disk.write_state(
+                &format!("{PARTS}/{}", part.name()),
+                &serde_json::json!((version, part.encode())).to_string(),
+            )?;
+            self.versions.insert(part.name(), *version);
+        }
+        for gone in self.versions.extract_if(.., |name, _| parts.iter().all(|(_, part)| part.name() != *name)) {
+            remove(&disk.path(STATE_DIR, &format!("{PARTS}/{}", gone.0)))?;
+        }
+        Ok(())
+    }
+
+    /// Counts every subnet of the table on disk as lost.
+    fn take_back(&mut self, disk: &Disk) {
+        for name in self.versions.keys() {
+            let Some(Part::Shard(_, shard)) = read_part(disk, name).and_then(|(_, data)| Part::decode(name, &data))
+            else {
+                continue;
+            };
+            for (node, mut peer) in shard {
+                peer.role.iter_mut().for_each(|role| role.claims.clear());
+                let earlier = self.lost.remove(&node).map(|it| it.subnets).unwrap_or_default();
+                peer.subnets = peer.subnets.into_iter().chain(earlier).collect::<BTreeSet<_>>().into_iter().collect();
+                self.lost.insert(node, peer);
+            }
+        }
+    }
+
+    /// The header and the peers to go by instead of the table's, so that the lost subnets stay. `None` while none is.
+    pub fn overlay(&self, table: &Table) -> Option<(Header, Shard)> {
+        let mut header = table.header.filter(|_| !self.lost.is_empty())?.clone();
+        header.pod_ranges = IpNet::aggregate(&[header.pod_ranges, self.ranges()].concat());
+        // A subnet may have changed hands after the snapshot. Its later holder is the one with pods in it.
+        let taken = IpNet::aggregate(&self.lost.values().flat_map(|peer| peer.subnets.clone()).collect());
+        let is_taken = |subnet: &IpNet| taken.iter().any(|lost| cidr::overlaps(*lost, *subnet));
+        let mut peers = Shard::new();
+        for (node, &listed) in &table.peers {
+            if self.lost.contains_key(*node) || listed.subnets.iter().any(is_taken) {
+                let subnets = listed.subnets.iter().copied().filter(|subnet| !is_taken(subnet)).collect();
+                peers.insert((*node).into(), Peer { subnets, ..listed.clone() });
+            }
+        }
+        for (node, lost) in &self.lost {
+            let peer = peers.entry(node.clone()).or_insert_with(|| Peer { subnets: Vec::new(), ..lost.clone() });
+            peer.subnets.extend(&lost.subnets);
+        }
+        Some((header, peers))
+    }
+
+    /// A few ranges that cover every lost subnet.
+    fn ranges(&self) -> Vec<IpNet> {
+        let mut ranges = IpNet::aggregate(&self.lost.values().flat_map(|peer| peer.subnets.clone()).collect());
+        while ranges.len() > LIMIT {
+            ranges = IpNet::aggregate(&ranges.iter().map(|range| range.supernet().unwrap_or(*range)).collect());
+        }
+        ranges
+    }
+
+    /// What to tell the operator. The other nodes that the table lists speak for themselves.
+    pub fn report(&self, node: &str, table: &Table) -> Option<Restored> {
+        let others = self.lost.iter().filter(|(name, _)| *name != node && !table.peers.contains_key(name.as_str()));
+        let host = |(name, peer): (&String, &Peer)| LostHost {
+            node: name.clone(),
+            subnets: peer.subnets.iter().copied().take(16).collect(),
+        };
+        let hosts = self.lost.get_key_value(node).into_iter().chain(others).take(LIMIT).map(host).collect();
+        (!self.lost.is_empty()).then(|| Restored {
+            since: self.since.clone(),
+            ranges: self.ranges(),
+            hosts,
+            sandboxes: 0,
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use podnet_crds::cidr::{join, split};
+
+    use super::*;
+
+    /// Shows a new run of the agent a table, and returns what node `a` then reports.
+    fn show(disk: &Disk, (header, forget): (Version, &str), shard: Version, peers: &[(&str, &str)]) -> Option<String> {
+        let peer =
+            |(name, subnets): &(&str, &str)| (name.to_string(), Peer { subnets: split(subnets), ..Peer::default() });
+        let parts = [
+            Part::Header(Header { forget: forget.into(), ..Header::default() }),
+            Part::Shard(0, peers.iter().map(peer).collect()),
+        ];
+        let mut history = History::load(disk, "ours").unwrap();
+        history.follow(disk, &[(header, &parts[0]), (shard, &parts[1])]).unwrap();
+        let report = history.report("a", &Table::new(&parts))?;
+        Some(format!(
+            "{} of {}",
+            join(&report.ranges),
+            Vec::from_iter(report.hosts.into_iter().map(|it| it.node)).join(",")
+        ))
+    }
+
+    #[test]
+    fn a_subnet_that_the_operator_removes_is_not_kept() {
+        let (_directory, disk) = Disk::scratch();
+        assert_eq!(show(&disk, (1, ""), 5, &[("a", "10.0.1.0/24"), ("b", "10.0.2.0/24")]), None);
+        assert_eq!(show(&disk, (1, ""), 6, &[("a", "10.0.1.0/24")]), None);
+    }
+
+    #[test]
+    fn the_table_of_another_cluster_is_no_restore() {
+        let (_directory, disk) = Disk::scratch();
+        show(&disk, (8, ""), 9, &[("a", "10.9.1.0/24"), ("c", "10.9.4.0/24")]);
+        disk.write_state(CLUSTER, "theirs").unwrap();
+        assert_eq!(show(&disk, (1, ""), 5, &[("a", "10.0.1.0/24")]), None);
+    }
+
+    #[test]
+    fn a_subnet_that_changed_hands_after_the_snapshot_stays_with_its_later_holder() {
+        let (_directory, disk) = Disk::scratch();
+        show(&disk, (1, ""), 9, &[("a", "10.0.1.0/24"), ("c", "10.0.2.0/24")]);
+        assert_eq!(show(&disk, (1, ""), 5, &[("a", "10.0.1.0/24"), ("b", "10.0.2.0/24")]).unwrap(), "10.0.2.0/24 of c");
+        let earlier = Peer { subnets: split("10.0.2.0/24"), ..Peer::default() };
+        let parts = [Part::Header(Header::default()), Part::Shard(0, [("b".into(), earlier)].into())];
+        let (_, peers) = History::load(&disk, "ours").unwrap().overlay(&Table::new(&parts)).unwrap();
+        assert_eq!([join(&peers["b"].subnets), join(&peers["c"].subnets)], ["", "10.0.2.0/24"]);
+    }
+
+    #[test]
+    fn what_a_restore_lost_is_kept_until_it_is_listed_or_a_new_order_comes() {
+        let (_directory, disk) = Disk::scratch();
+        let snapshot = [("a", "10.0.1.0/24"), ("b", "10.0.2.0/24")];
+        show(&disk, (8, "later"), 9, &[("a", "10.9.1.0/24"), ("b", "10.9.2.0/24"), ("c", "10.9.4.0/24")]);
+        let all = "10.9.1.0/24,10.9.2.0/24,10.9.4.0/24 of a,c";
+        assert_eq!(show(&disk, (1, "earlier"), 5, &snapshot).unwrap(), all);
+        assert_eq!(show(&disk, (20, "earlier"), 21, &snapshot).unwrap(), all);
+        let returned = [&snapshot[..], &[("c", "10.9.4.0/24")]].concat();
+        assert_eq!(show(&disk, (20, "earlier"), 22, &returned).unwrap(), "10.9.1.0/24,10.9.2.0/24 of a");
+        assert_eq!(show(&disk, (23, "now"), 22, &returned), None);
+    }
+}

@@ -1,0 +1,230 @@
+//! nftables rules as typed values, and the kernel's expressions for them. No I/O, and no text that could become a rule.
+
+use std::net::{IpAddr, SocketAddr};
+
+use ipnet::IpNet;
+use netlink_packet_netfilter::nftables::{
+    Bitwise, Cmp, DataAttribute, Expressions, Immediate, InetHookNumber, Meta, MetaKey, Operator, Payload, Register,
+    Verdict, VerdictAttribute,
+};
+use podnet_crds::cidr::Family;
+use rtnetlink::packet_core::DefaultNla;
+
+/// IP protocol numbers.
+pub const TCP: u8 = 6;
+pub const UDP: u8 = 17;
+pub const SCTP: u8 = 132;
+
+// Values of the kernel's interface that the crate has no names for.
+const NETWORK_HEADER: u32 = 1;
+const TRANSPORT_HEADER: u32 = 2;
+const FULLY_RANDOM: u32 = 0x10;
+const ROUTE_TYPE_LOCAL: u32 = 2;
+const NO_SUCH_ROUTE: u32 = 0;
+const ACCEPT: u32 = 1;
+
+/// A base chain whose policy accepts.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Chain {
+    pub name: &'static str,
+    /// `nat` or `filter`.
+    pub kind: &'static str,
+    pub hook: InetHookNumber,
+    pub priority: i32,
+    pub rules: Vec<Rule>,
+}
+
+/// What to do with the packets of one family that pass every test.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Rule {
+    pub family: Family,
+    pub tests: Vec<Test>,
+    pub effects: Vec<Effect>,
+}
+
+/// A fact about a packet.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Test {
+    From(IpNet),
+    To(IpNet),
+    /// The source is one of the host's own addresses.
+    FromHost,
+    ToHost,
+    /// No route leads to the destination, or it is the host's own.
+    Unrouted,
+    LeavesBy(&'static str),
+    /// The bits of the first number have the second as their value.
+    Mark(u32, u32),
+    Protocol(u8),
+    /// After a test of the protocol.
+    Port(u16),
+    /// A TCP segment that opens a connection. After a test of the protocol.
+    Opens,
+    Not(Box<Test>),
+}
+
+/// What is done to a packet.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Effect {
+    Accept,
+    /// iptables expects each rule of its chains to have a counter.
+    Count,
+    ResetConnection,
+    FlipMark(u32),
+    Masquerade,
+    SetSource(IpAddr),
+    /// Translates the source to itself, which keeps any later rule from translating it.
+    KeepSource,
+    SetDestination(SocketAddr),
+}
+
+/// The opposite test.
+pub fn not(test: Test) -> Test {
+    Test::Not(Box::new(test))
+}
+
+/// The fewest ranges that cover those of one family.
+pub fn of_family(ranges: &[IpNet], family: Family) -> Vec<IpNet> {
+    IpNet::aggregate(&ranges.iter().copied().filter(|range| Family::of_range(*range) == family).collect())
+}
+
+/// An address in network order.
+pub fn octets(address: IpAddr) -> Vec<u8> {
+    match address {
+        IpAddr::V4(address) => address.octets().into(),
+        IpAddr::V6(address) => address.octets().into(),
+    }
+}
+
+fn value(bytes: impl Into<Vec<u8>>) -> DataAttribute {
+    DataAttribute::Value(bytes.into())
+}
+
+fn other(name: &str, attributes: &[(u16, u32)]) -> Expressions {
+    let attributes = attributes.iter().map(|(kind, number)| DefaultNla::new(*kind, number.to_be_bytes().into()));
+    Expressions::Other { expression_type: name.into(), attributes: attributes.collect() }
+}
+
+fn meta(key: MetaKey) -> Expressions {
+    Expressions::Meta(vec![Meta::Key(key), Meta::DestinationRegister(Register::Reg1)])
+}
+
+fn payload(base: u32, offset: u32, length: u32) -> Expressions {
+    let register = Payload::DestinationRegister(Register::Reg1);
+    Expressions::Payload(vec![register, Payload::Base(base), Payload::Offset(offset), Payload::Len(length)])
+}
+
+fn address(family: Family, is_source: bool) -> Expressions {
+    let (source, length) = if family == Family::V4 { (12, 4) } else { (8, 16) };
+    payload(NETWORK_HEADER, if is_source { source } else { source + length }, length)
+}
+
+fn bitwise(mask: Vec<u8>, xor: Option<Vec<u8>>) -> Expressions {
+    Expressions::Bitwise(vec![
+        Bitwise::SourceRegister(Register::Reg1),
+        Bitwise::DestinationRegister(Register::Reg1),
+        Bitwise::Length(mask.len() as u32),
+        Bitwise::Xor(value(xor.unwrap_or(vec![0; mask.len()]))),
+        Bitwise::Mask(value(mask)),
+    ])
+}
+
+fn compare(is_equal: bool, bytes: impl Into<Vec<u8>>) -> Expressions {
+    let operator = Cmp::Op(if is_equal { Operator::Equal } else { Operator::NotEqual });
+    Expressions::Cmp(vec![Cmp::SourceRegister(Register::Reg1), operator, Cmp::Data(value(bytes))])
+}
+
+fn immediate(register: Register, data: DataAttribute) -> Expressions {
+    Expressions::Immediate(vec![Immediate::DestinationRegister(register), Immediate::Data(data)])
+}
+
+/// Looks an address up in the routes, for its type or else its interface.
+fn fib(is_source: bool, for_type: bool) -> Expressions {
+    let (register, result, flags) = (1, 2, 3);
+    other("fib", &[(register, 1), (result, if for_type { 3 } else { 1 }), (flags, if is_source { 1 } else { 2 })])
+}
+
+/// Translates to the address in the first register, and for a destination to the port in the second.
+fn nat(family: Family, is_source: bool, options: u32) -> Expressions {
+    let (kind, of_family, address_register, port_register, flags) = (1, 2, 3, 5, 7);
+    let mut attributes = vec![(kind, u32::from(!is_source)), (of_family, number(family).into()), (address_register, 1)];
+    attributes.extend((!is_source).then_some((port_register, 2)));
+    attributes.extend((options != 0).then_some((flags, options)));
+    other("nat", &attributes)
+}
+
+fn number(family: Family) -> u8 {
+    if family == Family::V4 { 2 } else { 10 }
+}
+
+impl Test {
+    fn expressions(&self, family: Family, holds: bool) -> Vec<Expressions> {
+        let within = |range: &IpNet, is_source| {
+            let mask = (range.prefix_len() < range.max_prefix_len()).then(|| bitwise(octets(range.netmask()), None));
+            [Some(address(family, is_source)), mask].into_iter().flatten().collect()
+        };
+        let (mut load, wanted): (Vec<Expressions>, Vec<u8>) = match self {
+            Self::Not(test) => return test.expressions(family, !holds),
+            Self::From(range) => (within(range, true), octets(range.network())),
+            Self::To(range) => (within(range, false), octets(range.network())),
+            Self::FromHost => (vec![fib(true, true)], ROUTE_TYPE_LOCAL.to_ne_bytes().into()),
+            Self::ToHost => (vec![fib(false, true)], ROUTE_TYPE_LOCAL.to_ne_bytes().into()),
+            Self::Unrouted => (vec![fib(false, false)], NO_SUCH_ROUTE.to_ne_bytes().into()),
+            Self::LeavesBy(name) => (vec![meta(MetaKey::Oifname)], name.bytes().chain([0; 16]).take(16).collect()),
+            Self::Mark(mask, bits) => {
+                (vec![meta(MetaKey::Mark), bitwise(mask.to_ne_bytes().into(), None)], bits.to_ne_bytes().into())
+            }
+            Self::Protocol(protocol) => (vec![meta(MetaKey::L4Proto)], vec![*protocol]),
+            Self::Port(port) => (vec![payload(TRANSPORT_HEADER, 2, 2)], port.to_be_bytes().into()),
+            Self::Opens => {
+                let (syn, ack) = (0x02, 0x10);
+                (vec![payload(TRANSPORT_HEADER, 13, 1), bitwise(vec![syn | ack], None)], vec![syn])
+            }
+        };
+        load.push(compare(holds, wanted));
+        load
+    }
+}
+
+impl Effect {
+    fn expressions(self, family: Family) -> Vec<Expressions> {
+        match self {
+            Self::Accept => {
+                let verdict = DataAttribute::Verdict(vec![VerdictAttribute::Code(Verdict::Other(ACCEPT))]);
+                vec![immediate(Register::Verdict, verdict)]
+            }
+            Self::Count => vec![other("counter", &[])],
+            Self::ResetConnection => vec![other("reject", &[(1, 1)])],
+            Self::FlipMark(bits) => vec![
+                meta(MetaKey::Mark),
+                bitwise(vec![0xff; 4], Some(bits.to_ne_bytes().into())),
+                Expressions::Meta(vec![Meta::Key(MetaKey::Mark), Meta::SourceRegister(Register::Reg1)]),
+            ],
+            Self::Masquerade => vec![other("masq", &[(1, FULLY_RANDOM)])],
+            Self::SetSource(source) => {
+                vec![immediate(Register::Reg1, value(octets(source))), nat(family, true, FULLY_RANDOM)]
+            }
+            Self::KeepSource => vec![address(family, true), nat(family, true, 0)],
+            Self::SetDestination(socket) => vec![
+                immediate(Register::Reg1, value(octets(socket.ip()))),
+                immediate(Register::Reg2, value(socket.port().to_be_bytes())),
+                nat(family, false, 0),
+            ],
+        }
+    }
+}
+
+impl Rule {
+    /// A rule.
+    pub fn new(family: Family, tests: impl Into<Vec<Test>>, effects: impl Into<Vec<Effect>>) -> Self {
+        Self { family, tests: tests.into(), effects: effects.into() }
+    }
+
+    /// What the kernel runs. In a table for both families, that begins with a test of the family.
+    pub fn expressions(&self, in_dual_table: bool) -> Vec<Expressions> {
+        let family = [meta(MetaKey::Nfproto), compare(true, [number(self.family)])];
+        let tests = self.tests.iter().flat_map(|test| test.expressions(self.family, true));
+        let effects = self.effects.iter().flat_map(|effect| effect.expressions(self.family));
+        family.into_iter().filter(|_| in_dual_table).chain(tests).chain(effects).collect()
+    }
+}

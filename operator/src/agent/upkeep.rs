@@ -1,0 +1,90 @@
+//! Keeps the parts of the host that every addon relies on, and counts what had to be put back.
+
+use ipnet::IpNet;
+
+use super::desired::Desired;
+use super::host::{Change, Hop, Host, Plane};
+use super::rules::Chain;
+use super::sync::{Node, Orders};
+use super::{nat, sysctl};
+use crate::model::repairs::Repair;
+
+impl Node {
+    /// The plugins, and forwarding on the links that pod traffic arrives by.
+    pub(super) fn keep_basics(&mut self, orders: &Orders, host: &Host) -> anyhow::Result<()> {
+        let written = self.plugins.ensure(&self.disk)?;
+        self.repairs.settle(Repair::Plugins, "", (), written);
+        let ranges = &orders.header.pod_ranges;
+        let carries = |address| orders.own.addresses.contains(address) || podnet_crds::cidr::covers(ranges, *address);
+        let links =
+            host.addresses.iter().filter(|(_, address)| carries(address)).filter_map(|(link, _)| host.link(*link));
+        let links = links.filter(|link| link.name != "lo");
+        let changed = sysctl::ensure_forwarding(&self.disk, ranges, links.map(|link| link.name.as_str()))?;
+        self.repairs.settle(Repair::Sysctls, "", ranges, changed);
+        Ok(())
+    }
+
+    /// Has the host forward traffic of these ranges, and refuse calls to their unused addresses. Without `prune`, no
+    /// earlier range stops being refused.
+    pub(super) async fn keep_ranges(&mut self, ranges: &[IpNet], host: &Host, prune: bool) -> anyhow::Result<()> {
+        let mended = self.forwarding.ensure(ranges).await?;
+        self.repairs.settle(Repair::Forwarding, "", ranges, mended);
+        let missing = ranges.iter().filter(|range| !host.fences.contains(range)).copied().map(Change::Fence);
+        let stale = host.fences.iter().filter(|range| prune && !ranges.contains(range)).copied().map(Change::Unfence);
+        let mut made = Vec::new();
+        for change in missing.chain(stale) {
+            made.push(self.change(&change, host).await?);
+        }
+        self.repairs.settle(Repair::Routes, "fences", (ranges, prune), made);
+        // Kernels before 5.11 cannot reject this early. The fences still answer there.
+        if let Err(error) = self.keep_table(nat::UNUSED_TABLE, nat::unused(ranges)).await {
+            tracing::debug!("{error:#}");
+        }
+        Ok(())
+    }
+
+    /// Gives one of podnet's nftables tables these chains. No chain means no table.
+    pub(super) async fn keep_table(&mut self, table: &'static str, chains: Vec<Chain>) -> anyhow::Result<()> {
+        let was_changed = self.tables.ensure(table, chains).await?;
+        self.repairs.count(Repair::Rules, Vec::from_iter(was_changed.then(|| format!("the nftables table {table}"))));
+        Ok(())
+    }
+
+    /// Makes a plane as desired. A direct route that the kernel refuses moves to `desired.unroutable`.
+    pub(super) async fn build(&mut self, desired: &mut Desired, mut host: Host, prune: bool) -> anyhow::Result<Host> {
+        let mut made = Vec::new();
+        for change in desired.device_changes(&host) {
+            made.push(self.change(&change, &host).await?);
+            host = self.netlink.observe(host.plane).await?;
+        }
+        for change in desired.changes(&host, prune) {
+            match (self.change(&change, &host).await, change) {
+                (Err(_), Change::PutRoute(subnet, Hop::Direct(address))) => {
+                    desired.routes.remove(&subnet);
+                    desired.unroutable.push(format!("{address} (HostGateway needs it on this node's link)"));
+                }
+                (result, _) => made.push(result?),
+            }
+        }
+        self.repairs.settle(Repair::Routes, host.plane.device, (desired.identity(), prune), made);
+        Ok(host)
+    }
+
+    /// Removes a plane's routes and device.
+    pub(super) async fn dismantle(&mut self, plane: Plane) -> anyhow::Result<()> {
+        self.repairs.unsettle(Repair::Routes, plane.device);
+        let host = self.netlink.observe(plane).await?;
+        let routes = host.routes.keys().copied().map(Change::RemoveRoute);
+        for change in routes.chain(host.device().map(|_| Change::DeleteDevice)) {
+            self.change(&change, &host).await?;
+        }
+        Ok(())
+    }
+
+    /// Makes one change, and returns it as text.
+    async fn change(&self, change: &Change, host: &Host) -> anyhow::Result<String> {
+        self.netlink.apply(change, host).await.map_err(|error| error.context(format!("cannot apply {change:?}")))?;
+        tracing::debug!(?change);
+        Ok(format!("{change:?}"))
+    }
+}

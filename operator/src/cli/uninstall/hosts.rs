@@ -1,0 +1,156 @@
+//! The uninstall's work on the hosts and their Nodes.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::{Duration, Instant};
+
+use anyhow::ensure;
+use k8s_openapi::api::apps::v1::DaemonSet;
+use k8s_openapi::api::core::v1::{Node, Pod};
+use kube::Api;
+use kube::api::{ListParams, Patch, PatchParams};
+use podnet_crds::AddonType;
+use serde_json::{Value, json};
+
+use super::{Teardown, explained};
+use crate::addon::{self, builtin};
+use crate::model::objects::{self, CutOff, Kubelet};
+use crate::model::snapshot::Snapshot;
+use crate::model::some_of;
+use crate::model::state::Template;
+use crate::model::store::Store;
+use crate::names::{self, CLEANUP, CLEANUP_LABEL, NAMESPACE};
+use crate::observe::Source;
+use crate::runtime::client::{annotate, remove_taint, status_code, timed};
+use crate::runtime::watch::Cache;
+
+/// How many of the nodes that are waited for are asked about in each round.
+const ASKED: usize = 5;
+
+impl Teardown {
+    /// Takes the nodes that podnet has set up from a snapshot.
+    pub(super) fn find_hosts(&mut self, snapshot: &Snapshot) {
+        let table = snapshot.table();
+        let is_set_up = |(name, node): &(&str, &objects::Node)| {
+            !node.mirror.is_empty() || table.peers.contains_key(name) || node.labels.contains_key(CLEANUP_LABEL)
+        };
+        let hosts = || snapshot.nodes.iter().filter(is_set_up);
+        self.hosts = hosts().map(|(name, _)| name.into()).collect();
+        self.away =
+            hosts().filter(|(_, node)| node.kubelet == Kubelet::Unreachable).map(|(name, _)| name.into()).collect();
+    }
+
+    /// Waits until `holds` is true of the pods named `name` on each host, or the host turns out to be unreachable.
+    async fn await_pods(&mut self, name: &str, what: &str, holds: impl Fn(&[bool]) -> bool) -> anyhow::Result<()> {
+        let (started, pods) = (Instant::now(), Api::<Pod>::namespaced(self.client.clone(), NAMESPACE));
+        let label = if name == addon::weave::NAME { "name" } else { names::NAME_LABEL };
+        let params = ListParams::default().labels(&format!("{label}={name}"));
+        loop {
+            let mut readiness: BTreeMap<String, Vec<bool>> = BTreeMap::new();
+            for pod in explained(timed(pods.list(&params)).await)?.into_iter().map(Source::compact) {
+                readiness.entry(pod.node).or_default().push(pod.ready);
+            }
+            let is_behind = |node: &&String| !holds(readiness.get(*node).map_or(&[], Vec::as_slice));
+            let behind: Vec<String> = self.hosts.difference(&self.away).filter(is_behind).cloned().collect();
+            if behind.is_empty() {
+                return Ok(());
+            }
+            ensure!(
+                started.elapsed() < self.timeout,
+                "{name} pods {what} on {}: look at them, then run this again",
+                some_of(behind)
+            );
+            tokio::time::sleep(Duration::from_millis(500)).await;
+            for name in behind.into_iter().take(ASKED) {
+                match explained(timed(Node::scope(self.client.clone()).get_opt(&name)).await)?.map(Source::compact) {
+                    None => drop(self.hosts.remove(&name)),
+                    Some(node) if node.kubelet == Kubelet::Unreachable => drop(self.away.insert(name)),
+                    Some(_) => {}
+                }
+            }
+        }
+    }
+
+    pub(super) async fn await_no_pods(&mut self, name: &str) -> anyhow::Result<()> {
+        self.await_pods(name, "are still running", <[bool]>::is_empty).await
+    }
+
+    /// Patches a Node, unless it is gone.
+    async fn patch_node(&self, name: &str, patch: &Patch<Value>) -> anyhow::Result<Option<Node>> {
+        match timed(Node::scope(self.client.clone()).patch(name, &PatchParams::default(), patch)).await {
+            Err(error) if status_code(&error) == Some(404) => Ok(None),
+            patched => explained(patched).map(Some),
+        }
+    }
+
+    /// Runs the cleanup on the hosts, and on no other node. Returns those that it did not reach.
+    pub(super) async fn clean_hosts(&mut self, template: &Template) -> anyhow::Result<BTreeSet<String>> {
+        for name in &self.hosts {
+            self.patch_node(name, &Patch::Merge(json!({"metadata": {"labels": {CLEANUP_LABEL: "true"}}}))).await?;
+        }
+        let (params, manifest) =
+            (PatchParams::apply(names::MANAGER).force(), Patch::Apply(builtin::cleanup_daemon_set(template)));
+        explained(timed(DaemonSet::scope(self.client.clone()).patch(CLEANUP, &params, &manifest)).await)?;
+        self.await_pods(CLEANUP, "have not finished", |ready| ready.contains(&true)).await?;
+        let uncleaned = self.away.clone();
+        self.delete("apps/v1", "DaemonSet", Some(NAMESPACE), CLEANUP).await?;
+        self.await_no_pods(CLEANUP).await?;
+        Ok(uncleaned)
+    }
+
+    async fn list_pods(&self) -> anyhow::Result<Store<objects::Pod>> {
+        let cache = Cache::default();
+        explained(cache.load(Pod::scope(self.client.clone()), ListParams::default()).await)?;
+        Ok(std::mem::take(&mut cache.lock().pods))
+    }
+
+    /// Refuses a host on which the next addon may have pods by now, with the same devices, files or plugins.
+    pub(super) async fn require_empty_hosts(&self) -> anyhow::Result<()> {
+        let (pods, reachable) = (self.list_pods().await?, &self.hosts - &self.away);
+        let working = pods.values().filter(|pod| pod.is_addressed() && pod.ready);
+        let used: BTreeSet<&String> = working.filter_map(|pod| reachable.get(&pod.node)).collect();
+        ensure!(
+            used.is_empty(),
+            "pods work on {}, and cleaning could take their network away: empty each with a NoExecute taint, run this \
+             again and reboot it, or remove its label {CLEANUP_LABEL} to leave it as it is",
+            some_of(used)
+        );
+        Ok(())
+    }
+
+    /// Notes on each Node which pods are left without a network. They cannot even be deleted until an addon is there,
+    /// so a later install must not take them for another addon's.
+    pub(super) async fn record_cut_off(&self, addon: AddonType) -> anyhow::Result<()> {
+        let mut by_node: BTreeMap<String, CutOff> = BTreeMap::new();
+        for pod in self.list_pods().await?.values().filter(|pod| pod.is_addressed() && self.hosts.contains(&pod.node)) {
+            let record =
+                by_node.entry(pod.node.clone()).or_insert(CutOff { addon, newest: pod.created, addresses: Vec::new() });
+            record.newest = record.newest.max(pod.created);
+            record.addresses.extend(pod.addresses.first());
+        }
+        for (name, record) in by_node {
+            self.patch_node(&name, &annotate(names::CUT_OFF_ANNOTATION, Some(json!(record)))).await?;
+        }
+        Ok(())
+    }
+
+    /// Takes podnet's marks off the Nodes. Those of `uncleaned` hosts keep the label that says so.
+    pub(super) async fn clean_nodes(&self, uncleaned: &BTreeSet<String>) -> anyhow::Result<()> {
+        let condition =
+            Patch::Strategic(json!({"status": {"conditions": [{"type": "NetworkUnavailable", "$patch": "delete"}]}}));
+        for name in &self.hosts {
+            let labels = json!({CLEANUP_LABEL: uncleaned.contains(name).then_some("true")});
+            let marks = json!({"metadata": {"annotations": {names::SUBNETS_ANNOTATION: null}, "labels": labels}});
+            let Some(node) = self.patch_node(name, &Patch::Merge(marks)).await?.map(Source::compact) else { continue };
+            let taints = node.taints.iter().enumerate().rev();
+            for (index, taint) in
+                taints.filter(|(_, it)| [names::MOVING_TAINT, names::UNMOVED_TAINT].contains(&&*it.key))
+            {
+                self.patch_node(name, &remove_taint(&taint.key, index)?).await?;
+            }
+            explained(
+                timed(Node::scope(self.client.clone()).patch_status(name, &PatchParams::default(), &condition)).await,
+            )?;
+        }
+        Ok(())
+    }
+}

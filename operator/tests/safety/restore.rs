@@ -1,0 +1,81 @@
+//! The subnets that hosts still use after a restore of etcd.
+
+use chrono::TimeDelta;
+use podnet::decide::Action;
+use podnet_crds::Severity::Risk;
+use serde_json::json;
+
+use crate::common::*;
+
+/// The agent of `n1` remembers that the host `late`, which the store has forgotten, has 10.244.0.0/24.
+fn restored() -> World {
+    let mut world = World::ready(2);
+    let restored = json!({"ranges": ["10.244.0.0/24"], "hosts": [{"node": "late", "subnets": ["10.244.0.0/24"]}]});
+    world.publish().put("NodeNetwork/n1", json!({"status": {"restored": restored}}));
+    world
+}
+
+fn subnet_for(mut world: World, joining: &str) -> String {
+    let given = |action| match action {
+        Action::PutSubnets { node, subnets, .. } if node == joining => Some(subnets[0].cidr.to_string()),
+        _ => None,
+    };
+    world.put(&format!("Node/{joining}"), json!({})).decide().actions.into_iter().find_map(given).unwrap()
+}
+
+/// Has every agent answer the roll call. Returns whether they are then told to forget.
+fn forgets(world: &mut World) -> bool {
+    let checkpoint = world.publish().snapshot().table().header.unwrap().checkpoint.clone();
+    for node in ["NodeNetwork/n1", "NodeNetwork/n2"] {
+        world.put(node, json!({"status": {"checkpoint": checkpoint}}));
+    }
+    !world.publish().snapshot().table().header.unwrap().forget.is_empty()
+}
+
+#[test]
+fn a_lost_subnet_goes_to_its_host_and_to_no_other() {
+    assert_eq!(subnet_for(World::ready(2), "other"), "10.244.0.0/24");
+    assert_eq!(subnet_for(restored(), "other"), "10.244.3.0/24");
+    assert_eq!(subnet_for(restored(), "late"), "10.244.0.0/24");
+}
+
+#[test]
+fn it_is_free_once_its_host_is_declared_gone_and_no_sandbox_uses_it() {
+    let mut world = restored();
+    assert!(!forgets(world.raises(
+        "StoreRestored",
+        Risk,
+        "add late to the NetworkConfig's annotation podnet.dev/gone"
+    )));
+    world.put("NetworkConfig/cluster", json!({"metadata": {"annotations": {"podnet.dev/gone": "early, late"}}}));
+    assert!(!forgets(world.put("NodeNetwork/n1", json!({"status": {"restored": {"sandboxes": 1}}}))));
+    assert!(forgets(world.put("NodeNetwork/n1", json!({"status": {"restored": {"sandboxes": 0}}}))));
+    assert_eq!(subnet_for(world.spares("StoreRestored").clone(), "other"), "10.244.0.0/24");
+}
+
+#[test]
+fn nothing_is_given_out_until_an_agent_has_answered_or_five_minutes_have_passed() {
+    let gives =
+        |world: &mut World| world.decide().actions.iter().any(|action| matches!(action, Action::PutSubnets { .. }));
+    let mut world = World::ready(2);
+    world.publish().publish().put("Node/new", json!({}));
+    world.memory.restored_at = Some(world.now);
+    world.now += TimeDelta::seconds(299);
+    assert!(!gives(world.publish()));
+    let mut later = world.clone();
+    later.now += TimeDelta::seconds(1);
+    assert!(gives(&mut later));
+    let checkpoint = world.snapshot().table().header.unwrap().checkpoint.clone();
+    assert!(gives(world.put("NodeNetwork/n2", json!({"status": {"checkpoint": checkpoint}}))));
+}
+
+#[test]
+fn an_unreachable_node_that_keeps_subnets_taken_is_named() {
+    let mut world = restored();
+    world.put("NetworkConfig/cluster", json!({"metadata": {"annotations": {"podnet.dev/gone": "late"}}}));
+    world.put("Node/n2", json!({"status": {"conditions": [{"type": "Ready", "status": "Unknown"}]}}));
+    assert!(!forgets(world.raises("StoreRestored", Risk, "repair it, or delete its Node")));
+    assert!(forgets(
+        world.put("NetworkConfig/cluster", json!({"metadata": {"annotations": {"podnet.dev/gone": "late,n2"}}}))
+    ));
+}

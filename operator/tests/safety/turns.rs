@@ -1,0 +1,56 @@
+//! A halt or a reverted spec in the middle of a node's turn.
+
+use podnet::decide::roles;
+use podnet::model::roles::{Duty, Side, Step, Turn};
+use podnet_crds::{Backend, Phase};
+use serde_json::{Value, json};
+
+use crate::common::*;
+use crate::weaving::*;
+
+/// A move off Weave in which `n1` has moved, and `n2` is at this step.
+fn midway(change: Value, step: Step) -> World {
+    let mut world = World::adopted(3, json!({}));
+    let plan = world.range(NEW).spec(change).status().migration.unwrap().plan;
+    let status = world.spec(json!({"migration": {"approval": {"plan": plan}}})).status();
+    world.put("NetworkConfig/cluster", json!({"status": status})).settle();
+    let now = world.now;
+    world.migration().enter(Phase::Moving, now);
+    let drain = world.migration().drain.as_mut().unwrap();
+    drain.sides.insert("n1".into(), Side::To);
+    drain.sides.insert("n2".into(), if step == Step::Joining { Side::To } else { Side::From });
+    drain.turn = Some(Turn { node: "n2".into(), step, old_pod: None });
+    world
+}
+
+#[test]
+fn a_halt_first_gives_the_node_a_network_and_then_moves_no_other() {
+    for step in [Step::Draining, Step::Leaving, Step::Joining] {
+        let mut world = midway(json!({}), step);
+        world.spec(json!({"reservedCIDRs": [NEW]}));
+        for _ in 0..4 {
+            world.settle();
+            for n in 1..=3 {
+                world.reports(n, json!({"addon": {"settled": true}}));
+            }
+        }
+        let [moving, next] = ["n2", "n3"].map(|node| roles::role(world.state.as_ref().unwrap(), node).unwrap());
+        assert_eq!((moving.duty, next.duty), (Duty::Serve, Duty::Serve), "{step:?}");
+        assert_eq!(next.ranges, network(WEAVE).cidrs);
+        assert_eq!(world.reason(), "OverlapsReservedCIDR");
+    }
+}
+
+#[test]
+fn a_reverted_spec_changes_nothing_under_the_nodes_that_have_moved() {
+    let builtin = json!({"addon": {"type": "Builtin", "mtu": 1400, "builtin": {"backend": "HostGateway"}}});
+    let mut world = midway(builtin, Step::Draining);
+    let in_force = |world: &mut World| {
+        world.settle();
+        (world.snapshot().table().header.unwrap().backend, world.state.as_ref().unwrap().template.mtu)
+    };
+    assert_eq!(in_force(&mut world), (Backend::HostGateway, Some(1400)));
+    world.range(WEAVE).spec(json!({"addon": {"type": "Weave", "mtu": null, "builtin": null}}));
+    assert_eq!(in_force(&mut world), (Backend::HostGateway, Some(1400)));
+    assert!(!world.migration().is_forward());
+}
