@@ -15,7 +15,9 @@ tools:
 demo: tools build
 	$(OUT)/demo
 
+# The releases are built first, so that no cluster has to share the machine with a compiler.
 test: tools
+	for commit in $$(cat e2e/releases); do e2e/released $$commit || exit; done
 	$(WITH_TOOLS) cargo test $(CARGO) --workspace --no-fail-fast -- --include-ignored --test-threads=2 --skip real_
 	$(WITH_TOOLS) cargo test $(CARGO) --workspace --test cluster -- real_ --test-threads=1 $(if $(PODNET_ADDONS),--ignored)
 
@@ -23,12 +25,12 @@ lint: tools
 	cargo fmt --check
 	cargo check --locked --workspace
 	cargo clippy --locked --workspace --all-targets -- -D warnings
-	$(WITH_TOOLS) shellcheck -x .ci/run charts/render charts/package image/* e2e/cluster/* operator/src/addon/*.sh
+	$(WITH_TOOLS) shellcheck -x .ci/run charts/render charts/package image/* e2e/released e2e/cluster/* operator/src/addon/*.sh
 	$(WITH_TOOLS) helm lint --strict charts/podnet --set networkConfig.create=true \
 		--set 'networkConfig.spec.podNetwork.cidrs={10.244.0.0/16}'
 
-# The image takes nft, conntrack and the CNI plugins from this machine's Debian packages.
-PACKED := /usr/sbin/nft /usr/sbin/conntrack /usr/lib/cni/ptp
+# The image takes iptables, conntrack and the CNI plugins from this machine's Debian packages.
+PACKED := /usr/sbin/xtables-legacy-multi /usr/sbin/conntrack /usr/lib/cni/ptp /usr/bin/patchelf
 image: build $(if $(filter-out $(wildcard $(PACKED)),$(PACKED)),tools)
 	image/build $(OUT)/podnet target/podnet-image.tar podnet:dev
 

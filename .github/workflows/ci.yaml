@@ -25,6 +25,7 @@ jobs:
       PODNET_K8S_VERSION: ${{ matrix.kubernetes }}
     steps:
       - uses: actions/checkout@v4
+        with: {fetch-depth: 0} # the upgrade test builds an earlier release
       - run: rustup toolchain install "$RUSTUP_TOOLCHAIN" --profile default
       - run: sudo modprobe --all br_netfilter vxlan
       - name: Lint and test, as root for the local cluster

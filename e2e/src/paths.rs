@@ -17,18 +17,12 @@ pub fn cluster_script() -> PathBuf {
     repository().join("e2e/cluster/cluster")
 }
 
-/// `PODNET_BIN`, or the `podnet` built with the running executable's cargo profile.
-pub fn podnet_binary() -> PathBuf {
-    let path = env::var_os("PODNET_BIN").map_or_else(|| profile_dir().join("podnet"), PathBuf::from);
-    built(&path, "podnet")
-}
-
 /// The `traffic` program. Nodes and the LAN can run it by this path too.
 pub fn traffic_binary() -> PathBuf {
     built(&profile_dir().join("traffic"), "podnet-e2e")
 }
 
-fn built(path: &Path, package: &str) -> PathBuf {
+pub(crate) fn built(path: &Path, package: &str) -> PathBuf {
     path.canonicalize().unwrap_or_else(|error| {
         panic!("{}: {error}; run `cargo build -p {package}` with this profile first", path.display())
     })

@@ -1,9 +1,7 @@
 //! Installs podnet, runs its command line, and reads and edits its objects.
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
-use std::process::{self, Command};
-use std::sync::Mutex;
+use std::process::Command;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
@@ -12,8 +10,7 @@ use serde_json::{Value, json};
 
 use crate::command::{Output, TIMEOUT, must, run};
 use crate::kubectl::{elements, string};
-use crate::paths::{podnet_binary, profile_dir, repository};
-use crate::{Cluster, secs, wait_for};
+use crate::{Cluster, Release, secs, wait_for};
 
 /// A condition of the `NetworkConfig`. All three fields are empty when it is absent.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -46,27 +43,14 @@ pub struct Subnet {
     pub state: String,
 }
 
-/// Packs the image under a tag, once in this process.
-fn image_archive(tag: &str) -> PathBuf {
-    static PACKED: Mutex<BTreeMap<String, PathBuf>> = Mutex::new(BTreeMap::new());
-    let pack = || {
-        // Another test process may be reading the archive, so it is replaced in one step.
-        let archive = profile_dir().join(format!("e2e-images/podnet-{tag}.tar"));
-        let fresh = archive.with_extension(process::id().to_string());
-        let mut build = Command::new(repository().join("image/build"));
-        build.arg(podnet_binary()).arg(&fresh).arg(format!("podnet:{tag}"));
-        must(must(run(&mut build, "", TIMEOUT)).into_result());
-        std::fs::rename(&fresh, &archive).expect("the target directory is writable");
-        archive
-    };
-    let mut packed = PACKED.lock().unwrap_or_else(std::sync::PoisonError::into_inner);
-    packed.entry(tag.to_owned()).or_insert_with(pack).clone()
-}
-
 impl Cluster {
     /// Loads the image as `podnet:<tag>` on every node, those that join later included.
     pub fn load_podnet_image(&self, tag: &str) {
-        self.load_once(&format!("podnet:{tag}"), || self.load_archive(&image_archive(tag)));
+        self.load_release(&Release::under_test(), tag);
+    }
+
+    fn load_release(&self, release: &Release, tag: &str) {
+        self.load_once(&format!("podnet:{tag}"), || self.load_archive(&release.image_archive(tag)));
     }
 
     /// Installs or upgrades the chart with this `networkConfig.spec`. It waits only if `helm_args` say so.
@@ -82,13 +66,22 @@ impl Cluster {
 
     /// The command that [`Self::install`] runs, with the image loaded and the values written.
     pub fn install_command(&self, spec: &Value, helm_args: &[&str]) -> Command {
-        self.load_podnet_image("dev");
+        self.release_command(&Release::under_test(), "dev", spec, helm_args)
+    }
+
+    /// As [`Self::install`], with the chart and the image of an earlier release.
+    #[track_caller]
+    pub fn install_release(&self, release: &Release, spec: &Value) {
+        let tag = release.tree.file_name().and_then(|name| name.to_str()).expect("a release is named by its commit");
+        must(must(run(&mut self.release_command(release, tag, spec, &[]), "", TIMEOUT)).into_result());
+    }
+
+    fn release_command(&self, release: &Release, tag: &str, spec: &Value, helm_args: &[&str]) -> Command {
+        self.load_release(release, tag);
         let values = self.write_file("values.json", json!({"networkConfig": {"spec": spec}}).to_string());
-        let mut helm = self.helm_command(&["upgrade", "--install", "podnet", "charts/podnet", "-n", "kube-system"]);
-        for value in ["image.repository=podnet", "image.tag=dev", "image.pullPolicy=Never", "networkConfig.create=true"]
-        {
-            helm.args(["--set", value]);
-        }
+        let mut helm = self.helm_command(&["upgrade", "--install", "-n", "kube-system", "podnet"]);
+        helm.arg(release.tree.join("charts/podnet")).args(["--set-string", &format!("image.tag={tag}")]);
+        helm.args(["--set", "image.repository=podnet,image.pullPolicy=Never,networkConfig.create=true"]);
         helm.args(["--values", &values]).args(helm_args);
         helm
     }
@@ -110,7 +103,14 @@ impl Cluster {
 
     /// A `podnet` command, for [`Background`](crate::Background).
     pub fn podnet_command(&self, args: &[&str]) -> Command {
-        self.command(&podnet_binary(), args)
+        self.command(&Release::under_test().binary, args)
+    }
+
+    /// What the leading operator serves at `/metrics` on its node.
+    pub fn try_metrics(&self) -> Result<String> {
+        let scrape = "curl --fail --silent --noproxy '*' --max-time 5 http://127.0.0.1:9745/metrics";
+        let mut pages = self.running_nodes().into_iter().filter_map(|node| self.try_on_node(node, scrape).ok());
+        pages.find(|page| page.contains("podnet_leader 1")).context("no operator leads")
     }
 
     /// The `NetworkConfig`.

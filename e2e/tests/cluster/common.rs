@@ -70,6 +70,28 @@ pub fn blocker(cluster: &Cluster, reason: &str) -> Value {
     find(&cluster.wait_config(&format!("the blocker {reason}"), secs(120), |config| find(config).is_some())).unwrap()
 }
 
+/// Waits for a finding with this code, and returns it.
+#[track_caller]
+pub fn finding(cluster: &Cluster, code: &str) -> Value {
+    let find = |config: &Value| config["status"]["findings"].as_array()?.iter().find(|it| it["code"] == code).cloned();
+    find(&cluster.wait_config(&format!("the finding {code}"), secs(60), |config| find(config).is_some())).unwrap()
+}
+
+/// Also prints the counts.
+#[track_caller]
+pub fn assert_no_call_lost(workload: &Workload) {
+    let tally = workload.tally();
+    println!("{tally}");
+    tally.assert_clean();
+}
+
+#[track_caller]
+pub fn assert_host_is_clean(cluster: &Cluster, node: u32) {
+    let left = "find /etc/cni/net.d /opt/cni/bin /var/lib/podnet /run/podnet -mindepth 1
+                (ip link; nft list ruleset) | grep podnet || true";
+    assert_eq!(cluster.on_node(node, left), "");
+}
+
 #[track_caller]
 pub fn assert_mentions(text: &str, phrases: &[&str]) {
     for phrase in phrases {

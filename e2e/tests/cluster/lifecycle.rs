@@ -44,7 +44,7 @@ fn helm_waits_fails_fast_upgrades_and_rolls_back_and_then_all_is_quiet() {
         ready(&cluster);
     };
     cluster.load_podnet_image("next");
-    cluster.install(&spec(&[OLD]), &[&WAIT[..], &["--set", "image.tag=next"]].concat());
+    cluster.install(&spec(&[OLD]), &[&WAIT[..], &["--set-string", "image.tag=next"]].concat());
     runs("podnet:next");
     cluster.helm(&[&["rollback", "podnet", "-n", "kube-system"], &WAIT[..]].concat());
     runs("podnet:dev");
@@ -98,10 +98,7 @@ fn deleting_everything_leaves_the_network_and_only_uninstall_removes_it() {
     cluster.podnet(&["uninstall", "--yes"]).into_result().unwrap();
     cluster.helm(&["uninstall", "podnet", "-n", "kube-system"]);
     assert_no_trace(&cluster, NEW);
-    for node in 1..=3 {
-        let left = "find /etc/cni/net.d /opt/cni/bin /var/lib/podnet /run/podnet -mindepth 1; (ip link; nft list tables) | grep podnet || true";
-        assert_eq!(cluster.on_node(node, left), "");
-    }
+    (1..=3).for_each(|node| assert_host_is_clean(&cluster, node));
     let kinds = "crd,clusterroles,clusterrolebindings,roles,rolebindings,sa,cm,ds,deploy,pods,leases,validatingadmissionpolicies";
     wait_until("podnet's objects to go", secs(30), || {
         !cluster.kubectl(&["get", kinds, "-A", "-o", "name"]).contains("podnet")
