@@ -7,7 +7,7 @@ spec:
   template:
     metadata: {labels: {app: server, workload: traffic}}
     spec:
-      terminationGracePeriodSeconds: 4
+      terminationGracePeriodSeconds: 8
       automountServiceAccountToken: false
       topologySpreadConstraints:
         - maxSkew: 1

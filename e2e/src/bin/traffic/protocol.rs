@@ -3,6 +3,7 @@
 
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::{SocketAddr, TcpStream};
+use std::sync::mpsc::SyncSender;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
@@ -11,7 +12,7 @@ use podnet_e2e::CALL_DEADLINE;
 const MAX_PAYLOAD: usize = 16 << 20;
 
 /// Answers one connection until the caller closes it or falls silent.
-pub fn answer(mut stream: TcpStream, name: &str) -> Result<()> {
+pub fn answer(mut stream: TcpStream, name: &str, answered: &SyncSender<()>) -> Result<()> {
     stream.set_nodelay(true)?;
     stream.set_read_timeout(Some(Duration::from_secs(30)))?;
     stream.set_write_timeout(Some(Duration::from_secs(30)))?;
@@ -25,6 +26,7 @@ pub fn answer(mut stream: TcpStream, name: &str) -> Result<()> {
         reply.resize(header.len() + length, 0);
         stream.read_exact(&mut reply[header.len()..])?;
         stream.write_all(&reply)?;
+        answered.try_send(()).ok();
     }
 }
 

@@ -1,6 +1,7 @@
 //! The server.
 
 use std::net::{Ipv6Addr, TcpListener};
+use std::sync::mpsc;
 use std::time::Duration;
 use std::{fs, thread};
 
@@ -11,19 +12,23 @@ use crate::protocol;
 
 /// kube-proxy sends calls to a pod for a moment after its SIGTERM, so a well-behaved server stays for them.
 const LINGER: Duration = Duration::from_millis(2500);
+/// On a busy machine that moment is longer, so it also waits for this long without a call.
+const QUIET: Duration = Duration::from_millis(1500);
 
 pub fn serve(port: u16) -> Result<()> {
     let name = fs::read_to_string("/proc/sys/kernel/hostname")?.trim().to_owned();
     let listener = TcpListener::bind((Ipv6Addr::UNSPECIFIED, port)).with_context(|| format!("listen on {port}"))?;
+    let (answered, calls) = mpsc::sync_channel(1);
     thread::spawn(move || {
         for stream in listener.incoming().flatten() {
-            let name = name.clone();
-            thread::spawn(move || protocol::answer(stream, &name));
+            let (name, answered) = (name.clone(), answered.clone());
+            thread::spawn(move || protocol::answer(stream, &name, &answered));
         }
     });
     while !interrupt::requested() {
         thread::sleep(Duration::from_millis(100));
     }
-    thread::sleep(LINGER);
+    thread::sleep(LINGER - QUIET);
+    while calls.recv_timeout(QUIET).is_ok() {}
     Ok(())
 }
