@@ -90,3 +90,21 @@ fn an_uninstall_restores_the_range_of_a_deleted_kube_proxy() {
     cluster.podnet(&["uninstall", "--yes"]).into_result().unwrap();
     assert_mentions(&proxy_config(&cluster), &[&format!("clusterCIDR: {OLD}")]);
 }
+
+#[test]
+#[ignore = "needs root and the local cluster: run `make test`"]
+fn a_lost_state_does_not_lose_the_original_range() {
+    let (cluster, original) = midway("forgotten");
+    cluster.kubectl(&["scale", "-n", "kube-system", "deployment/podnet-operator", "--replicas=0"]);
+    cluster.wait_pods("kube-system", OPERATORS, 0);
+    cluster.kubectl(&["delete", "cm", "-n", "kube-system", "podnet-state"]);
+    cluster.patch_spec(&with(spec(&[OLD]), json!({"migration": {"approval": null, "pauseBefore": null}})));
+    cluster.kubectl(&["scale", "-n", "kube-system", "deployment/podnet-operator", "--replicas=1"]);
+    completed(&cluster);
+    assert_eq!(proxy_settings(&cluster), original);
+    assert!(
+        !cluster
+            .kubectl(&["get", "ds", "-n", "kube-system", "kube-proxy", "-o", "yaml"])
+            .contains("podnet.dev/original")
+    );
+}

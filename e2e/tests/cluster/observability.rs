@@ -97,8 +97,9 @@ fn a_throttled_migration_completes_and_the_metrics_tell_its_story() {
     ];
     let metrics = wait_metrics(&cluster, &end);
     assert!(!metrics.contains("node3") && !metrics.contains("server-"), "{metrics}");
-    let alerts = fs::read_to_string(repository().join("charts/podnet/alerts.yaml")).unwrap();
-    let words = alerts.split(|c: char| !c.is_ascii_lowercase() && c != '_');
+    let named =
+        ["charts/podnet/alerts.yaml", "docs/monitoring.md"].map(|file| Release::under_test().read(file)).concat();
+    let words = named.split(|c: char| !c.is_ascii_lowercase() && c != '_');
     assert_mentions(&metrics, &Vec::from_iter(words.filter(|word| word.starts_with("podnet_"))));
 
     for pod in [agent_on(&cluster, 1), cluster.pods("kube-system", OPERATORS).remove(0)] {

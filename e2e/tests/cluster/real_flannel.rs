@@ -58,12 +58,6 @@ fn assert_no_flannel(cluster: &Cluster) {
     cluster.running_nodes().into_iter().for_each(|node| assert_eq!(cluster.on_node(node, look), ""));
 }
 
-fn assert_clean(workload: &Workload) {
-    let tally = workload.tally();
-    println!("{tally:?}");
-    tally.assert_clean();
-}
-
 #[test]
 #[ignore = "needs the real Flannel images: set PODNET_ADDONS and run `make test`"]
 fn a_fresh_install_widens_and_then_moves_with_its_nodes_whole() {
@@ -96,7 +90,7 @@ fn a_fresh_install_widens_and_then_moves_with_its_nodes_whole() {
     assert_all_in(&workload.wait_ready(), &[NEW]);
     assert_eq!(all(), before);
     assert_manager_restarts(&cluster, "after");
-    assert_clean(&workload);
+    assert_no_call_lost(&workload);
     assert_no_trace(&cluster, "10.244.0.0/15");
     assert_no_podnet_taint_or_transit(&cluster);
 }
@@ -139,7 +133,7 @@ fn an_adopted_install_survives_a_crash_and_a_rollback() {
     assert_eq!(completed(&cluster)["migration"]["direction"], "Rollback");
     assert_all_in(&workload.wait_ready(), &[OLD]);
     assert_eq!(all(), before);
-    assert_clean(&workload);
+    assert_no_call_lost(&workload);
     assert_no_trace(&cluster, NEW);
 }
 
@@ -169,7 +163,7 @@ fn a_dual_stack_cluster_moves_by_replacement() {
     completed(&cluster);
     assert_all_in(&workload.wait_ready(), &new);
     assert!(podnet_writes(&cluster, mark).iter().all(|write| write.resource != "nodes" || write.verb == "patch"));
-    assert_clean(&workload);
+    assert_no_call_lost(&workload);
 
     cluster.kubectl(&["delete", "deployment/server", "daemonset/caller"]);
     cluster.wait_pods("default", "", 0);
@@ -187,8 +181,16 @@ fn host_gateway_flannel_to_builtin_deletes_no_node() {
     migrate(&cluster, &with(spec(&[NEW]), json!({"addon": {"type": "Builtin", "flannel": null}})));
     assert_all_in(&workload.wait_ready(), &[NEW]);
     assert_eq!(node_uids(&cluster), uids);
-    assert_clean(&workload);
+    assert_no_call_lost(&workload);
     assert_no_trace(&cluster, OLD);
     assert_no_flannel(&cluster);
     assert_no_podnet_taint_or_transit(&cluster);
+}
+
+#[test]
+#[ignore = "needs the real Flannel images: set PODNET_ADDONS and run `make test`"]
+fn an_excluded_node_with_pods_keeps_its_bridge() {
+    let cluster = start(Cluster::builder("flannel-excluded").nodes(2).blank_hosts());
+    crate::exclusion::loses_no_call(&cluster, flannel(&[OLD], json!({})));
+    crate::repairs::assert_bridged_pods_are_kept(&cluster);
 }

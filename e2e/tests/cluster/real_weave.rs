@@ -11,6 +11,12 @@ use crate::policy;
 const WEAVE: &str = "10.32.0.0/12";
 const PODS: &str = "name=weave-net";
 
+/// What an encrypted Weave adds on the fast datapath, which needs a kernel module that these nodes may lack.
+const IPSEC_RULES: &str = "for side in IN OUT; do
+      iptables -t mangle -N WEAVE-IPSEC-$side; iptables -t mangle -A ${side}PUT -j WEAVE-IPSEC-$side
+    done
+    iptables -t mangle -N WEAVE-IPSEC-OUT-MARK; iptables -t mangle -A WEAVE-IPSEC-OUT -p udp --dport 9 -j WEAVE-IPSEC-OUT-MARK";
+
 fn cluster(label: &str, nodes: u32) -> Cluster {
     let cluster = Cluster::builder(label).nodes(nodes).pod_cidr(None).start();
     ["weave-kube.tar", "weave-npc.tar"].iter().for_each(|image| cluster.load_archive(&given(image)));
@@ -78,6 +84,7 @@ fn a_fresh_install_forms_exactly_one_ring() {
     (3..=5).for_each(|node| cluster.join(node));
     ready(&cluster);
     assert_one_ring(&cluster, &[1, 2, 3, 4, 5]);
+    crate::repairs::assert_bridged_pods_are_kept(&cluster);
 
     let before = cluster.wait_pods("kube-system", PODS, 5);
     cluster.join(6);
@@ -193,6 +200,7 @@ fn weave_to_builtin_leaves_nothing_of_weave() {
     encrypted["addon"]["weave"]["passwordSecret"] = json!({"name": "mesh", "key": "password"});
     let workload = running(&cluster, &encrypted);
     assert_eq!(report(&cluster, 1)["Router"]["Encryption"], true);
+    (1..=3).for_each(|node| drop(cluster.on_node(node, IPSEC_RULES)));
     let policy = json!({"podSelector": {"matchLabels": {"app": "none"}}});
     cluster.apply(&json!({"apiVersion": "networking.k8s.io/v1", "kind": "NetworkPolicy", "metadata": {"name": "some"}, "spec": policy}).to_string());
 
@@ -201,9 +209,7 @@ fn weave_to_builtin_leaves_nothing_of_weave() {
     cluster.approve(&["NetworkPolicyEnforcement", "UnencryptedTransit"]);
     assert_eq!(completed(&cluster)["applied"]["addon"], "Builtin");
     assert_all_in(&workload.wait_ready(), &[NEW]);
-    let tally = workload.tally();
-    println!("{tally:?}");
-    tally.assert_clean();
+    assert_no_call_lost(&workload);
     assert_no_weave(&cluster);
     assert_no_trace(&cluster, WEAVE);
     assert_no_podnet_taint_or_transit(&cluster);
