@@ -80,7 +80,7 @@ pub fn run(report: &mut Report) {
 
 impl Scale {
     fn start() -> Self {
-        let cluster = Cluster::builder("bench-scale").nodes(2).pod_cidr(None).start();
+        let cluster = Cluster::builder("bench-scale").blank_hosts().nodes(2).pod_cidr(None).start();
         let mut node = fleet::template(&cluster, &["nodes", "--field-selector=metadata.name=node2"]);
         let conditions = node["status"]["conditions"].as_array_mut().into_iter().flatten();
         conditions.filter(|it| it["type"] == "Ready").for_each(|ready| ready["status"] = "True".into());

@@ -10,7 +10,7 @@ const RUNS: usize = 9;
 
 /// Runs the benchmark.
 pub fn run(report: &mut Report) {
-    let cluster = Cluster::builder("bench-throughput").nodes(2).start();
+    let cluster = Cluster::builder("bench-throughput").blank_hosts().nodes(2).start();
     cluster.install(&json!({"podNetwork": {"cidrs": ["10.244.0.0/16"]}, "expectedNodes": 2}), &[]);
     cluster.wait_condition("Ready", "True", secs(180));
     let server = [1, 2].map(|node| cluster.start_server_pod(&format!("end{node}"), node, None))[1].ips[0].to_string();
