@@ -1,6 +1,9 @@
 //! Where containerd's config says that it looks for CNI files.
 
+use std::sync::LazyLock;
+
 use podnet_crds::{Cni, DIRECTORY_PATTERN};
+use regex::Regex;
 use serde_json::Value;
 
 use super::disk::Disk;
@@ -8,6 +11,8 @@ use crate::model::layout::{BIN_DIR, CONF_DIR, CONTAINERD_DIR};
 
 /// The plugin that has the settings, in each version of the config.
 const PLUGINS: [&str; 3] = ["io.containerd.cri.v1.runtime", "io.containerd.grpc.v1.cri", "cri"];
+
+static PLAIN_DIRECTORY: LazyLock<Option<Regex>> = LazyLock::new(|| Regex::new(DIRECTORY_PATTERN).ok());
 
 /// The directories. `None` without a readable config.
 pub fn directories(disk: &Disk) -> Option<Cni> {
@@ -19,7 +24,7 @@ fn parse(text: &str) -> Option<Cni> {
     let config: Value = toml::from_str(text).ok()?;
     let cni =
         PLUGINS.iter().map(|name| &config["plugins"][name]["cni"]).find(|cni| cni.is_object()).unwrap_or(&Value::Null);
-    let pattern = regex::Regex::new(DIRECTORY_PATTERN).ok()?;
+    let pattern = PLAIN_DIRECTORY.as_ref()?;
     let directory = |given: Vec<&Value>, usual: &str| {
         let given: Vec<&str> = given.iter().filter_map(|it| it.as_str()).filter(|path| !path.is_empty()).collect();
         match given.iter().map(|path| path.trim_end_matches('/')).min_by_key(|path| *path != usual) {

@@ -115,7 +115,7 @@ impl History {
         let mut header = table.header.filter(|_| !self.lost.is_empty())?.clone();
         header.pod_ranges = IpNet::aggregate(&[header.pod_ranges, self.ranges()].concat());
         // A subnet may have changed hands after the snapshot. Its later holder is the one with pods in it.
-        let taken = IpNet::aggregate(&self.lost.values().flat_map(|peer| peer.subnets.clone()).collect());
+        let taken = self.subnets();
         let is_taken = |subnet: &IpNet| taken.iter().any(|lost| cidr::overlaps(*lost, *subnet));
         let mut peers = Shard::new();
         for (node, &listed) in &table.peers {
@@ -131,9 +131,14 @@ impl History {
         Some((header, peers))
     }
 
+    /// The fewest ranges that are exactly the lost subnets.
+    fn subnets(&self) -> Vec<IpNet> {
+        IpNet::aggregate(&self.lost.values().flat_map(|peer| peer.subnets.clone()).collect())
+    }
+
     /// A few ranges that cover every lost subnet.
     fn ranges(&self) -> Vec<IpNet> {
-        let mut ranges = IpNet::aggregate(&self.lost.values().flat_map(|peer| peer.subnets.clone()).collect());
+        let mut ranges = self.subnets();
         while ranges.len() > LIMIT {
             ranges = IpNet::aggregate(&ranges.iter().map(|range| range.supernet().unwrap_or(*range)).collect());
         }

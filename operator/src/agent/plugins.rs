@@ -106,7 +106,7 @@ fn link(disk: &Disk) -> anyhow::Result<Vec<String>> {
     Ok(written)
 }
 
-/// Removes podnet's plugins, and the links to those that are gone.
+/// Removes podnet's plugins, and every link that it made.
 pub fn clean_up(disk: &Disk) -> anyhow::Result<()> {
     PLUGINS
         .into_iter()

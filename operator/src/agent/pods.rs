@@ -122,7 +122,8 @@ impl Node {
             replace(&seen, attached.as_bytes(), 0o644)?;
         }
         let has_ports = is_builtin || host_ports::is_plain(&contents);
-        let ports = host_ports::chains(attachments.on(network).filter(|pod| has_ports && pod.links(host).is_some()));
+        let with_ports = attachments.on(network).filter(|pod| has_ports && pod.host_ports().next().is_some());
+        let ports = host_ports::chains(with_ports.filter(|pod| pod.links(host).is_some()));
         self.repairs.count(Repair::Pod, mended);
         self.keep_table(host_ports::TABLE, ports).await?;
         let message =

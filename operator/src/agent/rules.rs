@@ -16,12 +16,12 @@ pub const UDP: u8 = 17;
 pub const SCTP: u8 = 132;
 
 // Values of the kernel's interface that the crate has no names for.
-const NETWORK_HEADER: u32 = 1;
+pub const NETWORK_HEADER: u32 = 1;
 const TRANSPORT_HEADER: u32 = 2;
 const FULLY_RANDOM: u32 = 0x10;
 const ROUTE_TYPE_LOCAL: u32 = 2;
 const NO_SUCH_ROUTE: u32 = 0;
-const ACCEPT: u32 = 1;
+pub const ACCEPT: u32 = 1;
 
 /// A base chain whose policy accepts.
 #[derive(Clone, Debug, PartialEq)]

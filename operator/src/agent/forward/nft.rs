@@ -13,12 +13,11 @@ use rtnetlink::packet_core::{DefaultNla, Nla};
 
 use super::{Accept, Found, Outcome, plan};
 use crate::agent::nftables::{self, Place};
-use crate::agent::rules::{Effect, Rule, Test, octets};
+use crate::agent::rules::{ACCEPT, Effect, NETWORK_HEADER, Rule, Test, octets};
 
 /// The kernel's number for that verdict.
 const DROP: u32 = 0;
-const ACCEPT: u32 = 1;
-/// Where IPv4 and IPv6 have their source and destination, in the header that the kernel numbers 1.
+/// Where IPv4 and IPv6 have their source and destination, in the network header.
 const ADDRESS_OFFSETS: [u32; 4] = [12, 16, 8, 24];
 
 /// Every base chain on the forward hook, and whether its policy drops.
@@ -105,7 +104,7 @@ async fn names_ranges(place: &Place, wanted: &[Accept]) -> anyhow::Result<bool> 
     for expression in rules.iter().flat_map(expressions) {
         match expression {
             Expressions::Payload(parts) => {
-                is_address = parts.contains(&Payload::Base(1))
+                is_address = parts.contains(&Payload::Base(NETWORK_HEADER))
                     && ADDRESS_OFFSETS.iter().any(|offset| parts.contains(&Payload::Offset(*offset)));
             }
             Expressions::Cmp(parts) if is_address => values.extend(
