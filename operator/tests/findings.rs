@@ -4,12 +4,13 @@ mod common;
 
 use common::*;
 use podnet::decide::cluster::Cluster;
-use podnet::decide::findings::{CONFIG, Proposal};
+use podnet::decide::findings::Proposal;
 use podnet::model::sealed::seal;
 use podnet_crds::Severity::{self, Error, Note, Risk};
 use podnet_crds::{Finding, Phase};
 use serde_json::{Value, json};
 
+const CONFIG: &str = "NetworkConfig/cluster";
 const WEB: &str = "Deployment/default/web";
 
 impl World {
@@ -372,7 +373,7 @@ fn a_kind_that_cannot_be_listed_is_unknown_and_stops_the_operator() {
     world.spares("Unknown").unlisted = "NetworkPolicy";
     let snapshot = world.snapshot();
     let proposal = Proposal::new(&Cluster::new(&snapshot, world.now), &world.typed_spec(), network(OLD), network(NEW));
-    let unknown = proposal.findings.iter().find(|finding| finding.code == "Unknown").unwrap();
+    let unknown = proposal.findings.into_iter().map(Finding::from).find(|finding| finding.code == "Unknown").unwrap();
     assert_eq!((unknown.severity, unknown.object.as_str()), (Note, "NetworkPolicy"));
     assert!(unknown.message.contains("grant list"));
     assert_eq!(world.decide().status, None);

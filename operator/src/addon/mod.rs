@@ -10,11 +10,12 @@ use std::collections::BTreeMap;
 
 use ipnet::IpNet;
 use placement::place;
-pub use placement::{Occupied, selects};
 use serde_json::{Value, json};
 
 use crate::model::state::Template;
 use crate::names;
+
+pub use placement::{Occupied, selects};
 
 /// The image used when neither the spec nor the chart names one: what `make image` builds.
 pub const DEFAULT_IMAGE: &str = "podnet:dev";

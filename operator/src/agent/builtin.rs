@@ -4,11 +4,12 @@ use ipnet::IpNet;
 use podnet_crds::cidr::Family;
 use podnet_crds::{NodeNetworkStatus, SubnetUse};
 
-use super::desired::{self, Desired, Identity};
+use super::desired::{Desired, Identity};
 use super::host::{BUILTIN, Hop, Host, LinkKind};
 use super::sync::{Node, Orders};
-use super::{Problem, command, host_routes, nat};
+use super::{Problem, command, desired, host_routes, nat};
 use crate::model::peers::Peer;
+use crate::model::reason::Reason;
 use crate::model::repairs::Repair;
 use crate::model::some_of;
 
@@ -44,14 +45,14 @@ impl Node {
         if !desired.unroutable.is_empty() {
             let message =
                 format!("no route to {}: fix that node's address, or delete its Node", some_of(&desired.unroutable));
-            return Err(Problem::new(if isolated { "Isolated" } else { "PeerNotRoutable" }, message));
+            return Err(Problem::new(if isolated { Reason::Isolated } else { Reason::PeerNotRoutable }, message));
         }
         status.in_use = if header.audit { audit(&host, own, &serving).await? } else { Vec::new() };
         let full = serving.iter().find(|subnet| self.disk.is_exhausted(**subnet)).map(|full| {
             let message = format!("every address of {full} is taken: move pods off, or give nodes larger subnets");
-            Problem::new("AddressesExhausted", message)
+            Problem::new(Reason::AddressesExhausted, message)
         });
-        let lacking = (!complete).then(|| Problem::new("NoSubnet", "the node has no Active subnet"));
+        let lacking = (!complete).then(|| Problem::new(Reason::NoSubnet, "the node has no Active subnet"));
         let shadow =
             host_routes::shadow(&host, |subnet| desired.routes.get(subnet).is_some_and(|hop| *hop != Hop::Unreachable));
         Ok(lacking.or(full).or(desired.bad_mtu).or(shadow).map_or(Ok(()), Err))

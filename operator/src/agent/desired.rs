@@ -9,9 +9,11 @@ use podnet_crds::{AddonType, Backend};
 
 use super::Problem;
 use super::host::{BUILTIN, Change, Entry, Hop, Host, Link, LinkKind, Mac, VXLAN_PORT};
-pub use crate::decide::cluster::serving;
 use crate::model::peers::{Header, Peer, Table};
+use crate::model::reason::Reason;
 use crate::model::sealed::hash;
+
+pub use crate::decide::cluster::serving;
 
 /// The host's network as it should be.
 #[derive(Debug)]
@@ -150,7 +152,8 @@ impl Desired {
 /// The node's end of a tunnel, and the largest packet that fits inside.
 pub fn tunnel_end(own: &Peer, host: &Host) -> Result<(IpAddr, u32), Problem> {
     // Every node must pick the same family, whatever the order of its addresses.
-    let local = own.addresses.iter().copied().min().ok_or(Problem::new("NoAddress", "the Node has no address"))?;
+    let local =
+        own.addresses.iter().copied().min().ok_or(Problem::new(Reason::NoAddress, "the Node has no address"))?;
     Ok((local, underlay(host, local)?.mtu.saturating_sub(if local.is_ipv4() { 50 } else { 70 }).min(65000)))
 }
 
@@ -159,7 +162,7 @@ fn underlay(host: &Host, address: IpAddr) -> Result<&Link, Problem> {
     let holder = host.addresses.iter().find(|(_, found)| *found == address).and_then(|(link, _)| host.link(*link));
     let holder = holder.ok_or_else(|| {
         Problem::new(
-            "NoAddress",
+            Reason::NoAddress,
             format!("no interface has the Node's address {address}: set kubelet's --node-ip to one that does"),
         )
     })?;
@@ -175,7 +178,7 @@ fn choose_mtu(identity: &Identity, link: &str, most: u32) -> (u32, Option<Proble
             let message = format!(
                 "{link} carries pod packets of {least} to {most} bytes, not {mtu}: fix or unset spec.addon.mtu"
             );
-            (most, Some(Problem::new("InvalidMTU", message)))
+            (most, Some(Problem::new(Reason::InvalidMTU, message)))
         }
         mtu => (mtu.unwrap_or(most), None),
     }

@@ -11,6 +11,7 @@ use super::orders::{OrderFile, request};
 use super::sync::Orders;
 use super::{Problem, host_routes};
 use crate::addon::flannel::HEALTH_PORT;
+use crate::model::reason::Reason;
 use crate::model::roles::Role;
 use crate::model::some_of;
 
@@ -36,7 +37,7 @@ pub async fn serve(
 ) -> Result<Result<(), Problem>, Problem> {
     // flanneld exits on a Node that has no podCIDR in its range.
     if !role.ranges.iter().all(|range| orders.own.subnets.iter().any(|subnet| range.contains(subnet))) {
-        return Ok(Err(Problem::new("NoSubnet", "the Node has no podCIDR in its range")));
+        return Ok(Err(Problem::new(Reason::NoSubnet, "the Node has no podCIDR in its range")));
     }
     OrderFile(disk, AddonType::Flannel).run(&cidr::join(&role.ranges))?;
     // Before v0.28.9 there is no /readyz, and /healthz says only that flanneld runs.
@@ -53,16 +54,19 @@ pub async fn serve(
     let (ranges, subnets) =
         (values(["FLANNEL_NETWORK", "FLANNEL_IPV6_NETWORK"]), values(["FLANNEL_SUBNET", "FLANNEL_IPV6_SUBNET"]));
     if let Err(error) = alive {
-        return Ok(Err(Problem::new("AddonDown", format!("flanneld is not ready: {error:#}"))));
+        return Ok(Err(Problem::new(Reason::AddonDown, format!("flanneld is not ready: {error:#}"))));
     }
     if !role.ranges.iter().all(|range| ranges.contains(range)) || subnets.is_empty() || !disk.has_config(CONFIG) {
-        return Ok(Err(Problem::new("AddonDown", format!("flanneld has not set up {} yet", cidr::join(&role.ranges)))));
+        return Ok(Err(Problem::new(
+            Reason::AddonDown,
+            format!("flanneld has not set up {} yet", cidr::join(&role.ranges)),
+        )));
     }
     if let Some(wrong) = subnets.iter().find(|subnet| !orders.own.subnets.contains(subnet)) {
         let message = format!(
             "flanneld holds {wrong}, which is not this node's: drain the node, and delete its Node so that it registers again"
         );
-        return Ok(Err(Problem::new("WrongRange", message)));
+        return Ok(Err(Problem::new(Reason::WrongRange, message)));
     }
     status.claims = subnets;
 
@@ -79,7 +83,7 @@ pub async fn serve(
         .collect();
     if !missing.is_empty() {
         return Err(Problem::new(
-            "PeerNotRoutable",
+            Reason::PeerNotRoutable,
             format!("flanneld has no route to {}: delete this node's podnet-flannel pod", some_of(missing)),
         ));
     }

@@ -9,6 +9,7 @@ use super::Problem;
 use super::builtin::is_pod_route;
 use super::host::{BUILTIN, Host, TRANSIT};
 use crate::model::peers::Header;
+use crate::model::reason::Reason;
 
 const LIMIT: usize = 64;
 
@@ -37,7 +38,7 @@ pub fn shadow(host: &Host, is_peers: impl Fn(&IpNet) -> bool) -> Option<Problem>
         let device = host.link(*link).map_or("no device", |link| &link.name);
         let message =
             format!("a route to {to} through {device} hides some of another node's pods in {subnet}: remove it");
-        (device != TRANSIT.device).then(|| Problem::new("RouteConflict", message))
+        (device != TRANSIT.device).then(|| Problem::new(Reason::RouteConflict, message))
     })
 }
 

@@ -47,6 +47,7 @@ use sync::{Node, Orders};
 use crate::addon::builtin::{HEALTH_PORT, HOST_ROOT};
 use crate::model::objects::{Map, NodeNetwork};
 use crate::model::peers::{Part, Table};
+use crate::model::reason::Reason;
 use crate::model::sealed::digest;
 use crate::model::store::Version;
 use crate::names;
@@ -67,19 +68,19 @@ const CUT_OFF: Duration = Duration::from_secs(30);
 /// Why the node's network does not work.
 #[derive(Debug)]
 struct Problem {
-    reason: &'static str,
+    reason: Reason,
     message: String,
 }
 
 impl Problem {
-    fn new(reason: &'static str, message: impl Into<String>) -> Self {
+    fn new(reason: Reason, message: impl Into<String>) -> Self {
         Self { reason, message: message.into() }
     }
 }
 
 impl From<anyhow::Error> for Problem {
     fn from(error: anyhow::Error) -> Self {
-        Self::new("HostSetupFailed", format!("{error:#}"))
+        Self::new(Reason::HostSetupFailed, format!("{error:#}"))
     }
 }
 

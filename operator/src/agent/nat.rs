@@ -2,8 +2,8 @@
 
 use ipnet::IpNet;
 use netlink_packet_netfilter::nftables::InetHookNumber;
-use podnet_crds::Backend;
-use podnet_crds::cidr::{self, Family};
+use podnet_crds::cidr::Family;
+use podnet_crds::{Backend, cidr};
 
 use super::host::BUILTIN;
 use super::rules::{Chain, Effect, Rule, TCP, Test, not, of_family};

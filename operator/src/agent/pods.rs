@@ -7,12 +7,13 @@ use std::time::{Duration, Instant};
 use ipnet::IpNet;
 
 use super::attachments::{Attachment, Attachments};
-use super::cni::{self, NETWORK};
+use super::cni::NETWORK;
 use super::disk::{Disk, replace};
 use super::host::{Change, Host, LinkKind};
 use super::sync::Node;
-use super::{Problem, host_ports};
+use super::{Problem, cni, host_ports};
 use crate::addon::builtin::RUN_DIR;
+use crate::model::reason::Reason;
 use crate::model::repairs::Repair;
 use crate::model::some_of;
 
@@ -128,6 +129,6 @@ impl Node {
         self.keep_table(host_ports::TABLE, ports).await?;
         let message =
             |pods| format!("something removed the host's end of the link to {}: delete those pods", some_of(pods));
-        Ok((!detached.is_empty()).then(|| Problem::new("PodDetached", message(detached))))
+        Ok((!detached.is_empty()).then(|| Problem::new(Reason::PodDetached, message(detached))))
     }
 }

@@ -9,12 +9,13 @@ use super::host::{BUILTIN, Host, TRANSIT};
 use super::netlink::Netlink;
 use super::nftables::Tables;
 use super::orders::OrderFile;
-use super::plugins::{self, Bundle};
+use super::plugins::Bundle;
 use super::pods::Pods;
 use super::repairs::Repairs;
-use super::{Problem, builtin, cni, containerd, flannel, host_ports, host_routes, transit, weave};
+use super::{Problem, builtin, cni, containerd, flannel, host_ports, host_routes, plugins, transit, weave};
 use crate::model::clip;
 use crate::model::peers::{Header, Peer, Table};
+use crate::model::reason::Reason;
 use crate::model::roles::{Duty, Role};
 
 /// What the operator has asked of this node.
@@ -51,7 +52,7 @@ impl Node {
         status.runtime_cni = containerd::directories(&self.disk);
         status.ready = problem.is_none();
         (status.reason, status.message) =
-            problem.map(|it| (it.reason.into(), clip(&it.message, 1000))).unwrap_or_default();
+            problem.map(|it| (it.reason.to_string(), clip(&it.message, 1000))).unwrap_or_default();
     }
 
     async fn converge(&mut self, orders: &Orders<'_>, status: &mut NodeNetworkStatus) -> Result<(), Problem> {
@@ -94,7 +95,7 @@ impl Node {
         let verdict = match role {
             // The order may be older than the pods, as after a restore of etcd.
             _ if duty == Duty::Leave && pods > 0 => Err(Problem::new(
-                "Moving",
+                Reason::Moving,
                 format!("the network stays on the host for as long as {pods} pods are attached to it"),
             )),
             Some(role) if duty == Duty::Leave => {
@@ -102,7 +103,7 @@ impl Node {
                 Err(status
                     .remnant
                     .as_ref()
-                    .map_or(Problem::new("Moving", "the node is changing its network"), wrong_network))
+                    .map_or(Problem::new(Reason::Moving, "the node is changing its network"), wrong_network))
             }
             Some(role) if addon == AddonType::Flannel => {
                 transit = self.keep_transit(orders, Some(role)).await;
@@ -136,7 +137,7 @@ impl Node {
                 Ok(())
             }
             Err(Problem { message, .. }) => {
-                Err(Problem::new("TransitFailed", format!("{message}: it needs VXLAN and UDP 4789")))
+                Err(Problem::new(Reason::TransitFailed, format!("{message}: it needs VXLAN and UDP 4789")))
             }
         });
         let serves =
@@ -148,7 +149,7 @@ impl Node {
         }
         match self.disk.foreign_config(config).filter(|_| duty != Duty::Leave) {
             Some(file) => Err(Problem::new(
-                "ForeignCNIConfig",
+                Reason::ForeignCNIConfig,
                 format!(
                     "{file} sorts before {config}, so new pods use it: remove it, or if it is Multus's, restart Multus"
                 ),
@@ -214,7 +215,7 @@ impl Node {
 
 fn wrong_network(Remnant { addon, ranges, .. }: &Remnant) -> Problem {
     let fix = "drain the node, then delete its pod of that addon; if it has none, delete /var/lib/podnet and the addon's CNI config, and reboot";
-    Problem::new("WrongRange", format!("the host still has {addon:?} in {}: {fix}", cidr::join(ranges)))
+    Problem::new(Reason::WrongRange, format!("the host still has {addon:?} in {}: {fix}", cidr::join(ranges)))
 }
 
 /// Counts the pods in subnets that a restore of etcd lost. They work, but a node that joins has no route to them.
@@ -227,5 +228,5 @@ fn unrecorded_pods(node: &str, host: &Host, status: &mut NodeNetworkStatus) -> O
         "{pods} pods have addresses in {subnets}, which a restore of etcd has lost the record of: migrate to that range \
          again, or restart the node's kubelet and delete the pods that keep such an address"
     );
-    (pods > 0).then(|| Problem::new("StoreRestored", message))
+    (pods > 0).then(|| Problem::new(Reason::StoreRestored, message))
 }

@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use ipnet::{IpNet, Ipv4Subnets};
 use netlink_packet_netfilter::nftables::InetHookNumber;
-use podnet_crds::cidr::{self, Family};
-use podnet_crds::{AddonReport, AddonType};
+use podnet_crds::cidr::Family;
+use podnet_crds::{AddonReport, AddonType, cidr};
 use serde::Deserialize;
 
 use super::Problem;
@@ -16,6 +16,7 @@ use super::orders::{OrderFile, request};
 use super::rules::{Chain, Effect, Rule, TCP, Test, not};
 use super::sync::Orders;
 use crate::addon::weave::API_PORT;
+use crate::model::reason::Reason;
 use crate::model::roles::Role;
 use crate::model::some_of;
 
@@ -120,7 +121,7 @@ pub async fn serve(
     let init = role.founders.map_or("observer".into(), |founders| format!("consensus={founders}"));
     OrderFile(disk, AddonType::Weave).run(&format!("{} {init}", cidr::join(&role.ranges)))?;
     let report = request(API_PORT, "GET", "/report").await.and_then(|body| Ok(serde_json::from_str(&body)?));
-    let report = report.map_err(|error| Problem::new("AddonDown", format!("Weave is not up: {error:#}")))?;
+    let report = report.map_err(|error| Problem::new(Reason::AddonDown, format!("Weave is not up: {error:#}")))?;
     let has_peers = orders
         .table
         .peers
@@ -134,7 +135,7 @@ pub async fn serve(
     judge(&report, role, has_peers, gateway.map(|(_, address)| *address), status)?;
     match disk.has_config(CONFIG) {
         true => Ok(()),
-        false => Err(Problem::new("AddonDown", format!("{CONFIG} is missing: delete this node's weave-net pod"))),
+        false => Err(Problem::new(Reason::AddonDown, format!("{CONFIG} is missing: delete this node's weave-net pod"))),
     }
 }
 
@@ -151,7 +152,7 @@ fn judge(
             "Weave runs in {}, not {range}: drain the node, delete /var/lib/weave on it and reboot",
             report.ipam.range
         );
-        return Err(Problem::new("WrongRange", message));
+        return Err(Problem::new(Reason::WrongRange, message));
     }
     let span = |owned: &Owned| {
         Ipv4Subnets::new(
@@ -172,6 +173,7 @@ fn judge(
     status.absent_owners.truncate(16);
 
     let connections = || report.router.connections.iter().flatten();
+    // Weave has no code for this refusal, only its text.
     let rivals: Vec<&str> = connections()
         .filter(|it| it.info.contains("seeded by different peers"))
         .map(|it| it.address.as_str())
@@ -182,7 +184,7 @@ fn judge(
              each node, delete /var/lib/weave and reboot",
             some_of(rivals)
         );
-        return Err(Problem::new("SplitRing", message));
+        return Err(Problem::new(Reason::SplitRing, message));
     }
     if ring.is_empty() {
         let message = match role.founders {
@@ -191,21 +193,21 @@ fn judge(
             }
             None => "Weave has not reached a peer that has the address ring: open TCP 6783 between the nodes".into(),
         };
-        return Err(Problem::new("AwaitingRing", message));
+        return Err(Problem::new(Reason::AwaitingRing, message));
     }
     if has_peers && !connections().any(|connection| connection.state == "established") {
         return Err(Problem::new(
-            "PeerNotRoutable",
+            Reason::PeerNotRoutable,
             "Weave has no connection to a peer: open TCP 6783 and UDP 6783-6784 between the nodes",
         ));
     }
     let waits = report.ipam.pending_allocates.as_ref().is_some_and(|pending| !pending.is_empty());
     match gateway {
         _ if waits && ring.iter().all(|owned| !owned.is_known_peer) => Err(Problem::new(
-            "AddressesExhausted",
+            Reason::AddressesExhausted,
             "unreachable peers own every address: bring them back, or `weave rmpeer` them",
         )),
-        None => Err(Problem::new("AwaitingRing", "Weave's bridge has no address yet")),
+        None => Err(Problem::new(Reason::AwaitingRing, "Weave's bridge has no address yet")),
         Some(_) => Ok(()),
     }
 }
@@ -220,7 +222,7 @@ mod tests {
         json!({"Token": token, "Size": size, "Peer": peer, "Nickname": format!("node-{peer}"), "IsKnownPeer": known})
     }
 
-    fn verdict(range: &str, entries: Value, connection: (&str, &str)) -> (&'static str, AddonReport) {
+    fn verdict(range: &str, entries: Value, connection: (&str, &str)) -> (String, AddonReport) {
         let connections = json!([{"Address": "192.0.2.2:6783", "State": connection.0, "Info": connection.1}]);
         let report =
             json!({"Router": {"Name": "a", "Connections": connections}, "IPAM": {"Range": range, "Entries": entries}});
@@ -228,7 +230,7 @@ mod tests {
             (Role { ranges: cidr::split("10.32.0.0/12"), ..Role::default() }, AddonReport::default());
         let result =
             judge(&serde_json::from_value(report).unwrap(), &role, true, "10.32.0.1".parse().ok(), &mut status);
-        (result.err().map_or("Ready", |problem| problem.reason), status)
+        (result.err().map_or("Ready".into(), |problem| problem.reason.to_string()), status)
     }
 
     #[test]

@@ -3,8 +3,8 @@
 use std::net::IpAddr;
 
 use ipnet::IpNet;
-use podnet_crds::Network;
-use podnet_crds::cidr::{self, Family};
+use podnet_crds::cidr::Family;
+use podnet_crds::{Network, cidr};
 
 use crate::decide::addons;
 use crate::decide::findings::flag;

@@ -16,10 +16,9 @@ use clap::{CommandFactory, FromArgMatches, Parser, Subcommand, ValueEnum};
 use podnet_crds::{Network, to_yaml};
 use serde_json::Value;
 
-use crate::addon;
 use crate::model::state::{Install, Template};
-use crate::runtime;
 use crate::runtime::client::Connection;
+use crate::{addon, runtime};
 
 /// Runs a cluster's pod network, and moves it to a new range without dropping connections.
 #[derive(Parser)]

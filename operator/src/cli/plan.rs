@@ -9,15 +9,17 @@ use futures::future::LocalBoxFuture;
 use ipnet::IpNet;
 use kube::api::ListParams;
 use kube::{Api, Client};
-use podnet_crds::cidr::{self, Family};
-use podnet_crds::{Finding, Network, NetworkConfigSpec, Severity};
+use podnet_crds::cidr::Family;
+use podnet_crds::{Network, NetworkConfigSpec, Severity, cidr};
+use serde::Serialize;
 use serde_json::json;
 
 use super::{Exit, Format, config_file, discover, view};
-use crate::decide::addons;
 use crate::decide::cluster::Cluster;
-use crate::decide::findings::{self, Proposal};
+use crate::decide::findings::Proposal;
 use crate::decide::migration::machine;
+use crate::decide::{addons, findings};
+use crate::model::reason::Finding;
 use crate::model::snapshot::Snapshot;
 use crate::observe::{self, Source, Visitor};
 use crate::runtime::client::{Connection, describe, status_code};
@@ -46,6 +48,15 @@ pub struct Args {
     /// The output format
     #[arg(short, long, value_enum, default_value = "text")]
     output: Format,
+}
+
+#[derive(Serialize)]
+enum Verdict {
+    Clear,
+    NoChange,
+    Rollback,
+    RisksNotAccepted,
+    Blocked,
 }
 
 struct Loads<'a> {
@@ -112,11 +123,11 @@ pub async fn run(args: Args, connection: &Connection) -> anyhow::Result<Exit> {
     proposal.findings.splice(..0, snapshot.state().into_iter().flat_map(|state| addons::fixed_settings(&spec, state)));
     let risks = findings::unaccepted(&proposal.findings, spec.migration.accepted_risks());
     let (exit, verdict) = match proposal.findings.iter().any(|finding| finding.severity == Severity::Error) {
-        true => (Exit::Blocked, "Blocked"),
-        false if !risks.is_empty() => (Exit::Pending, "RisksNotAccepted"),
-        false if rolls_back => (Exit::Done, "Rollback"),
-        false if !needs_approval => (Exit::Done, "NoChange"),
-        false => (Exit::Done, "Clear"),
+        true => (Exit::Blocked, Verdict::Blocked),
+        false if !risks.is_empty() => (Exit::Pending, Verdict::RisksNotAccepted),
+        false if rolls_back => (Exit::Done, Verdict::Rollback),
+        false if !needs_approval => (Exit::Done, Verdict::NoChange),
+        false => (Exit::Done, Verdict::Clear),
     };
     let report = json!({
         "plan": needs_approval.then_some(&proposal.plan),
@@ -129,9 +140,9 @@ pub async fn run(args: Args, connection: &Connection) -> anyhow::Result<Exit> {
         "findings": proposal.findings,
     });
     let advice = match verdict {
-        "Blocked" => "Blocked: fix the Errors above.\n".into(),
-        "Rollback" => "This rolls back the running migration, which needs no approval.\n".into(),
-        "NoChange" => "Nothing to migrate: this is the network in use.\n".into(),
+        Verdict::Blocked => "Blocked: fix the Errors above.\n".into(),
+        Verdict::Rollback => "This rolls back the running migration, which needs no approval.\n".into(),
+        Verdict::NoChange => "Nothing to migrate: this is the network in use.\n".into(),
         _ => approval(&proposal, &risks, applied.is_some() || proposal.from.addon != podnet_crds::AddonType::Builtin),
     };
     args.output.print(&report, || text(&proposal, &source, needs_approval) + "\n" + &advice)?;
@@ -171,7 +182,7 @@ fn text(proposal: &Proposal, source: &str, has_plan: bool) -> String {
     if let Some(rest @ 1..) = proposal.pods.len().checked_sub(PODS_SHOWN) {
         let _ = writeln!(text, "  and {rest} more; -o json lists all");
     }
-    text + &view::findings(&proposal.findings)
+    text + &view::section("Findings", proposal.findings.iter().map(|it| view::finding(&it.clone().into())), 0)
 }
 
 fn approval(proposal: &Proposal, risks: &[Finding], installed: bool) -> String {

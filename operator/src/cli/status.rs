@@ -10,8 +10,8 @@ use kube::api::ListParams;
 use podnet_crds::{Phase, SubnetState};
 use serde_json::json;
 
-use super::view::{self, Row};
-use super::{Format, print};
+use super::view::Row;
+use super::{Format, print, view};
 use crate::model::objects::Config;
 use crate::observe::{GuardedConfig, Source};
 use crate::runtime::client::{describe, status_code};
@@ -112,10 +112,12 @@ async fn watch(cache: &Cache, format: Format) -> anyhow::Result<()> {
             bar.force_draw();
             continue;
         }
+        let is_busy = |config: &Config| view::is_current(config) && config.status.is("Reconciling");
+        let is_busy = cache.outage().is_none() && config.as_ref().is_some_and(is_busy);
         let report = config.map(|config| json!({"generation": config.generation, "status": config.status}));
         let text = match (format, report) {
             // Which pod is waited for changes many times a second. Only a stall is worth the detail.
-            (Format::Text, _) if headline.starts_with("Reconciling") => format!("{work}: {done}/{total}\n"),
+            (Format::Text, _) if is_busy => format!("{work}: {done}/{total}\n"),
             (Format::Text, _) => format!("{work}: {done}/{total}. {headline}\n"),
             (_, None) => continue,
             (Format::Json, Some(report)) => format!("{report}\n"),

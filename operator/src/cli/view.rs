@@ -11,6 +11,7 @@ use serde::Serialize;
 use crate::decide::cluster::Cluster;
 use crate::decide::fleet::Fleet;
 use crate::model::objects::Config;
+use crate::model::reason::Reason;
 use crate::model::snapshot::Snapshot;
 use crate::observe::calico::{NodeSet, Pool};
 use crate::observe::{GuardedNodeNetwork, Source};
@@ -85,8 +86,9 @@ pub fn rows(snapshot: &Snapshot) -> Option<Vec<Row>> {
     let row = |(name, _): (&str, _)| {
         let member = fleet.get(name);
         let cause = member.and_then(|member| member.not_ready()).map(|cause| {
-            let same = |it: &&Obstacle| cause.reason == "NoSubnet" && it.object == cause.object;
-            known.iter().find(same).cloned().unwrap_or(cause)
+            let is_unserved = cause.reason == Reason::NoSubnet;
+            let cause = podnet_crds::Obstacle::from(cause);
+            known.iter().find(|it| is_unserved && it.object == cause.object).cloned().unwrap_or(cause)
         });
         let ready = member.is_some() && cause.is_none();
         let (reason, message) = cause.map(|cause| (cause.reason, cause.message)).unwrap_or_default();
@@ -140,11 +142,6 @@ pub fn section(heading: &str, lines: impl IntoIterator<Item = String>, omitted: 
 /// One finding, on two lines.
 pub fn finding(finding: &Finding) -> String {
     format!("{:<5} {} {}\n        {}", format!("{:?}", finding.severity), finding.code, finding.object, finding.message)
-}
-
-/// Findings under their heading.
-pub fn findings(findings: &[Finding]) -> String {
-    section("Findings", findings.iter().map(finding), 0)
 }
 
 /// What a running migration waits for.

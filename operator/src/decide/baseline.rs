@@ -1,13 +1,14 @@
 //! The state to start from: the stored one, one rebuilt after a loss, an adopted addon's, or a fresh one.
 
-use podnet_crds::{Finding, Network, NetworkConfigSpec, Phase};
+use podnet_crds::{Network, NetworkConfigSpec, Phase};
 
-use super::addons::{self, Found};
+use super::addons::Found;
 use super::cluster::Cluster;
-use super::{findings, layout, roles};
-use crate::addon::{self, flannel, weave};
+use super::{addons, findings, layout, roles};
+use crate::addon::{flannel, weave};
+use crate::model::reason::Finding;
 use crate::model::state::{Install, Migration, Settings, State, Template};
-use crate::names;
+use crate::{addon, names};
 
 fn fresh(spec: &NetworkConfigSpec, applied: Network, install: &Install) -> State {
     State { applied, settings: Settings::from_spec(spec), template: Template::new(spec, install), ..State::default() }

@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, HashMap};
 
 use ipnet::IpNet;
-use podnet_crds::cidr::{self, Family};
-use podnet_crds::{AddonType, Network, Subnet, SubnetState};
+use podnet_crds::cidr::Family;
+use podnet_crds::{AddonType, Network, Subnet, SubnetState, cidr};
 
 use super::pool::Pool;
 use crate::model::objects::{Node, Pod};

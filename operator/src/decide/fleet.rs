@@ -2,15 +2,17 @@
 
 use std::collections::BTreeSet;
 
-use podnet_crds::{AddonType, Network, NodeNetworkStatus, Obstacle, Subnet};
+use podnet_crds::{AddonType, Network, NodeNetworkStatus, Subnet};
 
 use super::cluster::{Cluster, KeyedPod, active};
 use super::{addons, layout, roles};
-use crate::addon::{self, Occupied, Workload};
-use crate::model::objects::{Kubelet, Node, Pod};
+use crate::addon::{Occupied, Workload};
+use crate::model::object_ref::ObjectRef;
+use crate::model::objects::{Hitch, Kubelet, Node, Pod};
+use crate::model::reason::{Obstacle, Reason};
 use crate::model::state::State;
 use crate::model::{elapsed, some_of};
-use crate::names;
+use crate::{addon, names};
 
 /// How long a step that takes a moment may take before it counts as a fault.
 const PATIENCE_SECONDS: i64 = 20;
@@ -18,19 +20,19 @@ const PATIENCE_SECONDS: i64 = 20;
 /// Why a node is not ready.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Cause {
-    pub reason: String,
+    pub reason: Reason,
     pub message: String,
     /// Something is broken, as opposed to under way.
     pub fault: bool,
 }
 
 /// A step on the way.
-pub(super) fn under_way(reason: &str, message: impl Into<String>) -> Cause {
-    Cause { reason: reason.into(), message: message.into(), fault: false }
+pub(super) fn under_way(reason: Reason, message: impl Into<String>) -> Cause {
+    Cause { reason, message: message.into(), fault: false }
 }
 
 /// Something broken.
-pub(super) fn fault(reason: &str, message: impl Into<String>) -> Cause {
+pub(super) fn fault(reason: Reason, message: impl Into<String>) -> Cause {
     Cause { fault: true, ..under_way(reason, message) }
 }
 
@@ -120,8 +122,8 @@ impl<'a> Fleet<'a> {
     /// Names the cause for nodes that have no subnet because none is free.
     pub fn mark_starved(&mut self, starved: &BTreeSet<String>, network: &Network) {
         for member in self.members.iter_mut().filter(|member| starved.contains(member.name)) {
-            if member.cause.as_ref().is_some_and(|cause| cause.reason == "NoSubnet") {
-                member.cause = Some(fault("RangeFull", range_full(network)));
+            if member.cause.as_ref().is_some_and(|cause| cause.reason == Reason::NoSubnet) {
+                member.cause = Some(fault(Reason::RangeFull, range_full(network)));
             }
         }
     }
@@ -143,27 +145,36 @@ pub fn range_full(network: &Network) -> String {
 
 /// Whether a node that is not ready has a fault of some paths or some pods, while others work.
 pub fn is_partial(report: &NodeNetworkStatus) -> bool {
-    ["PeerNotRoutable", "TransitFailed", "ForwardingBlocked", "RouteConflict", "PodDetached", "StoreRestored"]
-        .contains(&report.reason.as_str())
+    use Reason::*;
+    [PeerNotRoutable, TransitFailed, ForwardingBlocked, RouteConflict, PodDetached, StoreRestored]
+        .contains(&reason_of(report))
+}
+
+/// Why an agent says that its node is not ready.
+pub fn reason_of(report: &NodeNetworkStatus) -> Reason {
+    report.reason.as_str().into()
 }
 
 fn belongs(pod: &Pod, daemon_set: &str) -> bool {
     pod.shape.namespace == names::NAMESPACE && pod.shape.owner.as_ref().is_some_and(|owner| owner.name == daemon_set)
 }
 
-/// Why the agent's or the addon's pod, as `what` says, does not run.
-pub(super) fn pod_trouble(what: &str, namespace: &str, daemon_set: &str, pod: Option<KeyedPod>) -> Option<Cause> {
+/// Why a node's pod of the agent's or the addon's DaemonSet does not run.
+pub fn pod_trouble(namespace: &str, daemon_set: &str, pod: Option<KeyedPod>) -> Option<Cause> {
+    let (what, missing, starting) = match daemon_set {
+        names::AGENT => ("agent", Reason::AgentMissing, Reason::AgentStarting),
+        _ => ("addon", Reason::AddonMissing, Reason::AddonStarting),
+    };
     let Some((key, pod)) = pod else {
         let help = format!("see `kubectl -n {namespace} describe daemonset {daemon_set}`");
-        let message = format!("the node has no {} pod yet; if that lasts, {help}", what.to_lowercase());
-        return Some(under_way(&format!("{what}Missing"), message));
+        return Some(under_way(missing, format!("the node has no {what} pod yet; if that lasts, {help}")));
     };
-    let (name, (reason, message)) = (key.rsplit('/').next().unwrap_or(key), pod.waiting.as_deref()?);
-    let detail = format!("{name} is in {reason}: {}", message.trim());
-    Some(match reason.as_str() {
-        "ContainerCreating" | "PodInitializing" => under_way(&format!("{what}Starting"), format!("{name} is starting")),
-        _ if reason.contains("Image") => fault("ImagePull", format!("{detail}; fix the image or its pull secret")),
-        _ => fault("CrashLoop", format!("{detail}; see `kubectl -n {namespace} logs {name}`")),
+    let (name, waiting) = (key.rsplit('/').next().unwrap_or(key), pod.waiting.as_deref()?);
+    let detail = format!("{name} is in {}: {}", waiting.reason, waiting.message.trim());
+    Some(match waiting.hitch() {
+        Hitch::Starting => under_way(starting, format!("{name} is starting")),
+        Hitch::Image => fault(Reason::ImagePull, format!("{detail}; fix the image or its pull secret")),
+        _ => fault(Reason::CrashLoop, format!("{detail}; see `kubectl -n {namespace} logs {name}`")),
     })
 }
 
@@ -221,10 +232,11 @@ impl<'a> Member<'a> {
         member.cause = member.unreachable().or_else(|| member.diagnose(cluster, state, own_report));
         // A node is expected to be without a network during its turn. The migration's deadline covers that.
         let expected = |cause: &Cause| {
-            !["NodeUnreachable", "ImagePull", "CrashLoop", "HostSetupFailed"].contains(&cause.reason.as_str())
+            ![Reason::NodeUnreachable, Reason::ImagePull, Reason::CrashLoop, Reason::HostSetupFailed]
+                .contains(&cause.reason)
         };
         if role.is_some_and(|role| !role.turn.is_empty()) && member.cause.as_ref().is_none_or(expected) {
-            member.cause = Some(under_way("Moving", "the node is changing its network"));
+            member.cause = Some(under_way(Reason::Moving, "the node is changing its network"));
         }
         member
     }
@@ -235,42 +247,42 @@ impl<'a> Member<'a> {
         if self.network.subnet_families().into_iter().any(|family| active(self.subnets, family).is_none()) {
             return Some(match (self.network.addon, self.node.pod_cidrs.first()) {
                 (AddonType::Flannel, Some(own)) if overdue(self.node.created) => fault(
-                    "WrongRange",
+                    Reason::WrongRange,
                     format!(
                         "its podCIDR {own} is taken, or does not fit {}: delete the Node so that it registers again",
                         self.network
                     ),
                 ),
                 (AddonType::Flannel, None) => under_way(
-                    "NoSubnet",
+                    Reason::NoSubnet,
                     "the Node has no podCIDR yet: if that lasts, check spec.addon.flannel.nodeAllocator",
                 ),
-                _ => under_way("NoSubnet", "the node has no subnet yet"),
+                _ => under_way(Reason::NoSubnet, "the node has no subnet yet"),
             });
         }
         if self.node.addresses.is_empty() {
-            return Some(under_way("NoAddress", "the Node has no InternalIP or ExternalIP yet"));
+            return Some(under_way(Reason::NoAddress, "the Node has no InternalIP or ExternalIP yet"));
         }
-        let addon = self.addon.and_then(|addon| pod_trouble("Addon", names::NAMESPACE, addon.daemon_set, addon.pod));
-        let trouble = pod_trouble("Agent", names::NAMESPACE, names::AGENT, self.agent).or(addon);
+        let addon = self.addon.and_then(|addon| pod_trouble(names::NAMESPACE, addon.daemon_set, addon.pod));
+        let trouble = pod_trouble(names::NAMESPACE, names::AGENT, self.agent).or(addon);
         let Some((key, pod)) = self.agent.filter(|_| trouble.is_none()) else { return trouble };
         let name = key.rsplit('/').next().unwrap_or(key);
         let logs = format!("see `kubectl -n kube-system logs {name}`");
         let addon_is_new = self.addon_pod().is_some_and(|(_, pod)| !overdue(pod.since));
         match own_report {
-            Some(report) if !report.ready && (addon_is_new || report.reason == "AwaitingRing") => {
-                Some(under_way(&report.reason, &report.message))
+            Some(report) if !report.ready && (addon_is_new || reason_of(report) == Reason::AwaitingRing) => {
+                Some(under_way(reason_of(report), &report.message))
             }
-            Some(report) if !report.ready => Some(fault(&report.reason, &report.message)),
+            Some(report) if !report.ready => Some(fault(reason_of(report), &report.message)),
             _ if !self.working && overdue(pod.since.max(written))
                 || !self.synced
                     && self.report.is_none_or(|it| it.addon.is_none())
                     && overdue(written.max(pod.since)) =>
             {
-                Some(fault("AgentSilent", format!("{name} does not report on the node's network: {logs}")))
+                Some(fault(Reason::AgentSilent, format!("{name} does not report on the node's network: {logs}")))
             }
-            _ if !self.working => Some(under_way("AgentStarting", format!("{name} is starting"))),
-            _ if !self.synced => Some(under_way("Syncing", "the agent is applying the node's subnets")),
+            _ if !self.working => Some(under_way(Reason::AgentStarting, format!("{name} is starting"))),
+            _ if !self.synced => Some(under_way(Reason::Syncing, "the agent is applying the node's subnets")),
             _ => self.pods_lack_network(cluster, state).or_else(|| self.not_current()),
         }
     }
@@ -280,23 +292,23 @@ impl<'a> Member<'a> {
         let cut_off = cluster.still_cut_off(self.name, self.node, self.network);
         if !cut_off.is_empty() {
             let message = format!("`podnet uninstall` took the network from {}: delete those pods", some_of(cut_off));
-            return Some(fault("PodsCutOff", message));
+            return Some(fault(Reason::PodsCutOff, message));
         }
         let mismatch = layout::mismatch(cluster, &state.template.layout, self.name, self.node);
-        mismatch.filter(|_| self.updated).map(|message| fault("CNIDirectory", message))
+        mismatch.filter(|_| self.updated).map(|message| fault(Reason::CNIDirectory, message))
     }
 
     /// The cause that hides all others.
     pub(super) fn unreachable(&self) -> Option<Cause> {
         let message = "kubelet has stopped reporting: repair the node, or delete its Node";
-        (!self.is_reachable()).then(|| fault("NodeUnreachable", message))
+        (!self.is_reachable()).then(|| fault(Reason::NodeUnreachable, message))
     }
 
     /// Why a node whose network works is still not ready.
     pub(super) fn not_current(&self) -> Option<Cause> {
         match &self.node.kubelet {
-            Kubelet::NotReady(why) => Some(under_way("KubeletNotReady", format!("kubelet is not ready: {why}"))),
-            _ if !self.updated => Some(under_way("Outdated", "its pod waits for its turn in the rollout")),
+            Kubelet::NotReady(why) => Some(under_way(Reason::KubeletNotReady, format!("kubelet is not ready: {why}"))),
+            _ if !self.updated => Some(under_way(Reason::Outdated, "its pod waits for its turn in the rollout")),
             _ => None,
         }
     }
@@ -337,14 +349,14 @@ impl<'a> Member<'a> {
     }
 
     /// The node as something waited for: by its cause where that is a fault, else by `reason` and `message`.
-    pub fn obstacle(&self, reason: &str, message: &str) -> Obstacle {
+    pub fn obstacle(&self, reason: Reason, message: &str) -> Obstacle {
         let fault = self.cause.as_ref().filter(|cause| cause.fault);
-        let (reason, message) = fault.map_or((reason, message), |cause| (&cause.reason, &cause.message));
-        Obstacle { object: format!("Node/{}", self.name), reason: reason.into(), message: message.into() }
+        let (reason, message) = fault.map_or((reason, message), |cause| (cause.reason.clone(), &cause.message));
+        reason.at(ObjectRef::node(self.name), message)
     }
 
     /// Why the node is not ready.
     pub fn not_ready(&self) -> Option<Obstacle> {
-        self.cause.as_ref().map(|cause| self.obstacle(&cause.reason, &cause.message))
+        self.cause.as_ref().map(|cause| self.obstacle(cause.reason.clone(), &cause.message))
     }
 }

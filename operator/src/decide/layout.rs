@@ -23,8 +23,7 @@ fn reported<'a>(cluster: &Cluster<'a>, layout: &Layout, name: &str, node: &Node)
 /// Whether kubelet has had the time to find podnet's config, and has not.
 fn misses_config(cluster: &Cluster, name: &str, node: &Node) -> bool {
     let reported = cluster.snapshot.node_networks.get(name).map(|network| network.reported);
-    matches!(&node.kubelet, Kubelet::NotReady(why) if why.contains("NetworkPluginNotReady"))
-        && reported.is_some_and(|since| elapsed(since, cluster.now, PATIENCE_SECONDS))
+    node.kubelet.lacks_network() && reported.is_some_and(|since| elapsed(since, cluster.now, PATIENCE_SECONDS))
 }
 
 /// The value that every node has. One node cannot choose what all the others mount.

@@ -22,7 +22,6 @@ pub mod status;
 mod subnets;
 mod workloads;
 
-pub use action::{Action, Decision, Event, RangeUse, Readings};
 use cluster::Cluster;
 use fleet::Fleet;
 use migration::Driver;
@@ -33,6 +32,8 @@ use crate::model::Time;
 use crate::model::sight::{Need, Refusals};
 use crate::model::snapshot::Snapshot;
 use crate::model::state::{Install, State};
+
+pub use action::{Action, Decision, Event, RangeUse, Readings};
 
 /// What to do next. Call [`Snapshot::remember`] first.
 pub fn decide(snapshot: &Snapshot, install: &Install, now: Time) -> Decision {

@@ -4,9 +4,10 @@ use ipnet::IpNet;
 use podnet_crds::{AddonType, Phase};
 
 use super::cluster::{Cluster, active};
-use super::fleet::{Fleet, Member, is_partial};
+use super::fleet::{Fleet, Member, is_partial, reason_of};
 use super::{Action, findings, roles};
 use crate::model::objects::Node;
+use crate::model::reason::Reason;
 use crate::model::roles::Step;
 use crate::model::state::{Migration, State};
 use crate::names::{MOVING_TAINT, STARTUP_TAINT, UNMOVED_TAINT};
@@ -92,7 +93,7 @@ fn taint(cluster: &Cluster, state: &State, member: Option<&Member>, name: &str, 
 fn network_unavailable(member: &Member) -> Option<Action> {
     let (unavailable, reason, message) = match member.report {
         _ if member.working => (false, "PodnetReady", "the pod network works on this node"),
-        Some(report) if !report.ready && !is_partial(report) && report.reason != "SplitRing" => {
+        Some(report) if !report.ready && !is_partial(report) && reason_of(report) != Reason::SplitRing => {
             (true, &*report.reason, &*report.message)
         }
         _ if member.node.network_unavailable.is_none() && !member.is_serving() => {

@@ -6,14 +6,15 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use ipnet::IpNet;
-use podnet_crds::{Finding, Restored, cidr};
+use podnet_crds::{Restored, cidr};
 
 use super::cluster::Cluster;
-use super::findings::Code;
 use super::fleet::Fleet;
 use crate::model::elapsed;
+use crate::model::object_ref::ObjectRef;
 use crate::model::objects::Kubelet;
 use crate::model::peers::Header;
+use crate::model::reason::{Finding, Reason};
 use crate::model::state::State;
 use crate::names::GONE_ANNOTATION;
 
@@ -108,7 +109,7 @@ pub fn findings(cluster: &Cluster) -> Vec<Finding> {
              If the machine is gone for good, add {node} to the NetworkConfig's annotation {GONE_ANNOTATION}",
             cidr::join(&Vec::from_iter(subnets.iter().copied()))
         );
-        Code::StoreRestored.risk(format!("Node/{node}"), message)
+        Reason::StoreRestored.risk(ObjectRef::node(node), message)
     };
     let is_restored = reports(cluster).next().is_some();
     let away = cluster.snapshot.nodes.iter().filter(|(name, node)| {
@@ -117,7 +118,7 @@ pub fn findings(cluster: &Cluster) -> Vec<Finding> {
     let away = away.map(|(node, _)| {
         let message = "the subnets that a restore of etcd lost stay taken until this node says whether it uses any: \
                        repair it, or delete its Node";
-        Code::StoreRestored.risk(format!("Node/{node}"), message)
+        Reason::StoreRestored.risk(ObjectRef::node(node), message)
     });
     Lost::new(cluster).silent(cluster).map(finding).chain(away).collect()
 }

@@ -1,13 +1,15 @@
 //! Reads the user's spec: accepts it, refuses it, proposes a migration, or starts a rollback.
 
-use podnet_crds::{AddonType, Direction, Finding, Network, NetworkConfigSpec, Phase, Severity};
+use podnet_crds::{AddonType, Direction, Network, NetworkConfigSpec, Phase, Severity};
 
 use super::baseline::{carry_revisions, first_install, forget_others, recall};
 use super::cluster::Cluster;
-use super::findings::{self, Code, Proposal};
+use super::findings::Proposal;
 use super::migration::machine::{self, Facts};
 use super::status::Standing;
-use super::{addons, layout};
+use super::{addons, findings, layout};
+use crate::model::object_ref::{CONFIG, ObjectRef};
+use crate::model::reason::{Finding, Reason};
 use crate::model::sight::{Need, Refusals};
 use crate::model::state::{Install, Migration, Settings, State, Stored, Template};
 
@@ -47,8 +49,9 @@ pub fn review<'a>(cluster: &Cluster<'a>, install: &Install, refusals: &Refusals)
 fn read_spec<'a>(cluster: &Cluster<'a>, install: &Install, halts: Vec<Finding>) -> Review<'a> {
     if let Some(Stored::Newer(why)) = cluster.snapshot.stored() {
         let message = format!("a later podnet wrote the stored state ({why}): run that release again");
-        return Review::default()
-            .refused(vec![Code::StateUnreadable.error("ConfigMap/kube-system/podnet-state", message)]);
+        return Review::default().refused(vec![
+            Reason::StateUnreadable.error(ObjectRef::fixed("ConfigMap", "kube-system/podnet-state"), message),
+        ]);
     }
     let mut review = Review { state: recall(cluster, install), halts, ..Review::default() };
     review.state.iter_mut().for_each(|state| carry_revisions(cluster, state));
@@ -56,7 +59,7 @@ fn read_spec<'a>(cluster: &Cluster<'a>, install: &Install, halts: Vec<Finding>) 
     let spec = config.spec.as_ref().map_err(|why| format!("this release cannot read the spec: {why}"));
     let (spec, wanted) = match spec.and_then(|spec| Ok((spec, Network::from_spec(spec).map_err(|e| e.to_string())?))) {
         Ok(valid) => valid,
-        Err(message) => return review.refused(vec![Code::InvalidSpec.error(findings::CONFIG, message)]),
+        Err(message) => return review.refused(vec![Reason::InvalidSpec.error(CONFIG, message)]),
     };
     let Some(mut state) = review.state.take() else {
         let (state, findings) = first_install(cluster, spec, wanted, install);
@@ -109,7 +112,7 @@ impl<'a> Review<'a> {
     /// Records findings. An Error among them refuses the spec.
     fn refused(mut self, findings: Vec<Finding>) -> Self {
         let error = findings.iter().find(|finding| finding.severity == Severity::Error);
-        self.standing = error.map(|error| Standing::stalled(&error.code, &error.message));
+        self.standing = error.map(|error| Standing::stalled(error.code.clone(), &error.message));
         self.findings.extend(findings);
         self
     }
@@ -149,7 +152,7 @@ impl<'a> Review<'a> {
                     return review;
                 }
                 Err(_) if spent => Standing::waiting(
-                    "AwaitingApproval",
+                    Reason::AwaitingApproval,
                     format!("the approval is left from an earlier run: remove it, apply that, then {approve} again"),
                 ),
                 Err(_) if !facts.approved => {
@@ -158,12 +161,12 @@ impl<'a> Review<'a> {
                         if risks.is_empty() { codes } else { format!(", and fix or accept the risks {codes}") };
                     let (pods, to) = (proposal.pods.len(), &proposal.to);
                     Standing::waiting(
-                        "AwaitingApproval",
+                        Reason::AwaitingApproval,
                         format!("moving to {to} restarts {pods} pods: {approve}{accept}"),
                     )
                 }
                 Err(_) if !facts.risks_accepted => findings::halt(&risks),
-                Err(_) => Standing::waiting("MigrationPaused", "set spec.migration.paused to false to begin"),
+                Err(_) => Standing::waiting(Reason::MigrationPaused, "set spec.migration.paused to false to begin"),
             });
         }
         Self { proposal: Some((proposal, phase)), ..review }
@@ -185,7 +188,7 @@ impl<'a> Review<'a> {
         } else if wanted != migration.target() {
             let message =
                 format!("{wanted} waits until the move to {} has ended; it then needs approval", migration.target());
-            review.findings.push(Code::MigrationQueued.note(findings::CONFIG, message));
+            review.findings.push(Reason::MigrationQueued.note(CONFIG, message));
         }
         if migration.is_forward() && migration.phase < Phase::Retiring {
             // Giving up on deleting Nodes is safe between any two turns. Taking it up needs its findings, so it is not.

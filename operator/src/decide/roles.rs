@@ -6,10 +6,11 @@ use ipnet::IpNet;
 use podnet_crds::{AddonReport, AddonType, Network, Phase, cidr};
 
 use super::cluster::Cluster;
-use super::fleet::Member;
+use super::fleet::{Member, reason_of};
 use crate::addon;
 use crate::model::elapsed;
 use crate::model::objects::Pod;
+use crate::model::reason::Reason;
 use crate::model::roles::{Duty, Founding, Role, Side, Step, Turn};
 use crate::model::state::{Migration, State};
 
@@ -177,7 +178,7 @@ fn founding(cluster: &Cluster, state: &State, nodes: &BTreeSet<&str>, mesh: &Net
 /// Whether the node's agent says that Weave runs in `mesh` and has no ring.
 fn awaits_ring(cluster: &Cluster, node: &str, mesh: &Network) -> bool {
     let status = cluster.snapshot.node_networks.get(node).and_then(|network| network.report.as_ref());
-    status.is_some_and(|status| status.reason == "AwaitingRing")
+    status.is_some_and(|status| reason_of(status) == Reason::AwaitingRing)
         && report(cluster, node).is_some_and(|report| !report.ring && Role::id_is_of(&report.role, mesh))
 }
 

@@ -8,6 +8,8 @@ use super::status::Standing;
 use super::{Action, addons, roles};
 use crate::addon::Workload;
 use crate::model::elapsed;
+use crate::model::objects::Hitch;
+use crate::model::reason::Reason;
 use crate::model::state::{Progress, State};
 use crate::names;
 
@@ -44,8 +46,10 @@ pub fn step(cluster: &Cluster, fleet: &Fleet, held: bool, state: &mut State, act
     let unused = !leftovers.is_empty();
     actions.extend(leftovers);
     match due.iter().find_map(|workload| snapshot.memory.refusals.get(workload.name)) {
-        Some(why) => Standing::stalled("AddonRefused", format!("the API server refused the addon's DaemonSet: {why}")),
-        None if unused => Standing::working("RollingOut", "removing a DaemonSet that no node needs any more"),
+        Some(why) => {
+            Standing::stalled(Reason::AddonRefused, format!("the API server refused the addon's DaemonSet: {why}"))
+        }
+        None if unused => Standing::working(Reason::RollingOut, "removing a DaemonSet that no node needs any more"),
         None => assess(cluster, fleet, &pace, held, state),
     }
 }
@@ -80,7 +84,8 @@ fn choose<'f, 'a>(cluster: &Cluster, fleet: &'f Fleet<'a>, pace: &Rollout) -> Ve
             member.outdated.is_empty() || member.agent.is_none() || member.addon.is_some_and(|it| it.pod.is_none())
         });
     // A node in its turn is empty, and a pause may keep it so for long.
-    let moves = |member: &Member| member.updated && member.cause.as_ref().is_some_and(|cause| cause.reason == "Moving");
+    let moves =
+        |member: &Member| member.updated && member.cause.as_ref().is_some_and(|cause| cause.reason == Reason::Moving);
     let down = absent + members().filter(|member| (!member.working || !runs(member)) && !moves(member)).count();
     // An agent that is up may only be late with its report, so it is not risked while another is down.
     let spare_running = !proven && !members().all(runs);
@@ -96,7 +101,7 @@ fn choose<'f, 'a>(cluster: &Cluster, fleet: &'f Fleet<'a>, pace: &Rollout) -> Ve
     // The node on trial may be waiting for another, as Weave does for its founder. Pods that cannot even start have
     // nothing to lose, so they do not wait for it in turn.
     let is_dead = |(_, pod): &KeyedPod| {
-        pod.waiting.as_deref().is_some_and(|(reason, _)| reason.contains("Image") || reason == "CrashLoopBackOff")
+        pod.waiting.as_deref().is_some_and(|it| matches!(it.hitch(), Hitch::Image | Hitch::CrashLoop))
     };
     let started = |member: &Member| {
         member.updated && member.agent.into_iter().chain(member.addon_pod()).all(|(_, pod)| pod.waiting.is_none())
@@ -120,22 +125,24 @@ pub fn assess(cluster: &Cluster, fleet: &Fleet, pace: &Rollout, held: bool, stat
         Some(expected) if expected > total => format!("{ready} of {expected} expected nodes are ready"),
         _ => format!("{ready} of {total} nodes are ready"),
     };
-    let has = |member: &Member, reason: &str| member.cause.as_ref().is_some_and(|cause| cause.reason == reason);
+    let has = |member: &Member, reason: Reason| member.cause.as_ref().is_some_and(|cause| cause.reason == reason);
     // A node in its turn is the migration's to account for, which may be paused.
-    let pending = fleet.members.iter().filter(|member| member.cause.is_some() && !has(member, "Moving"));
-    let worst = pending.min_by_key(|m| (m.cause.as_ref().is_some_and(|cause| !cause.fault), has(m, "Outdated")));
+    let pending = fleet.members.iter().filter(|member| member.cause.is_some() && !has(member, Reason::Moving));
+    let worst = pending.min_by_key(|m| (m.cause.as_ref().is_some_and(|cause| !cause.fault), has(m, Reason::Outdated)));
     let outdated = fleet.members.iter().any(|member| !member.outdated.is_empty());
 
-    if let Some(starved) = fleet.members.iter().find(|member| has(member, "RangeFull")).and_then(Member::not_ready) {
-        return Standing::stalled("RangeFull", format!("{count}; {starved}"));
+    if let Some(starved) =
+        fleet.members.iter().find(|member| has(member, Reason::RangeFull)).and_then(Member::not_ready)
+    {
+        return Standing::stalled(Reason::RangeFull, format!("{count}; {starved}"));
     }
     if pace.paused && (held || outdated) {
-        return Standing::waiting("RolloutPaused", format!("{count}; set spec.rollout.paused to false to go on"));
+        return Standing::waiting(Reason::RolloutPaused, format!("{count}; set spec.rollout.paused to false to go on"));
     }
     // Weave forms no ring until most of the expected nodes are there, and waiting for them has no deadline.
-    let awaits_ring = |member: &Member| has(member, "AwaitingRing");
+    let awaits_ring = |member: &Member| has(member, Reason::AwaitingRing);
     if short.is_some_and(|expected| total <= expected / 2) && fleet.members.iter().all(awaits_ring) {
-        return Standing::waiting("WaitingForNodes", count);
+        return Standing::waiting(Reason::WaitingForNodes, count);
     }
     let (Some(worst), Some(config)) = (worst.and_then(Member::not_ready), cluster.snapshot.config()) else {
         let is_outdated = |pod: &KeyedPod| {
@@ -144,10 +151,10 @@ pub fn assess(cluster: &Cluster, fleet: &Fleet, pace: &Rollout, held: bool, stat
         };
         if let Some(node) = cluster.absent().find(|node| cluster.pods_on(node).iter().any(is_outdated)) {
             let message = format!("{count}; {node} has just been deleted, and may come back with an outdated agent");
-            return Standing::working("RollingOut", message);
+            return Standing::working(Reason::RollingOut, message);
         }
         return match short.is_some() || total == 0 {
-            true => Standing::waiting("WaitingForNodes", count),
+            true => Standing::waiting(Reason::WaitingForNodes, count),
             false => Standing::ready(count),
         };
     };
@@ -155,8 +162,11 @@ pub fn assess(cluster: &Cluster, fleet: &Fleet, pace: &Rollout, held: bool, stat
     let work = format!("{revisions}/{}/{}", config.uid, config.generation);
     let progress = state.rollout.insert(Progress::track(previous.as_ref(), work, ready as i64, cluster.now));
     if progress.is_overdue(pace.progress_deadline_seconds, cluster.now) {
-        Standing::stalled("RolloutDeadlineExceeded", format!("{count}; {worst}"))
+        Standing::stalled(Reason::RolloutDeadlineExceeded, format!("{count}; {worst}"))
     } else {
-        Standing::working(if outdated { "RollingOut" } else { "NodesNotReady" }, format!("{count}; {worst}"))
+        Standing::working(
+            if outdated { Reason::RollingOut } else { Reason::NodesNotReady },
+            format!("{count}; {worst}"),
+        )
     }
 }

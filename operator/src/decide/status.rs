@@ -1,6 +1,6 @@
 //! Puts the config's status together. The conditions follow kstatus, which Flux and Helm read.
 
-use podnet_crds::{Condition, Direction, MigrationStatus, NetworkConfigStatus, NodeCounts, Obstacle, Phase, Severity};
+use podnet_crds::{Condition, Direction, MigrationStatus, NetworkConfigStatus, NodeCounts, Phase, Severity};
 
 use super::cluster::Cluster;
 use super::fleet::{Fleet, Member};
@@ -9,6 +9,7 @@ use super::review::Review;
 use super::{Action, Decision, Event, RangeUse, Readings, findings};
 use crate::model::clip;
 use crate::model::objects::Config;
+use crate::model::reason::{Obstacle, Reason};
 use crate::model::sight::Refusals;
 use crate::model::state::State;
 
@@ -22,7 +23,7 @@ const MESSAGE_LIMIT: usize = 420;
 #[derive(Clone, Debug, PartialEq)]
 pub struct Standing {
     level: Level,
-    reason: String,
+    reason: Reason,
     message: String,
 }
 
@@ -36,23 +37,23 @@ enum Level {
 
 impl Standing {
     /// Something is wrong, and a person has to act.
-    pub fn stalled(reason: &str, message: impl Into<String>) -> Self {
-        Self { level: Level::Stalled, reason: reason.into(), message: message.into() }
+    pub fn stalled(reason: Reason, message: impl Into<String>) -> Self {
+        Self { level: Level::Stalled, reason, message: message.into() }
     }
 
     /// The operator is making progress.
-    pub fn working(reason: &str, message: impl Into<String>) -> Self {
+    pub fn working(reason: Reason, message: impl Into<String>) -> Self {
         Self { level: Level::Working, ..Self::stalled(reason, message) }
     }
 
     /// A deliberate wait, which has no deadline.
-    pub fn waiting(reason: &str, message: impl Into<String>) -> Self {
+    pub fn waiting(reason: Reason, message: impl Into<String>) -> Self {
         Self { level: Level::Waiting, ..Self::stalled(reason, message) }
     }
 
     /// Nothing is pending.
     pub fn ready(message: impl Into<String>) -> Self {
-        Self { level: Level::Ready, ..Self::stalled("NetworkReady", message) }
+        Self { level: Level::Ready, ..Self::stalled(Reason::NetworkReady, message) }
     }
 }
 
@@ -82,8 +83,8 @@ pub(super) fn conclude(
     // One of each code comes first, so that the cap hides no code that has to be accepted.
     let mut codes = std::collections::BTreeSet::new();
     findings.sort_by_key(|finding| finding.severity);
-    findings.sort_by_cached_key(|f| (f.severity == Severity::Note, !codes.insert(f.code.clone()), f.severity));
-    let findings_omitted = cap(&mut findings, |finding| &mut finding.message);
+    findings.sort_by_cached_key(|f| (f.severity == Severity::Note, !codes.insert(f.code.to_string()), f.severity));
+    let (findings, findings_omitted) = cap(findings, |finding| &mut finding.message);
 
     let members = fleet.map_or(&[][..], |fleet| &fleet.members);
     let conditions =
@@ -106,18 +107,19 @@ pub(super) fn conclude(
 /// The decision of an operator that cannot judge the nodes. It keeps what a lost state would be rebuilt from, and calls
 /// the rest unknown.
 pub(super) fn conclude_blind(cluster: &Cluster, refusals: &Refusals, actions: Vec<Action>) -> Decision {
-    let (mut findings, decision) = (findings::unobserved(refusals), Decision { actions, ..Decision::default() });
+    let (findings, decision) = (findings::unobserved(refusals), Decision { actions, ..Decision::default() });
     let (Some(config), Some(blind)) = (cluster.snapshot.config(), findings::blindness(&findings)) else {
         return decision;
     };
     let unknown = |kind| (kind, None, blind.reason.clone(), String::new());
     let migrating = config.status.condition("Migrating").map_or(unknown("Migrating"), |last| {
-        ("Migrating", Some(last.status == "True"), last.reason.clone(), last.message.clone())
+        ("Migrating", Some(last.status == "True"), last.reason.as_str().into(), last.message.clone())
     });
+    let (findings, findings_omitted) = cap(findings, |finding| &mut finding.message);
     let status = NetworkConfigStatus {
         observed_generation: config.generation,
         nodes: None,
-        findings_omitted: cap(&mut findings, |finding| &mut finding.message),
+        findings_omitted,
         findings,
         conditions: conditions(cluster, config, &blind, [unknown("Available"), unknown("Degraded"), migrating]),
         ..config.status.clone()
@@ -145,7 +147,7 @@ fn conditions(cluster: &Cluster, config: &Config, worst: &Standing, others: [Asp
         Condition {
             kind: kind.into(),
             status: status.into(),
-            reason: if quiet { format!("Not{kind}") } else { reason },
+            reason: if quiet { format!("Not{kind}") } else { reason.to_string() },
             message: if quiet {
                 String::new()
             } else {
@@ -188,26 +190,26 @@ fn whole_seconds(cluster: &Cluster) -> crate::model::Time {
     chrono::SubsecRound::trunc_subsecs(cluster.now, 0)
 }
 
-/// Cuts a list and its messages down to size. Returns how many entries were dropped.
-fn cap<T>(list: &mut Vec<T>, message: impl Fn(&mut T) -> &mut String) -> u32 {
+/// A list as the status has it, cut down to size with its messages, and how many entries were dropped.
+fn cap<T: Into<U>, U>(mut list: Vec<T>, message: impl Fn(&mut T) -> &mut String) -> (Vec<U>, u32) {
     let omitted = list.len().saturating_sub(LIST_LIMIT);
     list.truncate(LIST_LIMIT);
     list.iter_mut().map(message).for_each(|message| *message = clip(message, MESSAGE_LIMIT));
-    omitted as u32
+    (list.into_iter().map(Into::into).collect(), omitted as u32)
 }
 
 /// A condition's type, whether it holds if that is known, its reason and its message.
-type Aspect = (&'static str, Option<bool>, String, String);
+type Aspect = (&'static str, Option<bool>, Reason, String);
 
 fn available(members: &[Member], state: Option<&State>) -> Aspect {
     let (holds, reason, message) = match state {
-        None => (false, "NothingApplied", "no network has been applied"),
+        None => (false, Reason::NothingApplied, "no network has been applied"),
         _ if members.iter().any(Member::is_serving) => {
-            (true, "PodNetworkWorks", "pods get addresses and reach each other")
+            (true, Reason::PodNetworkWorks, "pods get addresses and reach each other")
         }
-        _ => (false, "NoNodeWorks", "no node has a working network"),
+        _ => (false, Reason::NoNodeWorks, "no node has a working network"),
     };
-    ("Available", Some(holds), reason.into(), message.into())
+    ("Available", Some(holds), reason, message.into())
 }
 
 fn is_faulty(member: &Member) -> bool {
@@ -223,31 +225,32 @@ fn degraded(members: &[Member]) -> Aspect {
             first.reason.clone(),
             format!("{} of {} nodes have a fault; {first}", faults.len(), members.len()),
         ),
-        None => ("Degraded", Some(false), "NoFault".into(), String::new()),
+        None => ("Degraded", Some(false), Reason::NoFault, String::new()),
     }
 }
 
 fn migrating(state: Option<&State>, review: &Review) -> Aspect {
     let Some(migration) = state.and_then(State::running) else {
-        return ("Migrating", Some(false), "NotMigrating".into(), String::new());
+        return ("Migrating", Some(false), Reason::NotMigrating, String::new());
     };
-    let queued = review.findings.iter().filter(|finding| finding.code == "MigrationQueued");
+    let queued = review.findings.iter().filter(|finding| finding.code == Reason::MigrationQueued);
     let queued: String = queued.map(|finding| format!("; {}", finding.message)).collect();
     let verb = if migration.is_forward() { "moving" } else { "rolling back" };
     let message = format!("{verb} from {} to {}{queued}", migration.origin(), migration.target());
-    ("Migrating", Some(true), format!("{:?}", migration.phase), message)
+    ("Migrating", Some(true), format!("{:?}", migration.phase).as_str().into(), message)
 }
 
 fn node_counts(fleet: &Fleet) -> NodeCounts {
     let mut pending: Vec<&Member> = fleet.members.iter().filter(|member| member.cause.is_some()).collect();
     pending.sort_by_key(|member| (!is_faulty(member), member.working));
-    let mut not_ready: Vec<Obstacle> = pending.iter().filter_map(|member| member.not_ready()).collect();
+    let not_ready: Vec<Obstacle> = pending.iter().filter_map(|member| member.not_ready()).collect();
+    let (not_ready, not_ready_omitted) = cap(not_ready, |obstacle| &mut obstacle.message);
     NodeCounts {
         total: fleet.members.len() as u32,
         ready: (fleet.members.len() - pending.len()) as u32,
         updated: fleet.members.iter().filter(|member| member.updated).count() as u32,
         excluded: fleet.excluded.len() as u32,
-        not_ready_omitted: cap(&mut not_ready, |obstacle| &mut obstacle.message),
+        not_ready_omitted,
         not_ready,
     }
 }
@@ -268,8 +271,9 @@ fn migration(state: Option<&State>, review: &Review, course: Option<Course>) -> 
         });
     }
     let migration = state?.migration.as_ref()?;
-    let (pods_remaining, mut blockers, unnamed) =
+    let (pods_remaining, blockers, unnamed) =
         course.map(|course| (course.pods_remaining, course.blockers, course.unnamed_blockers)).unwrap_or_default();
+    let (blockers, omitted) = cap(blockers, |obstacle| &mut obstacle.message);
     Some(MigrationStatus {
         plan: migration.plan.clone(),
         phase: migration.phase,
@@ -278,7 +282,7 @@ fn migration(state: Option<&State>, review: &Review, course: Option<Course>) -> 
         to: migration.to.clone(),
         pods_remaining,
         pods_total: migration.pods_total,
-        blockers_omitted: unnamed + cap(&mut blockers, |obstacle| &mut obstacle.message),
+        blockers_omitted: unnamed + omitted,
         blockers,
     })
 }

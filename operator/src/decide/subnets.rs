@@ -3,14 +3,14 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use ipnet::IpNet;
-use podnet_crds::cidr::{self, Family};
-use podnet_crds::{AddonType, Network, Subnet, SubnetState};
+use podnet_crds::cidr::Family;
+use podnet_crds::{AddonType, Network, Subnet, SubnetState, cidr};
 
 use super::cluster::{Cluster, active, home};
 use super::fleet::{Fleet, Member};
 use super::pool::Pool;
-use super::restore::{self, Lost};
-use super::{Action, roles};
+use super::restore::Lost;
+use super::{Action, restore, roles};
 use crate::model::elapsed;
 use crate::model::state::{Settings, State};
 

@@ -3,15 +3,14 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use crate::model::object_ref::ObjectRef;
 use crate::model::objects::{Budget, Controller, Owner, Pod, Shape};
 use crate::model::snapshot::Snapshot;
 
 /// The pods of one Deployment, StatefulSet, DaemonSet, Job or other controller.
 #[derive(Debug)]
 pub struct Workload {
-    pub kind: String,
-    /// `Kind/namespace/name`.
-    pub object: String,
+    pub object: ObjectRef,
     /// How many pods it should have. For a kind that podnet does not read, how many it has.
     pub replicas: u32,
     /// How many are ready and sure to stay.
@@ -30,16 +29,16 @@ pub struct Workloads<'a> {
     shapes: HashMap<*const Shape, (Option<usize>, Vec<KeyedBudget<'a>>)>,
 }
 
-fn object(namespace: &str, owner: &Owner) -> String {
-    format!("{}/{namespace}/{}", owner.kind, owner.name)
+fn object(namespace: &str, owner: &Owner) -> ObjectRef {
+    ObjectRef::new(owner.kind.clone(), format!("{namespace}/{}", owner.name))
 }
 
 impl<'a> Workloads<'a> {
     /// Groups the snapshot's pods.
     pub fn new(snapshot: &'a Snapshot) -> Self {
         // A Deployment's ReplicaSets count as one workload.
-        let mut parents: HashMap<String, (&str, String)> = HashMap::new();
-        let mut declared: HashMap<String, u32> = HashMap::new();
+        let mut parents: HashMap<ObjectRef, ObjectRef> = HashMap::new();
+        let mut declared: HashMap<ObjectRef, u32> = HashMap::new();
         let stores = [
             ("ReplicaSet", &snapshot.replica_sets),
             ("StatefulSet", &snapshot.stateful_sets),
@@ -48,25 +47,25 @@ impl<'a> Workloads<'a> {
         for (kind, key, controller) in stores.into_iter().flat_map(|(kind, s)| s.iter().map(move |(k, c)| (kind, k, c)))
         {
             let Controller { replicas, owner } = controller;
-            let mut name = format!("{kind}/{key}");
+            let mut name = ObjectRef::new(kind, key);
             if let Some(parent) = owner.as_ref().filter(|_| kind == "ReplicaSet") {
                 let parent_name = object(key.split('/').next().unwrap_or_default(), parent);
-                parents.insert(std::mem::replace(&mut name, parent_name.clone()), (&parent.kind, parent_name));
+                parents.insert(std::mem::replace(&mut name, parent_name.clone()), parent_name);
             }
             let total = declared.entry(name).or_default();
             *total = total.saturating_add(*replicas);
         }
 
         let mut workloads = Self { all: Vec::new(), shapes: HashMap::new() };
-        let mut indexes: HashMap<String, usize> = HashMap::new();
+        let mut indexes: HashMap<ObjectRef, usize> = HashMap::new();
         for (key, pod) in snapshot.pods.iter().filter(|(_, pod)| !pod.finished && !pod.shape.host_network) {
             let shape = &pod.shape;
             let (index, _) = workloads.shapes.entry(Arc::as_ptr(shape)).or_insert_with(|| {
                 let index = shape.owner.as_ref().filter(|_| !shape.mirror).map(|owner| {
                     let own = object(&shape.namespace, owner);
-                    let (kind, object) = parents.get(&own).cloned().unwrap_or((&owner.kind, own));
+                    let object = parents.get(&own).cloned().unwrap_or(own);
                     *indexes.entry(object.clone()).or_insert_with(|| {
-                        workloads.all.push(Workload { kind: kind.into(), object, replicas: 0, ready: 0, unseen: 0 });
+                        workloads.all.push(Workload { object, replicas: 0, ready: 0, unseen: 0 });
                         workloads.all.len() - 1
                     })
                 });

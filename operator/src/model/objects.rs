@@ -81,6 +81,13 @@ pub enum Kubelet {
     Unreachable,
 }
 
+impl Kubelet {
+    /// Whether the runtime has found no CNI config. kubelet gives the runtime's reason only inside its message.
+    pub fn lacks_network(&self) -> bool {
+        matches!(self, Self::NotReady(why) if why.contains("NetworkPluginNotReady"))
+    }
+}
+
 /// A taint.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Taint {
@@ -132,9 +139,39 @@ pub struct Pod {
     pub deletion: Option<Time>,
     /// Succeeded or Failed. Its address, though still in its status, is free.
     pub finished: bool,
-    /// The reason and message of a container that does not run. Kept for podnet's and its addon's pods.
-    pub waiting: Option<Box<(String, String)>>,
+    /// A container that does not run. Kept for podnet's and its addon's pods.
+    pub waiting: Option<Box<Waiting>>,
     pub shape: Arc<Shape>,
+}
+
+/// Why a container does not run, as kubelet puts it.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Waiting {
+    pub reason: String,
+    pub message: String,
+}
+
+/// What kubelet's reasons come down to.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Hitch {
+    Starting,
+    Image,
+    CrashLoop,
+    Other,
+}
+
+impl Waiting {
+    /// What its reason means.
+    pub fn hitch(&self) -> Hitch {
+        match self.reason.as_str() {
+            "ContainerCreating" | "PodInitializing" => Hitch::Starting,
+            "ErrImagePull" | "ErrImageNeverPull" | "ImagePullBackOff" | "ImageInspectError" | "InvalidImageName" => {
+                Hitch::Image
+            }
+            "CrashLoopBackOff" => Hitch::CrashLoop,
+            _ => Hitch::Other,
+        }
+    }
 }
 
 /// What the replicas of a workload have in common, held once.

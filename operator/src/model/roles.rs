@@ -6,6 +6,8 @@ use ipnet::IpNet;
 use podnet_crds::{AddonType, Network, cidr};
 use serde::{Deserialize, Serialize};
 
+use super::reason::Reason;
+
 /// A node's orders in the peer table. A Builtin node has none, except during a node-by-node migration.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -114,4 +116,17 @@ pub enum Step {
     Joining,
     /// A probe pod on the node checks both sides.
     Probing,
+}
+
+impl Step {
+    /// The word for a wait in this step.
+    pub fn reason(self) -> Reason {
+        match self {
+            Self::Draining => Reason::Draining,
+            Self::Leaving => Reason::Leaving,
+            Self::Recreating => Reason::Recreating,
+            Self::Joining => Reason::Joining,
+            Self::Probing => Reason::Probing,
+        }
+    }
 }

@@ -3,14 +3,14 @@
 use std::collections::BTreeSet;
 
 use ipnet::IpNet;
-use podnet_crds::cidr::{self, Family};
-use podnet_crds::{AddonType, CONFIG_NAME, Network, NetworkConfigSpec};
-
+use podnet_crds::cidr::Family;
+use podnet_crds::{AddonType, CONFIG_NAME, Network, NetworkConfigSpec, cidr};
 use serde_json::Value;
 
 use super::Time;
 use super::calico::Calico;
 use super::memory::Memory;
+use super::object_ref::ObjectRef;
 use super::objects::*;
 use super::peers::Table;
 use super::state::{State, Stored};
@@ -130,15 +130,15 @@ impl Snapshot {
         local.map(|(_, policy)| policy).chain(self.calico.global_policies.values())
     }
 
-    /// Every admission webhook that a Service serves, with its configuration as `Kind/name`.
-    pub fn webhooks(&self) -> impl Iterator<Item = (String, &Webhook)> {
-        [("Validating", &self.validating_webhooks), ("Mutating", &self.mutating_webhooks)].into_iter().flat_map(
-            |(kind, store)| {
-                store.iter().flat_map(move |(name, hooks)| {
-                    hooks.iter().map(move |hook| (format!("{kind}WebhookConfiguration/{name}"), hook))
-                })
-            },
-        )
+    /// Every admission webhook that a Service serves, with its configuration.
+    pub fn webhooks(&self) -> impl Iterator<Item = (ObjectRef, &Webhook)> {
+        let kinds = [
+            ("ValidatingWebhookConfiguration", &self.validating_webhooks),
+            ("MutatingWebhookConfiguration", &self.mutating_webhooks),
+        ];
+        let configurations = kinds.into_iter().flat_map(|(kind, store)| store.iter().map(move |it| (kind, it)));
+        configurations
+            .flat_map(|(kind, (name, hooks))| hooks.iter().map(move |hook| (ObjectRef::new(kind, name), hook)))
     }
 
     /// Brings the memory up to date with the stores. Call it before each decision.

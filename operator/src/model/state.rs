@@ -12,9 +12,9 @@ use serde::{Deserialize, Serialize};
 
 use super::layout::Layout;
 use super::roles::{Drain, Founding, Side, Step, Turn};
-use super::sealed::{self, Data};
+use super::sealed::Data;
 use super::selector::Labels;
-use super::{Time, elapsed};
+use super::{Time, elapsed, sealed};
 use crate::addon::{flannel, weave};
 
 /// Raised only for a change that an older operator would misread. That operator then refuses to act.

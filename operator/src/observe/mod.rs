@@ -13,9 +13,9 @@ use std::fmt::Debug;
 
 use chrono::DateTime;
 use ipnet::IpNet;
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::{self as meta, ObjectMeta};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1 as meta;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use kube::{Api, Client, Resource};
-pub use maps::with_proxy_range;
 use serde::de::DeserializeOwned;
 
 use crate::model::Time;
@@ -23,6 +23,8 @@ use crate::model::objects::Owner;
 use crate::model::selector::Selector;
 use crate::model::snapshot::Snapshot;
 use crate::model::store::{Store, Version};
+
+pub use maps::with_proxy_range;
 
 /// A kind of object that feeds the snapshot.
 pub trait Source: Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned + Send + Sync + 'static {

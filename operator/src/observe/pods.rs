@@ -7,7 +7,7 @@ use k8s_openapi::api::core::v1 as core;
 
 use super::{Source, annotation, controller, mentions, time};
 use crate::model::clip;
-use crate::model::objects::{Component, Pod, Shape};
+use crate::model::objects::{Component, Pod, Shape, Waiting};
 use crate::model::snapshot::Snapshot;
 use crate::model::store::Store;
 use crate::names::NAMESPACE;
@@ -44,15 +44,17 @@ fn component(container: &core::Container) -> Option<(Component, Vec<String>)> {
     Some((component, command_line(container).flat_map(|text| text.split_whitespace()).map(String::from).collect()))
 }
 
-fn waiting(status: &core::PodStatus) -> Option<(String, String)> {
+fn waiting(status: &core::PodStatus) -> Option<Waiting> {
     let text = |text: &Option<String>| clip(text.as_deref().unwrap_or_default(), 200);
     let of_container = |container: &core::ContainerStatus| {
         let state = container.state.as_ref()?;
-        match (&state.waiting, &state.terminated) {
-            (Some(waiting), _) => Some((text(&waiting.reason), text(&waiting.message))),
-            (_, Some(end)) => Some(("Exited".into(), format!("exit code {} {}", end.exit_code, text(&end.message)))),
-            _ => None,
-        }
+        let (reason, message) = match (&state.waiting, &state.terminated) {
+            (Some(waiting), _) => (text(&waiting.reason), text(&waiting.message)),
+            (_, end) => {
+                ("Exited".into(), end.as_ref().map(|it| format!("exit code {} {}", it.exit_code, text(&it.message)))?)
+            }
+        };
+        Some(Waiting { reason, message })
     };
     let unfinished = status.init_container_statuses.iter().flatten().filter(|container| !container.ready);
     let waits =

@@ -89,7 +89,10 @@ impl World {
     fn run_pod(&mut self, key: &str, pod: &mut Pod) -> bool {
         let host = self.hosts.get_mut(&pod.node).unwrap();
         if is_broken(pod) {
-            pod.waiting = Some(Box::new(("ImagePullBackOff".into(), "no such image".into())));
+            pod.waiting = Some(Box::new(podnet::model::objects::Waiting {
+                reason: "ImagePullBackOff".into(),
+                message: "no such image".into(),
+            }));
             return false;
         }
         if pod.shape.host_network {

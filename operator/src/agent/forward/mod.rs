@@ -12,6 +12,7 @@ use ipnet::IpNet;
 use podnet_crds::cidr::{self, Family};
 
 use super::Problem;
+use crate::model::reason::Reason;
 
 /// How each of podnet's rules is known, whatever has saved and restored it.
 const COMMENT: &str = "podnet accepts ";
@@ -117,7 +118,7 @@ impl Forwarding {
     pub fn problem(&self) -> Option<Problem> {
         let (chain, (_, ranges)) = (self.closed.first()?, self.looked.as_ref()?);
         let fix = format!("have the host's firewall forward traffic from and to {}", cidr::join(ranges));
-        Some(Problem::new("ForwardingBlocked", format!("podnet cannot add its rules to {chain}: {fix}")))
+        Some(Problem::new(Reason::ForwardingBlocked, format!("podnet cannot add its rules to {chain}: {fix}")))
     }
 }
 

@@ -12,16 +12,17 @@ use podnet_crds::AddonType;
 use serde_json::{Value, json};
 
 use super::{Teardown, explained};
-use crate::addon::{self, builtin};
-use crate::model::objects::{self, CutOff, Kubelet};
+use crate::addon::builtin;
+use crate::model::objects::{CutOff, Kubelet};
 use crate::model::snapshot::Snapshot;
-use crate::model::some_of;
 use crate::model::state::Template;
 use crate::model::store::Store;
-use crate::names::{self, CLEANUP, CLEANUP_LABEL, NAMESPACE};
+use crate::model::{objects, some_of};
+use crate::names::{CLEANUP, CLEANUP_LABEL, NAMESPACE};
 use crate::observe::Source;
 use crate::runtime::client::{annotate, remove_taint, status_code, timed};
 use crate::runtime::watch::Cache;
+use crate::{addon, names};
 
 /// How many of the nodes that are waited for are asked about in each round.
 const ASKED: usize = 5;

@@ -15,17 +15,17 @@ use kube::{Api, Client};
 use serde_json::json;
 
 use super::print;
-use crate::addon;
 use crate::model::objects::Map;
 use crate::model::snapshot::Snapshot;
 use crate::model::some_of;
 use crate::model::state::{State, Stored};
-use crate::names::{self, AGENT, KUBE_PROXY, NAMESPACE, OPERATOR, UNINSTALL_MAP};
+use crate::names::{AGENT, KUBE_PROXY, NAMESPACE, OPERATOR, UNINSTALL_MAP};
 use crate::observe::{Source, with_proxy_range};
 use crate::runtime::client::{
     annotate, delete_manifest, describe, proxy_config_patch, proxy_restart_patch, status_code, timed,
 };
 use crate::runtime::watch::Cache;
+use crate::{addon, names};
 
 #[derive(clap::Args)]
 pub struct Args {

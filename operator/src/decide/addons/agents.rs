@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use ipnet::IpNet;
-use podnet_crds::{Network, Obstacle};
+use podnet_crds::Network;
 
 use super::Ipam;
 use crate::addon::{self, Workload};
@@ -11,9 +11,10 @@ use crate::decide::cluster::Cluster;
 use crate::decide::fleet::{Fleet, Member};
 use crate::decide::migration::{Driver, Work};
 use crate::decide::status::Standing;
-use crate::decide::subnets::{self, Aim, Allocation};
-use crate::decide::{Action, RangeUse, nodes, publish, rollout};
+use crate::decide::subnets::{Aim, Allocation};
+use crate::decide::{Action, RangeUse, nodes, publish, rollout, subnets};
 use crate::model::objects::Node;
+use crate::model::reason::Obstacle;
 use crate::model::state::State;
 
 pub struct Agents;

@@ -1,10 +1,12 @@
 //! Builtin's findings.
 
-use podnet_crds::{AddonType, Backend, Finding, Network, NetworkConfigSpec};
+use podnet_crds::{AddonType, Backend, Network, NetworkConfigSpec};
 
 use super::Addon;
 use crate::decide::cluster::Cluster;
-use crate::decide::findings::{self, CONFIG, Code};
+use crate::decide::findings;
+use crate::model::object_ref::CONFIG;
+use crate::model::reason::{Finding, Reason};
 use crate::model::state::State;
 
 pub struct Builtin;
@@ -31,5 +33,5 @@ fn backend_change(spec: &NetworkConfigSpec, applied: Backend) -> Option<Finding>
         "the backend cannot change on a running network, since nodes on different backends cannot reach each other: \
          set spec.addon.builtin.backend back to {name}, or plan downtime, run `podnet uninstall` and install again"
     );
-    (spec.addon.backend() != applied).then(|| Code::BackendChange.error(CONFIG, message))
+    (spec.addon.backend() != applied).then(|| Reason::BackendChange.error(CONFIG, message))
 }

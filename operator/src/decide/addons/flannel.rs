@@ -1,20 +1,22 @@
 //! Flannel's adoption, settings and findings. Its subnets are the Nodes' own `podCIDR`s.
 
 use ipnet::IpNet;
-use podnet_crds::{AddonType, Finding, MigrateBy, Network, NetworkConfigSpec, NodeAllocator, cidr};
+use podnet_crds::{AddonType, MigrateBy, Network, NetworkConfigSpec, NodeAllocator, cidr};
 
 use super::{Addon, Found, remove_unused};
 use crate::addon::flannel;
 use crate::decide::Action;
 use crate::decide::cluster::{Cluster, KeyedPod};
-use crate::decide::findings::{CONFIG, Code, Proposal, allocating_managers};
+use crate::decide::findings::{Proposal, allocating_managers};
 use crate::decide::fleet::Fleet;
+use crate::model::object_ref::{CONFIG, ObjectRef};
 use crate::model::objects::{Component, Kubelet, Node, UsualFlannel};
+use crate::model::reason::{Finding, Reason};
 use crate::model::snapshot::Snapshot;
 use crate::model::state::{Migration, State, Template};
 use crate::names;
 
-const MANAGER: &str = "Pod/kube-system/kube-controller-manager";
+const MANAGER: ObjectRef = ObjectRef::fixed("Pod", "kube-system/kube-controller-manager");
 const HAND_OVER: &str = "set --allocate-node-cidrs=false on every controller manager, leaving --cluster-cidr as it is, \
                          then set spec.addon.flannel.nodeAllocator to Podnet";
 
@@ -34,13 +36,13 @@ pub fn rivals<'a>(snapshot: &'a Snapshot, state: &'a State) -> impl Iterator<Ite
     let message = "a second Flannel, which podnet has not adopted and leaves alone, can undo what podnet's sets up: delete \
                    it, and stop whatever installed it";
     let others = snapshot.flannel_pods.iter().filter(|(_, usual)| !is_adopted(state, usual));
-    others.map(move |(key, _)| Code::ForeignNetwork.risk(format!("DaemonSet/{key}"), message))
+    others.map(move |(key, _)| Reason::ForeignNetwork.risk(ObjectRef::new("DaemonSet", key), message))
 }
 
 impl Addon for Flannel {
     fn find(&self, snapshot: &Snapshot, _: &[IpNet]) -> Option<Found> {
         let (key, installed) = snapshot.installed_flannel()?;
-        Some(Found::adoptable("Flannel", format!("DaemonSet/{key}"), installed.map(|(network, _)| network)))
+        Some(Found::adoptable("Flannel", ObjectRef::new("DaemonSet", key), installed.map(|(network, _)| network)))
     }
 
     fn take_over(&self, snapshot: &Snapshot, state: &mut State) {
@@ -93,7 +95,7 @@ impl Addon for Flannel {
                  each other: set it to {}",
                 serde_json::json!(running)
             );
-            Code::AddonSettingChange.error(CONFIG, message)
+            Reason::AddonSettingChange.error(CONFIG, message)
         };
         let running = state.template.flannel.iter().map(flannel::Settings::backend);
         running.filter(|running| *running != wanted(spec, state).backend()).map(refusal).collect()
@@ -126,7 +128,7 @@ fn two_allocators(cluster: &Cluster, spec: &NetworkConfigSpec) -> Vec<Finding> {
         .filter(|_| spec.addon.kind == AddonType::Flannel && spec.addon.node_allocator() == NodeAllocator::Podnet);
     let message = "nodeAllocator is Podnet, but the controller manager gives Nodes their ranges too: \
                    set --allocate-node-cidrs=false on it, or nodeAllocator to ControllerManager";
-    managers.map(|(key, _)| Code::ControllerManagerRange.error(format!("Pod/{key}"), message)).collect()
+    managers.map(|(key, _)| Reason::ControllerManagerRange.error(ObjectRef::pod(key), message)).collect()
 }
 
 /// The controller managers that a Node in the new range would crash.
@@ -134,7 +136,7 @@ fn certain_crashes(cluster: &Cluster, to: &Network) -> Vec<Finding> {
     let error = |(key, range)| {
         let message =
             format!("the controller manager allocates from --cluster-cidr={range}, and {}: {HAND_OVER}", crash(to));
-        Code::ControllerManagerRange.error(format!("Pod/{key}"), message)
+        Reason::ControllerManagerRange.error(ObjectRef::pod(key), message)
     };
     allocating_managers(cluster).map(error).collect()
 }
@@ -153,7 +155,7 @@ fn unseen_manager(cluster: &Cluster, to: &Network) -> Option<Finding> {
         .component(Component::ControllerManager)
         .next()
         .is_none()
-        .then(|| Code::ControllerManagerRange.risk(MANAGER, message))
+        .then(|| Reason::ControllerManagerRange.risk(MANAGER, message))
 }
 
 /// What a wider range takes. Only podnet would give a Node a subnet outside the controller manager's.
@@ -170,7 +172,7 @@ fn new_pod_cidrs(cluster: &Cluster, spec: &NetworkConfigSpec, proposal: &Proposa
             "nodeAllocator says that the controller manager allocates, and {}: {HAND_OVER}",
             crash(&proposal.to)
         );
-        findings.push(Code::ControllerManagerRange.error(MANAGER, message));
+        findings.push(Reason::ControllerManagerRange.error(MANAGER, message));
     } else {
         findings.extend(unseen_manager(cluster, &proposal.to));
     }
@@ -185,11 +187,12 @@ fn new_pod_cidrs(cluster: &Cluster, spec: &NetworkConfigSpec, proposal: &Proposa
         .filter(|(name, _)| !cluster.subnets(name).is_empty() || cluster.snapshot.state().is_none())
     {
         let why = recreation_hazard(cluster, name, node);
-        findings.extend(why.map(|why| Code::NodeRecreation.error(format!("Node/{name}"), format!("{why}: {instead}"))));
+        findings
+            .extend(why.map(|why| Reason::NodeRecreation.error(ObjectRef::node(name), format!("{why}: {instead}"))));
     }
     let message = "a Node's podCIDR cannot change, so each Node object is saved, deleted and created again. Controllers \
                    that react to a deleted Node will see that";
-    findings.push(Code::NodeRecreation.risk(CONFIG, format!("{message}: accept it, or {instead}")));
+    findings.push(Reason::NodeRecreation.risk(CONFIG, format!("{message}: accept it, or {instead}")));
     findings
 }
 

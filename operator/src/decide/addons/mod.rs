@@ -8,23 +8,26 @@ mod weave;
 
 use std::collections::BTreeSet;
 
-pub use flannel::{recreation_hazard, rivals};
 use ipnet::IpNet;
-use podnet_crds::{AddonType, Finding, Network, NetworkConfigSpec, Obstacle};
+use podnet_crds::{AddonType, Network, NetworkConfigSpec};
 
 use super::cluster::Cluster;
-use super::findings::{self, Code, Proposal};
+use super::findings::Proposal;
 use super::fleet::{Fleet, Member};
 use super::migration::{Driver, Work};
 use super::status::Standing;
 use super::subnets::{Aim, Allocation};
-use super::{Action, RangeUse};
+use super::{Action, RangeUse, findings};
 use crate::addon::Workload;
+use crate::model::object_ref::ObjectRef;
 use crate::model::objects::Node;
+use crate::model::reason::{Finding, Obstacle, Reason};
 use crate::model::selector::Labels;
 use crate::model::snapshot::Snapshot;
 use crate::model::state::{Migration, State, Template};
 use crate::names;
+
+pub use flannel::{recreation_hazard, rivals};
 
 /// Every addon, in the order in which a cluster is searched for them.
 const ALL: [AddonType; 4] = [AddonType::Flannel, AddonType::Weave, AddonType::Calico, AddonType::Builtin];
@@ -65,13 +68,13 @@ pub(super) struct Found {
 
 impl Found {
     /// An install that podnet would have to take over.
-    fn adoptable(title: &str, object: String, network: Result<Network, String>) -> Self {
-        let refusal = |message: String| Code::ForeignNetwork.error(&object, message);
+    fn adoptable(title: &str, object: ObjectRef, network: Result<Network, String>) -> Self {
+        let refusal = |message: String| Reason::ForeignNetwork.error(object.clone(), message);
         let ask = format!("{title} runs in this cluster: set spec.addon.adopt to true to take it over, or remove it");
         Self {
             network: network.map_err(|why| refusal(format!("{title} cannot be adopted, since {why}"))),
             needs_consent: Some(refusal(ask)),
-            object,
+            object: object.to_string(),
         }
     }
 }

@@ -3,14 +3,16 @@
 use std::collections::BTreeSet;
 
 use ipnet::IpNet;
-use podnet_crds::{AddonType, Finding, Network, NetworkConfigSpec};
+use podnet_crds::{AddonType, Network, NetworkConfigSpec};
 
 use super::{Addon, Found, remove_unused};
 use crate::addon::weave::{self, NAME};
 use crate::decide::cluster::Cluster;
-use crate::decide::findings::{CONFIG, Code, Proposal};
+use crate::decide::findings::Proposal;
 use crate::decide::fleet::Fleet;
 use crate::decide::{Action, roles};
+use crate::model::object_ref::{CONFIG, ObjectRef};
+use crate::model::reason::{Finding, Reason};
 use crate::model::snapshot::Snapshot;
 use crate::model::some_of;
 use crate::model::state::{Adopted, State, Template};
@@ -18,8 +20,8 @@ use crate::names;
 
 pub struct Weave;
 
-fn object() -> String {
-    format!("DaemonSet/{}", names::key(NAME))
+fn object() -> ObjectRef {
+    ObjectRef::new("DaemonSet", names::key(NAME))
 }
 
 fn installed_settings(snapshot: &Snapshot) -> Option<&weave::Settings> {
@@ -66,7 +68,7 @@ impl Addon for Weave {
         let refusal = |(field, value, why)| {
             let message =
                 format!("spec.addon.{field} cannot change on a running Weave, since {why}: set it to {value}");
-            Code::AddonSettingChange.error(CONFIG, message)
+            Reason::AddonSettingChange.error(CONFIG, message)
         };
         state
             .template
@@ -88,7 +90,7 @@ impl Addon for Weave {
                 "Weave still keeps addresses for the peer {peer}, whose Node is gone: if the machine is gone for good, \
                  run `/home/weave/weave --local rmpeer {peer}` in one weave-net pod, and only one"
             );
-            Code::DeadPeer.note(format!("Node/{node}"), message)
+            Reason::DeadPeer.note(ObjectRef::node(node), message)
         };
         dead.into_iter().map(note).collect()
     }
@@ -104,7 +106,7 @@ impl Addon for Weave {
                 "Weave encrypts pod traffic, but traffic between the two sides is in the clear, {until}: secure the \
                  nodes' network"
             );
-            findings.push(Code::UnencryptedTransit.risk(object(), message));
+            findings.push(Reason::UnencryptedTransit.risk(object(), message));
         }
         let policies: Vec<&str> = snapshot.policies.iter().map(|(key, _)| key).collect();
         if settings.network_policy && !stays && !policies.is_empty() {
@@ -113,7 +115,7 @@ impl Addon for Weave {
                  or stay on Weave",
                 some_of(policies)
             );
-            findings.push(Code::NetworkPolicyEnforcement.risk(object(), message));
+            findings.push(Reason::NetworkPolicyEnforcement.risk(object(), message));
         }
         findings
     }

@@ -1,13 +1,14 @@
 //! Findings about kube-proxy and the controller manager, which each have their own idea of the pod range.
 
-use podnet_crds::cidr;
-use podnet_crds::{Finding, KubeProxyMode, NetworkConfigSpec};
+use podnet_crds::{KubeProxyMode, NetworkConfigSpec, cidr};
 
-use super::{Code, Proposal};
+use super::Proposal;
 use crate::decide::cluster::Cluster;
 use crate::decide::migration::kube_proxy::unmanageable;
+use crate::model::object_ref::ObjectRef;
 use crate::model::objects::Component;
 use crate::model::proxy::misses;
+use crate::model::reason::{Finding, Reason};
 use crate::model::snapshot::Snapshot;
 use crate::model::some_of;
 
@@ -22,7 +23,7 @@ pub fn flag<'a>(words: &'a [String], name: &str) -> Option<&'a str> {
 /// How kube-proxy tells pods from outsiders.
 pub(super) struct ProxySettings<'a> {
     /// Where that is set.
-    pub object: String,
+    pub object: ObjectRef,
     pub range: &'a str,
     pub mode: &'a str,
     /// The pods that started before its file last changed.
@@ -34,9 +35,9 @@ pub(super) fn proxy_settings(snapshot: &Snapshot) -> Option<ProxySettings<'_>> {
     if let Some((key, _, words)) = by_flags {
         let value = |name| flag(words, name).unwrap_or_default();
         let (range, mode) = (value("cluster-cidr"), value("detect-local-mode"));
-        return Some(ProxySettings { object: format!("Pod/{key}"), range, mode, stale: Vec::new() });
+        return Some(ProxySettings { object: ObjectRef::pod(key), range, mode, stale: Vec::new() });
     }
-    let (config, object) = (snapshot.proxy_config()?, "ConfigMap/kube-system/kube-proxy".into());
+    let (config, object) = (snapshot.proxy_config()?, ObjectRef::fixed("ConfigMap", "kube-system/kube-proxy"));
     Some(ProxySettings { object, range: &config.range, mode: &config.local_mode, stale: snapshot.stale_proxies() })
 }
 
@@ -53,7 +54,7 @@ pub fn kube_proxy(cluster: &Cluster, spec: &NetworkConfigSpec, proposal: &Propos
     let Some(ProxySettings { object, range, mode, stale }) = proxy_settings(snapshot) else {
         let message = "unknown: kube-proxy's settings cannot be seen. If its clusterCIDR names the old range, \
                        Services see moved pods by their node's address: set it to \"\" and restart kube-proxy";
-        return vec![Code::KubeProxyRange.note("DaemonSet/kube-system/kube-proxy", message)];
+        return vec![Reason::KubeProxyRange.note(ObjectRef::fixed("DaemonSet", "kube-system/kube-proxy"), message)];
     };
     let clear = "set clusterCIDR to \"\" and restart kube-proxy";
     if mode == "NodeCIDR" {
@@ -61,7 +62,7 @@ pub fn kube_proxy(cluster: &Cluster, spec: &NetworkConfigSpec, proposal: &Propos
             "with detectLocalMode NodeCIDR, kube-proxy goes by Node.spec.podCIDR, which cannot change, so Services would \
              see moved pods by their node's address: set detectLocalMode to ClusterCIDR, {clear}"
         );
-        return vec![Code::KubeProxyRange.risk(object, message)];
+        return vec![Reason::KubeProxyRange.risk(object, message)];
     }
     if !matches!(mode, "" | "ClusterCIDR") {
         return Vec::new();
@@ -70,7 +71,7 @@ pub fn kube_proxy(cluster: &Cluster, spec: &NetworkConfigSpec, proposal: &Propos
     let managed = spec.migration.kube_proxy == KubeProxyMode::Managed;
     let finding = match unmanageable(snapshot) {
         _ if !too_narrow && stale.is_empty() => return Vec::new(),
-        None if managed => Code::KubeProxyRange
+        None if managed => Reason::KubeProxyRange
             .note(object, "podnet clears kube-proxy's clusterCIDR before pods move, and sets the new range at the end"),
         obstacle if too_narrow => {
             let other = obstacle.map_or_else(
@@ -80,9 +81,9 @@ pub fn kube_proxy(cluster: &Cluster, spec: &NetworkConfigSpec, proposal: &Propos
             let message = format!(
                 "kube-proxy's clusterCIDR is {range}, so Services would see pods outside it by their node's address: {clear}{other}"
             );
-            Code::KubeProxyRange.risk(object, message)
+            Reason::KubeProxyRange.risk(object, message)
         }
-        _ => Code::KubeProxyRange.risk(object, restart_advice(stale)),
+        _ => Reason::KubeProxyRange.risk(object, restart_advice(stale)),
     };
     vec![finding]
 }
@@ -96,12 +97,15 @@ pub fn controller_manager(cluster: &Cluster) -> Vec<Finding> {
             "unknown: the controller manager's flags cannot be seen. Leave its --cluster-cidr as it is, since a Node \
              outside that range crashes it; {safe}"
         );
-        return vec![Code::ControllerManagerRange.note("Pod/kube-system/kube-controller-manager", message)];
+        return vec![
+            Reason::ControllerManagerRange
+                .note(ObjectRef::fixed("Pod", "kube-system/kube-controller-manager"), message),
+        ];
     }
     let finding = |(key, setting): (&str, &str)| {
         let known = cidr::split(setting);
         let inside = |text: &str| cidr::split(text).iter().all(|own| known.iter().any(|range| range.contains(own)));
-        let (code, object) = (Code::ControllerManagerRange, format!("Pod/{key}"));
+        let (code, object) = (Reason::ControllerManagerRange, ObjectRef::pod(key));
         match nodes().find(|(_, text)| !inside(text)) {
             Some((node, own)) => code.error(
                 object,

@@ -11,95 +11,21 @@ mod standing;
 use std::collections::BTreeSet;
 use std::net::IpAddr;
 
-pub use components::{allocating_managers, controller_manager, flag};
 use ipnet::IpNet;
-use podnet_crds::cidr::{self, Family};
-use podnet_crds::{Finding, Network, NetworkConfigSpec, Severity};
-pub use policies::changes_meaning;
-pub use ranges::{Capacity, clashes, unused_pod_cidrs};
-pub use sides::has_one_open_node;
-pub use standing::{blindness, standing, unobserved};
+use podnet_crds::cidr::Family;
+use podnet_crds::{Network, NetworkConfigSpec, Severity, cidr};
 
 use super::addons;
 use super::cluster::{Cluster, KeyedPod};
 use super::status::Standing;
+use crate::model::reason::{Finding, Reason};
 use crate::model::sealed::digest;
 
-/// The NetworkConfig, as a finding's object.
-pub const CONFIG: &str = "NetworkConfig/cluster";
-
-/// What a finding is about. The names are API: users put them in `acceptedRisks`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Code {
-    InvalidSpec,
-    OverlapsServiceCIDR,
-    OverlapsNodeAddress,
-    OverlapsReservedCIDR,
-    OverlapsHostRoute,
-    RangeTooSmall,
-    FamilyChange,
-    BackendChange,
-    AddonSettingChange,
-    UnsupportedAddonChange,
-    NestedRange,
-    NodeRecreation,
-    Downtime,
-    UnencryptedTransit,
-    NetworkPolicyEnforcement,
-    DeadPeer,
-    AddonNotFound,
-    UnsupportedInstall,
-    PoolMismatch,
-    OverlapsPool,
-    PinnedToPool,
-    BGPPeers,
-    PoolOwner,
-    OtherPool,
-    OrphanedBlock,
-    ForeignNetwork,
-    StateLost,
-    StateUnreadable,
-    ControllerManagerRange,
-    KubeProxyRange,
-    DisruptionBudget,
-    SingleReplica,
-    BarePod,
-    StaticPod,
-    LocalStorage,
-    RunningJob,
-    BlockingWebhook,
-    NetworkPolicyRange,
-    NamesOldRange,
-    NodePodCIDR,
-    MigrationQueued,
-    CheckInconclusive,
-    Unknown,
-    CannotObserve,
-    NodeExcluded,
-    StoreRestored,
-}
-
-impl Code {
-    /// A finding with this code.
-    pub fn with(self, severity: Severity, object: impl Into<String>, message: impl Into<String>) -> Finding {
-        Finding { code: format!("{self:?}"), severity, object: object.into(), message: message.into() }
-    }
-
-    /// A finding that blocks.
-    pub fn error(self, object: impl Into<String>, message: impl Into<String>) -> Finding {
-        self.with(Severity::Error, object, message)
-    }
-
-    /// A finding that blocks until it is accepted.
-    pub fn risk(self, object: impl Into<String>, message: impl Into<String>) -> Finding {
-        self.with(Severity::Risk, object, message)
-    }
-
-    /// A finding that informs.
-    pub fn note(self, object: impl Into<String>, message: impl Into<String>) -> Finding {
-        self.with(Severity::Note, object, message)
-    }
-}
+pub use components::{allocating_managers, controller_manager, flag};
+pub use policies::changes_meaning;
+pub use ranges::{Capacity, clashes, unused_pod_cidrs};
+pub use sides::has_one_open_node;
+pub use standing::{blindness, standing, unobserved};
 
 /// The id of the plan that moves from one network to another. Users commit it, so it never changes between releases.
 pub fn plan_id(from: &Network, to: &Network) -> String {
@@ -169,20 +95,20 @@ pub fn before_install(cluster: &Cluster, spec: &NetworkConfigSpec, wanted: &Netw
 
 /// The Risks whose code is not among `accepted`.
 pub fn unaccepted(findings: &[Finding], accepted: &[String]) -> Vec<Finding> {
-    findings.iter().filter(|f| f.severity == Severity::Risk && !accepted.contains(&f.code)).cloned().collect()
+    findings.iter().filter(|f| f.severity == Severity::Risk && !f.code.is_among(accepted)).cloned().collect()
 }
 
 /// The distinct codes of some findings, as text.
 pub fn codes(findings: &[Finding]) -> String {
-    Vec::from_iter(findings.iter().map(|finding| finding.code.as_str()).collect::<BTreeSet<_>>()).join(", ")
+    Vec::from_iter(findings.iter().map(|finding| finding.code.to_string()).collect::<BTreeSet<_>>()).join(", ")
 }
 
 /// How a migration stands that these findings, Errors first, stop.
 pub fn halt(findings: &[Finding]) -> Standing {
     match findings.first() {
-        Some(error) if error.severity == Severity::Error => Standing::stalled(&error.code, &error.message),
+        Some(error) if error.severity == Severity::Error => Standing::stalled(error.code.clone(), &error.message),
         first => Standing::stalled(
-            "RiskNotAccepted",
+            Reason::RiskNotAccepted,
             format!(
                 "fix these risks, or add them to spec.migration.approval.acceptedRisks: {}{}",
                 codes(findings),

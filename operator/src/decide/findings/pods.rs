@@ -3,12 +3,14 @@
 use std::collections::{BTreeMap, HashSet};
 use std::net::IpAddr;
 
-use podnet_crds::{Amount, Finding};
+use podnet_crds::Amount;
 
-use super::{Code, Proposal};
+use super::Proposal;
 use crate::decide::cluster::Cluster;
 use crate::decide::workloads::Workloads;
+use crate::model::object_ref::ObjectRef;
 use crate::model::objects::Budget;
+use crate::model::reason::{Finding, Reason};
 
 /// Kubernetes rounds a budget's percentages up.
 fn pods(amount: &Amount, total: u32) -> u64 {
@@ -37,48 +39,46 @@ fn never_allows(budget: &Budget) -> Option<&'static str> {
 /// What evicting the pods would cost, and what would prevent it. Replicas are reported once, as their workload.
 pub fn disruption(cluster: &Cluster, proposal: &Proposal) -> Vec<Finding> {
     let workloads = Workloads::new(cluster.snapshot);
-    let mut findings: BTreeMap<(String, String), Finding> = BTreeMap::new();
-    let mut add = |finding: Finding| drop(findings.insert((finding.code.clone(), finding.object.clone()), finding));
+    let mut findings: BTreeMap<(String, ObjectRef), Finding> = BTreeMap::new();
+    let mut add = |finding: Finding| drop(findings.insert((finding.code.to_string(), finding.object.clone()), finding));
     let mut seen = HashSet::new();
     for (key, pod) in proposal.pods.iter().filter(|(_, pod)| pod.deletion.is_none()) {
         let workload = workloads.of(pod).map(|(_, workload)| workload);
         if workload.is_some() && !seen.insert(std::sync::Arc::as_ptr(&pod.shape)) {
             continue;
         }
-        let object = workload.map_or_else(|| format!("Pod/{key}"), |workload| workload.object.clone());
+        let object = workload.map_or_else(|| ObjectRef::pod(key), |workload| workload.object.clone());
         if pod.shape.mirror {
             let fix = "a static pod cannot be evicted: in Moving, take its manifest off the node and put it back";
-            add(Code::StaticPod.risk(object, format!("{fix} (node {})", pod.node)));
+            add(Reason::StaticPod.risk(object, format!("{fix} (node {})", pod.node)));
             continue;
         }
-        match workload.map(|workload| (workload.kind.as_str(), workload.replicas)) {
-            None => add(Code::BarePod.risk(
-                &object,
+        match workload.map(|workload| (&*workload.object.kind, workload.replicas)) {
+            None => add(Reason::BarePod.risk(object.clone(),
                 "no controller will re-create this pod once it is evicted: run it from a controller, or be ready to create it again",
             )),
-            Some(("Job", _)) => add(Code::RunningJob.note(
-                &object,
+            Some(("Job", _)) => add(Reason::RunningJob.note(object.clone(),
                 "its pods are left to finish for spec.migration.progressDeadlineSeconds, then evicted: raise that if they need longer",
             )),
             Some((kind, 1)) if kind != "DaemonSet" => {
-                add(Code::SingleReplica.risk(&object, "it is down while its only pod restarts: scale it to 2 or more"));
+                add(Reason::SingleReplica.risk(object.clone(), "it is down while its only pod restarts: scale it to 2 or more"));
             }
             Some(_) => {}
         }
         if pod.shape.empty_dir {
-            add(Code::LocalStorage
-                .risk(&object, "its emptyDir data is lost when it restarts: copy out what must be kept"));
+            add(Reason::LocalStorage
+                .risk(object.clone(), "its emptyDir data is lost when it restarts: copy out what must be kept"));
         }
         if let [(first, _), (second, _), ..] = workloads.budgets(pod) {
             let message = format!(
                 "the budgets {first} and {second} both select it, so no eviction can succeed: narrow or delete one"
             );
-            add(Code::DisruptionBudget.risk(&object, message));
+            add(Reason::DisruptionBudget.risk(object.clone(), message));
         }
         for (name, budget) in workloads.budgets(pod) {
             if let Some(fix) = never_allows(budget) {
                 let message = format!("it can never allow {object} to be evicted: {fix}");
-                add(Code::DisruptionBudget.risk(format!("PodDisruptionBudget/{name}"), message));
+                add(Reason::DisruptionBudget.risk(ObjectRef::new("PodDisruptionBudget", *name), message));
             }
         }
     }
@@ -101,7 +101,7 @@ pub fn webhooks(cluster: &Cluster, proposal: &Proposal) -> Vec<Finding> {
              sure of two replicas before accepting this",
             hook.name, hook.service
         );
-        (!backends.is_empty() && backends.iter().all(moving)).then(|| Code::BlockingWebhook.risk(object, message))
+        (!backends.is_empty() && backends.iter().all(moving)).then(|| Reason::BlockingWebhook.risk(object, message))
     });
     risks.collect()
 }

@@ -1,12 +1,13 @@
 //! NetworkPolicy rules whose `ipBlock`s mean something else in the new range.
 
 use ipnet::IpNet;
-use podnet_crds::Finding;
 use podnet_crds::cidr::overlaps;
 
-use super::{Code, Proposal};
+use super::Proposal;
 use crate::decide::cluster::Cluster;
+use crate::model::object_ref::ObjectRef;
 use crate::model::objects::IpBlock;
+use crate::model::reason::{Finding, Reason};
 
 #[derive(Clone, Copy, Debug, PartialEq, PartialOrd)]
 enum Allows {
@@ -57,7 +58,7 @@ pub fn ip_blocks(cluster: &Cluster, proposal: &Proposal) -> Vec<Finding> {
             } else {
                 continue;
             };
-            findings.push(Code::NetworkPolicyRange.risk(format!("NetworkPolicy/{key}"), message));
+            findings.push(Reason::NetworkPolicyRange.risk(ObjectRef::new("NetworkPolicy", key), message));
         }
     }
     findings

@@ -3,13 +3,15 @@
 use std::collections::BTreeMap;
 
 use ipnet::IpNet;
-use podnet_crds::cidr::{self, Family, overlaps};
-use podnet_crds::{Finding, HostRoute, Network, NetworkConfigSpec, Severity};
+use podnet_crds::cidr::{Family, overlaps};
+use podnet_crds::{HostRoute, Network, NetworkConfigSpec, Severity, cidr};
 use serde::Serialize;
 
-use super::{CONFIG, Code, Proposal};
+use super::Proposal;
 use crate::addon;
 use crate::decide::cluster::{Cluster, KeyedPod, home};
+use crate::model::object_ref::{CONFIG, ObjectRef};
+use crate::model::reason::{Finding, Reason};
 use crate::model::some_of;
 use crate::model::state::{Install, Settings, Template};
 
@@ -17,26 +19,27 @@ use crate::model::state::{Install, Settings, Template};
 pub fn clashes(cluster: &Cluster, spec: &NetworkConfigSpec, network: &Network) -> Vec<Finding> {
     let settings = Settings::from_spec(spec);
     let discovered = cluster.snapshot.service_ranges.iter();
-    let mut others: BTreeMap<IpNet, (Code, &str, String)> = BTreeMap::new();
-    others
-        .extend(settings.reserved_ranges.iter().map(|r| (*r, (Code::OverlapsReservedCIDR, "reserved", CONFIG.into()))));
-    others.extend(settings.service_ranges.iter().map(|r| (*r, (Code::OverlapsServiceCIDR, "Service", CONFIG.into()))));
+    let mut others: BTreeMap<IpNet, (Reason, &str, ObjectRef)> = BTreeMap::new();
+    others.extend(settings.reserved_ranges.iter().map(|r| (*r, (Reason::OverlapsReservedCIDR, "reserved", CONFIG))));
+    others.extend(settings.service_ranges.iter().map(|r| (*r, (Reason::OverlapsServiceCIDR, "Service", CONFIG))));
     others.extend(discovered.flat_map(|(name, ranges)| {
-        ranges.iter().map(move |range| (*range, (Code::OverlapsServiceCIDR, "Service", format!("ServiceCIDR/{name}"))))
+        ranges
+            .iter()
+            .map(move |range| (*range, (Reason::OverlapsServiceCIDR, "Service", ObjectRef::new("ServiceCIDR", name))))
     }));
     let mut findings = Vec::new();
     for range in &network.cidrs {
         for (other, (code, kind, object)) in others.iter().filter(|(other, _)| overlaps(*range, **other)) {
             let message =
                 format!("the pod range {range} overlaps the {kind} range {other}: choose a pod range outside it");
-            findings.push(code.error(object, message));
+            findings.push(code.clone().error(object.clone(), message));
         }
         for (name, node) in cluster.snapshot.nodes.iter() {
             findings.extend(node.addresses.iter().find(|address| range.contains(*address)).map(|address| {
                 let message = format!(
                     "the pod range {range} holds {address}, the address of node {name}: choose a pod range outside the nodes' network"
                 );
-                Code::OverlapsNodeAddress.error(format!("Node/{name}"), message)
+                Reason::OverlapsNodeAddress.error(ObjectRef::node(name), message)
             }));
         }
     }
@@ -92,7 +95,7 @@ pub fn fit(cluster: &Cluster, proposal: &Proposal) -> Vec<Finding> {
             "an IP family cannot be added or removed on a running cluster, since Services, kubelet and kube-proxy must \
              change with it: give a range for exactly {families}"
         );
-        findings.push(Code::FamilyChange.error(CONFIG, message));
+        findings.push(Reason::FamilyChange.error(CONFIG, message));
     }
     for Capacity { cidr, subnets, pods_per_node: room, nodes, nodes_without_room } in &proposal.capacity {
         let family = Family::of_range(*cidr);
@@ -101,7 +104,7 @@ pub fn fit(cluster: &Cluster, proposal: &Proposal) -> Vec<Finding> {
                 "{cidr} has {subnets} subnets, and none free for {nodes_without_room} of {nodes} nodes (a node keeps its \
                  old subnet until the end): use a wider range, or raise nodeMaskSize{family}"
             );
-            findings.push(Code::RangeTooSmall.error(CONFIG, message));
+            findings.push(Reason::RangeTooSmall.error(CONFIG, message));
         }
         let capacities = cluster.snapshot.nodes.iter().filter_map(|(name, node)| Some((node.pod_capacity?, name)));
         if let Some((pods, node)) = capacities.max().filter(|(pods, _)| u64::from(*pods) > *room) {
@@ -112,7 +115,7 @@ pub fn fit(cluster: &Cluster, proposal: &Proposal) -> Vec<Finding> {
                 proposal.to.mask(family)
             );
             let severity = if shrinks { Severity::Error } else { Severity::Note };
-            findings.push(Code::RangeTooSmall.with(severity, format!("Node/{node}"), message));
+            findings.push(Reason::RangeTooSmall.with(severity, ObjectRef::node(node), message));
         }
     }
     findings
@@ -140,11 +143,11 @@ pub fn host_routes(cluster: &Cluster, proposal: &Proposal) -> Vec<Finding> {
             route.device,
             some_of(&nodes)
         );
-        Some(Code::OverlapsHostRoute.risk(format!("Node/{}", nodes.first()?), message))
+        Some(Reason::OverlapsHostRoute.risk(ObjectRef::node(nodes.first()?), message))
     };
     let unknown = unknown.first().map(|first| {
         let message = format!("no agent has reported all host routes of {}: check `ip route` there", some_of(&unknown));
-        Code::OverlapsHostRoute.note(format!("Node/{first}"), format!("unknown: {message}"))
+        Reason::OverlapsHostRoute.note(ObjectRef::node(first), format!("unknown: {message}"))
     });
     seen.into_iter().filter_map(risk).chain(unknown).collect()
 }
@@ -157,7 +160,7 @@ pub fn occupants(cluster: &Cluster, wanted: &Network) -> Vec<Finding> {
             "node {node} holds {subnet} from an earlier podnet install, whose stored state is gone: set spec.podNetwork \
              to the range and mask in use and migrate from there, or run `podnet uninstall`"
         );
-        Code::StateLost.error(format!("Node/{node}"), message)
+        Reason::StateLost.error(ObjectRef::node(node), message)
     });
     // A pod that is being deleted cannot go until its node has a network to take it off.
     let is_foreign = |(_, pod): &KeyedPod| {
@@ -172,7 +175,7 @@ pub fn occupants(cluster: &Cluster, wanted: &Network) -> Vec<Finding> {
              remove that addon and its CNI config from the nodes, then delete those pods",
             some_of(foreign.iter().map(|(key, _)| key))
         );
-        Code::ForeignNetwork.error(format!("Pod/{key}"), message)
+        Reason::ForeignNetwork.error(ObjectRef::pod(key), message)
     });
     lost.chain(foreign).collect()
 }
@@ -198,7 +201,7 @@ pub fn unused_pod_cidrs(cluster: &Cluster, applied: &Network) -> Vec<Finding> {
              changing unless another tool reads that field",
             some_of(nodes.iter().map(|(name, text)| format!("{name} ({text})")))
         );
-        Some(Code::NodePodCIDR.note(format!("Node/{}", nodes.first()?.0), message))
+        Some(Reason::NodePodCIDR.note(ObjectRef::node(nodes.first()?.0), message))
     };
     by_cause.into_iter().filter_map(note).collect()
 }

@@ -1,12 +1,14 @@
 //! Whether two networks can run side by side, and what a node-by-node move costs.
 
 use podnet_crds::cidr::{Family, overlaps};
-use podnet_crds::{AddonType, Finding, NetworkConfigSpec};
+use podnet_crds::{AddonType, NetworkConfigSpec};
 
-use super::{CONFIG, Code, Proposal};
+use super::Proposal;
 use crate::addon;
 use crate::decide::cluster::Cluster;
+use crate::model::object_ref::CONFIG;
 use crate::model::objects::Node;
+use crate::model::reason::{Finding, Reason};
 use crate::model::state::{Install, Migration, Template};
 
 /// Whether at most one node takes ordinary pods, so that draining it leaves them nowhere to go.
@@ -29,7 +31,7 @@ pub fn side_by_side(cluster: &Cluster, spec: &NetworkConfigSpec, proposal: &Prop
         let message = format!(
             "podnet moves Weave and Flannel to Builtin, and cannot move {from:?} to {to:?}: set spec.addon.type back to {from:?}"
         );
-        return vec![Code::UnsupportedAddonChange.error(CONFIG, message)];
+        return vec![Reason::UnsupportedAddonChange.error(CONFIG, message)];
     }
     if !Migration::is_node_by_node(from, to) {
         return Vec::new();
@@ -45,7 +47,7 @@ pub fn side_by_side(cluster: &Cluster, spec: &NetworkConfigSpec, proposal: &Prop
             "{old} and {new} overlap, and the two sides of a node-by-node move need separate ranges: move to a range outside \
              both first, then to {new}"
         );
-        findings.push(Code::NestedRange.error(CONFIG, message));
+        findings.push(Reason::NestedRange.error(CONFIG, message));
     }
     let template = Template::new(spec, &Install::default());
     let nodes = snapshot.nodes.values().filter(|node| addon::selects(&template, node)).count();
@@ -54,7 +56,7 @@ pub fn side_by_side(cluster: &Cluster, spec: &NetworkConfigSpec, proposal: &Prop
         && (to.addon != AddonType::Flannel || spec.addon.migrate_by() == podnet_crds::MigrateBy::Recreation)
     {
         let message = "the only node that takes ordinary pods must be drained, so they are all down for that time: add a second node first";
-        findings.push(Code::Downtime.risk(CONFIG, message));
+        findings.push(Reason::Downtime.risk(CONFIG, message));
     }
     let needed = (proposal.pods.len() + nodes) as u64;
     if let Some(range) =
@@ -62,7 +64,7 @@ pub fn side_by_side(cluster: &Cluster, spec: &NetworkConfigSpec, proposal: &Prop
     {
         let message =
             format!("{range} is too small for the {needed} addresses that pods and nodes hold: use a wider range");
-        findings.push(Code::RangeTooSmall.error(CONFIG, message));
+        findings.push(Reason::RangeTooSmall.error(CONFIG, message));
     }
     findings
 }

@@ -1,30 +1,31 @@
 //! Findings that hold whatever the spec asks for: what the network in force leaves exposed, and what cannot be seen.
 
 use ipnet::IpNet;
-use podnet_crds::cidr::{self, Family};
-use podnet_crds::{AddonType, Finding, Network, Severity};
+use podnet_crds::cidr::Family;
+use podnet_crds::{AddonType, Network, Severity, cidr};
 
-use super::Code;
 use super::components::{proxy_settings, restart_advice};
 use crate::decide::cluster::Cluster;
 use crate::decide::status::Standing;
 use crate::decide::{fleet, restore};
+use crate::model::object_ref::ObjectRef;
 use crate::model::objects::{Kubeadm, Map};
 use crate::model::proxy::misses;
+use crate::model::reason::{Finding, Reason};
 use crate::model::sight::Refusals;
 use crate::model::state::State;
 use crate::names;
 
 /// A finding for each kind that the API server will not show.
 pub fn unobserved(refusals: &Refusals) -> Vec<Finding> {
-    refusals.iter().map(|(kind, why)| Code::CannotObserve.error(kind, why)).collect()
+    refusals.iter().map(|(kind, why)| Reason::CannotObserve.error(ObjectRef::fixed(kind, ""), why)).collect()
 }
 
 /// How the config stands for those findings.
 pub fn blindness(unobserved: &[Finding]) -> Option<Standing> {
     let (first, others) = unobserved.split_first()?;
     let others = if others.is_empty() { String::new() } else { format!("; status.findings has {} more", others.len()) };
-    Some(Standing::stalled(&first.code, format!("{}{others}", first.message)))
+    Some(Standing::stalled(first.code.clone(), format!("{}{others}", first.message)))
 }
 
 /// The findings about the network in force.
@@ -33,7 +34,7 @@ pub fn standing(cluster: &Cluster, state: &State) -> Vec<Finding> {
     findings.extend(fleet::occupied(cluster, state).map(|(name, _)| {
         let message = "a label or a taint excludes it from the addon while pods on it use the network. It stays routed, \
                        but its readiness does not count and it is not updated: select it again, or drain it";
-        Code::NodeExcluded.note(format!("Node/{name}"), message)
+        Reason::NodeExcluded.note(ObjectRef::node(name), message)
     }));
     if state.running().is_none() {
         findings.extend(kube_proxy(cluster, &state.applied));
@@ -78,7 +79,7 @@ fn kube_proxy(cluster: &Cluster, applied: &Network) -> Option<Finding> {
         ),
         _ => return None,
     };
-    Some(Code::KubeProxyRange.risk(proxy.object, message))
+    Some(Reason::KubeProxyRange.risk(proxy.object, message))
 }
 
 /// With a `podSubnet`, `kubeadm upgrade` has the controller manager allocate from it, and fills an empty `clusterCIDR`.
@@ -129,7 +130,7 @@ fn kubeadm(cluster: &Cluster, state: &State, config: &Kubeadm) -> Option<Finding
         if is_stale { "stale" } else { "set" },
         edits.join(" and ")
     );
-    let code = if is_stale { Code::NamesOldRange } else { Code::ControllerManagerRange };
+    let code = if is_stale { Reason::NamesOldRange } else { Reason::ControllerManagerRange };
     let severity = if hazard.is_some() { Severity::Risk } else { Severity::Note };
-    Some(code.with(severity, format!("ConfigMap/{}", names::key(names::KUBEADM_MAP)), message))
+    Some(code.with(severity, ObjectRef::new("ConfigMap", names::key(names::KUBEADM_MAP)), message))
 }

@@ -3,13 +3,15 @@
 use std::collections::{BTreeSet, HashMap};
 use std::net::IpAddr;
 
-use podnet_crds::{Obstacle, SubnetState};
+use podnet_crds::SubnetState;
 
-use super::{Driver, obstacle};
+use super::Driver;
 use crate::decide::addons;
 use crate::decide::cluster::{home, is_switched};
 use crate::decide::fleet::{Member, range_full};
+use crate::model::object_ref::ObjectRef;
 use crate::model::objects::Pod;
+use crate::model::reason::{Obstacle, Reason};
 
 impl Driver<'_> {
     /// Nodes that have not confirmed this phase's peer table, faults first.
@@ -17,12 +19,13 @@ impl Driver<'_> {
         let checkpoint = self.migration.checkpoint();
         let mut behind: Vec<&Member> = self.fleet.members.iter().filter(|m| !m.has_reached(&checkpoint)).collect();
         behind.sort_by_key(|member| member.working);
-        let behind =
-            behind.iter().map(|member| member.obstacle("RoutesPending", "the agent has not confirmed the new routes"));
+        let behind = behind
+            .iter()
+            .map(|member| member.obstacle(Reason::RoutesPending, "the agent has not confirmed the new routes"));
         let report = |node: &str| self.cluster.snapshot.node_networks.get(node)?.report.as_ref();
         let absent = self.cluster.absent().filter(|node| report(node).is_none_or(|it| it.checkpoint != checkpoint));
         let message = "the Node has just been deleted, and may be created again";
-        behind.chain(absent.map(|node| obstacle(format!("Node/{node}"), "NodeDeleted", message))).collect()
+        behind.chain(absent.map(|node| Reason::NodeDeleted.at(ObjectRef::node(node), message))).collect()
     }
 
     /// Nodes without a subnet of the target.
@@ -34,8 +37,8 @@ impl Driver<'_> {
         let lacks =
             |member: &&Member| target.subnet_families().into_iter().any(|f| home(member.subnets, target, f).is_none());
         let describe = |member: &Member| match starved.contains(member.name) {
-            true => obstacle(format!("Node/{}", member.name), "RangeFull", range_full(target)),
-            false => member.obstacle("NoSubnet", "the node has no subnet of the new range yet"),
+            true => Reason::RangeFull.at(ObjectRef::node(member.name), range_full(target)),
+            false => member.obstacle(Reason::NoSubnet, "the node has no subnet of the new range yet"),
         };
         self.fleet.members.iter().filter(lacks).map(describe).collect()
     }
@@ -72,10 +75,10 @@ impl Driver<'_> {
             .iter()
             .filter(|_| self.migration.from.addon == podnet_crds::AddonType::Flannel);
         let stranded = stranded.chain(usual.map(|(key, _)| {
-            let object = format!("DaemonSet/{key}");
+            let object = ObjectRef::new("DaemonSet", key);
             let rival = addons::rivals(self.cluster.snapshot, self.state).find(|rival| rival.object == object);
             let message = rival.map_or("podnet's Flannel has not taken over from it yet".into(), |rival| rival.message);
-            obstacle(object, "AdoptionPending", message)
+            Reason::AdoptionPending.at(object, message)
         }));
         let homeless = self.homeless(starved);
         stranded.chain(if homeless.is_empty() { self.short_of_checkpoint() } else { homeless }).collect()
@@ -91,7 +94,7 @@ impl Driver<'_> {
             .excluded
             .iter()
             .filter(has_pods)
-            .map(move |node| obstacle(format!("Node/{node}"), "NodeExcluded", message))
+            .map(move |node| Reason::NodeExcluded.at(ObjectRef::node(node), message))
     }
 
     /// Whether every Staged subnet of a node belongs to the network being left, as after a narrowing.
@@ -108,8 +111,8 @@ impl Driver<'_> {
             moves && member.is_reachable() && !(member.synced && is_switched(member.subnets, target))
         };
         let describe = |member: &Member| match starved.contains(member.name) {
-            true => obstacle(format!("Node/{}", member.name), "RangeFull", range_full(target)),
-            false => member.obstacle("Switching", "the node does not give out new addresses yet"),
+            true => Reason::RangeFull.at(ObjectRef::node(member.name), range_full(target)),
+            false => member.obstacle(Reason::Switching, "the node does not give out new addresses yet"),
         };
         self.fleet.members.iter().filter(behind).map(describe).collect()
     }
@@ -121,11 +124,11 @@ impl Driver<'_> {
         for (member, usage) in
             self.fleet.members.iter().flat_map(|m| m.report.iter().flat_map(|r| &r.in_use).map(move |u| (m, u)))
         {
-            let (node, subnet) = (format!("Node/{}", member.name), usage.cidr);
+            let (node, subnet) = (ObjectRef::node(member.name), usage.cidr);
             if usage.sandboxes > 0 {
                 let message =
                     format!("{} pod sandboxes on the host still hold an address in {subnet}", usage.sandboxes);
-                found.push(obstacle(&node, "AddressInUse", message));
+                found.push(Reason::AddressInUse.at(node.clone(), message));
             }
             // The kernel remembers connections to pods that are gone. Only those to a live pod count.
             let pods =
@@ -137,7 +140,7 @@ impl Driver<'_> {
                 let message = format!(
                     "a connection to pod {pod} uses the node's address in {subnet}: let it end, or restart that pod"
                 );
-                found.push(obstacle(node, "ConnectionOpen", message));
+                found.push(Reason::ConnectionOpen.at(node, message));
             }
         }
         found
@@ -149,7 +152,7 @@ impl Driver<'_> {
         Vec::from_iter(slices.filter_map(|(key, slice)| {
             let address = slice.addresses.iter().find(|address| self.is_old(**address))?;
             let message = format!("it still names {address}: if it is kept by hand, put the pod's new address there");
-            Some(obstacle(format!("EndpointSlice/{key}"), "EndpointInOldRange", message))
+            Some(Reason::EndpointInOldRange.at(ObjectRef::new("EndpointSlice", key), message))
         }))
     }
 
@@ -158,7 +161,7 @@ impl Driver<'_> {
         let behind = self.short_of_checkpoint();
         let holders = self.cluster.holdings.keys().filter_map(|node| {
             let subnet = self.cluster.leaving(node, self.migration.target()).next()?;
-            Some(obstacle(format!("Node/{node}"), "SubnetHeld", format!("the node still holds {subnet}")))
+            Some(Reason::SubnetHeld.at(ObjectRef::node(node), format!("the node still holds {subnet}")))
         });
         if behind.is_empty() { holders.collect() } else { behind }
     }

@@ -2,16 +2,17 @@
 
 use std::collections::{BTreeSet, HashSet};
 
+use podnet_crds::Phase;
 use podnet_crds::cidr::Family;
-use podnet_crds::{Obstacle, Phase};
 
-use super::{Driver, Work, obstacle};
+use super::{Driver, Work};
 use crate::decide::Action;
 use crate::decide::cluster::KeyedPod;
-use crate::decide::findings::{CONFIG, Code};
 use crate::decide::fleet::Member;
 use crate::model::checks::{Attempt, Check, Failures, Prober, Report, Round, Subject};
+use crate::model::object_ref::{CONFIG, ObjectRef};
 use crate::model::objects::{Endpoints, Pod, Policy};
+use crate::model::reason::{Obstacle, Reason};
 use crate::model::{elapsed, some_of};
 use crate::names;
 
@@ -34,7 +35,7 @@ impl Driver<'_> {
         let (now, step) = (self.cluster.now, self.migration.barrier());
         let report = self.cluster.snapshot.memory.checks.as_ref();
         let report = report.filter(|report| report.round.step == step && report.round.probers == *probers);
-        let running = || vec![obstacle(CONFIG, "Checking", "the probe pods are checking the network")];
+        let running = || vec![Reason::Checking.at(CONFIG, "the probe pods are checking the network")];
         let obstacles = report.map_or_else(running, |report| self.judge(report, work));
         let aged = |seconds| report.is_none_or(|report| elapsed(report.at, now, seconds));
         if obstacles.is_empty() && (!aged(FRESH_SECONDS) || self.is_held_at_end()) {
@@ -137,7 +138,7 @@ impl Driver<'_> {
         let answers: &[Failures; 2] = match &report.answers {
             Ok(answers) => answers,
             Err(why) => {
-                return vec![obstacle(CONFIG, "ProbeUnreachable", format!("the checks could not be run: {why}"))];
+                return vec![Reason::ProbeUnreachable.at(CONFIG, format!("the checks could not be run: {why}"))];
             }
         };
         let rows = || {
@@ -168,15 +169,18 @@ impl Driver<'_> {
             let is_dns = matches!(check.attempt, Attempt::Resolve(_));
             let mut policies = over_probes.iter().chain(over_dns.iter().filter(|_| is_dns));
             // A policy treats both probes alike, unless it goes by address. It never sees traffic to a pod's own node.
-            let between_probes = matches!(&check.subject, Subject::Pod(key) if key.contains("/podnet-probe-"));
+            let between_probes =
+                report.round.probers.iter().any(|it| check.subject == Subject::Pod(names::key(it.name)));
             let passed_at_home = check.subject == Subject::Node
                 && report.round.probers.iter().zip(results).any(|(p, r)| r.is_none() && p.node == check.node);
             let excused = policies.any(|policy| both || between_probes || passed_at_home || !policy.rules.is_empty());
             let (what, reason, counts) = match &check.subject {
-                Subject::Service(key) => (format!("Service {key}"), "CheckFailed", true),
-                Subject::Node => {
-                    (format!("node {}", check.node), "CheckFailed", nodes_that_answer.contains(check.node.as_str()))
-                }
+                Subject::Service(key) => (format!("Service {key}"), Reason::CheckFailed, true),
+                Subject::Node => (
+                    format!("node {}", check.node),
+                    Reason::CheckFailed,
+                    nodes_that_answer.contains(check.node.as_str()),
+                ),
                 Subject::Pod(key) => {
                     let stays = between_probes
                         || self.cluster.snapshot.pods.get(key).is_some_and(|pod| self.is_target(&(key, pod)));
@@ -185,9 +189,9 @@ impl Driver<'_> {
                     }
                     let what = format!("pod {key} on {}", check.node);
                     match is_pod_ping(check) {
-                        true if between_probes => (what, "CheckFailed", false),
-                        true if both => (what, "SilentPod", pods_answer && !self.accepts("SilentPod")),
-                        _ => (what, "CheckFailed", true),
+                        true if between_probes => (what, Reason::CheckFailed, false),
+                        true if both => (what, Reason::SilentPod, pods_answer && !self.accepts(&Reason::SilentPod)),
+                        _ => (what, Reason::CheckFailed, true),
                     }
                 }
             };
@@ -196,7 +200,7 @@ impl Driver<'_> {
                 continue;
             }
             let fix = match reason {
-                "SilentPod" => "; if the pod ignores ICMP by design, add SilentPod to acceptedRisks",
+                Reason::SilentPod => "; if the pod ignores ICMP by design, add SilentPod to acceptedRisks",
                 _ => "",
             };
             let message = format!(
@@ -205,11 +209,9 @@ impl Driver<'_> {
                 prober.node,
                 check.attempt,
             );
-            failures.push(obstacle(
-                format!("Node/{}", if check.node.is_empty() { &prober.node } else { &check.node }),
-                reason,
-                message,
-            ));
+            failures.push(
+                reason.at(ObjectRef::node(if check.node.is_empty() { &prober.node } else { &check.node }), message),
+            );
         }
         unknown.dedup();
         if !unknown.is_empty() {
@@ -217,7 +219,7 @@ impl Driver<'_> {
                 "unknown: no answer from {}, which a NetworkPolicy or a filter on ICMP would explain",
                 some_of(unknown)
             );
-            work.notes.push(Code::CheckInconclusive.note(CONFIG, message));
+            work.notes.push(Reason::CheckInconclusive.note(CONFIG, message));
         }
         work.failed = !failures.is_empty();
         failures

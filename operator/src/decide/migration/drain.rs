@@ -2,15 +2,15 @@
 
 use std::collections::BTreeSet;
 
-use podnet_crds::{AddonType, Obstacle, Phase};
+use podnet_crds::{AddonType, Phase};
 
-use super::{Driver, Work, obstacle};
-use crate::decide::Action;
+use super::{Driver, Work};
 use crate::decide::cluster::KeyedPod;
-use crate::decide::findings::CONFIG;
 use crate::decide::fleet::{Member, range_full};
-use crate::decide::roles;
+use crate::decide::{Action, roles};
 use crate::model::elapsed;
+use crate::model::object_ref::{CONFIG, ObjectRef};
+use crate::model::reason::{Obstacle, Reason};
 use crate::model::roles::{Drain, Step, Turn};
 use crate::names;
 
@@ -43,7 +43,7 @@ impl Driver<'_> {
                 let Some(member) = self.fleet.get(&turn.node) else {
                     let message =
                         "it is gone or excluded in the middle of its turn: select it again, or delete its Node";
-                    return work.require(vec![obstacle(format!("Node/{}", turn.node), "NodeExcluded", message)]);
+                    return work.require(vec![Reason::NodeExcluded.at(ObjectRef::node(&turn.node), message)]);
                 };
                 let step = match (turn.step, has_moved(&turn.node)) {
                     // The migration turned round during this node's turn.
@@ -75,9 +75,8 @@ impl Driver<'_> {
                     self.fleet.members.iter().filter(|member| !has_moved(member.name)).collect();
                 if waiting.is_empty() {
                     let stray = |(key, _): &KeyedPod| {
-                        obstacle(
-                            format!("Pod/{key}"),
-                            "NodeExcluded",
+                        Reason::NodeExcluded.at(
+                            ObjectRef::pod(key),
                             "it holds an old address on a node that is gone or excluded: delete it",
                         )
                     };
@@ -89,10 +88,8 @@ impl Driver<'_> {
                 let able = waiting.iter().filter(|member| member.can_act() && !starved.contains(member.name));
                 let Some(member) = able.min_by_key(|member| hosts_operator(member)) else {
                     let describe = |member: &&Member| match starved.contains(member.name) {
-                        true => {
-                            obstacle(format!("Node/{}", member.name), "RangeFull", range_full(self.migration.target()))
-                        }
-                        false => member.obstacle("AgentStarting", "its agent is not running yet"),
+                        true => Reason::RangeFull.at(ObjectRef::node(member.name), range_full(self.migration.target())),
+                        false => member.obstacle(Reason::AgentStarting, "its agent is not running yet"),
                     };
                     return work.require(waiting.iter().map(describe).collect());
                 };
@@ -115,32 +112,28 @@ impl Driver<'_> {
         }
         let mut pending = Vec::new();
         if self.migration.phase == Phase::Canary {
-            pending.push(obstacle(
-                CONFIG,
-                "AwaitingReplacement",
-                format!("add a node: it joins in {}", self.migration.to),
-            ));
+            pending
+                .push(Reason::AwaitingReplacement.at(CONFIG, format!("add a node: it joins in {}", self.migration.to)));
         } else {
             let message = "add a node in its place, then drain it and delete its Node";
-            pending.extend(
-                old.iter().map(|member| obstacle(format!("Node/{}", member.name), "AwaitingReplacement", message)),
-            );
+            pending
+                .extend(old.iter().map(|member| Reason::AwaitingReplacement.at(ObjectRef::node(member.name), message)));
         }
-        work.awaits_user = (!pending.is_empty()).then_some("AwaitingReplacement");
-        let stray = |(key, _): &KeyedPod| obstacle(format!("Pod/{key}"), "Terminating", "its Node is gone");
+        work.awaits_user = (!pending.is_empty()).then_some(Reason::AwaitingReplacement);
+        let stray = |(key, _): &KeyedPod| Reason::Terminating.at(ObjectRef::pod(key), "its Node is gone");
         work.require(pending) && work.require(self.movers.iter().map(stray).collect())
     }
 
     /// Does one step's work. Returns whether it is done.
     fn finish(&self, step: Step, turn: &Turn, member: &Member, work: &mut Work) -> bool {
-        let wait = |reason: &str, message: &str| -> Vec<Obstacle> { vec![member.obstacle(reason, message)] };
+        let wait = |reason: Reason, message: &str| -> Vec<Obstacle> { vec![member.obstacle(reason, message)] };
         let settled = roles::report(self.cluster, member.name).is_some_and(|report| report.settled);
         if !member.synced || !member.is_reachable() {
-            return work.require(wait(&format!("{step:?}"), "the agent has not confirmed this step"));
+            return work.require(wait(step.reason(), "the agent has not confirmed this step"));
         }
         match step {
             Step::Draining if !member.node.taints.iter().any(|taint| taint.key == names::MOVING_TAINT) => {
-                work.require(wait("Draining", "the node is not tainted yet"))
+                work.require(wait(Reason::Draining, "the node is not tainted yet"))
             }
             Step::Draining => {
                 let pods: Vec<KeyedPod> =
@@ -153,7 +146,8 @@ impl Driver<'_> {
                 let stranded = self.cluster.pods_on(member.name).iter().filter(is_stranded);
                 let all: Vec<KeyedPod> = pods.iter().chain(stranded).copied().collect();
                 self.evict_batch(&all, &[member.name].into(), work);
-                pods.is_empty() && (settled || work.require(wait("AddressInUse", "pod sandboxes remain on the host")))
+                pods.is_empty()
+                    && (settled || work.require(wait(Reason::AddressInUse, "pod sandboxes remain on the host")))
             }
             Step::Leaving | Step::Recreating => {
                 // The addon's next pod cleans the host. An adopted pod would not know how.
@@ -164,18 +158,19 @@ impl Driver<'_> {
                 });
                 work.actions
                     .extend(old.map(|(key, pod)| Action::RestartAgent { key: key.into(), uid: pod.uid.clone() }));
-                settled && old.is_none() || work.require(wait("Leaving", "the old network is being taken off the host"))
+                settled && old.is_none()
+                    || work.require(wait(Reason::Leaving, "the old network is being taken off the host"))
             }
             Step::Joining if !member.working => {
                 let why = member.report.map_or("", |report| &report.message);
-                work.require(wait("Joining", &format!("the new network is starting: {why}")))
+                work.require(wait(Reason::Joining, &format!("the new network is starting: {why}")))
             }
             Step::Joining => {
                 let barrier = self.migration.barrier();
                 let behind =
                     self.fleet.members.iter().filter(|other| other.is_reachable() && !other.has_reached(&barrier));
                 let message = format!("the agent has not confirmed the routes to {}", member.name);
-                work.require(behind.map(|other| other.obstacle("RoutesPending", &message)).collect())
+                work.require(behind.map(|other| other.obstacle(Reason::RoutesPending, &message)).collect())
             }
             Step::Probing => !self.migration.is_forward() || self.check(work),
         }

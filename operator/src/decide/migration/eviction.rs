@@ -3,16 +3,18 @@
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::net::IpAddr;
 
-use podnet_crds::{Obstacle, Phase};
+use podnet_crds::Phase;
 
-use super::{Driver, Work, obstacle};
+use super::{Driver, Work};
 use crate::decide::Action;
 use crate::decide::cluster::KeyedPod;
 use crate::decide::findings::has_one_open_node;
 use crate::decide::workloads::Workloads;
 use crate::model::elapsed;
 use crate::model::memory::Answer;
+use crate::model::object_ref::{CONFIG, ObjectRef};
 use crate::model::objects::Pod;
+use crate::model::reason::{Obstacle, Reason};
 
 /// How long past its grace period a pod may linger before the next batch starts without it.
 const LINGER_SECONDS: i64 = 30;
@@ -68,7 +70,7 @@ impl Driver<'_> {
         // Until kube-proxy has reconnected, it would go on sending calls to an evicted pod.
         if memory.unsettled_until.is_some_and(|until| self.cluster.now < until) {
             let message = "the API server was away, and kube-proxy may not be watching it again yet";
-            work.blockers.push(obstacle(crate::decide::findings::CONFIG, "ControlPlaneSettling", message));
+            work.blockers.push(Reason::ControlPlaneSettling.at(CONFIG, message));
             return Vec::new();
         }
         let limit = self.spec.max_concurrent_nodes.of(self.fleet.members.len());
@@ -93,7 +95,7 @@ impl Driver<'_> {
                 continue;
             }
             if let Some(Answer::Refused(why)) = earlier.map(|earlier| &earlier.answer) {
-                blocked(obstacle(format!("Pod/{key}"), "EvictionRefused", why));
+                blocked(Reason::EvictionRefused.at(ObjectRef::pod(key), why));
             }
             if earlier.is_some_and(|earlier| !earlier.is_retry_due(self.cluster.now)) || !(current || has_room) {
                 continue;
@@ -123,14 +125,14 @@ impl Driver<'_> {
         work.actions.extend(due);
         work.blockers.extend(stuck.iter().take(NAMED_LIMIT).map(|(key, pod)| {
             let message = format!("it is past its grace period: look at its finalizers, and at node {}", pod.node);
-            obstacle(format!("Pod/{key}"), "StuckTerminating", message)
+            Reason::StuckTerminating.at(ObjectRef::pod(key), message)
         }));
         work.blockers.extend(blockers);
         work.blockers.extend(
             stopping
                 .iter()
                 .take(NAMED_LIMIT)
-                .map(|(key, _)| obstacle(format!("Pod/{key}"), "Terminating", "it is shutting down")),
+                .map(|(key, _)| Reason::Terminating.at(ObjectRef::pod(key), "it is shutting down")),
         );
         next.into_iter().collect()
     }
@@ -145,7 +147,7 @@ impl<'d, 'a> Rules<'d, 'a> {
         let critical =
             slices.flat_map(|slice| slice.addresses.iter().map(|address| (*address, slice.service.as_str())));
         let downtime = driver.migration.drain.is_some()
-            && driver.accepts("Downtime")
+            && driver.accepts(&Reason::Downtime)
             && has_one_open_node(driver.cluster, &driver.state.template);
         Self { driver, workloads: Workloads::new(snapshot), critical: critical.collect(), downtime }
     }
@@ -158,19 +160,19 @@ impl<'d, 'a> Rules<'d, 'a> {
     fn hindrance(&self, key: &str, pod: &Pod, tally: &Tally) -> Option<Obstacle> {
         let (reason, message) =
             self.by_place(pod).or_else(|| self.by_kind(pod)).or_else(|| self.by_peers(key, pod, tally))?;
-        Some(obstacle(format!("Pod/{key}"), reason, message))
+        Some(reason.at(ObjectRef::pod(key), message))
     }
 
-    fn by_place(&self, pod: &Pod) -> Option<(&'static str, String)> {
+    fn by_place(&self, pod: &Pod) -> Option<(Reason, String)> {
         let (cluster, node) = (self.driver.cluster, &pod.node);
         let switched = cluster.snapshot.node_networks.get(node).map(|network| network.reported);
         match self.driver.fleet.get(node) {
             Some(member) if !member.is_reachable() => Some((
-                "NodeUnreachable",
+                Reason::NodeUnreachable,
                 format!("its node {node} is unreachable: repair the node, or delete its Node"),
             )),
             None if cluster.snapshot.nodes.get(node).is_some() => Some((
-                "NodeExcluded",
+                Reason::NodeExcluded,
                 format!("its node {node} is excluded from the addon: select it again, or drain it"),
             )),
             // Evicting it would only bring another pod with an old address.
@@ -179,7 +181,7 @@ impl<'d, 'a> Rules<'d, 'a> {
                     && switched.is_some_and(|switched| elapsed(switched, pod.created, RELOAD_SECONDS)) =>
             {
                 Some((
-                    "RuntimeNotSwitched",
+                    Reason::RuntimeNotSwitched,
                     format!(
                         "it got an old address after {node} switched: restart the container runtime there, then delete the pod"
                     ),
@@ -189,28 +191,30 @@ impl<'d, 'a> Rules<'d, 'a> {
         }
     }
 
-    fn by_kind(&self, pod: &Pod) -> Option<(&'static str, String)> {
+    fn by_kind(&self, pod: &Pod) -> Option<(Reason, String)> {
         let driver = self.driver;
-        let accept = |code: &'static str, loss: &str| {
+        let accept = |code: Reason, loss: &str| {
             let message = format!("{loss}: delete it yourself, or add {code} to spec.migration.approval.acceptedRisks");
-            (!driver.accepts(code)).then_some((code, message))
+            (!driver.accepts(&code)).then_some((code, message))
         };
         let patience = i64::from(driver.spec.progress_deadline_seconds);
         match self.workloads.of(pod) {
             _ if pod.shape.mirror => {
-                return Some(("StaticPod", format!("take its manifest off node {} and put it back", pod.node)));
+                return Some((Reason::StaticPod, format!("take its manifest off node {} and put it back", pod.node)));
             }
-            Some((_, job)) if job.kind == "Job" && !elapsed(driver.migration.entered, driver.cluster.now, patience) => {
-                return Some(("JobRunning", format!("{} may finish until the progress deadline", job.object)));
+            Some((_, job))
+                if job.object.kind == "Job" && !elapsed(driver.migration.entered, driver.cluster.now, patience) =>
+            {
+                return Some((Reason::JobRunning, format!("{} may finish until the progress deadline", job.object)));
             }
             Some(_) => None,
-            None => accept("BarePod", "no controller would re-create it"),
+            None => accept(Reason::BarePod, "no controller would re-create it"),
         }
-        .or_else(|| accept("LocalStorage", "its emptyDir data would be lost").filter(|_| pod.shape.empty_dir))
+        .or_else(|| accept(Reason::LocalStorage, "its emptyDir data would be lost").filter(|_| pod.shape.empty_dir))
     }
 
     /// An unready pod serves nothing, so its budgets are left to the API server.
-    fn by_peers(&self, key: &str, pod: &Pod, tally: &Tally) -> Option<(&'static str, String)> {
+    fn by_peers(&self, key: &str, pod: &Pod, tally: &Tally) -> Option<(Reason, String)> {
         if !pod.ready {
             // With none ready, any may have become so since the last event. Each eviction is seen before the next.
             let (index, workload) = self.workloads.of(pod).filter(|(_, workload)| workload.ready == 0)?;
@@ -218,7 +222,7 @@ impl<'d, 'a> Rules<'d, 'a> {
                 self.driver.cluster.snapshot.memory.disruption(key, pod).is_some_and(|it| it.answer == Answer::Unknown);
             let busy = !own && workload.unseen > 0 || tally.unready.contains(&index);
             return busy.then(|| {
-                ("OneAtATime", format!("{} has no ready pod, so its pods go one at a time", workload.object))
+                (Reason::OneAtATime, format!("{} has no ready pod, so its pods go one at a time", workload.object))
             });
         }
         let spent = |name: &str| tally.by_budget.get(name).copied().unwrap_or(0);
@@ -226,22 +230,25 @@ impl<'d, 'a> Rules<'d, 'a> {
         {
             let message =
                 format!("PodDisruptionBudget {name} allows no eviction now: let its pods become ready, or relax it");
-            return Some(("DisruptionBudget", message));
+            return Some((Reason::DisruptionBudget, message));
         }
         let (index, workload) = self.workloads.of(pod).filter(|_| !self.downtime)?;
         let counted = u32::from(self.driver.cluster.snapshot.memory.is_dependable(key, pod));
         let others = workload.ready.saturating_sub(counted + tally.by_workload.get(&index).copied().unwrap_or(0));
         let service = self.critical_service(pod);
-        let singly = service.is_some() || workload.kind == "StatefulSet";
-        if workload.replicas >= 2 && others == 0 && workload.kind != "Job" {
+        let singly = service.is_some() || workload.object.kind == "StatefulSet";
+        if workload.replicas >= 2 && others == 0 && workload.object.kind != "Job" {
             Some((
-                "LastReadyReplica",
+                Reason::LastReadyReplica,
                 format!("it is the last ready pod of {}: another must be ready first", workload.object),
             ))
         } else if singly && others + 1 < workload.replicas
             || service.is_some_and(|service| tally.services.contains(service))
         {
-            Some(("OneAtATime", format!("{} moves one pod at a time: the others must be ready first", workload.object)))
+            Some((
+                Reason::OneAtATime,
+                format!("{} moves one pod at a time: the others must be ready first", workload.object),
+            ))
         } else {
             None
         }

@@ -2,10 +2,12 @@
 
 use podnet_crds::{KubeProxyMode, Phase, cidr};
 
-use super::{Driver, Work, obstacle};
+use super::{Driver, Work};
 use crate::decide::Action;
+use crate::model::object_ref::ObjectRef;
 use crate::model::objects::{Component, DaemonSet, ProxyConfig};
 use crate::model::proxy::misses;
+use crate::model::reason::Reason;
 use crate::model::snapshot::Snapshot;
 use crate::model::state::{ProxyOriginal, ProxyRecord};
 use crate::names::{self, KUBE_PROXY};
@@ -13,7 +15,7 @@ use crate::observe::with_proxy_range;
 
 /// kubeadm's kube-proxy has no readiness probe, so without a wait a crash would roll across every node.
 const MIN_READY_SECONDS: i32 = 3;
-const OBJECT: &str = "DaemonSet/kube-system/kube-proxy";
+const OBJECT: ObjectRef = ObjectRef::fixed("DaemonSet", "kube-system/kube-proxy");
 
 fn layout(snapshot: &Snapshot) -> Result<(&ProxyConfig, &DaemonSet), &'static str> {
     let config = snapshot.proxy_config().ok_or("the kube-proxy ConfigMap has no config.conf")?;
@@ -60,7 +62,7 @@ pub(super) fn step(driver: &Driver, work: &mut Work) -> bool {
         Err(_) if driver.spec.kube_proxy == KubeProxyMode::Unmanaged => return true,
         Err(why) => {
             let message = format!("{why}: put that back, or set spec.migration.kubeProxy to Unmanaged");
-            return work.require(vec![obstacle(OBJECT, "KubeProxyUnmanageable", message)]);
+            return work.require(vec![Reason::KubeProxyUnmanageable.at(OBJECT, message)]);
         }
     };
     let restart_for = format!("{}/{}/{range}", migration.plan, migration.started.timestamp());
@@ -91,5 +93,5 @@ pub(super) fn step(driver: &Driver, work: &mut Work) -> bool {
         return true;
     };
     work.actions.extend(action);
-    work.require(vec![obstacle(OBJECT, "KubeProxyRestarting", format!("it is restarting with clusterCIDR {range:?}"))])
+    work.require(vec![Reason::KubeProxyRestarting.at(OBJECT, format!("it is restarting with clusterCIDR {range:?}"))])
 }

@@ -13,21 +13,23 @@ use std::collections::BTreeSet;
 use std::net::IpAddr;
 
 use machine::{Facts, Wait};
-use podnet_crds::{AddonType, Finding, MigrationSpec, Network, Obstacle, PausePoint, Phase, cidr};
+use podnet_crds::{AddonType, MigrationSpec, Network, PausePoint, Phase, cidr};
 use probes::Probes;
-pub use probes::remove_stray_probes;
-pub use recreation::restore_node;
 
-use super::addons::{self, Ipam};
+use super::addons::Ipam;
 use super::cluster::{Cluster, KeyedPod};
 use super::fleet::Fleet;
 use super::pool::Pool;
 use super::review::Review;
 use super::status::Standing;
 use super::subnets::Aim;
-use super::{Action, findings};
+use super::{Action, addons, findings};
+use crate::model::reason::{Finding, Obstacle, Reason};
 use crate::model::roles::{Drain, Step};
 use crate::model::state::{Migration, Progress, State};
+
+pub use probes::remove_stray_probes;
+pub use recreation::restore_node;
 
 /// How a running migration stands, for the status.
 pub struct Course {
@@ -52,7 +54,7 @@ pub(super) struct Work {
     /// The next step of a node-by-node move.
     drain: Option<Drain>,
     /// It is the user's move, for this reason, so there is no deadline.
-    pub awaits_user: Option<&'static str>,
+    pub awaits_user: Option<Reason>,
     /// A connectivity check failed.
     failed: bool,
 }
@@ -64,11 +66,6 @@ impl Work {
         self.blockers.extend(obstacles);
         clear
     }
-}
-
-/// Something waited for.
-pub(super) fn obstacle(object: impl Into<String>, reason: &str, message: impl Into<String>) -> Obstacle {
-    Obstacle { object: object.into(), reason: reason.into(), message: message.into() }
 }
 
 /// One pass over a running migration.
@@ -141,8 +138,8 @@ impl<'a> Driver<'a> {
         self.migration.drain.as_ref().is_some_and(|drain| drain.by_replacement)
     }
 
-    fn accepts(&self, risk: &str) -> bool {
-        self.spec.accepted_risks().iter().chain(&self.migration.accepted_risks).any(|code| code == risk)
+    fn accepts(&self, risk: &Reason) -> bool {
+        risk.is_among(self.spec.accepted_risks()) || risk.is_among(&self.migration.accepted_risks)
     }
 
     /// Where the nodes' subnets should be in this phase.
@@ -222,7 +219,7 @@ impl<'a> Driver<'a> {
 
         let standing = match machine::next(migration.phase, migration.direction, &facts, &self.spec) {
             Err(Wait::Paused) if self.withdrawn => Standing::waiting(
-                "AwaitingApproval",
+                Reason::AwaitingApproval,
                 format!(
                     "held in {place}: set spec.migration.approval.plan to {} again, or set the range back",
                     migration.plan
@@ -233,7 +230,7 @@ impl<'a> Driver<'a> {
                     self.settle_turn(starved, &mut migration, actions);
                 }
                 let message = format!("paused in {place}: set spec.migration.paused to false to go on");
-                Standing::waiting("MigrationPaused", message)
+                Standing::waiting(Reason::MigrationPaused, message)
             }
             _ if self.halted => {
                 self.settle_turn(starved, &mut migration, actions);
@@ -241,12 +238,12 @@ impl<'a> Driver<'a> {
             }
             _ if newly_managed.is_some() => {
                 migration.kube_proxy = newly_managed;
-                Standing::working("Migrating", place)
+                Standing::working(Reason::Migrating, place)
             }
             Err(Wait::PausedBefore(point)) => {
                 actions.append(&mut work.actions);
                 let message = format!("held in {place}: remove {point:?} from spec.migration.pauseBefore to go on");
-                Standing::waiting("MigrationPaused", message)
+                Standing::waiting(Reason::MigrationPaused, message)
             }
             Ok(phase) => {
                 migration.enter(phase, now);
@@ -254,9 +251,9 @@ impl<'a> Driver<'a> {
                     next.applied = migration.target().clone();
                     next.spent_approval = Some(migration.plan.clone());
                 }
-                Standing::working("Migrating", place)
+                Standing::working(Reason::Migrating, place)
             }
-            Err(Wait::Unfinished) if let Some(reason) = work.awaits_user => {
+            Err(Wait::Unfinished) if let Some(reason) = work.awaits_user.take() => {
                 actions.append(&mut work.actions);
                 Standing::waiting(reason, place + &waits_for)
             }
@@ -272,12 +269,13 @@ impl<'a> Driver<'a> {
                 }
                 actions.append(&mut work.actions);
                 match (work.failed, overdue) {
-                    (true, _) => Standing::stalled("CheckFailed", format!("halted in {place}{waits_for}")),
-                    (_, true) => {
-                        Standing::stalled("MigrationDeadlineExceeded", format!("no progress in {place}{waits_for}"))
-                    }
+                    (true, _) => Standing::stalled(Reason::CheckFailed, format!("halted in {place}{waits_for}")),
+                    (_, true) => Standing::stalled(
+                        Reason::MigrationDeadlineExceeded,
+                        format!("no progress in {place}{waits_for}"),
+                    ),
                     _ => Standing::working(
-                        if migration.is_forward() { "Migrating" } else { "RollingBack" },
+                        if migration.is_forward() { Reason::Migrating } else { Reason::RollingBack },
                         place + &waits_for,
                     ),
                 }
@@ -313,7 +311,7 @@ impl<'a> Driver<'a> {
             .iter()
             .filter(|action| matches!(action, Action::Evict { key, .. } if !memory.disruptions.contains_key(key)));
         let pods = (self.movers.len() + staying).saturating_sub(first_tries.count());
-        let nodes = work.blockers.iter().filter(|blocker| blocker.object.starts_with("Node/")).count();
+        let nodes = work.blockers.iter().filter(|blocker| blocker.object.is_node()).count();
         let proxies = self.cluster.snapshot.daemon_sets.get(&crate::names::key(crate::names::KUBE_PROXY));
         let proxies = proxies.filter(|_| self.migration.kube_proxy.is_some()).map_or(0, |proxies| proxies.outdated);
         -((pods + nodes) as i64 + i64::from(proxies))

@@ -3,14 +3,17 @@
 //! The control probe starts on the old range and the canary on the new, so that a failure of the new range can be told
 //! from something that was always filtered. The canary's node gives out new addresses only until the canary has one.
 
-use podnet_crds::{Obstacle, Phase};
+use podnet_crds::Phase;
 
-use super::{Driver, obstacle};
+use super::Driver;
 use crate::decide::Action;
 use crate::decide::cluster::{Cluster, KeyedPod, is_switched};
 use crate::decide::fleet::Member;
 use crate::model::checks::Prober;
 use crate::model::elapsed;
+use crate::model::object_ref::ObjectRef;
+use crate::model::objects::Hitch;
+use crate::model::reason::{Obstacle, Reason};
 use crate::model::roles::Step;
 use crate::model::state::{Migration, State};
 use crate::names::{self, CANARY_PROBE, CONTROL_PROBE};
@@ -111,8 +114,7 @@ impl<'a> Probes<'a> {
         });
         let (Some(control), Some(canary)) = (control, canary) else {
             let message = "no ready node that moves has room for two more pods: repair a node, or move pods off one";
-            probes.ready =
-                Some(Err(vec![obstacle(format!("Pod/{}", names::key(CANARY_PROBE)), "NoProbeNode", message)]));
+            probes.ready = Some(Err(vec![Reason::NoProbeNode.at(ObjectRef::pod(&names::key(CANARY_PROBE)), message)]));
             return probes;
         };
 
@@ -141,11 +143,8 @@ impl<'a> Probes<'a> {
         must_be_new: bool,
     ) -> Result<Prober, Obstacle> {
         let waiting = |detail: &str| {
-            obstacle(
-                format!("Pod/{}", names::key(name)),
-                "ProbeStarting",
-                format!("it is starting on {}{detail}", host.name),
-            )
+            Reason::ProbeStarting
+                .at(ObjectRef::pod(&names::key(name)), format!("it is starting on {}{detail}", host.name))
         };
         let Some((key, pod)) = find(driver.cluster, name) else {
             if may_start && host.synced {
@@ -157,7 +156,7 @@ impl<'a> Probes<'a> {
             let refusal = driver.cluster.snapshot.memory.refusals.get(name);
             return Err(waiting(&refusal.map(|why| format!("; the API server refused it: {why}")).unwrap_or_default()));
         };
-        let failed = pod.finished || pod.waiting.as_deref().is_some_and(|(reason, _)| reason != "ContainerCreating");
+        let failed = pod.finished || pod.waiting.as_deref().is_some_and(|it| it.hitch() != Hitch::Starting);
         let outdated =
             pod.shape.labels.get(names::REVISION_LABEL).map(String::as_str) != Some(driver.fleet.agent_revision());
         let retry = (pod.finished || failed && outdated) && elapsed(pod.created, driver.cluster.now, RETRY_SECONDS);
@@ -166,8 +165,7 @@ impl<'a> Probes<'a> {
         } else if pod.ready && pod.is_addressed() && pod.deletion.is_none() {
             return Ok(Prober { name, node: host.name.into(), addresses: pod.addresses.clone() });
         }
-        let detail =
-            pod.waiting.as_deref().filter(|_| failed).map(|(reason, message)| format!("; {reason}: {message}"));
+        let detail = pod.waiting.as_deref().filter(|_| failed).map(|it| format!("; {}: {}", it.reason, it.message));
         Err(waiting(&detail.unwrap_or_default()))
     }
 }

@@ -1,13 +1,15 @@
 //! Gives a drained Flannel node the `podCIDR` of its new side.
 
 use ipnet::IpNet;
-use podnet_crds::{AddonType, Obstacle, cidr};
+use podnet_crds::{AddonType, cidr};
 
-use super::{Driver, Work, obstacle};
+use super::{Driver, Work};
 use crate::decide::Action;
 use crate::decide::addons::recreation_hazard;
 use crate::decide::cluster::{Cluster, home};
+use crate::model::object_ref::ObjectRef;
 use crate::model::objects::Node;
+use crate::model::reason::{Obstacle, Reason};
 use crate::model::roles::Step;
 use crate::model::state::{Migration, State};
 use crate::names;
@@ -103,17 +105,15 @@ impl Driver<'_> {
 
     fn hazard(&self, name: &str, node: &Node) -> Option<Vec<Obstacle>> {
         let why = recreation_hazard(self.cluster, name, node)?;
-        Some(vec![obstacle(
-            format!("Node/{name}"),
-            "NodeRecreation",
-            format!("{why}: change that, or set the range back"),
-        )])
+        Some(vec![
+            Reason::NodeRecreation.at(ObjectRef::node(name), format!("{why}: change that, or set the range back")),
+        ])
     }
 
     fn recreating(&self, name: &str, message: &str) -> Vec<Obstacle> {
         let refusal = self.cluster.snapshot.memory.refusals.get(names::SAVED_NODE_MAP);
         let fix = "set the chart's flannel.recreateNodes to true, or let admission allow it";
         let refusal = refusal.map(|why| format!("the API server refuses to re-create the Node: {fix}. It says: {why}"));
-        vec![obstacle(format!("Node/{name}"), "Recreating", refusal.as_deref().unwrap_or(message))]
+        vec![Reason::Recreating.at(ObjectRef::node(name), refusal.as_deref().unwrap_or(message))]
     }
 }

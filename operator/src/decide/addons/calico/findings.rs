@@ -4,13 +4,15 @@ use std::collections::BTreeMap;
 use std::net::IpAddr;
 
 use ipnet::IpNet;
-use podnet_crds::cidr::{self, Family, overlaps};
-use podnet_crds::{AddonType, Finding, Network, NetworkConfigSpec};
+use podnet_crds::cidr::{Family, overlaps};
+use podnet_crds::{AddonType, Network, NetworkConfigSpec, cidr};
 
 use super::selectors;
 use crate::decide::cluster::Cluster;
-use crate::decide::findings::{CONFIG, Code, Proposal, changes_meaning};
+use crate::decide::findings::{Proposal, changes_meaning};
 use crate::model::calico::{DAEMON_SET, IpPool, PoolOwner};
+use crate::model::object_ref::{CONFIG, ObjectRef};
+use crate::model::reason::{Finding, Reason};
 use crate::model::snapshot::Snapshot;
 use crate::model::some_of;
 use crate::model::state::Settings;
@@ -21,7 +23,7 @@ fn usable(snapshot: &Snapshot) -> Result<(), Finding> {
     let Some((namespace, install)) = calico.install() else {
         let message = "there is no calico-node DaemonSet, and podnet does not install Calico: install it by its manifest \
                        or the Tigera operator, or set spec.addon.type to another addon";
-        return Err(Code::AddonNotFound.error(CONFIG, message));
+        return Err(Reason::AddonNotFound.error(CONFIG, message));
     };
     let other_ipam = calico.cni_config().map(|(_, config)| config.ipam.as_str()).filter(|ipam| *ipam != "calico-ipam");
     let message = match other_ipam.or(install.uses_pod_cidrs.then_some("host-local")) {
@@ -41,7 +43,7 @@ fn usable(snapshot: &Snapshot) -> Result<(), Finding> {
         }
         None => return Ok(()),
     };
-    Err(Code::UnsupportedInstall.error(format!("DaemonSet/{namespace}/{DAEMON_SET}"), message))
+    Err(Reason::UnsupportedInstall.error(ObjectRef::new("DaemonSet", format!("{namespace}/{DAEMON_SET}")), message))
 }
 
 /// The pools that podnet takes for the pod network: those that are `wanted`, or else each family's only one.
@@ -78,8 +80,8 @@ pub fn network(snapshot: &Snapshot, wanted: &[IpNet]) -> Result<Network, Finding
     }
 }
 
-fn mismatch(object: impl Into<String>, message: String) -> Finding {
-    Code::PoolMismatch.error(object, message)
+fn mismatch(object: ObjectRef, message: String) -> Finding {
+    Reason::PoolMismatch.error(object, message)
 }
 
 /// Whether the applied range's pool is there and can give out addresses.
@@ -98,7 +100,7 @@ fn applied_pool(snapshot: &Snapshot, range: IpNet) -> Option<Finding> {
         }
         _ => return None,
     };
-    Some(mismatch(format!("IPPool/{name}"), message))
+    Some(mismatch(ObjectRef::new("IPPool", name), message))
 }
 
 /// The findings while nothing is to move.
@@ -112,20 +114,20 @@ pub fn at_rest(cluster: &Cluster, spec: &NetworkConfigSpec, applied: &Network) -
         let used: u64 = calico.blocks_in(*range).map(|(_, block)| u64::from(block.used)).sum();
         if used >> (range.max_prefix_len() - range.prefix_len()).min(63) > 0 {
             let message = format!("every address of {range} is taken: move to a larger range");
-            findings.push(Code::RangeTooSmall.error(CONFIG, message));
+            findings.push(Reason::RangeTooSmall.error(CONFIG, message));
         }
     }
     let listed = Settings::from_spec(spec).service_ranges;
     for (name, pool) in calico.pools().filter(|(_, pool)| !applied.cidrs.contains(&pool.cidr)) {
-        let (object, range) = (format!("IPPool/{name}"), pool.cidr);
+        let (object, range) = (ObjectRef::new("IPPool", name), pool.cidr);
         let mut services = snapshot.service_ranges.values().flatten().chain(&listed);
         if let Some(services) = services.find(|services| overlaps(**services, range)) {
             let message =
                 format!("{range} overlaps the Service range {services}: move its pods to another pool, and delete it");
-            findings.push(Code::OverlapsServiceCIDR.note(object, message));
+            findings.push(Reason::OverlapsServiceCIDR.note(object, message));
         } else if pool.for_pods && !pool.disabled {
             let message = format!("pods may also get addresses in {range}; podnet leaves this pool and its pods alone");
-            findings.push(Code::OtherPool.note(object, message));
+            findings.push(Reason::OtherPool.note(object, message));
         }
     }
     findings.extend(orphaned_blocks(snapshot));
@@ -141,8 +143,8 @@ fn orphaned_blocks(snapshot: &Snapshot) -> Vec<Finding> {
     }
     let note = |(node, blocks): (&str, Vec<IpNet>)| {
         let fix = "calico-kube-controllers frees it; if this lasts, read its log and run `calicoctl ipam check`";
-        Code::OrphanedBlock
-            .note(format!("Node/{node}"), format!("the Node is gone and still holds {}. {fix}", some_of(blocks)))
+        Reason::OrphanedBlock
+            .note(ObjectRef::node(node), format!("the Node is gone and still holds {}. {fix}", some_of(blocks)))
     };
     by_node.into_iter().map(note).collect()
 }
@@ -162,7 +164,7 @@ pub fn before_move(cluster: &Cluster, proposal: &Proposal) -> Vec<Finding> {
         if blocks < nodes || cidr::pod_addresses(new) < needed {
             let message =
                 format!("{new} has {blocks} blocks, for {nodes} nodes and {needed} addresses: use a wider range");
-            findings.push(Code::RangeTooSmall.error(CONFIG, message));
+            findings.push(Reason::RangeTooSmall.error(CONFIG, message));
         }
         findings.extend(pins(snapshot, old));
         findings.extend(named_in_policies(snapshot, old, new));
@@ -173,13 +175,13 @@ pub fn before_move(cluster: &Cluster, proposal: &Proposal) -> Vec<Finding> {
                 "the BGP peers {} must learn {new}: let it through their prefix lists, and through any BGPFilter",
                 some_of(&peers)
             );
-            findings.push(Code::BGPPeers.risk(format!("BGPPeer/{first}"), message));
+            findings.push(Reason::BGPPeers.risk(ObjectRef::new("BGPPeer", *first), message));
         }
         findings.extend(pool.owner.map(|owner| {
             let owner = if let PoolOwner::Tool(tool) = owner { tool } else { "the Tigera operator" };
             let message =
                 format!("{owner} manages it, so Preparing and Retiring each wait for a change that you make there");
-            Code::PoolOwner.note(format!("IPPool/{name}"), message)
+            Reason::PoolOwner.note(ObjectRef::new("IPPool", name), message)
         }));
     }
     findings.extend(orphaned_blocks(snapshot));
@@ -205,7 +207,7 @@ fn overlapping_pools(snapshot: &Snapshot, proposal: &Proposal) -> Vec<Finding> {
                 format!("{new} overlaps this pool, {range}: choose another range, or delete the pool if it is unused")
             }
         };
-        Some(Code::OverlapsPool.error(format!("IPPool/{name}"), message))
+        Some(Reason::OverlapsPool.error(ObjectRef::new("IPPool", name), message))
     };
     pairs.filter(|(new, (_, pool))| overlaps(*new, pool.cidr)).filter_map(finding).collect()
 }
@@ -218,10 +220,10 @@ pub fn pins(snapshot: &Snapshot, old: IpNet) -> Vec<Finding> {
         let range = pin.parse::<IpNet>().or_else(|_| pin.parse::<IpAddr>().map(IpNet::from));
         range.map_or(Some(pin.as_str()) == name, |range| overlaps(range, old))
     };
-    let mut look = |pins: &[String], kind: &str, key: &str, fix: &str| {
+    let mut look = |pins: &[String], kind: &'static str, key: &str, fix: &str| {
         findings.extend(pins.iter().find(is_old).map(|pin| {
-            Code::PinnedToPool
-                .error(format!("{kind}/{key}"), format!("it pins pods to {pin}, which is going away: {fix}"))
+            Reason::PinnedToPool
+                .error(ObjectRef::new(kind, key), format!("it pins pods to {pin}, which is going away: {fix}"))
         }));
     };
     if let Some((key, config)) = calico.cni_config() {
@@ -252,7 +254,7 @@ fn named_in_policies(snapshot: &Snapshot, old: IpNet, new: IpNet) -> Vec<Finding
             let message = format!(
                 "its {list} matches pods in {old} and in {new} differently: name both ranges there, or use a selector"
             );
-            findings.push(Code::NetworkPolicyRange.risk(format!("{kind}/{key}"), message));
+            findings.push(Reason::NetworkPolicyRange.risk(ObjectRef::new(kind, key), message));
         }
     }
     findings

@@ -8,8 +8,7 @@ mod selectors;
 use std::collections::BTreeSet;
 
 use ipnet::IpNet;
-use podnet_crds::{Finding, Network, NetworkConfigSpec, Obstacle, Rollout};
-pub use pools::{POOL_WRITES, PoolWrite};
+use podnet_crds::{Network, NetworkConfigSpec, Rollout};
 
 use super::{Addon, Found, Ipam};
 use crate::addon::Workload;
@@ -21,9 +20,12 @@ use crate::decide::status::Standing;
 use crate::decide::subnets::{Aim, Allocation};
 use crate::decide::{Action, RangeUse, rollout};
 use crate::model::objects::Node;
+use crate::model::reason::{Finding, Obstacle};
 use crate::model::selector::Labels;
 use crate::model::snapshot::Snapshot;
 use crate::model::state::State;
+
+pub use pools::{POOL_WRITES, PoolWrite};
 
 pub(super) struct Calico;
 

@@ -8,6 +8,7 @@ use crate::decide::fleet::{AddonPod, Cause, Member, fault, pod_trouble, under_wa
 use crate::model::calico::DAEMON_SET;
 use crate::model::elapsed;
 use crate::model::objects::{Kubelet, Node};
+use crate::model::reason::Reason;
 use crate::model::state::State;
 use crate::names;
 
@@ -49,7 +50,7 @@ pub fn judge<'a>(cluster: &'a Cluster<'a>, state: &'a State, (name, node): (&'a 
         synced: true,
         cause: None,
     };
-    let trouble = || pod_trouble("Addon", namespace, DAEMON_SET, pod).or_else(|| unready(cluster, pod?, lacks_tunnel));
+    let trouble = || pod_trouble(namespace, DAEMON_SET, pod).or_else(|| unready(cluster, pod?, lacks_tunnel));
     member.cause = member.unreachable().or_else(trouble).or_else(|| member.not_current());
     member
 }
@@ -59,8 +60,10 @@ fn unready(cluster: &Cluster, (key, pod): KeyedPod, lacks_tunnel: bool) -> Optio
     let logs = format!("see `kubectl -n {namespace} logs {name}`");
     match elapsed(pod.since, cluster.now, PATIENCE_SECONDS) {
         _ if pod.ready && !lacks_tunnel => None,
-        false => Some(under_way("AddonStarting", format!("{name} is starting"))),
-        true if pod.ready => Some(fault("NoTunnelAddress", format!("Calico gave the node no tunnel address: {logs}"))),
-        true => Some(fault("AddonDown", format!("{name} is not ready: {logs}"))),
+        false => Some(under_way(Reason::AddonStarting, format!("{name} is starting"))),
+        true if pod.ready => {
+            Some(fault(Reason::NoTunnelAddress, format!("Calico gave the node no tunnel address: {logs}")))
+        }
+        true => Some(fault(Reason::AddonDown, format!("{name} is not ready: {logs}"))),
     }
 }

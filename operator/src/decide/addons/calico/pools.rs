@@ -3,17 +3,19 @@
 use std::net::IpAddr;
 
 use ipnet::IpNet;
+use podnet_crds::Phase;
 use podnet_crds::cidr::Family;
-use podnet_crds::{Obstacle, Phase};
 use serde_json::{Value, json};
 
 use super::{findings, selectors};
 use crate::decide::Action;
 use crate::decide::fleet::Member;
-use crate::decide::migration::{Driver, Work, obstacle};
+use crate::decide::migration::{Driver, Work};
 use crate::model::calico::{IpPool, PoolOwner};
 use crate::model::elapsed;
+use crate::model::object_ref::{CONFIG, ObjectRef};
 use crate::model::objects::Node;
+use crate::model::reason::{Obstacle, Reason};
 use crate::model::selector::Labels;
 use crate::model::snapshot::Snapshot;
 use crate::model::store::Version;
@@ -89,7 +91,10 @@ pub fn prepare(driver: &Driver, work: &mut Work) -> bool {
     let stranded = driver.stranded(|pod| driver.any_old(&pod.addresses));
     let behind = fleet.members.iter().filter(|member| !member.working);
     work.require(
-        behind.map(|member| member.obstacle("RoutesPending", "calico-node is not ready")).chain(stranded).collect(),
+        behind
+            .map(|member| member.obstacle(Reason::RoutesPending, "calico-node is not ready"))
+            .chain(stranded)
+            .collect(),
     )
 }
 
@@ -103,7 +108,7 @@ pub fn switch(driver: &Driver, work: &mut Work) -> bool {
     let (snapshot, migration, moves) = (driver.cluster.snapshot, driver.migration, moves(driver));
     // A pinned pod would come back with an old address, or not at all.
     let pins = moves.iter().flat_map(|it| findings::pins(snapshot, it.old));
-    if !work.require(pins.map(|pin| obstacle(pin.object, &pin.code, pin.message)).collect()) {
+    if !work.require(pins.map(|pin| pin.code.at(pin.object, pin.message)).collect()) {
         return false;
     }
     if migration.phase == Phase::Retiring && moves.iter().all(|it| it.origin.is_none_or(|(_, pool)| pool.disabled)) {
@@ -120,11 +125,11 @@ pub fn switch(driver: &Driver, work: &mut Work) -> bool {
         is_waited_for && is_switched(member.node) && driver.any_old(&member.node.tunnel_addresses)
     };
     let changing = driver.fleet.members.iter().filter(is_changing);
-    let changed =
-        work.require(changing.map(|it| it.obstacle("Switching", "its tunnel address has not moved yet")).collect());
+    let changed = work
+        .require(changing.map(|it| it.obstacle(Reason::Switching, "its tunnel address has not moved yet")).collect());
     let is_restarting = |member: &&Member| !elapsed(member.node.tunnels_written, driver.cluster.now, RESTART_SECONDS);
     let restarting = driver.fleet.members.iter().filter(is_restarting);
-    let restarting = restarting.map(|it| it.obstacle("Switching", "Felix restarts for its new tunnel address"));
+    let restarting = restarting.map(|it| it.obstacle(Reason::Switching, "Felix restarts for its new tunnel address"));
     let changed = nudge(driver, !changed, work) && changed && work.require(restarting.collect());
     if changed && !pending.is_empty() && driver.check(work) {
         let step = pending.iter().take(driver.spec.max_concurrent_nodes.of(driver.fleet.members.len()));
@@ -132,7 +137,7 @@ pub fn switch(driver: &Driver, work: &mut Work) -> bool {
         // A batch of no pods, so that the checks run again before the next step.
         work.batch = Some(Vec::new());
     }
-    let waits = |(name, _): &(&str, &Node)| obstacle(format!("Node/{name}"), "Switching", "it waits for its step");
+    let waits = |(name, _): &(&str, &Node)| Reason::Switching.at(ObjectRef::node(name), "it waits for its step");
     work.require(pending.iter().map(waits).collect()) && changed
 }
 
@@ -160,7 +165,7 @@ fn write(driver: &Driver, name: &str, change: PoolWrite, work: &mut Work) -> Obs
     work.actions.push(Action::WritePool(Box::new(change)));
     let refusal = driver.cluster.snapshot.memory.refusals.get(POOL_WRITES);
     let message = refusal.map_or("podnet is changing it".into(), |why| format!("podnet cannot change it: {why}"));
-    obstacle(format!("IPPool/{name}"), "PoolPending", message)
+    Reason::PoolPending.at(ObjectRef::new("IPPool", name), message)
 }
 
 fn set_label(name: &str, node: &Node, value: Option<&String>) -> Action {
@@ -182,7 +187,7 @@ pub fn still_used(driver: &Driver) -> Vec<Obstacle> {
         let message = block.holder.as_deref().map_or("it still has addresses out".into(), |(address, holder)| {
             format!("{address} is allocated to {holder}: if that is gone for good, run `calicoctl ipam release --ip={address}`")
         });
-        obstacle(format!("IPAMBlock/{name}"), "AddressInUse", message)
+        Reason::AddressInUse.at(ObjectRef::new("IPAMBlock", name), message)
     });
     let unreachable = driver.fleet.members.iter().filter(|member| !member.is_reachable());
     unreachable.filter_map(Member::not_ready).chain(held).collect()
@@ -226,7 +231,7 @@ impl Move<'_> {
 
     fn missing(&self) -> Obstacle {
         let message = format!("Calico has no pool for {}: create one like the pool that was there", self.new);
-        obstacle(crate::decide::findings::CONFIG, "PoolMismatch", message)
+        Reason::PoolMismatch.at(CONFIG, message)
     }
 
     /// Retiring, in an order in which every node always has a pool. Returns what is still to do.
@@ -260,11 +265,10 @@ impl Move<'_> {
     /// Gives a pool a selector, unless it has that.
     fn select(&self, (name, pool): NamedPool, selector: &str, work: &mut Work) -> Option<Obstacle> {
         if pool.disabled && pool.cidr == self.new {
-            return Some(obstacle(
-                format!("IPPool/{name}"),
-                "PoolMismatch",
-                "pods are to move to it, and it is disabled: enable it",
-            ));
+            return Some(
+                Reason::PoolMismatch
+                    .at(ObjectRef::new("IPPool", name), "pods are to move to it, and it is disabled: enable it"),
+            );
         }
         (!selectors::same(&pool.selector, selector)).then(|| match pool.owner {
             Some(owner) => {
@@ -302,12 +306,12 @@ impl Move<'_> {
 
 /// Waits for a pool's owner to make a change, which it would undo if podnet made it.
 fn ask(owner: PoolOwner, pool: &str, change: &str, work: &mut Work) -> Obstacle {
-    work.awaits_user = Some("AwaitingPoolOwner");
+    work.awaits_user = Some(Reason::AwaitingPoolOwner);
     let (object, place) = match owner {
-        PoolOwner::Tigera => ("Installation/default".into(), "in spec.calicoNetwork.ipPools".into()),
-        PoolOwner::Tool(tool) => (format!("IPPool/{pool}"), format!("in what {tool} applies")),
+        PoolOwner::Tigera => (ObjectRef::fixed("Installation", "default"), "in spec.calicoNetwork.ipPools".into()),
+        PoolOwner::Tool(tool) => (ObjectRef::new("IPPool", pool), format!("in what {tool} applies")),
     };
-    obstacle(object, "AwaitingPoolOwner", format!("{place}, {change}"))
+    Reason::AwaitingPoolOwner.at(object, format!("{place}, {change}"))
 }
 
 /// A pool's spec as an Installation lists it.

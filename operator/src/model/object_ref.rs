@@ -1,0 +1,47 @@
+//! Names a Kubernetes object in a finding or an obstacle.
+
+use std::borrow::Cow;
+use std::fmt;
+
+/// An object. It reads as `Kind/name` or `Kind/namespace/name`, or without a key as the whole `Kind`.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct ObjectRef {
+    pub kind: Cow<'static, str>,
+    pub key: Cow<'static, str>,
+}
+
+/// The NetworkConfig.
+pub const CONFIG: ObjectRef = ObjectRef::fixed("NetworkConfig", podnet_crds::CONFIG_NAME);
+
+impl ObjectRef {
+    /// An object of any kind.
+    pub fn new(kind: impl Into<Cow<'static, str>>, key: impl Into<String>) -> Self {
+        Self { kind: kind.into(), key: key.into().into() }
+    }
+
+    /// One whose name is always the same.
+    pub const fn fixed(kind: &'static str, key: &'static str) -> Self {
+        Self { kind: Cow::Borrowed(kind), key: Cow::Borrowed(key) }
+    }
+
+    /// A Node.
+    pub fn node(name: &str) -> Self {
+        Self::new("Node", name)
+    }
+
+    /// A Pod.
+    pub fn pod(key: &str) -> Self {
+        Self::new("Pod", key)
+    }
+
+    /// Whether it is a Node.
+    pub fn is_node(&self) -> bool {
+        self.kind == "Node"
+    }
+}
+
+impl fmt::Display for ObjectRef {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if self.key.is_empty() { f.write_str(&self.kind) } else { write!(f, "{}/{}", self.kind, self.key) }
+    }
+}
