@@ -31,7 +31,7 @@ pub const KUBEADM_MAP: &str = "kubeadm-config";
 pub const NAME_LABEL: &str = "app.kubernetes.io/name";
 /// The label on the peer table's ConfigMaps.
 pub const PEERS_LABEL: &str = "podnet.dev/peer-table";
-/// The label on a Node that says which Calico pool it takes addresses from. Its value is a migration's plan id.
+/// The label on a Node that says which pool it takes addresses from. Its value is a migration's plan id.
 pub const POOL_LABEL: &str = "podnet.dev/pool";
 /// The label on the Nodes that `podnet uninstall` has yet to clean.
 pub const CLEANUP_LABEL: &str = "podnet.dev/clean-up";
@@ -47,6 +47,8 @@ pub const ORIGINAL_ANNOTATION: &str = "podnet.dev/original";
 pub const CUT_OFF_ANNOTATION: &str = "podnet.dev/cut-off";
 /// The annotation on the NetworkConfig in which the user names the hosts that are gone for good after a restore.
 pub const GONE_ANNOTATION: &str = "podnet.dev/gone";
+/// The annotation on an addon's DaemonSet that holds its settings, in case the stored state is lost.
+pub const SETTINGS_ANNOTATION: &str = "podnet.dev/settings";
 /// The annotation on an addon's DaemonSet that holds the version of its start script.
 pub const SCRIPT_ANNOTATION: &str = "podnet.dev/script";
 /// The taint that a node may register with, to hold every workload until its network works.

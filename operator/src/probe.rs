@@ -10,7 +10,7 @@ use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::{TcpListener, TcpStream, UdpSocket};
 use tokio::time::timeout;
 
-use crate::model::checks::{Attempt, ECHO_PORT, Failures};
+use crate::model::{Attempt, ECHO_PORT, Failures};
 
 /// Enough for several full segments at any MTU in use.
 const ECHO_BYTES: usize = 32 * 1024;

@@ -4,9 +4,7 @@ mod common;
 mod expect;
 
 use common::{EARLIER, NEW, NOW, World};
-use podnet::decide::Action;
-use podnet::decide::addons::calico::PoolWrite;
-use podnet::model::checks::Report;
+use podnet::model::{Action, PoolWrite, Report};
 use podnet_crds::Severity::{Error, Note, Risk};
 use podnet_crds::{Direction, Phase};
 use serde_json::{Value, json};

@@ -4,9 +4,7 @@ mod common;
 
 use chrono::TimeDelta;
 use common::*;
-use podnet::decide::Action;
-use podnet::model::checks::{Attempt, Check, Report};
-use podnet::model::memory::Answer;
+use podnet::model::{Action, Answer, Attempt, Check, Report};
 use podnet_crds::{NetworkConfigStatus, Phase};
 use serde_json::json;
 

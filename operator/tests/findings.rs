@@ -3,8 +3,8 @@
 mod common;
 
 use common::*;
-use podnet::decide::cluster::Cluster;
-use podnet::decide::findings::Proposal;
+use podnet::addons;
+use podnet::model::Cluster;
 use podnet::model::sealed::seal;
 use podnet_crds::Severity::{self, Error, Note, Risk};
 use podnet_crds::{Finding, Phase};
@@ -344,7 +344,7 @@ fn an_unusable_pod_cidr_is_a_note_and_blocks_no_node() {
         let mut world = World::bare(3);
         world.put("Node/n1", own("10.244.1.0/24")).put("Node/n2", own(text)).put("Node/n3", own("10.244.3.0/24"));
         let given = world.decide().actions.into_iter().filter_map(|action| match action {
-            podnet::decide::Action::PutSubnets { subnets, .. } => Some(subnets[0].cidr.to_string()),
+            podnet::model::Action::PutSubnets { subnets, .. } => Some(subnets[0].cidr.to_string()),
             _ => None,
         });
         assert_eq!(Vec::from_iter(given), ["10.244.1.0/24", "10.244.0.0/24", "10.244.3.0/24"]);
@@ -372,7 +372,8 @@ fn a_kind_that_cannot_be_listed_is_unknown_and_stops_the_operator() {
     let mut world = World::planning(1);
     world.spares("Unknown").unlisted = "NetworkPolicy";
     let snapshot = world.snapshot();
-    let proposal = Proposal::new(&Cluster::new(&snapshot, world.now), &world.typed_spec(), network(OLD), network(NEW));
+    let proposal =
+        addons::propose(&Cluster::new(&snapshot, world.now), &world.typed_spec(), network(OLD), network(NEW));
     let unknown = proposal.findings.into_iter().map(Finding::from).find(|finding| finding.code == "Unknown").unwrap();
     assert_eq!((unknown.severity, unknown.object.as_str()), (Note, "NetworkPolicy"));
     assert!(unknown.message.contains("grant list"));

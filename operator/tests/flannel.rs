@@ -3,10 +3,9 @@
 mod common;
 
 use common::*;
-use podnet::addon::{self, flannel};
-use podnet::decide::{Action, roles};
-use podnet::model::roles::{Side, Step, Turn};
-use podnet::model::state::{Install, Template};
+use podnet::addons;
+use podnet::addons::flannel;
+use podnet::model::{Action, Install, Side, Step, Turn};
 use podnet_crds::Severity::{self, Error, Risk};
 use podnet_crds::{AddonType, Phase, cidr};
 use serde_json::{Value, json};
@@ -58,7 +57,7 @@ fn usual(world: &mut World, net_conf: Value) {
 fn it_renders_pinned_images_and_either_backend() {
     for (backend, kind) in [("VXLAN", "vxlan"), ("HostGateway", "host-gw")] {
         let spec = running(1, json!({"backend": backend})).typed_spec();
-        let workload = addon::workloads(&Template::new(&spec, &Install::default()), &[]).pop().unwrap();
+        let workload = addons::workloads(&addons::template(&spec, &Install::default()), &[]).pop().unwrap();
         let kinds: Vec<&Value> = workload.manifests.iter().map(|manifest| &manifest["kind"]).collect();
         assert_eq!(kinds, ["ServiceAccount", "ClusterRole", "ClusterRoleBinding", "DaemonSet"]);
         let pod = &workload.manifests[3]["spec"]["template"]["spec"];
@@ -83,7 +82,7 @@ fn adoption_is_opt_in_and_keeps_the_range_mask_and_settings() {
     );
     let decision = world.decide();
     assert!(
-        !decision.actions.iter().any(|action| matches!(action, Action::RemoveUsualFlannel { .. })),
+        !decision.actions.iter().any(|action| matches!(action, Action::RemoveAdopted { .. })),
         "podnet's does not work yet"
     );
     let applied = decision.status.unwrap().applied.unwrap();
@@ -213,7 +212,7 @@ fn the_replacement_node_keeps_all_but_what_flannel_wrote() {
         "spec": {"podCIDR": "10.244.1.0/24", "providerID": "p", "unschedulable": true, "taints": [{"key": "t"}]},
         "status": {"capacity": {"pods": "110"}},
     });
-    let node = flannel::replacement_node(&saved, &cidr::split("100.96.0.0/24"));
+    let node = flannel::writes::replacement_node(&saved, &cidr::split("100.96.0.0/24"));
     assert_eq!(
         node["metadata"]["annotations"],
         json!({"a": "b", "flannel.alpha.coreos.com/public-ip-overwrite": "192.0.2.1"})
@@ -237,14 +236,14 @@ fn a_controller_manager_that_allocates_again_halts_the_move_and_replacement_can_
 /// Has every node's agent and Flannel pod work. Returns whether the next pass deletes a `kube-flannel-ds`.
 fn removes_usual(world: &mut World) -> bool {
     world.publish();
-    let (pod, role) = ("kube-system/flannel-1", roles::role(world.state.as_ref().unwrap(), "n1").unwrap().id());
-    let labels = json!({"app.kubernetes.io/name": flannel::NAME});
-    world.pod(pod, 1, "172.30.0.1", &format!("DaemonSet/{}", flannel::NAME)).agent(1, "", true);
+    let (pod, role) = ("kube-system/flannel-1", addons::aim(world.state.as_ref().unwrap()).role("n1").unwrap().id());
+    let labels = json!({"app.kubernetes.io/name": flannel::settings::NAME});
+    world.pod(pod, 1, "172.30.0.1", &format!("DaemonSet/{}", flannel::settings::NAME)).agent(1, "", true);
     world.put(&format!("Pod/{pod}"), json!({"metadata": {"labels": labels}, "spec": {"hostNetwork": true}}));
     world.put("NodeNetwork/n1", json!({"status": {"addon": {"role": role}}}));
     let decision = world.decide();
     assert!(decision.status.unwrap().is("Available"));
-    decision.actions.iter().any(|action| matches!(action, Action::RemoveUsualFlannel { .. }))
+    decision.actions.iter().any(|action| matches!(action, Action::RemoveAdopted { .. }))
 }
 
 #[test]
@@ -273,5 +272,5 @@ fn a_node_that_gains_a_machine_manager_in_its_turn_goes_back_to_its_side() {
         Some(Turn { node: "n1".into(), step: Step::Recreating, old_pod: None });
     world.put("Node/n1", json!({"metadata": {"annotations": {"cluster.x-k8s.io/machine": "md-0-x"}}}));
     assert!(!world.decide().actions.iter().any(|action| matches!(action, Action::RecreateNode { .. })));
-    assert_eq!(roles::role(world.state.as_ref().unwrap(), "n1").unwrap().id().split(' ').nth(2), Some("Hold"));
+    assert_eq!(addons::aim(world.state.as_ref().unwrap()).role("n1").unwrap().id().split(' ').nth(2), Some("Hold"));
 }

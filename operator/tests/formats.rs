@@ -3,11 +3,9 @@
 mod common;
 
 use common::{NEW, OLD, keeps, merge, network};
-use podnet::decide::findings::plan_id;
-use podnet::model::objects::{CutOff, subnets_from_text, subnets_to_text};
-use podnet::model::peers::{Header, Part};
-use podnet::model::sealed::{self, Data};
-use podnet::model::state::{ProxyRecord, State, Stored};
+use podnet::model::sealed::Data;
+use podnet::model::{CutOff, Header, Part, ProxyRecord, State, Stored, sealed, subnets_from_text, subnets_to_text};
+use podnet::plan::plan_id;
 use podnet_crds::{Backend, Network, SubnetState, cidr};
 use serde_json::{Value, json};
 

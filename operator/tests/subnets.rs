@@ -4,7 +4,7 @@ mod common;
 
 use chrono::TimeDelta;
 use common::*;
-use podnet::decide::Action;
+use podnet::model::Action;
 use podnet_crds::Phase;
 use serde_json::json;
 

@@ -5,11 +5,8 @@ mod expect;
 mod weaving;
 
 use common::*;
-use podnet::addon::{self, Workload};
-use podnet::decide::{Action, roles};
-use podnet::model::roles::{Duty, Side, Step};
-use podnet::model::sealed;
-use podnet::model::state::{Install, State, Stored, Template};
+use podnet::addons;
+use podnet::model::{Action, Duty, Install, Side, State, Step, Stored, Workload, sealed};
 use podnet_crds::Severity::{Error, Note, Risk};
 use podnet_crds::{AddonType, NetworkConfigSpec, Phase, cidr};
 use serde_json::{Value, json};
@@ -19,7 +16,7 @@ fn render(range: &str, mut addon: Value) -> Workload {
     addon["type"] = "Weave".into();
     let spec = json!({"podNetwork": {"cidrs": [range]}, "addon": addon});
     let spec: NetworkConfigSpec = serde_json::from_value(spec).unwrap();
-    addon::workloads(&Template::new(&spec, &Install::default()), &cidr::split(range)).pop().unwrap()
+    addons::workloads(&addons::template(&spec, &Install::default()), &cidr::split(range)).pop().unwrap()
 }
 
 fn containers(daemon_set: &Value) -> &[Value] {
@@ -328,7 +325,7 @@ const STATE: &str = r#"{
 #[test]
 fn a_stored_state_with_a_turn_in_flight() {
     let Stored::Whole(state) = State::decode(&sealed::seal(STATE.into())) else { panic!("the state is unreadable") };
-    let [moved, moving, waiting] = ["n1", "n2", "n3"].map(|node| roles::role(&state, node).unwrap());
+    let [moved, moving, waiting] = ["n1", "n2", "n3"].map(|node| addons::aim(&state).role(node).unwrap());
     assert_eq!((moved.id().as_str(), moved.founders), ("Weave 100.96.0.0/11 Serve", Some(1)));
     assert_eq!(moving.id(), "Weave 10.32.0.0/12 Leave m-0123abcd/Forward/Moving/1893459600000/2");
     assert_eq!((waiting.addon, waiting.duty, waiting.founders), (AddonType::Weave, Duty::Serve, None));

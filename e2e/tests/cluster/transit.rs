@@ -1,7 +1,6 @@
 //! The transit and the hold with real packets and no third-party addon. The test plays the operator.
 
-use podnet::model::peers::{Header, Part, Peer, Shard};
-use podnet::model::roles::{Duty, Role};
+use podnet::model::{Duty, Header, Part, Peer, Role, Shard};
 use podnet_e2e::*;
 use serde_json::json;
 

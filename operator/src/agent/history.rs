@@ -9,11 +9,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use ipnet::IpNet;
 use podnet_crds::{LostHost, Restored, cidr};
 
-use super::disk::{Disk, names_in, remove};
-use crate::addon::builtin::STATE_DIR;
-use crate::model::peers::{Header, Part, Peer, Shard, Table, shard_name};
-use crate::model::sealed::Data;
-use crate::model::store::Version;
+use crate::host::{Disk, names_in, remove};
+use crate::manifests::STATE_DIR;
+use crate::model::{Data, Header, Part, Peer, Shard, Table, Version, shard_name};
 
 const PARTS: &str = "table";
 const LOST: &str = "lost";

@@ -2,59 +2,29 @@
 //!
 //! It leaves everything in place when it stops, and takes no missing object for an order to remove anything.
 
-mod attachments;
-mod builtin;
-mod cni;
-mod command;
-mod containerd;
-mod desired;
-mod disk;
-mod flannel;
-mod forward;
 mod history;
-mod host;
-mod host_ports;
-mod host_routes;
-mod nat;
-mod netlink;
-mod nftables;
-mod orders;
-mod plugins;
-mod pods;
-mod repairs;
-mod rules;
 mod sync;
-mod sysctl;
-mod transit;
-mod upkeep;
-mod weave;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Context;
-use disk::Disk;
 use futures::FutureExt;
-use history::History;
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::api::{ListParams, PatchParams};
 use kube::{Api, Client};
 use podnet_crds::NodeNetworkStatus;
 use serde_json::json;
-use sync::{Node, Orders};
 
-use crate::addon::builtin::{HEALTH_PORT, HOST_ROOT};
-use crate::model::objects::{Map, NodeNetwork};
-use crate::model::peers::{Part, Table};
-use crate::model::reason::Reason;
-use crate::model::sealed::digest;
-use crate::model::store::Version;
+use crate::addons::flannel::settings::HEALTH_PORT;
+use crate::api::{Cache, GuardedNodeNetwork, Health, Source, json_patch, succeeded, timed};
+use crate::host::{Disk, Keeper, Orders, Pods, Resident, netlink, plugins};
+use crate::manifests::HOST_ROOT;
+use crate::model::{Map, NodeNetwork, Part, Table, Version, digest};
 use crate::names;
-use crate::observe::{GuardedNodeNetwork, Source};
-use crate::runtime::client::{json_patch, succeeded, timed};
-use crate::runtime::health::Health;
-use crate::runtime::watch::Cache;
+use history::History;
+use sync::Node;
 
 /// Where the image has the CNI plugins.
 const IMAGE_PLUGINS: &str = "/usr/lib/cni";
@@ -64,25 +34,6 @@ const RESYNC: Duration = Duration::from_secs(5);
 const URGENT_RESYNC: Duration = Duration::from_millis(500);
 /// How long the peer table may be out of reach before the node's routes can no longer be vouched for.
 const CUT_OFF: Duration = Duration::from_secs(30);
-
-/// Why the node's network does not work.
-#[derive(Debug)]
-struct Problem {
-    reason: Reason,
-    message: String,
-}
-
-impl Problem {
-    fn new(reason: Reason, message: impl Into<String>) -> Self {
-        Self { reason, message: message.into() }
-    }
-}
-
-impl From<anyhow::Error> for Problem {
-    fn from(error: anyhow::Error) -> Self {
-        Self::new(Reason::HostSetupFailed, format!("{error:#}"))
-    }
-}
 
 /// The cluster's certificate authority, which tells it from one that the host belonged to before.
 const CLUSTER_CA: &str = "/var/run/secrets/kubernetes.io/serviceaccount/ca.crt";
@@ -100,18 +51,15 @@ async fn start(settings: Settings) -> anyhow::Result<(Node, Health)> {
     let listener = listener.with_context(|| format!("cannot listen on 127.0.0.1:{HEALTH_PORT}: free that port"))?;
     let health = Health::default();
     tokio::spawn(health.clone().serve(listener, None));
-    let node = Node {
-        disk: Disk::new(HOST_ROOT, &settings.cni_bin_dir, &settings.cni_conf_dir),
-        name: settings.node,
-        mtu: settings.mtu,
-        netlink: netlink::Netlink::new()?,
-        plugins: plugins::Bundle::find(IMAGE_PLUGINS)?,
-        tables: Default::default(),
-        forwarding: Default::default(),
-        pods: Default::default(),
-        repairs: Default::default(),
-        had_pods: false,
-    };
+    let mut disk = Disk::new(HOST_ROOT, &settings.cni_bin_dir, &settings.cni_conf_dir);
+    for profile in sync::residents().map(Resident::profile) {
+        disk.networks.push(profile.network);
+        disk.addon_plugins.extend(profile.plugins);
+    }
+    let (netlink, plugins) = (netlink::Netlink::new()?, plugins::Bundle::find(IMAGE_PLUGINS)?);
+    let (tables, forwarding, repairs) = Default::default();
+    let keeper = Keeper { name: settings.node, mtu: settings.mtu, netlink, tables, forwarding, disk, plugins, repairs };
+    let node = Node { keeper, pods: Pods::default(), had_pods: false };
     Ok((node, health))
 }
 
@@ -132,10 +80,10 @@ pub async fn run(client: Client, settings: Settings, pod_uid: String) -> anyhow:
     let (table, own) = (Arc::new(Cache::default()), Arc::new(Cache::default()));
     let (config, api) = (ListParams::default(), GuardedNodeNetwork::scope(client.clone()));
     tokio::spawn(table.clone().follow(ConfigMap::scope(client), config.clone().labels(names::PEERS_LABEL)));
-    tokio::spawn(own.clone().follow(api.clone(), config.fields(&format!("metadata.name={}", node.name))));
+    tokio::spawn(own.clone().follow(api.clone(), config.fields(&format!("metadata.name={}", node.keeper.name))));
     let disturbances = netlink::disturbances()?;
     let status = NodeNetworkStatus { agent_uid: pod_uid, ..NodeNetworkStatus::default() };
-    let history = History::load(&node.disk, &digest(std::fs::read(CLUSTER_CA).unwrap_or_default(), 16))?;
+    let history = History::load(&node.keeper.disk, &digest(std::fs::read(CLUSTER_CA).unwrap_or_default(), 16))?;
     let mut agent = Agent { node, api, table, own, parts: BTreeMap::new(), whole: None, history, status };
     loop {
         let (ready, urgent) = agent.pass().await;
@@ -177,7 +125,8 @@ impl Agent {
                 _ => None,
             });
             let parts: Vec<(Version, &Part)> = parts.collect();
-            let _ = self.history.follow(&self.node.disk, &parts).inspect_err(|error| tracing::warn!("{error:#}"));
+            let _ =
+                self.history.follow(&self.node.keeper.disk, &parts).inspect_err(|error| tracing::warn!("{error:#}"));
             self.parts.retain(|key, _| snapshot.maps.get(key).is_some());
         }
         for (key, map) in snapshot.maps.iter() {
@@ -195,20 +144,21 @@ impl Agent {
         let (is_current, whole) = (self.read_table(), self.whole);
         let network: Option<(NodeNetwork, Version)> = {
             let networks = &self.own.lock().node_networks;
-            networks.get(&self.node.name).cloned().zip(networks.version(&self.node.name))
+            networks.get(&self.node.keeper.name).cloned().zip(networks.version(&self.node.keeper.name))
         };
         let mut table = Table::new(self.parts.values());
-        let (is_listed, kept) = (table.peers.contains_key(self.node.name.as_str()), self.history.overlay(&table));
-        self.status.restored = self.history.report(&self.node.name, &table);
+        let (is_listed, kept) =
+            (table.peers.contains_key(self.node.keeper.name.as_str()), self.history.overlay(&table));
+        self.status.restored = self.history.report(&self.node.keeper.name, &table);
         if let Some((header, peers)) = &kept {
             table.header = Some(header);
             table.peers.extend(peers.iter().map(|(name, peer)| (name.as_str(), peer)));
         }
-        let own = table.peers.get(self.node.name.as_str()).copied().filter(|_| is_listed);
+        let own = table.peers.get(self.node.keeper.name.as_str()).copied().filter(|_| is_listed);
         let (Some(header), Some(own)) = (table.header, own) else {
             // A whole table without this node means that its subnet may go to another.
             if whole == Some(true) {
-                let _ = self.node.close().inspect_err(|error| tracing::warn!("{error:#}"));
+                let _ = self.node.keeper.close().inspect_err(|error| tracing::warn!("{error:#}"));
             }
             return (false, false);
         };
@@ -216,19 +166,16 @@ impl Agent {
             return (false, false);
         }
         let spec = network.as_ref().map(|(network, _)| (network.generation, network.subnets.as_slice()));
-        let (before, orders) = (self.status.clone(), Orders { table, header, own, whole: whole == Some(true), spec });
+        let (before, role) = (self.status.clone(), own.role.clone().unwrap_or_default());
+        let orders = Orders { table, header, own, role: &role, whole: whole == Some(true), spec };
         // A confirmation must not carry over to a re-created NodeNetwork, whose generations start again.
         self.status.observed_generation =
             network.iter().flat_map(|(n, _)| &n.report).map(|r| r.observed_generation).sum();
         self.node.sync(&orders, &mut self.status).await;
         if (before.ready, &before.message) != (self.status.ready, &self.status.message) {
             let NodeNetworkStatus { ready, reason, message, .. } = &self.status;
-            tracing::info!(
-                ready,
-                reason,
-                "{}",
-                if *ready && message.is_empty() { "the node's network works" } else { message }
-            );
+            let message = if *ready && message.is_empty() { "the node's network works" } else { message };
+            tracing::info!(ready, reason, "{message}");
         }
         let unreported = network
             .as_ref()
@@ -249,7 +196,7 @@ impl Agent {
         ]);
         let patch = json_patch(operations)?;
         let _no_lists = self.own.hold_lists().await;
-        timed(self.api.patch_status(&self.node.name, &PatchParams::default(), &patch))
+        timed(self.api.patch_status(&self.node.keeper.name, &PatchParams::default(), &patch))
             .await
             .map(|object| self.own.learn(object))
     }

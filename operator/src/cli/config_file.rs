@@ -8,7 +8,7 @@ use podnet_crds::{CONFIG_NAME, Network, NetworkConfigSpec};
 use regex::Regex;
 use serde_json::Value;
 
-use crate::model::clip;
+use crate::model::{Items, clip};
 
 const MOST_BYTES: u64 = 4 << 20;
 const API_VERSION: &str = "podnet.dev/v1alpha1";
@@ -24,22 +24,15 @@ pub fn read(path: &Path) -> anyhow::Result<NetworkConfigSpec> {
             bytes.len() as u64 <= MOST_BYTES,
             "the file is larger than 4 MiB: give one that holds just the NetworkConfig"
         );
-        parse(&decode(bytes)?)
+        parse(&decode(&bytes)?)
     };
     load().with_context(|| path.display().to_string())
 }
 
 /// UTF-8, or the UTF-16 with a byte-order mark that Windows PowerShell writes.
-fn decode(bytes: Vec<u8>) -> anyhow::Result<String> {
-    let wide = |rest: &[u8], unit: fn([u8; 2]) -> u16| {
-        String::from_utf16(&Vec::from_iter(rest.as_chunks().0.iter().map(|pair| unit(*pair)))).ok()
-    };
-    let text = match bytes.as_slice() {
-        [0xff, 0xfe, rest @ ..] => wide(rest, u16::from_le_bytes),
-        [0xfe, 0xff, rest @ ..] => wide(rest, u16::from_be_bytes),
-        _ => String::from_utf8(bytes).ok(),
-    };
-    let text = text.filter(|text| !text.contains('\0')).context("the file is not UTF-8 text: save it as UTF-8")?;
+fn decode(bytes: &[u8]) -> anyhow::Result<String> {
+    let (text, _, is_malformed) = encoding_rs::UTF_8.decode(bytes);
+    ensure!(!is_malformed && !text.contains('\0'), "the file is not UTF-8 text: save it as UTF-8");
     // Files joined with `cat` have a mark at the start of each.
     Ok(text.trim_start_matches('\u{feff}').replace("\n\u{feff}", "\n"))
 }
@@ -176,7 +169,7 @@ fn conform(value: &Value, schema: &Value, path: &str) -> anyhow::Result<()> {
         }
         Value::Null | Value::Bool(_) => {}
     }
-    for rule in schema["x-kubernetes-validations"].as_array().into_iter().flatten() {
+    for rule in schema["x-kubernetes-validations"].items() {
         let [rule, fix] = ["rule", "message"].map(|key| rule[key].as_str().unwrap_or_default());
         ensure!(amount_obeys(value, rule) != Some(false), "{path}: {} is not allowed: {fix}", shown(value));
     }

@@ -3,14 +3,11 @@
 use std::net::IpAddr;
 
 use ipnet::IpNet;
-use podnet_crds::cidr::Family;
-use podnet_crds::{Network, cidr};
+use podnet_crds::Network;
+use podnet_crds::cidr::{self, Family};
 
-use crate::decide::addons;
-use crate::decide::findings::flag;
-use crate::model::objects::Component;
-use crate::model::snapshot::Snapshot;
-use crate::names;
+use crate::model::{Component, Node, Snapshot, flag};
+use crate::{addons, names};
 
 /// The network in use, and where its ranges were found. `given` overrides them.
 pub fn current(snapshot: &Snapshot, given: &[IpNet]) -> Option<(Network, String)> {
@@ -20,8 +17,7 @@ pub fn current(snapshot: &Snapshot, given: &[IpNet]) -> Option<(Network, String)
     }
     let addresses: Vec<IpAddr> =
         snapshot.pods.values().filter(|pod| pod.is_addressed()).flat_map(|pod| pod.addresses.clone()).collect();
-    let node_ranges: Vec<IpNet> =
-        snapshot.nodes.values().flat_map(|node| &node.pod_cidrs).flat_map(|text| cidr::split(text)).collect();
+    let node_ranges: Vec<IpNet> = snapshot.nodes.values().flat_map(Node::own_subnets).collect();
     let mut network = Network::default();
     let mut sources: Vec<String> = Vec::new();
     for family in [Family::V4, Family::V6] {
@@ -68,7 +64,8 @@ fn stated(snapshot: &Snapshot) -> Vec<(IpNet, String)> {
 
 /// The ranges named where kubeadm and the addons keep their settings.
 fn mentioned(snapshot: &Snapshot) -> impl Iterator<Item = (IpNet, String)> {
-    let is_system = |key: &str| key.starts_with(names::NAMESPACE) || key.starts_with("kube-flannel/");
+    let is_system =
+        |key: &str| key.starts_with(names::NAMESPACE) || addons::all().any(|it| it.namespace == key.split('/').next());
     let maps = snapshot.maps.iter().map(|(key, map)| ("ConfigMap", key, map.mentions()));
     let pods = snapshot
         .pods

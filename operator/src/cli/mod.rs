@@ -2,23 +2,24 @@
 
 mod config_file;
 mod discover;
+mod output;
 mod plan;
 mod status;
 mod uninstall;
 mod view;
 mod wait;
 
-use std::io::{IsTerminal, Write};
+use std::io::IsTerminal;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand, ValueEnum};
 use podnet_crds::{Network, to_yaml};
-use serde_json::Value;
 
-use crate::model::state::{Install, Template};
-use crate::runtime::client::Connection;
-use crate::{addon, runtime};
+use crate::api::Connection;
+use crate::model::{BIN_DIR, CONF_DIR, Install};
+use crate::{addons, runtime};
+use output::{Exit, print};
 
 /// Runs a cluster's pod network, and moves it to a new range without dropping connections.
 #[derive(Parser)]
@@ -83,10 +84,10 @@ enum Command {
         #[arg(long)]
         mtu: Option<u32>,
         /// The host's directory of CNI plugins
-        #[arg(long, value_name = "DIRECTORY", default_value = crate::model::layout::BIN_DIR)]
+        #[arg(long, value_name = "DIRECTORY", default_value = BIN_DIR)]
         cni_bin_dir: String,
         /// The host's directory of CNI configs
-        #[arg(long, value_name = "DIRECTORY", default_value = crate::model::layout::CONF_DIR)]
+        #[arg(long, value_name = "DIRECTORY", default_value = CONF_DIR)]
         cni_conf_dir: String,
         /// Remove podnet from the host instead
         #[arg(long)]
@@ -147,40 +148,6 @@ impl From<InstallArgs> for Install {
     }
 }
 
-/// How a command ended. The numbers are API; 1 is any failure and 2 a usage error.
-#[derive(Clone, Copy, Debug, PartialEq)]
-enum Exit {
-    Done = 0,
-    /// A wait timed out, or a Risk is not accepted.
-    Pending = 3,
-    /// The config is Stalled, or an Error blocks.
-    Blocked = 4,
-}
-
-#[derive(Clone, Copy, PartialEq, ValueEnum)]
-enum Format {
-    Text,
-    Json,
-    Yaml,
-}
-
-impl Format {
-    /// Prints `value`, or for people `text`.
-    fn print(self, value: &Value, text: impl FnOnce() -> String) -> anyhow::Result<()> {
-        print(&match self {
-            Self::Text => text(),
-            Self::Json => format!("{value:#}\n"),
-            Self::Yaml => to_yaml(value)?,
-        })
-    }
-}
-
-/// Writes to standard output. Unlike `print!`, it does not panic when the reader has gone.
-fn print(text: &str) -> anyhow::Result<()> {
-    let mut output = std::io::stdout().lock();
-    Ok(output.write_all(text.as_bytes()).and_then(|()| output.flush())?)
-}
-
 /// Runs the command line.
 pub fn main() -> ExitCode {
     let as_plugin = std::env::args_os().next().is_some_and(|path| path.to_string_lossy().contains("kubectl-podnet"));
@@ -236,7 +203,7 @@ async fn run(Cli { command, connection }: Cli) -> anyhow::Result<Exit> {
                 );
                 return Ok(Exit::Done);
             }
-            let workloads = addon::workloads(&Template::new(&spec, &install.into()), &network.cidrs);
+            let workloads = addons::workloads(&addons::template(&spec, &install.into()), &network.cidrs);
             print(&workloads.iter().flat_map(|it| &it.manifests).map(to_yaml).collect::<Result<String, _>>()?)?;
         }
         Command::Crds => print(&podnet_crds::definitions().iter().map(to_yaml).collect::<Result<String, _>>()?)?,

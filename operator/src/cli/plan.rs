@@ -7,23 +7,19 @@ use anyhow::{Context, anyhow};
 use futures::FutureExt;
 use futures::future::LocalBoxFuture;
 use ipnet::IpNet;
-use kube::api::ListParams;
 use kube::{Api, Client};
-use podnet_crds::cidr::Family;
-use podnet_crds::{Network, NetworkConfigSpec, Severity, cidr};
+use podnet_crds::cidr::{self, Family};
+use podnet_crds::{AddonType, Network, NetworkConfigSpec, Severity};
 use serde::Serialize;
 use serde_json::json;
 
-use super::{Exit, Format, config_file, discover, view};
-use crate::decide::cluster::Cluster;
-use crate::decide::findings::Proposal;
-use crate::decide::migration::machine;
-use crate::decide::{addons, findings};
-use crate::model::reason::Finding;
-use crate::model::snapshot::Snapshot;
-use crate::observe::{self, Source, Visitor};
-use crate::runtime::client::{Connection, describe, status_code};
-use crate::runtime::watch::Cache;
+use super::output::{Exit, Format};
+use super::{config_file, discover, view};
+use crate::api::{Cache, Connection, Source, Visitor, describe, status_code};
+use crate::migrate::machine;
+use crate::model::{Cluster, Finding, Snapshot};
+use crate::plan::{Capacity, Proposal, clashes, codes, unaccepted};
+use crate::{addons, observe};
 
 const PODS_SHOWN: usize = 20;
 
@@ -69,10 +65,9 @@ impl Visitor for Loads<'_> {
     fn visit<K: Source>(&mut self) {
         let (cache, client) = (self.cache, self.client.clone());
         let load = async move {
-            let mut result =
-                cache.load(Api::<K>::all(client.clone()), ListParams::default().fields(&K::fields())).await;
+            let mut result = cache.load(Api::<K>::all(client.clone()), K::params()).await;
             if result.as_ref().is_err_and(|error| status_code(error) == Some(403)) {
-                result = cache.load(K::scope(client), ListParams::default().fields(&K::fields())).await;
+                result = cache.load(K::scope(client), K::params()).await;
             }
             let (kind, Err(error)) = (K::kind(&()), result) else { return Ok(()) };
             match status_code(&error) {
@@ -109,19 +104,20 @@ pub async fn run(args: Args, connection: &Connection) -> anyhow::Result<Exit> {
     let spec = from_file.unwrap_or_else(|| spec_from_flags(&args, &snapshot, &from));
     let to = Network::from_spec(&spec)?;
     let running = snapshot.state().and_then(|state| state.running());
-    let rolls_back = running.is_some_and(|m| machine::can_roll_back(m.phase, m.direction) && m.from == to);
+    let rolls_back = running.is_some_and(|m| machine::can_roll_back(m) && m.from == to);
     if let Some(running) = running.filter(|running| running.is_forward() && running.to == to) {
         from = running.from.clone();
     }
 
     let cluster = Cluster::new(&snapshot, chrono::Utc::now());
-    let mut proposal = Proposal::new(&cluster, &spec, from, to);
-    let needs_approval = proposal.from != proposal.to && !rolls_back;
+    let mut proposal = addons::propose(&cluster, &spec, from, to);
+    let needs_approval = !proposal.change.differences.is_empty() && !rolls_back;
     if !needs_approval {
-        proposal.findings = if rolls_back { Vec::new() } else { findings::clashes(&cluster, &spec, &proposal.to) };
+        proposal.findings = if rolls_back { Vec::new() } else { clashes(&cluster, &spec, &proposal.change.to) };
     }
-    proposal.findings.splice(..0, snapshot.state().into_iter().flat_map(|state| addons::fixed_settings(&spec, state)));
-    let risks = findings::unaccepted(&proposal.findings, spec.migration.accepted_risks());
+    let advisor = addons::of(spec.addon.kind).advisor;
+    proposal.findings.splice(..0, snapshot.state().into_iter().flat_map(|state| advisor.fixed_settings(&spec, state)));
+    let risks = unaccepted(&proposal.findings, spec.migration.accepted_risks());
     let (exit, verdict) = match proposal.findings.iter().any(|finding| finding.severity == Severity::Error) {
         true => (Exit::Blocked, Verdict::Blocked),
         false if !risks.is_empty() => (Exit::Pending, Verdict::RisksNotAccepted),
@@ -132,9 +128,9 @@ pub async fn run(args: Args, connection: &Connection) -> anyhow::Result<Exit> {
     let report = json!({
         "plan": needs_approval.then_some(&proposal.plan),
         "verdict": verdict,
-        "from": proposal.from,
+        "from": proposal.change.from,
         "fromSource": source,
-        "to": proposal.to,
+        "to": proposal.change.to,
         "capacity": proposal.capacity,
         "podsToRestart": proposal.pods.iter().map(|(key, _)| key).collect::<Vec<_>>(),
         "findings": proposal.findings,
@@ -143,7 +139,7 @@ pub async fn run(args: Args, connection: &Connection) -> anyhow::Result<Exit> {
         Verdict::Blocked => "Blocked: fix the Errors above.\n".into(),
         Verdict::Rollback => "This rolls back the running migration, which needs no approval.\n".into(),
         Verdict::NoChange => "Nothing to migrate: this is the network in use.\n".into(),
-        _ => approval(&proposal, &risks, applied.is_some() || proposal.from.addon != podnet_crds::AddonType::Builtin),
+        _ => approval(&proposal, &risks, applied.is_some() || proposal.change.from.addon != AddonType::default()),
     };
     args.output.print(&report, || text(&proposal, &source, needs_approval) + "\n" + &advice)?;
     Ok(exit)
@@ -165,9 +161,10 @@ fn spec_from_flags(args: &Args, snapshot: &Snapshot, from: &Network) -> NetworkC
 
 fn text(proposal: &Proposal, source: &str, has_plan: bool) -> String {
     let mut text = if has_plan { format!("Plan:      {}\n", proposal.plan) } else { String::new() };
-    let _ = writeln!(text, "From:      {}, according to {source}\nTo:        {}", proposal.from, proposal.to);
+    let _ =
+        writeln!(text, "From:      {}, according to {source}\nTo:        {}", proposal.change.from, proposal.change.to);
     for capacity in &proposal.capacity {
-        let findings::Capacity { cidr, nodes, .. } = capacity;
+        let Capacity { cidr, nodes, .. } = capacity;
         let round = |count: u64| if count > 1_000_000_000 { "over a billion".into() } else { count.to_string() };
         let (subnets, pods_per_node) = (round(capacity.subnets), round(capacity.pods_per_node));
         let _ = writeln!(
@@ -186,12 +183,12 @@ fn text(proposal: &Proposal, source: &str, has_plan: bool) -> String {
 }
 
 fn approval(proposal: &Proposal, risks: &[Finding], installed: bool) -> String {
-    let caveat = if installed {
-        ""
-    } else {
-        "podnet does not run this cluster's network, so the id assumes the Builtin addon.\n"
-    };
-    let all_risks = findings::codes(&findings::unaccepted(&proposal.findings, &[]));
+    let caveat = format!(
+        "podnet does not run this cluster's network, so the id assumes the {:?} addon.\n",
+        proposal.change.from.addon
+    );
+    let caveat = if installed { "" } else { &caveat };
+    let all_risks = codes(&unaccepted(&proposal.findings, &[]));
     let lead = if risks.is_empty() { "To approve" } else { "Fix the Risks above, or accept them. To approve" };
     let accepted = if all_risks.is_empty() { all_risks } else { format!("      acceptedRisks: [{all_risks}]\n") };
     format!(

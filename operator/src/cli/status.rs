@@ -10,12 +10,10 @@ use kube::api::ListParams;
 use podnet_crds::{Phase, SubnetState};
 use serde_json::json;
 
-use super::view::Row;
-use super::{Format, print, view};
-use crate::model::objects::Config;
-use crate::observe::{GuardedConfig, Source};
-use crate::runtime::client::{describe, status_code};
-use crate::runtime::watch::Cache;
+use super::output::{Format, print};
+use super::view::{self, Row};
+use crate::api::{Cache, GuardedConfig, Source, describe, status_code};
+use crate::model::Config;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -39,7 +37,7 @@ pub async fn run(args: Args, client: Client) -> anyhow::Result<()> {
     }
     let loads = futures::try_join!(
         cache.load(GuardedConfig::scope(client.clone()), ListParams::default()),
-        view::load_nodes(&cache, &client)
+        view::read_nodes(cache.clone(), client, None)
     );
     loads.map_err(|error| match status_code(&error) {
         Some(404) => anyhow!("podnet's CRDs are not in this cluster: install the chart"),

@@ -2,20 +2,16 @@
 
 use std::sync::Arc;
 
+use futures::future::{BoxFuture, try_join_all};
 use k8s_openapi::api::core::v1::{ConfigMap, Node, Pod};
+use kube::Client;
 use kube::api::ListParams;
-use kube::{Api, Client};
 use podnet_crds::{Finding, Obstacle, Phase, Subnet};
 use serde::Serialize;
 
-use crate::decide::cluster::Cluster;
-use crate::decide::fleet::Fleet;
-use crate::model::objects::Config;
-use crate::model::reason::Reason;
-use crate::model::snapshot::Snapshot;
-use crate::observe::calico::{NodeSet, Pool};
-use crate::observe::{GuardedNodeNetwork, Source};
-use crate::runtime::watch::Cache;
+use crate::addons;
+use crate::api::{Cache, GuardedNodeNetwork, Source, Visitor};
+use crate::model::{Cluster, Config, Need, Reason, Sight, Snapshot, State};
 
 /// One node's readiness.
 #[derive(Serialize)]
@@ -28,58 +24,56 @@ pub struct Row {
     pub message: String,
 }
 
-/// The agent's and the addon's pods are among these. An adopted addon's have no label of podnet's.
-fn agents(client: &Client) -> (Api<Pod>, String) {
-    (Api::all(client.clone()), "spec.hostNetwork=true".into())
+struct Reads {
+    cache: Arc<Cache>,
+    client: Client,
+    follows: bool,
+    loads: Vec<BoxFuture<'static, kube::Result<String>>>,
 }
 
-const OWN_MAPS: &str = "app.kubernetes.io/part-of=podnet";
-
-/// Lists what [`rows`] reads.
-pub async fn load_nodes(cache: &Cache, client: &Client) -> kube::Result<()> {
-    let ((pods, selector), all) = (agents(client), ListParams::default);
-    futures::try_join!(
-        cache.load(Node::scope(client.clone()), all()),
-        cache.load(GuardedNodeNetwork::scope(client.clone()), all()),
-        cache.load(ConfigMap::scope(client.clone()), all().labels(OWN_MAPS)),
-        cache.load(pods, all().fields(&selector)),
-    )?;
-    if has_calico(&cache.lock()) {
-        cache.load(NodeSet::scope(client.clone()), all().fields(&NodeSet::fields())).await?;
-        cache.load(Pool::scope(client.clone()), all()).await?;
-    }
-    Ok(())
-}
-
-fn has_calico(snapshot: &Snapshot) -> bool {
-    snapshot.state().is_some_and(|state| state.applied.addon == podnet_crds::AddonType::Calico)
-}
-
-/// Watches what [`rows`] reads, for the nodes that match `nodes`.
-pub fn follow_nodes(cache: &Arc<Cache>, client: &Client, nodes: &str) {
-    let ((pods, selector), all) = (agents(client), ListParams::default);
-    tokio::spawn(cache.clone().follow(Node::scope(client.clone()), all().labels(nodes)));
-    tokio::spawn(cache.clone().follow(GuardedNodeNetwork::scope(client.clone()), all()));
-    tokio::spawn(cache.clone().follow(ConfigMap::scope(client.clone()), all().labels(OWN_MAPS)));
-    tokio::spawn(cache.clone().follow(pods, all().fields(&selector)));
-    let (cache, client) = (cache.clone(), client.clone());
-    tokio::spawn(async move {
-        while !has_calico(&cache.lock()) {
-            tokio::time::sleep(std::time::Duration::from_millis(100)).await;
+impl Reads {
+    fn add<K: Source>(&mut self, params: ListParams) {
+        let (cache, api) = (self.cache.clone(), K::scope(self.client.clone()));
+        match self.follows {
+            true => drop(tokio::spawn(cache.follow(api, params))),
+            false => self.loads.push(Box::pin(async move { cache.load(api, params).await })),
         }
-        let installs = cache.clone().follow(NodeSet::scope(client.clone()), all().fields(&NodeSet::fields()));
-        tokio::join!(installs, cache.follow(Pool::scope(client), all()))
-    });
+    }
+}
+
+impl Visitor for Reads {
+    fn visit<K: Source>(&mut self) {
+        self.add::<K>(K::params());
+    }
+}
+
+/// Lists what [`rows`] reads, or with a label selector to `follow` watches it for those nodes.
+pub async fn read_nodes(cache: Arc<Cache>, client: Client, follow: Option<String>) -> kube::Result<()> {
+    let mut reads = Reads { cache, client, follows: follow.is_some(), loads: Vec::new() };
+    reads.add::<Node>(ListParams::default().labels(&follow.unwrap_or_default()));
+    reads.visit::<GuardedNodeNetwork>();
+    reads.add::<ConfigMap>(ListParams::default().labels("app.kubernetes.io/part-of=podnet"));
+    // The agent's and the addon's pods are among these. An adopted addon's have no label of podnet's.
+    reads.add::<Pod>(ListParams::default().fields("spec.hostNetwork=true"));
+    try_join_all(std::mem::take(&mut reads.loads)).await?;
+    while reads.follows && reads.cache.lock().state().is_none() {
+        tokio::time::sleep(std::time::Duration::from_millis(100)).await;
+    }
+    let applied = reads.cache.lock().state().map(|state| state.applied.addon);
+    applied.into_iter().for_each(|addon| addons::each_node_source(addon, &mut reads));
+    try_join_all(reads.loads).await.map(drop)
 }
 
 /// Every node, judged as the operator judges it. `None` until there is enough to go by.
 pub fn rows(snapshot: &Snapshot) -> Option<Vec<Row>> {
     let listed = snapshot.nodes.is_listed() && snapshot.node_networks.is_listed() && snapshot.pods.is_listed();
-    let listed =
-        listed && (!has_calico(snapshot) || snapshot.calico.installs.is_listed() && snapshot.calico.pools.is_listed());
-    let state = snapshot.state().filter(|_| listed && snapshot.maps.is_listed())?;
+    let is_known = |state: &&State| {
+        let kinds = addons::of(state.applied.addon).objects.kinds(snapshot, true);
+        kinds.iter().all(|(_, sight, needs)| *sight == Sight::Listed || !needs.contains(&Need::Readiness))
+    };
+    let state = snapshot.state().filter(|_| listed && snapshot.maps.is_listed()).filter(is_known)?;
     let cluster = Cluster::new(snapshot, chrono::Utc::now());
-    let fleet = Fleet::new(&cluster, state);
+    let fleet = addons::fleet(&cluster, &addons::aim(state));
     // Only the operator knows that a range is full.
     let known =
         snapshot.config().and_then(|config| config.status.nodes.as_ref()).map_or(&[][..], |nodes| &nodes.not_ready);

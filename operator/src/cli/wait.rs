@@ -8,10 +8,10 @@ use kube::Client;
 use kube::api::ListParams;
 use podnet_crds::Obstacle;
 
-use super::{Exit, print, view};
-use crate::model::snapshot::Snapshot;
-use crate::observe::{GuardedConfig, Source};
-use crate::runtime::watch::Cache;
+use super::output::{Exit, print};
+use super::view;
+use crate::api::{Cache, GuardedConfig, Source};
+use crate::model::Snapshot;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -32,7 +32,7 @@ pub async fn run(args: Args, client: Client) -> anyhow::Result<Exit> {
     tokio::spawn(cache.clone().follow(GuardedConfig::scope(client.clone()), ListParams::default()));
     let by_nodes = args.nodes.is_some() || args.selector.is_some();
     if by_nodes {
-        view::follow_nodes(&cache, &client, args.selector.as_deref().unwrap_or_default());
+        tokio::spawn(view::read_nodes(cache.clone(), client, Some(args.selector.clone().unwrap_or_default())));
     }
     let look = |snapshot: &Snapshot| if by_nodes { nodes(snapshot, &args) } else { network(snapshot) };
     // Even `--timeout 0s` gets one look.

@@ -2,8 +2,7 @@
 
 use podnet_crds::SCHEMA_REVISION;
 
-use super::Action;
-use crate::model::snapshot::Snapshot;
+use crate::model::{Action, Snapshot};
 
 const NAMES: [&str; 2] = ["networkconfigs.podnet.dev", "nodenetworks.podnet.dev"];
 

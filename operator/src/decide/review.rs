@@ -1,17 +1,18 @@
 //! Reads the user's spec: accepts it, refuses it, proposes a migration, or starts a rollback.
 
-use podnet_crds::{AddonType, Direction, Network, NetworkConfigSpec, Phase, Severity};
+use podnet_crds::{Direction, Network, NetworkConfigSpec, Phase, Severity};
 
 use super::baseline::{carry_revisions, first_install, forget_others, recall};
-use super::cluster::Cluster;
-use super::findings::Proposal;
-use super::migration::machine::{self, Facts};
-use super::status::Standing;
-use super::{addons, findings, layout};
-use crate::model::object_ref::{CONFIG, ObjectRef};
-use crate::model::reason::{Finding, Reason};
-use crate::model::sight::{Need, Refusals};
-use crate::model::state::{Install, Migration, Settings, State, Stored, Template};
+use crate::addons;
+use crate::fleet::layout;
+use crate::migrate::machine::{self, Milestones};
+use crate::model::{
+    CONFIG, Cluster, Finding, Install, Migration, Need, ObjectRef, Reason, Refusals, Settings, Standing, State, Stored,
+    Template,
+};
+use crate::plan::{
+    Change, Proposal, StrategyKind, blindness, clashes, codes, halt, standing_findings, unaccepted, unobserved,
+};
 
 /// What the spec means for the network.
 #[derive(Default)]
@@ -33,11 +34,11 @@ pub struct Review<'a> {
 
 /// Reviews the spec against what is stored.
 pub fn review<'a>(cluster: &Cluster<'a>, install: &Install, refusals: &Refusals) -> Review<'a> {
-    let unseen = findings::unobserved(refusals);
+    let unseen = unobserved(refusals);
     let mut review = read_spec(cluster, install, if refusals.hold(Need::Moves) { unseen.clone() } else { Vec::new() });
-    review.blind = findings::blindness(&unseen);
+    review.blind = blindness(&unseen);
     // These stand whatever the spec asks for, and hold nothing back.
-    let standing = review.state.iter().flat_map(|state| findings::standing(cluster, state));
+    let standing = review.state.iter().flat_map(|state| standing_findings(cluster, &addons::aim(state)));
     for finding in unseen.into_iter().chain(standing).collect::<Vec<_>>() {
         if !review.findings.iter().any(|other| (&other.code, &other.object) == (&finding.code, &finding.object)) {
             review.findings.push(finding);
@@ -69,37 +70,23 @@ fn read_spec<'a>(cluster: &Cluster<'a>, install: &Install, halts: Vec<Finding>) 
 
     forget_others(&mut state);
     state.spent_approval.take_if(|plan| plan != spec.migration.approved_plan());
-    addons::of(state.applied.addon).adopt(cluster.snapshot, spec, &mut state);
-    let (fixed, was_running) = (addons::fixed_settings(spec, &state), state.running().cloned());
-    review = match state.migration.as_mut().filter(|migration| migration.phase != Phase::Completed) {
+    addons::of(state.applied.addon).setup.adopt(cluster.snapshot, spec, &mut state);
+    let (fixed, last) = (addons::of(spec.addon.kind).advisor.fixed_settings(spec, &state), state.clone());
+    review = match state.running_mut() {
         Some(migration) => review.refused(fixed).steer(cluster, spec, &wanted, migration),
-        None if wanted == state.applied => {
-            let own = addons::of(wanted.addon).check_at_rest(cluster, spec, &wanted);
-            review.refused([findings::clashes(cluster, spec, &wanted), own, fixed].concat())
+        None if wanted == last.applied => {
+            let own = addons::of(wanted.addon).advisor.check_at_rest(cluster, spec, &wanted);
+            review.refused([clashes(cluster, spec, &wanted), own, fixed].concat())
         }
         None => review.propose(cluster, spec, wanted, fixed, &mut state),
     };
     if !review.findings.iter().any(|finding| finding.severity == Severity::Error && !review.halts.contains(finding)) {
-        // A spec that is set back in the middle of a move says nothing about the side that nodes are still on.
-        let is_midway = |addon: AddonType| was_running.as_ref().is_some_and(|it| it.to.addon == addon);
-        let (before, named) = (std::mem::replace(&mut state.settings, Settings::from_spec(spec)), spec.addon.kind);
-        if state.applied.addon == AddonType::Builtin || is_midway(AddonType::Builtin) {
-            state.settings.backend = before.backend;
-        }
-        let kept = before.sets_pod_cidrs && state.applied.addon == AddonType::Flannel;
-        if named != AddonType::Flannel {
-            state.settings.sets_pod_cidrs = kept;
-        } else if is_midway(AddonType::Flannel) && was_running.as_ref().is_some_and(|it| it.drain.is_some()) {
-            state.settings.sets_pod_cidrs |= kept;
-        }
+        state.settings = Settings::from_spec(spec);
         // An operator outside the cluster knows nothing of the install, and must not roll the agents for that.
         let install = if *install == Install::default() { &state.template.install } else { install };
         let mut template = Template::new(spec, install);
         template.layout = layout::choose(cluster, spec, &state.template);
-        if named != AddonType::Builtin && is_midway(AddonType::Builtin) {
-            template.mtu = state.template.mtu;
-        }
-        addons::all().for_each(|(_, addon)| addon.configure(spec, &state, &mut template));
+        addons::all().for_each(|addon| addon.setup.configure(spec, &last, &mut state.settings, &mut template));
         review.template_held = spec.rollout.paused && template != state.template;
         if !spec.rollout.paused {
             state.template = template;
@@ -126,17 +113,17 @@ impl<'a> Review<'a> {
         mut findings: Vec<Finding>,
         state: &mut State,
     ) -> Self {
-        let proposal = Proposal::new(cluster, spec, state.applied.clone(), wanted);
+        let proposal = addons::propose(cluster, spec, state.applied.clone(), wanted);
         findings.extend(proposal.findings.iter().cloned());
         let mut review = self.refused(findings);
         let (plan, given) = (&proposal.plan, spec.migration.approved_plan());
         let spent = state.spent_approval.as_ref() == Some(plan);
-        let risks = findings::unaccepted(&review.findings, spec.migration.accepted_risks());
-        let facts = Facts {
+        let risks = unaccepted(&review.findings, spec.migration.accepted_risks());
+        let facts = Milestones {
             no_error: review.standing.is_none() && review.halts.is_empty(),
             approved: given == plan && !spent,
             risks_accepted: risks.is_empty(),
-            ..Facts::default()
+            ..Milestones::default()
         };
         let next = |phase| machine::next(phase, Direction::Forward, &facts, &spec.migration);
         let phase = next(Phase::Preflight).unwrap_or(Phase::Preflight);
@@ -144,11 +131,8 @@ impl<'a> Review<'a> {
             let approve = format!("set spec.migration.approval.plan to {plan}");
             review.standing = Some(match next(phase) {
                 Ok(_) => {
-                    state.migration = Some(Migration {
-                        accepted_risks: spec.migration.accepted_risks().to_vec(),
-                        ..Migration::begin(plan.clone(), proposal.from.clone(), proposal.to.clone(), cluster.now)
-                    });
-                    state.migration.iter_mut().for_each(|migration| migration.choose_way(spec));
+                    let accepted_risks = spec.migration.accepted_risks().to_vec();
+                    state.migration = Some(Migration { accepted_risks, ..proposal.change.begin(cluster.now) });
                     return review;
                 }
                 Err(_) if spent => Standing::waiting(
@@ -156,16 +140,16 @@ impl<'a> Review<'a> {
                     format!("the approval is left from an earlier run: remove it, apply that, then {approve} again"),
                 ),
                 Err(_) if !facts.approved => {
-                    let codes = findings::codes(&risks);
+                    let codes = codes(&risks);
                     let accept =
                         if risks.is_empty() { codes } else { format!(", and fix or accept the risks {codes}") };
-                    let (pods, to) = (proposal.pods.len(), &proposal.to);
+                    let (pods, to) = (proposal.pods.len(), &proposal.change.to);
                     Standing::waiting(
                         Reason::AwaitingApproval,
                         format!("moving to {to} restarts {pods} pods: {approve}{accept}"),
                     )
                 }
-                Err(_) if !facts.risks_accepted => findings::halt(&risks),
+                Err(_) if !facts.risks_accepted => halt(&risks),
                 Err(_) => Standing::waiting(Reason::MigrationPaused, "set spec.migration.paused to false to begin"),
             });
         }
@@ -181,32 +165,32 @@ impl<'a> Review<'a> {
         migration: &mut Migration,
     ) -> Self {
         let mut review = self;
-        if machine::can_roll_back(migration.phase, migration.direction) && *wanted == migration.from {
-            migration.direction = Direction::Rollback;
-            migration.pods_total = 0;
-            migration.enter(Phase::Preparing, cluster.now);
+        if machine::can_roll_back(migration) && *wanted == migration.from {
+            machine::roll_back(migration, cluster.now);
         } else if wanted != migration.target() {
             let message =
                 format!("{wanted} waits until the move to {} has ended; it then needs approval", migration.target());
             review.findings.push(Reason::MigrationQueued.note(CONFIG, message));
         }
-        if migration.is_forward() && migration.phase < Phase::Retiring {
+        if machine::can_roll_back(migration) {
+            let change = Change::new(migration.from.clone(), migration.to.clone(), spec, addons::addressing);
             // Giving up on deleting Nodes is safe between any two turns. Taking it up needs its findings, so it is not.
-            let gives_up = spec.addon.migrate_by() == podnet_crds::MigrateBy::Replacement && migration.turn().is_none();
-            if *wanted == migration.to && (gives_up || migration.phase == Phase::Preparing) {
-                migration.choose_way(spec);
+            let replaces = change.strategy == StrategyKind::Replacement;
+            if *wanted == migration.to && (replaces && migration.turn().is_none() || machine::is_preparing(migration)) {
+                migration.drain.iter_mut().for_each(|drain| drain.by_replacement = replaces);
             }
             // Risks matter until the first eviction. From then on only a clash of ranges or a certain crash is a reason to stop.
-            let found = match migration.phase < if migration.drain.is_some() { Phase::Canary } else { Phase::Moving } {
-                true => Proposal::new(cluster, spec, migration.from.clone(), migration.to.clone()).findings,
-                false => {
-                    let own = addons::of(migration.to.addon).check_running(cluster, migration);
-                    [findings::clashes(cluster, spec, &migration.to), own].concat()
-                }
+            let found = match addons::strategy(migration).has_evicted(migration) {
+                true => [
+                    clashes(cluster, spec, &change.to),
+                    addons::of(change.to.addon).advisor.check_running(cluster, &change),
+                ]
+                .concat(),
+                false => addons::propose(cluster, spec, change.from, change.to).findings,
             };
             let accepted = [spec.migration.accepted_risks(), &migration.accepted_risks].concat();
             let errors = found.iter().filter(|finding| finding.severity == Severity::Error);
-            review.halts.extend(errors.cloned().chain(findings::unaccepted(&found, &accepted)));
+            review.halts.extend(errors.cloned().chain(unaccepted(&found, &accepted)));
             review.findings.extend(found);
         }
         review

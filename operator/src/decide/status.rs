@@ -1,17 +1,14 @@
 //! Puts the config's status together. The conditions follow kstatus, which Flux and Helm read.
 
-use podnet_crds::{Condition, Direction, MigrationStatus, NetworkConfigStatus, NodeCounts, Phase, Severity};
+use ipnet::IpNet;
+use podnet_crds::{Condition, Direction, MigrationStatus, Network, NetworkConfigStatus, NodeCounts, Phase, Severity};
 
-use super::cluster::Cluster;
-use super::fleet::{Fleet, Member};
-use super::migration::Course;
 use super::review::Review;
-use super::{Action, Decision, Event, RangeUse, Readings, findings};
-use crate::model::clip;
-use crate::model::objects::Config;
-use crate::model::reason::{Obstacle, Reason};
-use crate::model::sight::Refusals;
-use crate::model::state::State;
+use super::{Decision, Event, RangeUse, Readings};
+use crate::fleet::{Fleet, Member};
+use crate::migrate::Course;
+use crate::model::{Action, Cluster, Config, Level, Obstacle, Reason, Refusals, Standing, State, Time, clip};
+use crate::plan::{blindness, unobserved};
 
 /// The most entries in a list.
 const LIST_LIMIT: usize = 12;
@@ -19,46 +16,8 @@ const LIST_LIMIT: usize = 12;
 const SIZE_LIMIT: usize = 30 * 1024;
 const MESSAGE_LIMIT: usize = 420;
 
-/// How some piece of work stands. The worst of them decides Ready, Reconciling and Stalled.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Standing {
-    level: Level,
-    reason: Reason,
-    message: String,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-enum Level {
-    Stalled,
-    Working,
-    Waiting,
-    Ready,
-}
-
-impl Standing {
-    /// Something is wrong, and a person has to act.
-    pub fn stalled(reason: Reason, message: impl Into<String>) -> Self {
-        Self { level: Level::Stalled, reason, message: message.into() }
-    }
-
-    /// The operator is making progress.
-    pub fn working(reason: Reason, message: impl Into<String>) -> Self {
-        Self { level: Level::Working, ..Self::stalled(reason, message) }
-    }
-
-    /// A deliberate wait, which has no deadline.
-    pub fn waiting(reason: Reason, message: impl Into<String>) -> Self {
-        Self { level: Level::Waiting, ..Self::stalled(reason, message) }
-    }
-
-    /// Nothing is pending.
-    pub fn ready(message: impl Into<String>) -> Self {
-        Self { level: Level::Ready, ..Self::stalled(Reason::NetworkReady, message) }
-    }
-}
-
 /// Adds the status and its Events to a decision.
-pub(super) fn conclude(
+pub fn conclude(
     cluster: &Cluster,
     review: &Review,
     fleet: Option<(&Fleet, Standing)>,
@@ -100,15 +59,15 @@ pub(super) fn conclude(
     };
     while stored_size(&status) > SIZE_LIMIT && shorten(&mut status) {}
     let faulty_nodes = members.iter().filter(|member| is_faulty(member)).count() as u32;
-    let ranges = state.map(|state| range_use(cluster, state)).unwrap_or_default();
+    let ranges = state.zip(fleet).map(|(state, fleet)| range_use(cluster, fleet, state.target())).unwrap_or_default();
     with_status(decision, config, Readings { status, faulty_nodes, ranges })
 }
 
 /// The decision of an operator that cannot judge the nodes. It keeps what a lost state would be rebuilt from, and calls
 /// the rest unknown.
-pub(super) fn conclude_blind(cluster: &Cluster, refusals: &Refusals, actions: Vec<Action>) -> Decision {
-    let (findings, decision) = (findings::unobserved(refusals), Decision { actions, ..Decision::default() });
-    let (Some(config), Some(blind)) = (cluster.snapshot.config(), findings::blindness(&findings)) else {
+pub fn conclude_blind(cluster: &Cluster, refusals: &Refusals, actions: Vec<Action>) -> Decision {
+    let (findings, decision) = (unobserved(refusals), Decision { actions, ..Decision::default() });
+    let (Some(config), Some(blind)) = (cluster.snapshot.config(), blindness(&findings)) else {
         return decision;
     };
     let unknown = |kind| (kind, None, blind.reason.clone(), String::new());
@@ -180,13 +139,18 @@ fn shorten(status: &mut NetworkConfigStatus) -> bool {
 }
 
 /// The use of each range that the nodes are heading for.
-fn range_use(cluster: &Cluster, state: &State) -> Vec<RangeUse> {
-    let network = state.target();
-    let ipam = super::addons::of(network.addon).ipam();
-    network.cidrs.iter().filter_map(|range| ipam.range_use(cluster, network, *range)).collect()
+fn range_use(cluster: &Cluster, fleet: &Fleet, network: &Network) -> Vec<RangeUse> {
+    let of_range = |&cidr: &IpNet| {
+        Some(RangeUse {
+            cidr,
+            used: fleet.subnets_used(cluster, network, cidr)? as u64,
+            capacity: network.subnet_count(cidr),
+        })
+    };
+    network.cidrs.iter().filter_map(of_range).collect()
 }
 
-fn whole_seconds(cluster: &Cluster) -> crate::model::Time {
+fn whole_seconds(cluster: &Cluster) -> Time {
     chrono::SubsecRound::trunc_subsecs(cluster.now, 0)
 }
 
@@ -262,8 +226,8 @@ fn migration(state: Option<&State>, review: &Review, course: Option<Course>) -> 
             plan: proposal.plan.clone(),
             phase: *phase,
             direction: Direction::Forward,
-            from: proposal.from.clone(),
-            to: proposal.to.clone(),
+            from: proposal.change.from.clone(),
+            to: proposal.change.to.clone(),
             pods_remaining: pods,
             pods_total: pods,
             blockers: Vec::new(),

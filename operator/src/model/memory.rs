@@ -2,10 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::checks::Report;
-use super::objects::Pod;
-use super::state::State;
-use super::{Time, elapsed};
+use super::{Pod, Report, State, Time, elapsed};
 
 /// The operator's own recent experience.
 #[derive(Clone, Debug, Default)]

@@ -1,45 +1,57 @@
-//! The values that decisions read and write. Nothing here does I/O.
+//! The values that decisions read and write. Nothing here does I/O, or imports another layer.
 
-pub mod calico;
+pub mod action;
+pub mod addon_settings;
+pub mod addressing;
 pub mod checks;
+pub mod cluster;
+pub mod components;
 pub mod layout;
 pub mod memory;
 pub mod object_ref;
 pub mod objects;
 pub mod peers;
+pub mod pool;
 pub mod proxy;
 pub mod reason;
 pub mod repairs;
+pub mod replicas;
 pub mod roles;
 pub mod sealed;
 pub mod selector;
 pub mod sight;
 pub mod snapshot;
+pub mod standing;
 pub mod state;
 pub mod store;
+pub mod text;
+pub mod time;
+pub mod workload;
 
-/// An instant.
-pub type Time = chrono::DateTime<chrono::Utc>;
-
-/// Whether at least `seconds` lie between `since` and `now`.
-pub fn elapsed(since: Time, now: Time, seconds: i64) -> bool {
-    (now - since).num_seconds() >= seconds
-}
-
-/// `text`, cut to at most `limit` bytes.
-pub fn clip(text: &str, limit: usize) -> String {
-    if text.len() <= limit {
-        return text.into();
-    }
-    format!("{}...", &text[..text.floor_char_boundary(limit.saturating_sub(3))])
-}
-
-/// The first few of `items`, and a count of the rest.
-pub fn some_of<T: ToString>(items: impl IntoIterator<Item = T>) -> String {
-    let mut items = items.into_iter();
-    let named = items.by_ref().take(3).map(|item| item.to_string()).collect::<Vec<_>>().join(", ");
-    match items.count() {
-        0 => named,
-        rest => format!("{named} and {rest} more"),
-    }
-}
+pub use action::*;
+pub use addon_settings::*;
+pub use addressing::*;
+pub use checks::*;
+pub use cluster::*;
+pub use components::*;
+pub use layout::*;
+pub use memory::*;
+pub use object_ref::*;
+pub use objects::*;
+pub use peers::*;
+pub use pool::*;
+pub use proxy::*;
+pub use reason::*;
+pub use repairs::*;
+pub use replicas::*;
+pub use roles::*;
+pub use sealed::{Data, digest, hash};
+pub use selector::*;
+pub use sight::*;
+pub use snapshot::*;
+pub use standing::*;
+pub use state::*;
+pub use store::*;
+pub use text::*;
+pub use time::*;
+pub use workload::*;

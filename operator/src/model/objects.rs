@@ -4,13 +4,13 @@ use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 
 use ipnet::IpNet;
-use podnet_crds::{AddonType, Amount, NetworkConfigSpec, NetworkConfigStatus, NodeNetworkStatus, Subnet, SubnetState};
+use podnet_crds::{
+    AddonType, Amount, NetworkConfigSpec, NetworkConfigStatus, NodeNetworkStatus, Subnet, SubnetState, cidr,
+};
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
-use super::Time;
-use super::peers::Part;
-use super::selector::{Labels, Selector};
-use super::state::{ProxyRecord, Stored};
+use super::{Labels, Part, ProxyRecord, Selector, Stored, Time};
 use crate::names;
 
 /// The NetworkConfig.
@@ -64,7 +64,12 @@ pub struct CutOff {
 }
 
 impl Node {
-    /// Whether a pod of this node is one of them.
+    /// The `podCIDRs` that can be read.
+    pub fn own_subnets(&self) -> impl Iterator<Item = IpNet> {
+        self.pod_cidrs.iter().flat_map(|text| cidr::split(text))
+    }
+
+    /// Whether a pod of this node is one that an uninstall cut off.
     pub fn has_cut_off(&self, pod: &Pod) -> bool {
         self.cut_off.as_ref().is_some_and(|cut_off| {
             pod.is_addressed() && pod.created <= cut_off.newest && cut_off.addresses.contains(&pod.addresses[0])
@@ -219,6 +224,11 @@ impl Pod {
         self.shape.namespace == names::NAMESPACE && self.shape.labels.get(names::NAME_LABEL).is_some_and(|n| n == name)
     }
 
+    /// Whether it belongs to this DaemonSet, in whichever namespace.
+    pub fn is_of(&self, daemon_set: &str) -> bool {
+        self.shape.owner.as_ref().is_some_and(|owner| owner.name == daemon_set)
+    }
+
     /// Whether it is one of a migration's probe pods.
     pub fn is_probe(&self) -> bool {
         self.is(names::CONTROL_PROBE) || self.is(names::CANARY_PROBE)
@@ -287,25 +297,10 @@ pub struct DaemonSet {
     pub shared: bool,
     /// podnet rendered it.
     pub managed: bool,
-    /// For Weave's: its range and settings, or why it cannot be adopted.
-    pub weave: Option<Box<InstalledWeave>>,
-    /// For podnet's Flannel: its settings.
-    pub flannel: Option<Box<crate::addon::flannel::Settings>>,
+    /// For an addon's: its pod spec, and the settings that podnet noted on it.
+    pub pod: Option<Value>,
+    pub settings: Option<String>,
 }
-
-/// The DaemonSet of Flannel's own manifest or chart.
-#[derive(Clone, Debug, PartialEq)]
-pub struct UsualFlannel {
-    pub uid: String,
-    pub created: Time,
-    pub pod: serde_json::Value,
-}
-
-/// What a running Weave's DaemonSet says.
-pub type InstalledWeave = Result<(IpNet, crate::addon::weave::Settings), String>;
-
-/// What a running Flannel's DaemonSet and ConfigMap say.
-pub type InstalledFlannel = Result<(podnet_crds::Network, crate::addon::flannel::Settings), String>;
 
 /// A ReplicaSet, StatefulSet or ReplicationController.
 #[derive(Clone, Debug, Default, PartialEq)]

@@ -10,8 +10,7 @@ use ipnet::IpNet;
 use podnet_crds::{Backend, cidr};
 use serde::{Deserialize, Serialize};
 
-use super::roles::Role;
-use super::sealed::{self, Data};
+use super::{Data, Role, sealed};
 use crate::names::PEERS_MAP;
 
 /// The most nodes in one shard, which bounds what one node's change sends to every agent.

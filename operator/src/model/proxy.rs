@@ -2,9 +2,7 @@
 
 use ipnet::IpNet;
 use podnet_crds::cidr::{self, Family};
-
-use super::objects::Component;
-use super::snapshot::Snapshot;
+use serde_json::Value;
 
 /// Whether kube-proxy, given the comma list `setting`, would take pods in one of `ranges` for outsiders.
 pub fn misses<'a>(setting: &str, ranges: impl IntoIterator<Item = &'a IpNet>) -> bool {
@@ -14,21 +12,35 @@ pub fn misses<'a>(setting: &str, ranges: impl IntoIterator<Item = &'a IpNet>) ->
     ranges.into_iter().any(misses)
 }
 
-impl Snapshot {
-    /// The pods of kube-proxy that started before its file last changed. It reads that only once.
-    pub fn stale_proxies(&self) -> Vec<&str> {
-        let changed = self.proxy_config().map(|config| config.changed);
-        self.component(Component::KubeProxy)
-            .filter(|(_, pod, _)| Some(pod.created) < changed)
-            .map(|(key, ..)| key)
-            .collect()
+/// kube-proxy's configuration with another `clusterCIDR` and every other line as it was.
+/// `None` if editing that one line does not have exactly that effect.
+pub fn with_proxy_range(text: &str, range: &str) -> Option<String> {
+    let is_plain = range.contains('/') && !range.contains([':', ' ', '\n']);
+    let wanted = format!("clusterCIDR: {}\n", if is_plain { range.to_owned() } else { Value::from(range).to_string() });
+    let mut lines: Vec<&str> = text.split_inclusive('\n').collect();
+    *lines.iter_mut().find(|line| line.starts_with("clusterCIDR:"))? = &wanted;
+    let edited = lines.concat();
+    let mut expected: Value = serde_saphyr::from_str(text).ok()?;
+    expected.as_object_mut()?.insert("clusterCIDR".into(), range.into());
+    (serde_saphyr::from_str::<Value>(&edited).ok()? == expected).then_some(edited)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::with_proxy_range;
+
+    #[test]
+    fn only_the_range_changes_and_it_changes_back() {
+        let original = "# ours\nclusterCIDR: 10.244.0.0/16\nnested:\n  clusterCIDR: x\nmode: \"\"\n";
+        let cleared = with_proxy_range(original, "").unwrap();
+        assert_eq!(cleared, "# ours\nclusterCIDR: \"\"\nnested:\n  clusterCIDR: x\nmode: \"\"\n");
+        assert_eq!(with_proxy_range(&cleared, "10.244.0.0/16").unwrap(), original);
+        assert!(with_proxy_range(original, "10.0.0.0/8,fd00::/48").unwrap().contains("\"10.0.0.0/8,fd00::/48\"\n"));
     }
 
-    /// Whether kube-proxy's file misses the pods at rest, or did so when some of its pods started.
-    pub(super) fn is_proxy_wrong(&self, was_wrong: bool) -> bool {
-        let at_rest = self.state().filter(|state| state.running().is_none());
-        at_rest.zip(self.proxy_config()).is_some_and(|(state, config)| {
-            misses(&config.range, &state.applied.cidrs) || was_wrong && !self.stale_proxies().is_empty()
-        })
+    #[test]
+    fn other_layouts_are_left_alone() {
+        assert_eq!(with_proxy_range(r#"{"clusterCIDR": "10.244.0.0/16"}"#, ""), None);
+        assert_eq!(with_proxy_range("clusterCIDR:\n  10.244.0.0/16\nmode: x\n", ""), None);
     }
 }

@@ -5,7 +5,7 @@ use std::fmt;
 use podnet_crds::Severity;
 use serde::Serialize;
 
-use super::object_ref::ObjectRef;
+use super::ObjectRef;
 
 /// A stable word for a cause. Each variant's name is API: it shows in the status, and users put it in `acceptedRisks`.
 #[derive(Clone, Debug, PartialEq, Eq, strum::Display, strum::EnumString)]

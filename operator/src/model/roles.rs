@@ -6,9 +6,9 @@ use ipnet::IpNet;
 use podnet_crds::{AddonType, Network, cidr};
 use serde::{Deserialize, Serialize};
 
-use super::reason::Reason;
+use super::Reason;
 
-/// A node's orders in the peer table. A Builtin node has none, except during a node-by-node migration.
+/// A node's orders in the peer table. Where the agent is the addon, it has none outside a node-by-node migration.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Role {

@@ -1,9 +1,6 @@
 //! Which kinds the operator can see, and what it cannot do without each.
 
-use podnet_crds::AddonType;
-
-use super::snapshot::Snapshot;
-use super::store::Sight;
+use super::{Sight, Snapshot};
 
 /// Work that rests on a kind.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -36,66 +33,53 @@ impl<'a> Refusals<'a> {
     }
 }
 
-impl Snapshot {
-    fn kinds(&self) -> Vec<(&'static str, Sight<'_>, &'static [Need])> {
+/// A kind, how well it is known, and the work that rests on it.
+pub type Seen<'a> = (&'static str, Sight<'a>, &'static [Need]);
+
+/// Every kind that decisions read.
+pub struct Survey<'a>(&'a Snapshot, Vec<Seen<'a>>);
+
+impl<'a> Survey<'a> {
+    /// The kinds of any cluster, and `others` that the addons read.
+    pub fn new(snapshot: &'a Snapshot, others: impl Iterator<Item = Seen<'a>>) -> Self {
         use Need::*;
-        let addons = [self.state().map(|state| state.applied.addon), self.spec().map(|spec| spec.addon.kind)];
-        let (calico, is_calico) = (&self.calico, addons.contains(&Some(AddonType::Calico)));
-        let flannel: &[Need] = if addons.contains(&Some(AddonType::Flannel)) { &[Install, Moves] } else { &[Install] };
-        let tracked: &[Need] = if is_calico { &[Readiness, Install, Moves] } else { &[Install] };
-        let mut kinds: Vec<(_, _, &[Need])> = vec![
-            ("NetworkConfig", self.configs.sight(), &[Install, Moves]),
-            ("NodeNetwork", self.node_networks.sight(), &[Records]),
-            ("Node", self.nodes.sight(), &[Records]),
-            ("Pod", self.pods.sight(), &[Readiness, Install, Moves]),
-            ("ConfigMap", self.maps.sight(), &[Records]),
-            ("DaemonSet", self.daemon_sets.sight(), &[Rollouts, Install, Moves]),
-            ("ServiceCIDR", self.service_ranges.sight(), &[Install, Moves]),
-            ("Flannel DaemonSet", self.flannel_pods.sight(), flannel),
-            ("Flannel ConfigMap", self.flannel_configs.sight(), flannel),
-            ("Calico DaemonSet", calico.installs.sight(), tracked),
-            ("Service", self.services.sight(), &[Moves]),
-            ("EndpointSlice", self.endpoints.sight(), &[Moves]),
-            ("PodDisruptionBudget", self.budgets.sight(), &[Moves]),
-            ("NetworkPolicy", self.policies.sight(), &[Moves]),
-            ("ReplicaSet", self.replica_sets.sight(), &[Moves]),
-            ("StatefulSet", self.stateful_sets.sight(), &[Moves]),
-            ("ReplicationController", self.replication_controllers.sight(), &[Moves]),
-            ("ValidatingWebhookConfiguration", self.validating_webhooks.sight(), &[Moves]),
-            ("MutatingWebhookConfiguration", self.mutating_webhooks.sight(), &[Moves]),
+        let kinds: [Seen; _] = [
+            ("NetworkConfig", snapshot.configs.sight(), &[Install, Moves]),
+            ("NodeNetwork", snapshot.node_networks.sight(), &[Records]),
+            ("Node", snapshot.nodes.sight(), &[Records]),
+            ("Pod", snapshot.pods.sight(), &[Readiness, Install, Moves]),
+            ("ConfigMap", snapshot.maps.sight(), &[Records]),
+            ("DaemonSet", snapshot.daemon_sets.sight(), &[Rollouts, Install, Moves]),
+            ("ServiceCIDR", snapshot.service_ranges.sight(), &[Install, Moves]),
+            ("Service", snapshot.services.sight(), &[Moves]),
+            ("EndpointSlice", snapshot.endpoints.sight(), &[Moves]),
+            ("PodDisruptionBudget", snapshot.budgets.sight(), &[Moves]),
+            ("NetworkPolicy", snapshot.policies.sight(), &[Moves]),
+            ("ReplicaSet", snapshot.replica_sets.sight(), &[Moves]),
+            ("StatefulSet", snapshot.stateful_sets.sight(), &[Moves]),
+            ("ReplicationController", snapshot.replication_controllers.sight(), &[Moves]),
+            ("ValidatingWebhookConfiguration", snapshot.validating_webhooks.sight(), &[Moves]),
+            ("MutatingWebhookConfiguration", snapshot.mutating_webhooks.sight(), &[Moves]),
         ];
-        if is_calico || calico.install().is_some() {
-            kinds.extend::<[(_, _, &[Need]); 9]>([
-                ("Calico ConfigMap", calico.manifest_configs.sight().max(calico.operator_configs.sight()), &[Moves]),
-                ("IPPool", calico.pools.sight(), tracked),
-                ("IPAMBlock", calico.blocks.sight().max(calico.affinities.sight()), &[Moves]),
-                ("Calico NetworkPolicy", calico.policies.sight(), &[Moves]),
-                ("GlobalNetworkPolicy", calico.global_policies.sight(), &[Moves]),
-                ("NetworkSet", calico.network_sets.sight(), &[Moves]),
-                ("GlobalNetworkSet", calico.global_network_sets.sight(), &[Moves]),
-                ("BGPPeer", calico.bgp_peers.sight(), &[Moves]),
-                ("Namespace", calico.namespaces.sight(), &[Moves]),
-            ]);
-        }
-        kinds
+        Self(snapshot, kinds.into_iter().chain(others).collect())
     }
 
     /// The kinds that have not been listed in full.
-    pub fn unlisted(&self) -> Vec<&'static str> {
-        self.kinds().into_iter().filter(|(_, sight, _)| *sight != Sight::Listed).map(|(kind, ..)| kind).collect()
+    pub fn unlisted(&self) -> impl Iterator<Item = &'static str> {
+        self.1.iter().filter(|(_, sight, _)| *sight != Sight::Listed).map(|(kind, ..)| *kind)
     }
 
     /// What is refused. `None` while a list that may yet succeed is under way.
-    pub fn refusals(&self) -> Option<Refusals<'_>> {
+    pub fn refusals(&self) -> Option<Refusals<'a>> {
         let mut refusals = Refusals::default();
-        for (kind, sight, needs) in self.kinds() {
+        for &(kind, sight, needs) in &self.1 {
             match sight {
                 Sight::Listed => {}
                 Sight::Listing => return None,
                 Sight::Refused(why) => refusals.0.push((kind, why, needs)),
             }
         }
-        if let Sight::Refused(why) = self.definitions.sight() {
+        if let Sight::Refused(why) = self.0.definitions.sight() {
             refusals.0.push(("CustomResourceDefinition", why, &[]));
         }
         Some(refusals)

@@ -3,19 +3,12 @@
 use std::collections::BTreeSet;
 
 use ipnet::IpNet;
-use podnet_crds::cidr::Family;
-use podnet_crds::{AddonType, CONFIG_NAME, Network, NetworkConfigSpec, cidr};
-use serde_json::Value;
+use podnet_crds::{CONFIG_NAME, NetworkConfigSpec};
 
-use super::Time;
-use super::calico::Calico;
-use super::memory::Memory;
-use super::object_ref::ObjectRef;
-use super::objects::*;
-use super::peers::Table;
-use super::state::{State, Stored};
-use super::store::Store;
-use crate::addon::flannel;
+use super::{
+    Budget, Component, Config, Controller, DaemonSet, Definition, Endpoints, Map, Memory, Node, NodeNetwork, ObjectRef,
+    Pod, Policy, ProxyConfig, Service, State, Store, Stored, Table, Time, Webhook, misses,
+};
 use crate::names;
 
 /// The DNS Service of kubeadm and the managed services.
@@ -41,14 +34,20 @@ pub struct Snapshot {
     pub replication_controllers: Store<Controller>,
     pub validating_webhooks: Store<Vec<Webhook>>,
     pub mutating_webhooks: Store<Vec<Webhook>>,
-    /// Flannel's usual DaemonSet, and the data of its ConfigMap.
-    pub flannel_pods: Store<UsualFlannel>,
-    pub flannel_configs: Store<Value>,
-    pub calico: Calico,
+    /// The policies of an addon's own kinds: those in a namespace, and those of the whole cluster.
+    pub addon_policies: Store<Policy>,
+    pub global_policies: Store<Policy>,
+    /// The addons' other stores, by a type that only each addon knows.
+    pub foreign: anymap3::Map<dyn anymap3::CloneAny + Send + Sync>,
     pub memory: Memory,
 }
 
 impl Snapshot {
+    /// An addon's stores, to change.
+    pub fn foreign_mut<T: Clone + Default + Send + Sync + 'static>(&mut self) -> &mut T {
+        self.foreign.entry().or_default()
+    }
+
     /// The NetworkConfig.
     pub fn config(&self) -> Option<&Config> {
         self.configs.get(CONFIG_NAME)
@@ -88,26 +87,9 @@ impl Snapshot {
         }
     }
 
-    /// The Weave that runs in this cluster, whoever installed it.
-    pub fn installed_weave(&self) -> Option<&InstalledWeave> {
-        self.daemon_sets.get(&names::key(crate::addon::weave::NAME))?.weave.as_deref()
-    }
-
-    /// A Flannel that podnet did not render: its DaemonSet's key, and its network and settings or why it has none.
-    pub fn installed_flannel(&self) -> Option<(&str, InstalledFlannel)> {
-        let (key, usual) = self.flannel_pods.iter().next()?;
-        let config =
-            self.flannel_configs.in_namespace(key.split('/').next()?).next().map_or(&Value::Null, |(_, data)| data);
-        let network = |cidrs: Vec<IpNet>| {
-            let own = || self.nodes.values().flat_map(|node| &node.pod_cidrs).flat_map(|text| cidr::split(text));
-            let mut network = Network { addon: AddonType::Flannel, ..Network::default() };
-            for range in cidrs {
-                let found = own().find(|subnet| range.contains(subnet)).map(|subnet| subnet.prefix_len());
-                network.add(range, found.or(Some(network.mask(Family::of_range(range)))));
-            }
-            network
-        };
-        Some((key, flannel::installed(&usual.pod, config).map(|(ranges, settings)| (network(ranges), settings))))
+    /// A DaemonSet in podnet's namespace.
+    pub fn daemon_set(&self, name: &str) -> Option<&DaemonSet> {
+        self.daemon_sets.get(&names::key(name))
     }
 
     /// The running pods of a Kubernetes component, each with its key and command line.
@@ -118,16 +100,31 @@ impl Snapshot {
         })
     }
 
+    /// The pods of kube-proxy that started before its file last changed. It reads that only once.
+    pub fn stale_proxies(&self) -> Vec<&str> {
+        let changed = self.proxy_config().map(|config| config.changed);
+        let stale = self.component(Component::KubeProxy).filter(|(_, pod, _)| Some(pod.created) < changed);
+        stale.map(|(key, ..)| key).collect()
+    }
+
+    /// Whether kube-proxy's file misses the pods at rest, or did so when some of its pods started.
+    fn is_proxy_wrong(&self, was_wrong: bool) -> bool {
+        let at_rest = self.state().filter(|state| state.running().is_none());
+        at_rest.zip(self.proxy_config()).is_some_and(|(state, config)| {
+            misses(&config.range, &state.applied.cidrs) || was_wrong && !self.stale_proxies().is_empty()
+        })
+    }
+
     /// The keys of the Services that are the cluster's DNS.
     pub fn dns_services(&self) -> BTreeSet<&str> {
         let known = self.services.iter().filter(|(_, service)| service.is_dns).map(|(key, _)| key);
         known.chain([USUAL_DNS]).collect()
     }
 
-    /// The policies, Calico's too, that may select pods of a namespace.
+    /// The policies, an addon's too, that may select pods of a namespace.
     pub fn policies_for(&self, namespace: &str) -> impl Iterator<Item = &Policy> {
-        let local = self.policies.in_namespace(namespace).chain(self.calico.policies.in_namespace(namespace));
-        local.map(|(_, policy)| policy).chain(self.calico.global_policies.values())
+        let local = self.policies.in_namespace(namespace).chain(self.addon_policies.in_namespace(namespace));
+        local.map(|(_, policy)| policy).chain(self.global_policies.values())
     }
 
     /// Every admission webhook that a Service serves, with its configuration.

@@ -5,17 +5,12 @@
 use std::collections::BTreeMap;
 
 use ipnet::IpNet;
-use podnet_crds::{
-    AddonType, Backend, Direction, Network, NetworkConfigSpec, Phase, Resources, SecretName, Toleration, cidr,
-};
+use podnet_crds::{Backend, Direction, Network, NetworkConfigSpec, Phase, Resources, SecretName, Toleration, cidr};
 use serde::{Deserialize, Serialize};
 
-use super::layout::Layout;
-use super::roles::{Drain, Founding, Side, Step, Turn};
-use super::sealed::Data;
-use super::selector::Labels;
-use super::{Time, elapsed, sealed};
-use crate::addon::{flannel, weave};
+use super::{
+    Data, Drain, FlannelSettings, Founding, Labels, Layout, Side, Step, Time, Turn, WeaveSettings, elapsed, sealed,
+};
 
 /// Raised only for a change that an older operator would misread. That operator then refuses to act.
 pub const FORMAT: u64 = 1;
@@ -40,7 +35,7 @@ pub struct State {
     pub adopted: Option<Adopted>,
     /// An install of Flannel as podnet found it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub adopted_flannel: Option<flannel::Settings>,
+    pub adopted_flannel: Option<FlannelSettings>,
     /// The UID of its DaemonSet, the only one that podnet may delete.
     #[serde(default, rename = "adoptedFlannelUID", skip_serializing_if = "Option::is_none")]
     pub adopted_flannel_uid: Option<String>,
@@ -52,7 +47,7 @@ pub struct State {
 /// An install of Weave as podnet found it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Adopted {
-    pub settings: weave::Settings,
+    pub settings: WeaveSettings,
     /// The revision that its pods count as, so that adopting them restarts none.
     pub revision: String,
 }
@@ -65,7 +60,7 @@ pub struct Settings {
     pub service_ranges: Vec<IpNet>,
     pub reserved_ranges: Vec<IpNet>,
     pub non_masquerade: Vec<IpNet>,
-    /// podnet, and not the controller manager, gives Flannel's Nodes their `podCIDR`.
+    /// podnet, and not the controller manager, gives Nodes their `podCIDR`.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub sets_pod_cidrs: bool,
 }
@@ -117,14 +112,14 @@ pub struct Template {
     pub layout: Layout,
     /// Set for as long as any node may run Weave.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub weave: Option<weave::Settings>,
+    pub weave: Option<WeaveSettings>,
     /// Likewise for Flannel.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub flannel: Option<flannel::Settings>,
+    pub flannel: Option<FlannelSettings>,
 }
 
 impl Template {
-    /// The template that a spec asks for.
+    /// The template that a spec asks for, without the addon's own settings.
     pub fn new(spec: &NetworkConfigSpec, install: &Install) -> Self {
         Self {
             install: install.clone(),
@@ -135,8 +130,8 @@ impl Template {
             tolerations: spec.addon.tolerations.clone(),
             pull_secrets: spec.addon.image_pull_secrets.clone(),
             layout: Layout::default().with(&spec.addon),
-            flannel: (spec.addon.kind == AddonType::Flannel).then(|| flannel::Settings::default().with(&spec.addon)),
-            weave: (spec.addon.kind == AddonType::Weave).then(|| weave::Settings::default().with(&spec.addon)),
+
+            ..Self::default()
         }
     }
 }
@@ -185,39 +180,6 @@ pub struct ProxyRecord {
 }
 
 impl Migration {
-    /// A migration at the start of Preparing.
-    pub fn begin(plan: String, from: Network, to: Network, now: Time) -> Self {
-        Self {
-            drain: Self::is_node_by_node(&from, &to).then(Drain::default),
-            plan,
-            from,
-            to,
-            direction: Direction::Forward,
-            phase: Phase::Preparing,
-            started: now,
-            entered: now,
-            accepted_risks: Vec::new(),
-            pods_total: 0,
-            batch: Vec::new(),
-            batches: 0,
-            kube_proxy: None,
-            progress: None,
-        }
-    }
-
-    /// Whether nodes have to change sides one by one. Where every subnet still fits, they do not.
-    pub fn is_node_by_node(from: &Network, to: &Network) -> bool {
-        from.addon.holds_one_range() && !from.families().into_iter().all(|family| to.widens(from, family))
-    }
-
-    /// Takes from the spec whether Flannel's nodes are to be replaced.
-    pub fn choose_way(&mut self, spec: &NetworkConfigSpec) {
-        if let Some(drain) = &mut self.drain {
-            drain.by_replacement =
-                self.to.addon == AddonType::Flannel && spec.addon.migrate_by() == podnet_crds::MigrateBy::Replacement;
-        }
-    }
-
     /// Begins a phase.
     pub fn enter(&mut self, phase: Phase, now: Time) {
         (self.phase, self.entered, self.batches, self.progress) = (phase, now, 0, None);
@@ -227,6 +189,11 @@ impl Migration {
     /// Begins the next step of a node-by-node move.
     pub fn take_step(&mut self, drain: Drain) {
         (self.drain, self.batches, self.progress) = (Some(drain), self.batches + 1, None);
+    }
+
+    /// Whether it has not completed.
+    pub fn is_running(&self) -> bool {
+        self.phase != Phase::Completed
     }
 
     /// Whether it moves toward `to`.
@@ -313,7 +280,12 @@ pub enum Stored {
 impl State {
     /// The migration that has begun and not completed.
     pub fn running(&self) -> Option<&Migration> {
-        self.migration.as_ref().filter(|migration| migration.phase != Phase::Completed)
+        self.migration.as_ref().filter(|migration| migration.is_running())
+    }
+
+    /// The same, to change.
+    pub fn running_mut(&mut self) -> Option<&mut Migration> {
+        self.migration.as_mut().filter(|migration| migration.is_running())
     }
 
     /// The network that every node should end up in.

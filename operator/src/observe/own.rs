@@ -5,107 +5,79 @@ use kube::Resource;
 use kube::core::ObjectMeta;
 use podnet_crds::SCHEMA_REVISION_ANNOTATION;
 
-use super::{DefinitionMeta, GuardedConfig, GuardedNodeNetwork, Source, annotation, last_write, time};
-use crate::model::clip;
-use crate::model::layout::CONTAINERD_DIR;
-use crate::model::objects::{Config, Definition, Kubelet, Node, NodeNetwork, Taint, subnets_from_text};
-use crate::model::snapshot::Snapshot;
-use crate::model::store::Store;
+use crate::addons;
+use crate::api::{DefinitionMeta, GuardedConfig, GuardedNodeNetwork, annotation, instant, last_write, source};
+use crate::model::{CONTAINERD_DIR, Config, Definition, Kubelet, Node, NodeNetwork, Taint, clip, subnets_from_text};
 use crate::names::{CUT_OFF_ANNOTATION, GONE_ANNOTATION, SUBNETS_ANNOTATION};
 
-impl Source for GuardedConfig {
-    type Compact = Config;
+source!(GuardedConfig => configs: Config = config);
+source!(GuardedNodeNetwork => node_networks: NodeNetwork = node_network);
+source!(DefinitionMeta => definitions: Definition = definition);
+source!(core::Node => nodes: Node = node);
 
-    fn store(snapshot: &mut Snapshot) -> &mut Store<Config> {
-        &mut snapshot.configs
-    }
+fn config(object: GuardedConfig) -> Config {
+    let (uid, generation) = (object.meta().uid.clone().unwrap_or_default(), object.meta().generation.unwrap_or(0));
+    let gone = annotation(object.meta(), GONE_ANNOTATION).unwrap_or_default().split([',', ' ', '\n']);
+    let gone = gone.filter(|name| !name.is_empty()).map(String::from).collect();
+    let (spec, status) = match object.0 {
+        Ok(config) => (Ok(config.spec), config.status),
+        Err(invalid) => (Err(invalid.error), None),
+    };
+    Config { uid, generation, spec, status: status.unwrap_or_default(), gone }
+}
 
-    fn compact(self) -> Config {
-        let (uid, generation) = (self.meta().uid.clone().unwrap_or_default(), self.meta().generation.unwrap_or(0));
-        let gone = annotation(self.meta(), GONE_ANNOTATION).unwrap_or_default().split([',', ' ', '\n']);
-        let gone = gone.filter(|name| !name.is_empty()).map(String::from).collect();
-        let (spec, status) = match self.0 {
-            Ok(config) => (Ok(config.spec), config.status),
-            Err(invalid) => (Err(invalid.error), None),
-        };
-        Config { uid, generation, spec, status: status.unwrap_or_default(), gone }
+fn node_network(object: GuardedNodeNetwork) -> NodeNetwork {
+    let meta = object.meta();
+    let stamp = annotation(meta, SUBNETS_ANNOTATION).and_then(subnets_from_text);
+    let (generation, written, reported) =
+        (meta.generation.unwrap_or(0), last_write(meta, ""), last_write(meta, "status"));
+    let (spec, report) = object.0.map_or((None, None), |object| (Some(object.spec.subnets), object.status));
+    let edited = stamp.is_none() || stamp != spec;
+    NodeNetwork { generation, subnets: stamp.or(spec).unwrap_or_default(), edited, written, report, reported }
+}
+
+fn definition(object: DefinitionMeta) -> Definition {
+    let meta = object.metadata;
+    Definition {
+        revision: annotation(&meta, SCHEMA_REVISION_ANNOTATION).and_then(|text| text.parse().ok()).unwrap_or(0),
+        generation: meta.generation.unwrap_or(0),
+        deleting: meta.deletion_timestamp.is_some(),
+        uid: meta.uid.unwrap_or_default(),
     }
 }
 
-impl Source for GuardedNodeNetwork {
-    type Compact = NodeNetwork;
-
-    fn store(snapshot: &mut Snapshot) -> &mut Store<NodeNetwork> {
-        &mut snapshot.node_networks
-    }
-
-    fn compact(self) -> NodeNetwork {
-        let meta = self.meta();
-        let stamp = annotation(meta, SUBNETS_ANNOTATION).and_then(subnets_from_text);
-        let (generation, written, reported) =
-            (meta.generation.unwrap_or(0), last_write(meta, ""), last_write(meta, "status"));
-        let (spec, report) = self.0.map_or((None, None), |object| (Some(object.spec.subnets), object.status));
-        let edited = stamp.is_none() || stamp != spec;
-        NodeNetwork { generation, subnets: stamp.or(spec).unwrap_or_default(), edited, written, report, reported }
-    }
-}
-
-impl Source for DefinitionMeta {
-    type Compact = Definition;
-
-    fn store(snapshot: &mut Snapshot) -> &mut Store<Definition> {
-        &mut snapshot.definitions
-    }
-
-    fn compact(self) -> Definition {
-        let meta = self.metadata;
-        Definition {
-            revision: annotation(&meta, SCHEMA_REVISION_ANNOTATION).and_then(|text| text.parse().ok()).unwrap_or(0),
-            generation: meta.generation.unwrap_or(0),
-            deleting: meta.deletion_timestamp.is_some(),
-            uid: meta.uid.unwrap_or_default(),
-        }
-    }
-}
-
-impl Source for core::Node {
-    type Compact = Node;
-
-    fn store(snapshot: &mut Snapshot) -> &mut Store<Node> {
-        &mut snapshot.nodes
-    }
-
-    fn compact(self) -> Node {
-        let (meta, spec, status) = (self.metadata, self.spec.unwrap_or_default(), self.status.unwrap_or_default());
-        let condition = |kind: &str| status.conditions.iter().flatten().find(|condition| condition.type_ == kind);
-        let addresses = ["InternalIP", "ExternalIP"]
-            .into_iter()
-            .flat_map(|kind| status.addresses.iter().flatten().filter(move |address| address.type_ == kind));
-        let taint =
-            |taint: core::Taint| Taint { key: taint.key, value: taint.value.unwrap_or_default(), effect: taint.effect };
-        Node {
-            has_finalizer: meta.finalizers.iter().flatten().any(|finalizer| finalizer != "orphan"),
-            deleting: meta.deletion_timestamp.is_some(),
-            machine_manager: machine_manager(&meta),
-            containerd_dir: status.node_info.as_ref().and_then(|info| containerd_dir(&meta, info)),
-            cut_off: annotation(&meta, CUT_OFF_ANNOTATION).and_then(|text| serde_json::from_str(text).ok()),
-            created: time(meta.creation_timestamp.as_ref()).unwrap_or_default(),
-            mirror: annotation(&meta, SUBNETS_ANNOTATION).and_then(subnets_from_text).unwrap_or_default(),
-            tunnel_addresses: super::calico::tunnel_addresses(&meta),
-            tunnels_written: super::calico::tunnels_written(&meta),
-            uid: meta.uid.unwrap_or_default(),
-            labels: meta.labels.unwrap_or_default(),
-            taints: spec.taints.into_iter().flatten().map(taint).collect(),
-            addresses: addresses.filter_map(|address| address.address.parse().ok()).collect(),
-            pod_cidrs: spec.pod_cidrs.unwrap_or_else(|| spec.pod_cidr.into_iter().collect()),
-            kubelet: match condition("Ready") {
-                Some(ready) if ready.status == "True" => Kubelet::Ready,
-                Some(ready) if ready.status == "Unknown" => Kubelet::Unreachable,
-                ready => Kubelet::NotReady(clip(ready.and_then(|r| r.message.as_deref()).unwrap_or("no status"), 200)),
-            },
-            network_unavailable: condition("NetworkUnavailable").map(|condition| condition.status != "False"),
-            pod_capacity: status.capacity.as_ref().and_then(|capacity| pod_count(&capacity.get("pods")?.0)),
-        }
+fn node(object: core::Node) -> Node {
+    let (meta, spec, status) = (object.metadata, object.spec.unwrap_or_default(), object.status.unwrap_or_default());
+    let condition = |kind: &str| status.conditions.iter().flatten().find(|condition| condition.type_ == kind);
+    let addresses = ["InternalIP", "ExternalIP"]
+        .into_iter()
+        .flat_map(|kind| status.addresses.iter().flatten().filter(move |address| address.type_ == kind));
+    let (tunnel_addresses, tunnels_written) =
+        addons::all().find_map(|it| it.objects.tunnels(&meta)).unwrap_or_default();
+    let taint =
+        |taint: core::Taint| Taint { key: taint.key, value: taint.value.unwrap_or_default(), effect: taint.effect };
+    Node {
+        has_finalizer: meta.finalizers.iter().flatten().any(|finalizer| finalizer != "orphan"),
+        deleting: meta.deletion_timestamp.is_some(),
+        machine_manager: machine_manager(&meta),
+        containerd_dir: status.node_info.as_ref().and_then(|info| containerd_dir(&meta, info)),
+        cut_off: annotation(&meta, CUT_OFF_ANNOTATION).and_then(|text| serde_json::from_str(text).ok()),
+        created: instant(meta.creation_timestamp.as_ref()).unwrap_or_default(),
+        mirror: annotation(&meta, SUBNETS_ANNOTATION).and_then(subnets_from_text).unwrap_or_default(),
+        tunnel_addresses,
+        tunnels_written,
+        uid: meta.uid.unwrap_or_default(),
+        labels: meta.labels.unwrap_or_default(),
+        taints: spec.taints.into_iter().flatten().map(taint).collect(),
+        addresses: addresses.filter_map(|address| address.address.parse().ok()).collect(),
+        pod_cidrs: spec.pod_cidrs.unwrap_or_else(|| spec.pod_cidr.into_iter().collect()),
+        kubelet: match condition("Ready") {
+            Some(ready) if ready.status == "True" => Kubelet::Ready,
+            Some(ready) if ready.status == "Unknown" => Kubelet::Unreachable,
+            ready => Kubelet::NotReady(clip(ready.and_then(|r| r.message.as_deref()).unwrap_or("no status"), 200)),
+        },
+        network_unavailable: condition("NetworkUnavailable").map(|condition| condition.status != "False"),
+        pod_capacity: status.capacity.as_ref().and_then(|capacity| pod_count(&capacity.get("pods")?.0)),
     }
 }
 

@@ -5,11 +5,9 @@ use std::sync::{Arc, LazyLock, Mutex, PoisonError};
 
 use k8s_openapi::api::core::v1 as core;
 
-use super::{Source, annotation, controller, mentions, time};
-use crate::model::clip;
-use crate::model::objects::{Component, Pod, Shape, Waiting};
-use crate::model::snapshot::Snapshot;
-use crate::model::store::Store;
+use crate::addons;
+use crate::api::{annotation, controller, instant, mentions, source};
+use crate::model::{Component, Pod, Shape, Waiting, clip};
 use crate::names::NAMESPACE;
 
 static SHAPES: LazyLock<Mutex<HashSet<Arc<Shape>>>> = LazyLock::new(Mutex::default);
@@ -62,54 +60,43 @@ fn waiting(status: &core::PodStatus) -> Option<Waiting> {
     unfinished.filter(waits).chain(status.container_statuses.iter().flatten()).find_map(of_container)
 }
 
-impl Source for core::Pod {
-    type Compact = Pod;
+source!(core::Pod => pods: Pod = pod);
 
-    fn store(snapshot: &mut Snapshot) -> &mut Store<Pod> {
-        &mut snapshot.pods
-    }
-
-    fn compact(self) -> Pod {
-        let (meta, spec, status) = (self.metadata, self.spec.unwrap_or_default(), self.status.unwrap_or_default());
-        let in_system = meta.namespace.as_deref() == Some(NAMESPACE);
-        let is_own = in_system
-            && meta
-                .name
-                .as_deref()
-                .is_some_and(|name| name.starts_with("podnet-") || name.starts_with(crate::addon::weave::NAME));
-        let created = time(meta.creation_timestamp.as_ref()).unwrap_or_default();
-        let ready = status.conditions.iter().flatten().find(|condition| condition.type_ == "Ready");
-        let texts = spec.containers.iter().chain(spec.init_containers.iter().flatten()).flat_map(|container| {
-            command_line(container).chain(container.env.iter().flatten().filter_map(|env| env.value.as_ref()))
-        });
-        let shape = Shape {
-            owner: controller(&meta),
-            host_network: spec.host_network == Some(true),
-            mirror: annotation(&meta, "kubernetes.io/config.mirror").is_some(),
-            empty_dir: spec.volumes.iter().flatten().any(|volume| volume.empty_dir.is_some()),
-            mentions: mentions(texts),
-            pins: super::calico::pins(&meta),
-            node_selector: spec.node_selector.clone().filter(|_| is_own).unwrap_or_default(),
-            component: spec.containers.iter().filter(|_| in_system).find_map(component),
-            namespace: meta.namespace.unwrap_or_default(),
-            labels: meta.labels.unwrap_or_default(),
-        };
-        let is_addon =
-            is_own || shape.owner.as_ref().is_some_and(|owner| owner.name == crate::model::calico::DAEMON_SET);
-        let mut addresses: Vec<_> =
-            status.pod_ips.iter().flatten().filter_map(|address| address.ip.parse().ok()).collect();
-        addresses.shrink_to_fit();
-        Pod {
-            uid: meta.uid.unwrap_or_default(),
-            node: spec.node_name.unwrap_or_default(),
-            created,
-            addresses,
-            ready: ready.is_some_and(|ready| ready.status == "True"),
-            since: ready.and_then(|ready| time(ready.last_transition_time.as_ref())).unwrap_or(created),
-            deletion: time(meta.deletion_timestamp.as_ref()),
-            finished: matches!(status.phase.as_deref(), Some("Succeeded" | "Failed")),
-            waiting: is_addon.then(|| waiting(&status)).flatten().map(Box::new),
-            shape: share(shape),
-        }
+fn pod(object: core::Pod) -> Pod {
+    let (meta, spec, status) = (object.metadata, object.spec.unwrap_or_default(), object.status.unwrap_or_default());
+    let in_system = meta.namespace.as_deref() == Some(NAMESPACE);
+    let is_own = in_system && meta.name.as_deref().is_some_and(|name| name.starts_with("podnet-"));
+    let created = instant(meta.creation_timestamp.as_ref()).unwrap_or_default();
+    let ready = status.conditions.iter().flatten().find(|condition| condition.type_ == "Ready");
+    let texts = spec.containers.iter().chain(spec.init_containers.iter().flatten()).flat_map(|container| {
+        command_line(container).chain(container.env.iter().flatten().filter_map(|env| env.value.as_ref()))
+    });
+    let shape = Shape {
+        owner: controller(&meta),
+        host_network: spec.host_network == Some(true),
+        mirror: annotation(&meta, "kubernetes.io/config.mirror").is_some(),
+        empty_dir: spec.volumes.iter().flatten().any(|volume| volume.empty_dir.is_some()),
+        mentions: mentions(texts),
+        pins: addons::all().flat_map(|addon| addon.objects.pins(&meta)).collect(),
+        node_selector: spec.node_selector.clone().filter(|_| is_own).unwrap_or_default(),
+        component: spec.containers.iter().filter(|_| in_system).find_map(component),
+        namespace: meta.namespace.unwrap_or_default(),
+        labels: meta.labels.unwrap_or_default(),
+    };
+    let is_addon =
+        is_own || shape.owner.as_ref().is_some_and(|it| addons::all().any(|addon| addon.daemon_set == Some(&it.name)));
+    let mut addresses: Vec<_> = status.pod_ips.iter().flatten().filter_map(|address| address.ip.parse().ok()).collect();
+    addresses.shrink_to_fit();
+    Pod {
+        uid: meta.uid.unwrap_or_default(),
+        node: spec.node_name.unwrap_or_default(),
+        created,
+        addresses,
+        ready: ready.is_some_and(|ready| ready.status == "True"),
+        since: ready.and_then(|ready| instant(ready.last_transition_time.as_ref())).unwrap_or(created),
+        deletion: instant(meta.deletion_timestamp.as_ref()),
+        finished: matches!(status.phase.as_deref(), Some("Succeeded" | "Failed")),
+        waiting: is_addon.then(|| waiting(&status)).flatten().map(Box::new),
+        shape: share(shape),
     }
 }

@@ -11,10 +11,8 @@ use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::registry::Registry;
 
-use crate::decide::Readings;
-use crate::model::checks::{Attempt, Report};
-use crate::model::repairs::Repair;
-use crate::model::snapshot::Snapshot;
+use crate::decide::{RangeUse, Readings};
+use crate::model::{Attempt, Repair, Report, Snapshot};
 
 type Labels = Vec<(&'static str, String)>;
 
@@ -177,7 +175,7 @@ fn register_network(registry: &mut Registry, readings: &Readings) {
     });
     gauges("nodes", "Nodes by state", nodes.map(|(state, n)| (vec![("state", state.into())], n.into())).collect());
 
-    let by_range = |value: fn(&crate::decide::RangeUse) -> u64| {
+    let by_range = |value: fn(&RangeUse) -> u64| {
         ranges.iter().map(|range| (vec![("cidr", range.cidr.to_string())], value(range))).collect()
     };
     gauges("subnets_used", "Subnets of a pod range that nodes hold", by_range(|range| range.used));

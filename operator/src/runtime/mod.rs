@@ -1,38 +1,27 @@
-//! The operator's I/O: leadership, watches, and the loop that carries out decisions.
+//! The operator: while it leads, it watches the cluster, decides, and carries that out.
 
 mod actions;
 mod apply;
-mod calico;
-pub mod client;
-mod compacted;
 mod execute;
-pub mod health;
-mod lease;
 mod metrics;
-mod nodes;
 mod pods;
 mod probes;
-mod transport;
-pub mod watch;
 
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use chrono::Utc;
-use execute::{Executor, Outcome};
-use health::Health;
 use kube::Client;
-use kube::api::ListParams;
-use lease::Election;
-use metrics::Metrics;
 use tokio::net::TcpListener;
 use tokio::task::JoinSet;
-use watch::Cache;
 
+use crate::api::{Cache, DefinitionMeta, Election, Health, Scrape, Source, Visitor, Writer};
 use crate::decide::decide;
-use crate::model::state::Install;
-use crate::observe::{self, DefinitionMeta, Source, Visitor};
+use crate::model::Install;
+use crate::{addons, observe};
+use execute::{Executor, Outcome};
+use metrics::Metrics;
 
 /// The pause between passes when something depends on the clock, and when nothing does.
 const TICK: Duration = Duration::from_secs(1);
@@ -52,7 +41,8 @@ pub async fn run(client: Client, install: Install, identity: String, listen: Opt
     let (health, metrics) = (Health::default(), Arc::new(Metrics::default()));
     if let Some(address) = listen {
         let (health, metrics) = (health.clone(), metrics.clone());
-        tokio::spawn(async move { health.serve(bind(address).await, Some(metrics)).await });
+        let scrape: Scrape = Arc::new(move || metrics.encode());
+        tokio::spawn(async move { health.serve(bind(address).await, Some(scrape)).await });
     }
     let election = Election::new(client.clone(), identity);
     let terms = async {
@@ -111,7 +101,7 @@ struct Watches<'a> {
 
 impl Visitor for Watches<'_> {
     fn visit<K: Source>(&mut self) {
-        let (api, config) = (K::scope(self.client.clone()), ListParams::default().fields(&K::fields()));
+        let (api, config) = (K::scope(self.client.clone()), K::params());
         match K::NEEDS {
             Some(definition) => self.tasks.spawn(self.cache.clone().follow_while_defined(definition, api, config)),
             None => self.tasks.spawn(self.cache.clone().follow(api, config)),
@@ -130,7 +120,8 @@ async fn lead(client: &Client, install: &Install, election: &Election, health: &
     let mut watches = Watches { client, cache: &cache, tasks: JoinSet::new() };
     observe::each_source(&mut watches);
     watches.visit::<DefinitionMeta>();
-    let executor = Executor::new(client.clone(), cache.clone(), election, health, metrics.clone());
+    let writer = Writer { client: client.clone(), cache: cache.clone(), election, health, throttled: false.into() };
+    let executor = Executor::new(writer, metrics.clone());
     let mut failures: u32 = 0;
     loop {
         // A watch never ends by itself. Deciding on without one would be deciding on the past.
@@ -148,7 +139,7 @@ async fn lead(client: &Client, install: &Install, election: &Election, health: &
             snapshot.memory.unsettled_until = settled.chain(snapshot.memory.unsettled_until).max();
             snapshot.memory.restored_at = election.last_restore();
             metrics.count_repairs(&snapshot);
-            let sees_all = snapshot.refusals().is_some_and(|refusals| refusals.iter().next().is_none());
+            let sees_all = addons::survey(&snapshot).refusals().is_some_and(|it| it.iter().next().is_none());
             (decide(&snapshot, install, now), execute::Basis::of(&snapshot), snapshot.config().is_some(), sees_all)
         };
         let (thinking, at_rest) = (started.elapsed(), decision.at_rest);

@@ -2,21 +2,52 @@
 //!
 //! The orders go through `exec`, by way of kubelet, so they arrive even when the pod network is what is broken.
 
+use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
 use anyhow::{Context, ensure};
+use futures::FutureExt;
 use k8s_openapi::api::core::v1::Pod;
 use kube::api::AttachParams;
 use kube::{Api, Client};
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
+use tokio::task::JoinSet;
 
-use crate::model::checks::{Attempt, Failures, Report, Round};
+use super::metrics::Metrics;
+use crate::api::{Writer, timed};
+use crate::model::{Attempt, Failures, Report, Round};
 use crate::names;
 
 const ROUND_TIMEOUT: Duration = Duration::from_secs(120);
 
+/// Runs one round at a time, beside the passes.
+pub struct Checker {
+    metrics: Arc<Metrics>,
+    running: Mutex<JoinSet<()>>,
+}
+
+impl Checker {
+    /// One that counts the results in `metrics`.
+    pub fn new(metrics: Arc<Metrics>) -> Self {
+        Self { metrics, running: Mutex::default() }
+    }
+
+    /// Starts a round, unless one is in progress. Its report goes into the snapshot.
+    pub fn start(&self, writer: &Writer, round: &Round) {
+        let mut running = self.running.lock().unwrap_or_else(PoisonError::into_inner);
+        if running.is_empty() || running.try_join_next().is_some() {
+            let (cache, metrics) = (writer.cache.clone(), self.metrics.clone());
+            running.spawn(run(writer.client.clone(), round.clone()).map(move |report| {
+                metrics.probed(&report);
+                cache.lock().memory.checks = Some(report);
+                cache.touch();
+            }));
+        }
+    }
+}
+
 /// Has both probe pods try every check.
-pub async fn run(client: Client, round: Round) -> Report {
+async fn run(client: Client, round: Round) -> Report {
     let pods = Api::namespaced(client, names::NAMESPACE);
     let attempts: Vec<Attempt> = round.checks.iter().map(|check| check.attempt).collect();
     let [first, second] = round.probers.each_ref().map(|prober| ask(&pods, prober.name, &attempts));
@@ -29,7 +60,7 @@ pub async fn run(client: Client, round: Round) -> Report {
 
 async fn ask(pods: &Api<Pod>, name: &str, attempts: &[Attempt]) -> anyhow::Result<Failures> {
     let params = AttachParams::default().container("probe").stdin(true).stderr(false);
-    let exec = super::client::timed(pods.exec(name, ["podnet", "probe", "run"], &params));
+    let exec = timed(pods.exec(name, ["podnet", "probe", "run"], &params));
     let mut process = exec.await.with_context(|| format!("cannot exec in {name}"))?;
     let (mut input, output) = process.stdin().zip(process.stdout()).context("exec gave no streams")?;
     input.write_all(format!("{}\n", serde_json::json!(attempts)).as_bytes()).await?;

@@ -5,12 +5,11 @@
 use std::collections::BTreeMap;
 
 use kube::Resource;
-use podnet::decide::{Action, Decision, decide};
-use podnet::model::Time;
-use podnet::model::memory::{Applied, Memory};
-use podnet::model::snapshot::Snapshot;
-use podnet::model::state::{Install, Migration, Settings, State, Template};
-use podnet::observe::{self, Source, Visitor};
+use podnet::api::{DefinitionMeta, Source, Visitor};
+use podnet::decide::{Decision, decide};
+use podnet::model::{Action, Applied, Install, Memory, Migration, Settings, Snapshot, State, Template, Time};
+use podnet::plan::Change;
+use podnet::{addons, observe};
 use podnet_crds::{Network, NetworkConfigSpec, NetworkConfigStatus, Phase};
 use serde_json::{Value, json};
 
@@ -101,7 +100,8 @@ impl World {
     pub fn moving(nodes: usize) -> Self {
         let mut world = Self::planning(nodes);
         world.spec(json!({"migration": {"approval": {"plan": PLAN}, "maxConcurrentNodes": "100%"}}));
-        let mut migration = Migration::begin(PLAN.into(), network(OLD), network(NEW), world.now);
+        let change = Change::new(network(OLD), network(NEW), &world.typed_spec(), addons::addressing);
+        let mut migration = change.begin(world.now);
         migration.enter(Phase::Moving, world.now);
         migration.batch = (1..=nodes).map(|n| format!("n{n}")).collect();
         world.state.as_mut().unwrap().migration = Some(migration);
@@ -152,7 +152,7 @@ impl World {
 
     /// Runs a node's agent from `image`; the empty text is the default image.
     pub fn agent(&mut self, n: usize, image: &str, ready: bool) -> &mut Self {
-        let revision = podnet::addon::builtin::revision(&Template { agent_image: image.into(), ..Template::default() });
+        let revision = addons::agent(&Template { agent_image: image.into(), ..Template::default() }).revision;
         let (key, labels) = (
             format!("kube-system/podnet-agent-{n}"),
             json!({"app.kubernetes.io/name": "podnet-agent", "podnet.dev/revision": revision}),
@@ -221,13 +221,13 @@ impl World {
             let applied = Applied {
                 uid: "podnet-agent".into(),
                 generation: 1,
-                digest: podnet::addon::workloads(&state.template, &[])[0].fingerprint(),
+                digest: addons::workloads(&state.template, &[])[0].fingerprint(),
             };
             world.memory.applied.insert("podnet-agent".into(), applied);
         }
         let mut reader = Reader(&world, Snapshot { memory: world.memory.clone(), ..Snapshot::default() });
         observe::each_source(&mut reader);
-        reader.visit::<observe::DefinitionMeta>();
+        reader.visit::<DefinitionMeta>();
         reader.1.remember(self.now);
         reader.1
     }
@@ -289,7 +289,8 @@ impl Visitor for Reader<'_> {
         }
         let is_named = |object: &&Value| {
             K::NAME.is_none_or(|name| object["metadata"]["name"] == name)
-                && (object["apiVersion"] == "crd.projectcalico.org/v1") == (K::group(&()) == observe::calico::GROUP)
+                && (object["apiVersion"] == "crd.projectcalico.org/v1")
+                    == (K::group(&()) == addons::calico::sources::GROUP)
         };
         for object in self.0.objects.values().filter(|object| object["kind"] == *kind).filter(is_named) {
             let mut object = object.clone();

@@ -1,7 +1,6 @@
 //! Nodes that a label or a taint excludes, and networks that are left on a host.
 
-use podnet::decide::Action;
-use podnet::model::roles::Duty;
+use podnet::model::{Action, Duty};
 use podnet_crds::Severity::Note;
 use serde_json::{Value, json};
 

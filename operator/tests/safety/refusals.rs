@@ -1,6 +1,6 @@
 //! What goes on while the API server will not show one kind.
 
-use podnet::decide::Action;
+use podnet::model::Action;
 use serde_json::json;
 
 use crate::common::*;

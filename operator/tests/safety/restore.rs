@@ -1,7 +1,7 @@
 //! The subnets that hosts still use after a restore of etcd.
 
 use chrono::TimeDelta;
-use podnet::decide::Action;
+use podnet::model::Action;
 use podnet_crds::Severity::Risk;
 use serde_json::json;
 

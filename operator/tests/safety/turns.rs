@@ -1,7 +1,7 @@
 //! A halt or a reverted spec in the middle of a node's turn.
 
-use podnet::decide::roles;
-use podnet::model::roles::{Duty, Side, Step, Turn};
+use podnet::addons;
+use podnet::model::{Duty, Side, Step, Turn};
 use podnet_crds::{Backend, Phase};
 use serde_json::{Value, json};
 
@@ -34,7 +34,7 @@ fn a_halt_first_gives_the_node_a_network_and_then_moves_no_other() {
                 world.reports(n, json!({"addon": {"settled": true}}));
             }
         }
-        let [moving, next] = ["n2", "n3"].map(|node| roles::role(world.state.as_ref().unwrap(), node).unwrap());
+        let [moving, next] = ["n2", "n3"].map(|node| addons::aim(world.state.as_ref().unwrap()).role(node).unwrap());
         assert_eq!((moving.duty, next.duty), (Duty::Serve, Duty::Serve), "{step:?}");
         assert_eq!(next.ranges, network(WEAVE).cidrs);
         assert_eq!(world.reason(), "OverlapsReservedCIDR");

@@ -3,12 +3,7 @@
 use std::collections::BTreeMap;
 
 use ipnet::IpNet;
-use podnet::decide::cluster::serving;
-use podnet::model::Time;
-use podnet::model::objects::{Map, NodeNetwork};
-use podnet::model::peers::{Header, Part, Peer, Table};
-use podnet::model::roles::{Duty, Role};
-use podnet::model::store::Store;
+use podnet::model::{Duty, Header, Map, NodeNetwork, Part, Peer, Role, Store, Table, Time, serving};
 use podnet_crds::cidr::{self, Family};
 use podnet_crds::{AddonReport, AddonType, NodeNetworkStatus, Remnant, Subnet, SubnetState, SubnetUse};
 

@@ -3,9 +3,7 @@
 use std::collections::BTreeMap;
 
 use fastrand::Rng;
-use podnet::model::objects::*;
-use podnet::model::state::{State, Stored};
-use podnet::model::store::{Store, Version};
+use podnet::model::*;
 use podnet::names;
 use podnet_crds::CONFIG_NAME;
 

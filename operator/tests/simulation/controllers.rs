@@ -3,9 +3,8 @@
 use std::sync::Arc;
 
 use kube::core::Selector as LabelSelector;
-use podnet::addon::weave;
-use podnet::model::objects::*;
-use podnet::model::selector::{Labels, Selector};
+use podnet::addons::weave::settings as weave;
+use podnet::model::*;
 use podnet::names;
 use podnet_crds::{Amount, KubeProxyMode};
 

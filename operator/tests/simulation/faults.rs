@@ -1,8 +1,6 @@
 //! What goes wrong: with the operator, the watches, the nodes and podnet's own objects.
 
-use podnet::model::objects::{Kubelet, Map, Node, Taint};
-use podnet::model::peers::{Part, Table};
-use podnet::model::state::Stored;
+use podnet::model::{Kubelet, Map, Node, Part, Stored, Table, Taint};
 use podnet::names;
 use podnet_crds::CONFIG_NAME;
 use podnet_crds::cidr::Family;
@@ -135,7 +133,7 @@ impl World {
 
     fn delete_weave_pod(&mut self, node: &str) {
         let now = self.now();
-        for key in self.api.pods.find(|pod| pod.node == node && pod.is(podnet::addon::weave::NAME)) {
+        for key in self.api.pods.find(|pod| pod.node == node && pod.is(podnet::addons::weave::settings::NAME)) {
             self.api.pods.edit(&key, |pod| pod.deletion = pod.deletion.or(Some(now)));
             self.note("delete-weave-pod", node);
         }

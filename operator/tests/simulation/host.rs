@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 
 use ipnet::IpNet;
-use podnet::addon::weave;
-use podnet::model::objects::{Kubelet, Node, Pod};
+use podnet::addons::weave::settings as weave;
+use podnet::model::{Kubelet, Node, Pod};
 use podnet::names;
 
 use crate::agent::Agent;
@@ -89,7 +89,7 @@ impl World {
     fn run_pod(&mut self, key: &str, pod: &mut Pod) -> bool {
         let host = self.hosts.get_mut(&pod.node).unwrap();
         if is_broken(pod) {
-            pod.waiting = Some(Box::new(podnet::model::objects::Waiting {
+            pod.waiting = Some(Box::new(podnet::model::Waiting {
                 reason: "ImagePullBackOff".into(),
                 message: "no such image".into(),
             }));

@@ -4,13 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use ipnet::IpNet;
-use podnet::addon::weave;
-use podnet::decide::Action;
-use podnet::model::objects::{Pod, subnets_to_text};
-use podnet::model::peers::{Part, Shard};
-use podnet::model::proxy::misses;
-use podnet::model::state::{Migration, State};
-use podnet::model::store::Version;
+use podnet::addons::weave::settings as weave;
+use podnet::model::{Action, Migration, Part, Pod, Shard, State, Version, misses, subnets_to_text};
 use podnet::names;
 use podnet_crds::cidr::{self, Family, overlaps};
 use podnet_crds::{Network, NetworkConfigSpec, NetworkConfigStatus, PausePoint, Phase, Subnet};

@@ -1,14 +1,10 @@
 //! The operator's process: the real snapshot and decisions, and an executor with the runtime's contract.
 
-use podnet::addon::weave;
-use podnet::decide::{Action, decide};
-use podnet::model::checks::{Attempt, Report, Round};
-use podnet::model::memory::{Answer, Applied};
-use podnet::model::objects::*;
-use podnet::model::peers::Part;
-use podnet::model::snapshot::Snapshot;
-use podnet::model::state::{Install, State, Stored};
-use podnet::model::store::Version;
+use podnet::addons::weave::settings as weave;
+use podnet::addons::{calico, flannel};
+use podnet::api::Source;
+use podnet::decide::decide;
+use podnet::model::*;
 use podnet::names;
 use podnet_crds::{CONFIG_NAME, NetworkConfigStatus, SCHEMA_REVISION};
 
@@ -91,9 +87,9 @@ impl World {
             };
         }
         snapshot.policies.end_list();
-        snapshot.calico.installs.end_list();
-        snapshot.flannel_pods.end_list();
-        snapshot.flannel_configs.end_list();
+        calico::sources::NodeSet::store(snapshot).end_list();
+        flannel::sources::UsualDaemonSet::store(snapshot).end_list();
+        flannel::sources::UsualConfig::store(snapshot).end_list();
         snapshot.stateful_sets.end_list();
         snapshot.replication_controllers.end_list();
         snapshot.validating_webhooks.end_list();
@@ -195,7 +191,7 @@ impl World {
             }
             Action::ApplyAddon { .. } | Action::RemoveAddon(_) | Action::ApplyDefinition { .. } => true,
             Action::RunChecks(_) | Action::PatchProxy { .. } | Action::RecordProxy(_) => true,
-            Action::RemoveUsualFlannel { .. }
+            Action::RemoveAdopted { .. }
             | Action::LabelNode { .. }
             | Action::DropCutOff { .. }
             | Action::WritePool(_)
@@ -227,8 +223,7 @@ impl World {
                 api.nodes.edit(&node, |node| node.network_unavailable = Some(unavailable));
             }
             Action::AddTaint { node, key, effect, .. } => {
-                let taint =
-                    podnet::model::objects::Taint { key: key.into(), effect: effect.into(), value: String::new() };
+                let taint = podnet::model::Taint { key: key.into(), effect: effect.into(), value: String::new() };
                 api.nodes.edit(&node, |node| node.taints.push(taint));
             }
             Action::RemoveAddon(workload) => {
@@ -246,7 +241,7 @@ impl World {
                 let found = api.daemon_sets.get(&key).cloned();
                 let mut set = found.unwrap_or_else(|| DaemonSet { uid: api.uid(), ..DaemonSet::default() });
                 let template = if is_weave { &mut self.controllers.weave } else { &mut self.controllers.agent };
-                (set.managed, set.weave) = (true, is_weave.then(|| Box::new(weave::installed(pod))));
+                (set.managed, set.pod) = (true, is_weave.then(|| pod.clone()));
                 if shape != *template || set.shared {
                     (set.generation, set.observed, set.shared) = (set.generation + 1, false, false);
                 }
@@ -267,10 +262,10 @@ impl World {
                 self.create_pod(
                     Some(names::key(name)),
                     &node,
-                    own_shape(name, &podnet::addon::builtin::revision(&template), podnet::addon::image(&template)),
+                    own_shape(name, &podnet::addons::agent(&template).revision, podnet::manifests::image(&template)),
                 );
             }
-            Action::RemoveUsualFlannel { .. }
+            Action::RemoveAdopted { .. }
             | Action::LabelNode { .. }
             | Action::DropCutOff { .. }
             | Action::WritePool(_)
@@ -322,7 +317,7 @@ impl World {
                 let applied = Applied { uid, generation, digest: workload.fingerprint() };
                 snapshot.memory.applied.insert(workload.name.into(), applied);
             }
-            Action::RemoveUsualFlannel { .. }
+            Action::RemoveAdopted { .. }
             | Action::LabelNode { .. }
             | Action::DropCutOff { .. }
             | Action::WritePool(_)

@@ -3,9 +3,7 @@
 use std::collections::BTreeMap;
 use std::net::IpAddr;
 
-use podnet::model::objects::Pod;
-use podnet::model::roles::Step;
-use podnet::model::state::Migration;
+use podnet::model::{Migration, Pod, Step};
 use podnet_crds::{AddonType, Phase};
 
 use crate::host::Host;

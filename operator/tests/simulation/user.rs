@@ -1,8 +1,8 @@
 //! The person who edits the NetworkConfig.
 
 use fastrand::Rng;
-use podnet::decide::findings::plan_id;
-use podnet::model::objects::Config;
+use podnet::model::Config;
+use podnet::plan::plan_id;
 use podnet_crds::*;
 
 use crate::api::CONFIG_DEFINITION;

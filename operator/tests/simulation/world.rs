@@ -4,8 +4,7 @@ use std::collections::BTreeMap;
 
 use chrono::TimeDelta;
 use fastrand::Rng;
-use podnet::model::Time;
-use podnet::model::objects::Service;
+use podnet::model::{Service, Time};
 use podnet_crds::{AddonType, cidr};
 
 use crate::api::Api;

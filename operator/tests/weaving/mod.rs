@@ -2,8 +2,8 @@
 
 #![allow(dead_code, reason = "each test binary uses a part")]
 
-use podnet::decide::{Action, roles};
-use podnet::model::memory::Applied;
+use podnet::addons;
+use podnet::model::{Action, Applied};
 use serde_json::{Value, json};
 
 use crate::common::{World, merge};
@@ -47,7 +47,7 @@ impl World {
 
     /// Has a node's agent confirm its role and the peer table, with a ring unless `status` says otherwise.
     pub fn reports(&mut self, n: usize, status: Value) -> &mut Self {
-        let role = roles::role(self.state.as_ref().unwrap(), &format!("n{n}")).unwrap().id();
+        let role = addons::aim(self.state.as_ref().unwrap()).role(&format!("n{n}")).unwrap().id();
         let checkpoint = self.snapshot().table().header.unwrap().checkpoint.clone();
         let mut report = json!({"checkpoint": checkpoint, "addon": {"role": role, "ring": true}});
         merge(&mut report, status);

@@ -3,35 +3,56 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
-use anyhow::ensure;
+use anyhow::{anyhow, ensure};
 use k8s_openapi::api::apps::v1::DaemonSet;
 use k8s_openapi::api::core::v1::{Node, Pod};
-use kube::Api;
 use kube::api::{ListParams, Patch, PatchParams};
+use kube::{Api, Client};
 use podnet_crds::AddonType;
 use serde_json::{Value, json};
 
-use super::{Teardown, explained};
-use crate::addon::builtin;
-use crate::model::objects::{CutOff, Kubelet};
-use crate::model::snapshot::Snapshot;
-use crate::model::state::Template;
-use crate::model::store::Store;
-use crate::model::{objects, some_of};
-use crate::names::{CLEANUP, CLEANUP_LABEL, NAMESPACE};
-use crate::observe::Source;
-use crate::runtime::client::{annotate, remove_taint, status_code, timed};
-use crate::runtime::watch::Cache;
-use crate::{addon, names};
+use crate::addons;
+use crate::api::{Cache, Source, annotate, delete_manifest, describe, remove_taint, status_code, timed};
+use crate::model::{self, CutOff, Kubelet, Snapshot, Store, Template, some_of};
+use crate::names::{self, CLEANUP, CLEANUP_LABEL, NAME_LABEL, NAMESPACE};
 
 /// How many of the nodes that are waited for are asked about in each round.
 const ASKED: usize = 5;
 
+/// An uninstall in progress.
+pub struct Teardown {
+    pub client: Client,
+    pub timeout: Duration,
+    /// The nodes that podnet has set up.
+    pub hosts: BTreeSet<String>,
+    /// Those of them that are not waited for, since they have been seen to be unreachable.
+    pub away: BTreeSet<String>,
+}
+
+/// A result whose error is for people.
+pub fn explained<T>(result: kube::Result<T>) -> anyhow::Result<T> {
+    result.map_err(|error| anyhow!(describe(&error)))
+}
+
 impl Teardown {
+    /// Deletes an object, if it exists.
+    pub async fn delete(
+        &self,
+        api_version: &str,
+        kind: &str,
+        namespace: Option<&str>,
+        name: &str,
+    ) -> anyhow::Result<()> {
+        let manifest =
+            json!({"apiVersion": api_version, "kind": kind, "metadata": {"namespace": namespace, "name": name}});
+        let deleted = timed(delete_manifest(&self.client, &manifest)).await;
+        deleted.map_err(|error| anyhow!("cannot delete {kind} {name}: {}", describe(&error)))
+    }
+
     /// Takes the nodes that podnet has set up from a snapshot.
-    pub(super) fn find_hosts(&mut self, snapshot: &Snapshot) {
+    pub fn find_hosts(&mut self, snapshot: &Snapshot) {
         let table = snapshot.table();
-        let is_set_up = |(name, node): &(&str, &objects::Node)| {
+        let is_set_up = |(name, node): &(&str, &model::Node)| {
             !node.mirror.is_empty() || table.peers.contains_key(name) || node.labels.contains_key(CLEANUP_LABEL)
         };
         let hosts = || snapshot.nodes.iter().filter(is_set_up);
@@ -40,10 +61,14 @@ impl Teardown {
             hosts().filter(|(_, node)| node.kubelet == Kubelet::Unreachable).map(|(name, _)| name.into()).collect();
     }
 
-    /// Waits until `holds` is true of the pods named `name` on each host, or the host turns out to be unreachable.
-    async fn await_pods(&mut self, name: &str, what: &str, holds: impl Fn(&[bool]) -> bool) -> anyhow::Result<()> {
+    /// Waits until `holds` is true of the pods with a label on each host, or the host turns out to be unreachable.
+    async fn await_pods(
+        &mut self,
+        (label, name): (&str, &str),
+        what: &str,
+        holds: impl Fn(&[bool]) -> bool,
+    ) -> anyhow::Result<()> {
         let (started, pods) = (Instant::now(), Api::<Pod>::namespaced(self.client.clone(), NAMESPACE));
-        let label = if name == addon::weave::NAME { "name" } else { names::NAME_LABEL };
         let params = ListParams::default().labels(&format!("{label}={name}"));
         loop {
             let mut readiness: BTreeMap<String, Vec<bool>> = BTreeMap::new();
@@ -71,8 +96,9 @@ impl Teardown {
         }
     }
 
-    pub(super) async fn await_no_pods(&mut self, name: &str) -> anyhow::Result<()> {
-        self.await_pods(name, "are still running", <[bool]>::is_empty).await
+    /// Waits until no reachable host has a pod whose `label` is `name`.
+    pub async fn await_no_pods(&mut self, label: &str, name: &str) -> anyhow::Result<()> {
+        self.await_pods((label, name), "are still running", <[bool]>::is_empty).await
     }
 
     /// Patches a Node, unless it is gone.
@@ -84,28 +110,27 @@ impl Teardown {
     }
 
     /// Runs the cleanup on the hosts, and on no other node. Returns those that it did not reach.
-    pub(super) async fn clean_hosts(&mut self, template: &Template) -> anyhow::Result<BTreeSet<String>> {
+    pub async fn clean_hosts(&mut self, template: &Template) -> anyhow::Result<BTreeSet<String>> {
         for name in &self.hosts {
             self.patch_node(name, &Patch::Merge(json!({"metadata": {"labels": {CLEANUP_LABEL: "true"}}}))).await?;
         }
-        let (params, manifest) =
-            (PatchParams::apply(names::MANAGER).force(), Patch::Apply(builtin::cleanup_daemon_set(template)));
+        let (params, manifest) = (PatchParams::apply(names::MANAGER).force(), Patch::Apply(addons::cleanup(template)));
         explained(timed(DaemonSet::scope(self.client.clone()).patch(CLEANUP, &params, &manifest)).await)?;
-        self.await_pods(CLEANUP, "have not finished", |ready| ready.contains(&true)).await?;
+        self.await_pods((NAME_LABEL, CLEANUP), "have not finished", |ready| ready.contains(&true)).await?;
         let uncleaned = self.away.clone();
         self.delete("apps/v1", "DaemonSet", Some(NAMESPACE), CLEANUP).await?;
-        self.await_no_pods(CLEANUP).await?;
+        self.await_no_pods(NAME_LABEL, CLEANUP).await?;
         Ok(uncleaned)
     }
 
-    async fn list_pods(&self) -> anyhow::Result<Store<objects::Pod>> {
+    async fn list_pods(&self) -> anyhow::Result<Store<model::Pod>> {
         let cache = Cache::default();
         explained(cache.load(Pod::scope(self.client.clone()), ListParams::default()).await)?;
         Ok(std::mem::take(&mut cache.lock().pods))
     }
 
     /// Refuses a host on which the next addon may have pods by now, with the same devices, files or plugins.
-    pub(super) async fn require_empty_hosts(&self) -> anyhow::Result<()> {
+    pub async fn require_empty_hosts(&self) -> anyhow::Result<()> {
         let (pods, reachable) = (self.list_pods().await?, &self.hosts - &self.away);
         let working = pods.values().filter(|pod| pod.is_addressed() && pod.ready);
         let used: BTreeSet<&String> = working.filter_map(|pod| reachable.get(&pod.node)).collect();
@@ -120,7 +145,7 @@ impl Teardown {
 
     /// Notes on each Node which pods are left without a network. They cannot even be deleted until an addon is there,
     /// so a later install must not take them for another addon's.
-    pub(super) async fn record_cut_off(&self, addon: AddonType) -> anyhow::Result<()> {
+    pub async fn record_cut_off(&self, addon: AddonType) -> anyhow::Result<()> {
         let mut by_node: BTreeMap<String, CutOff> = BTreeMap::new();
         for pod in self.list_pods().await?.values().filter(|pod| pod.is_addressed() && self.hosts.contains(&pod.node)) {
             let record =
@@ -135,7 +160,7 @@ impl Teardown {
     }
 
     /// Takes podnet's marks off the Nodes. Those of `uncleaned` hosts keep the label that says so.
-    pub(super) async fn clean_nodes(&self, uncleaned: &BTreeSet<String>) -> anyhow::Result<()> {
+    pub async fn clean_nodes(&self, uncleaned: &BTreeSet<String>) -> anyhow::Result<()> {
         let condition =
             Patch::Strategic(json!({"status": {"conditions": [{"type": "NetworkUnavailable", "$patch": "delete"}]}}));
         for name in &self.hosts {

@@ -6,7 +6,7 @@ use std::collections::BTreeSet;
 use std::io::{BufRead, IsTerminal};
 use std::time::Duration;
 
-use anyhow::{anyhow, bail, ensure};
+use anyhow::{bail, ensure};
 use k8s_openapi::api::apps::v1::DaemonSet;
 use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::api::core::v1::{ConfigMap, Node};
@@ -14,18 +14,14 @@ use kube::api::{ListParams, Patch, PatchParams};
 use kube::{Api, Client};
 use serde_json::json;
 
-use super::print;
-use crate::model::objects::Map;
-use crate::model::snapshot::Snapshot;
-use crate::model::some_of;
-use crate::model::state::{State, Stored};
-use crate::names::{AGENT, KUBE_PROXY, NAMESPACE, OPERATOR, UNINSTALL_MAP};
-use crate::observe::{Source, with_proxy_range};
-use crate::runtime::client::{
-    annotate, delete_manifest, describe, proxy_config_patch, proxy_restart_patch, status_code, timed,
+use super::output::print;
+use crate::addons;
+use crate::api::{
+    Cache, Source, annotate, delete_manifest, proxy_config_patch, proxy_restart_patch, status_code, timed,
 };
-use crate::runtime::watch::Cache;
-use crate::{addon, names};
+use crate::model::{Map, Snapshot, State, Stored, some_of, with_proxy_range};
+use crate::names::{self, AGENT, KUBE_PROXY, NAME_LABEL, NAMESPACE, OPERATOR, UNINSTALL_MAP};
+use hosts::{Teardown, explained};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -37,23 +33,10 @@ pub struct Args {
     timeout: Duration,
 }
 
-struct Teardown {
-    client: Client,
-    timeout: Duration,
-    /// The nodes that podnet has set up.
-    hosts: BTreeSet<String>,
-    /// Those of them that are not waited for, since they have been seen to be unreachable.
-    away: BTreeSet<String>,
-}
-
-fn explained<T>(result: kube::Result<T>) -> anyhow::Result<T> {
-    result.map_err(|error| anyhow!(describe(&error)))
-}
-
 /// Runs the command.
 pub async fn run(args: Args, client: Client) -> anyhow::Result<()> {
     let mut teardown = Teardown { client, timeout: args.timeout, hosts: BTreeSet::new(), away: BTreeSet::new() };
-    let snapshot = teardown.read().await?;
+    let snapshot = read(&mut teardown).await?;
     let tracked = snapshot.state().map(|state| state.applied.addon).filter(|addon| addon.is_tracked());
     let (effect, afterwards) = match tracked {
         Some(addon) => (format!("This removes podnet. {addon:?} and its pools stay as they are."), ""),
@@ -72,31 +55,31 @@ pub async fn run(args: Args, client: Client) -> anyhow::Result<()> {
     }
     print("Stopping the operator\n")?;
     teardown.delete("apps/v1", "Deployment", Some(NAMESPACE), OPERATOR).await?;
-    teardown.await_no_pods(OPERATOR).await?;
-    teardown.await_no_leader().await?;
+    teardown.await_no_pods(NAME_LABEL, OPERATOR).await?;
+    await_no_leader(&teardown).await?;
     // The operator went on working while the question was open.
-    let snapshot = teardown.read().await?;
+    let snapshot = read(&mut teardown).await?;
     let state = snapshot.state().or(unfinished(&snapshot));
     ensure!(
         state.is_some() || teardown.hosts == teardown.away,
         "the podnet-state ConfigMap is gone: install the chart again, then repeat this"
     );
-    teardown.restore_kube_proxy(&snapshot).await?;
+    restore_kube_proxy(&teardown, &snapshot).await?;
     // A pod cannot be torn down once its node has no CNI config.
     for probe in [names::CONTROL_PROBE, names::CANARY_PROBE] {
         teardown.delete("v1", "Pod", Some(NAMESPACE), probe).await?;
-        teardown.await_no_pods(probe).await?;
+        teardown.await_no_pods(NAME_LABEL, probe).await?;
     }
     let mut uncleaned = teardown.away.clone();
     if let Some(state) = state.filter(|_| tracked.is_none()) {
         print("Cleaning the hosts\n")?;
         // After an unfinished run, objects of these names and the pods on the nodes belong to the next addon.
         let is_first_run = snapshot.state().is_some();
-        for workload in addon::workloads(&state.template, &[]).into_iter().filter(|_| is_first_run) {
+        for workload in addons::workloads(&state.template, &[]).into_iter().filter(|_| is_first_run) {
             for manifest in workload.manifests.iter().rev() {
                 explained(timed(delete_manifest(&teardown.client, manifest)).await)?;
             }
-            teardown.await_no_pods(workload.name).await?;
+            teardown.await_no_pods(workload.label, workload.name).await?;
         }
         if !is_first_run {
             teardown.require_empty_hosts().await?;
@@ -107,9 +90,9 @@ pub async fn run(args: Args, client: Client) -> anyhow::Result<()> {
         }
     }
     print("Removing podnet's objects\n")?;
-    teardown.keep_for_next_run(state.filter(|_| !uncleaned.is_empty())).await?;
+    keep_for_next_run(&teardown, state.filter(|_| !uncleaned.is_empty())).await?;
     teardown.clean_nodes(&uncleaned).await?;
-    teardown.remove_objects(&snapshot, uncleaned.is_empty()).await?;
+    remove_objects(&teardown, &snapshot, uncleaned.is_empty()).await?;
     ensure!(
         uncleaned.is_empty(),
         "podnet is gone from the cluster, but not from {}, which could not be reached: bring each back or delete its \
@@ -138,115 +121,102 @@ fn confirm(effect: &str) -> anyhow::Result<()> {
     Ok(())
 }
 
-impl Teardown {
-    /// The Nodes and podnet's ConfigMaps, unless they show that podnet must stay for now.
-    async fn read(&mut self) -> anyhow::Result<Snapshot> {
-        let cache = Cache::default();
-        explained(cache.load(ConfigMap::scope(self.client.clone()), ListParams::default()).await)?;
-        explained(cache.load(Node::scope(self.client.clone()), ListParams::default()).await)?;
-        let snapshot = std::mem::take(&mut *cache.lock());
-        ensure!(
-            snapshot.state().is_none_or(|state| !state.applied.addon.is_tracked() || state.running().is_none()),
-            "a migration has split the nodes between two pools: with the operator running, let it finish or roll it \
-             back, then run this again"
-        );
-        self.find_hosts(&snapshot);
-        Ok(snapshot)
-    }
+/// The Nodes and podnet's ConfigMaps, unless they show that podnet must stay for now.
+async fn read(teardown: &mut Teardown) -> anyhow::Result<Snapshot> {
+    let cache = Cache::default();
+    explained(cache.load(ConfigMap::scope(teardown.client.clone()), ListParams::default()).await)?;
+    explained(cache.load(Node::scope(teardown.client.clone()), ListParams::default()).await)?;
+    let snapshot = std::mem::take(&mut *cache.lock());
+    ensure!(
+        snapshot.state().is_none_or(|state| !state.applied.addon.is_tracked() || state.running().is_none()),
+        "a migration has split the nodes between two pools: with the operator running, let it finish or roll it \
+         back, then run this again"
+    );
+    teardown.find_hosts(&snapshot);
+    Ok(snapshot)
+}
 
-    /// Undoes what a running migration has changed.
-    async fn restore_kube_proxy(&self, snapshot: &Snapshot) -> anyhow::Result<()> {
-        let Some(original) = snapshot.state().and_then(|state| state.running()?.kube_proxy.as_ref()) else {
-            return Ok(());
-        };
-        let text = snapshot.proxy_config().and_then(|config| with_proxy_range(&config.text, &original.range));
-        print("Restoring kube-proxy's settings\n")?;
-        let (maps, sets) = (ConfigMap::scope(self.client.clone()), DaemonSet::scope(self.client.clone()));
-        let params = PatchParams::default();
-        let patch = match text.zip(snapshot.maps.version(&names::key(KUBE_PROXY))) {
-            Some((text, version)) => {
-                explained(timed(maps.patch(KUBE_PROXY, &params, &proxy_config_patch(version, &text))).await)?;
-                proxy_restart_patch(&format!("uninstall/{version}"), original.min_ready_seconds)
-            }
-            // No restart: that would put someone else's edit in force.
-            None => {
-                eprintln!(
-                    "podnet: kube-proxy's ConfigMap has changed: set its clusterCIDR back to {:?}",
-                    original.range
-                );
-                Patch::Merge(json!({"spec": {"minReadySeconds": original.min_ready_seconds}}))
-            }
-        };
-        for patch in [patch, annotate(names::ORIGINAL_ANNOTATION, None)] {
-            match timed(sets.patch(KUBE_PROXY, &params, &patch)).await {
-                Err(error) if status_code(&error) == Some(404) => {}
-                patched => drop(explained(patched)?),
-            }
+/// Undoes what a running migration has changed.
+async fn restore_kube_proxy(teardown: &Teardown, snapshot: &Snapshot) -> anyhow::Result<()> {
+    let Some(original) = snapshot.state().and_then(|state| state.running()?.kube_proxy.as_ref()) else {
+        return Ok(());
+    };
+    let text = snapshot.proxy_config().and_then(|config| with_proxy_range(&config.text, &original.range));
+    print("Restoring kube-proxy's settings\n")?;
+    let (maps, sets) = (ConfigMap::scope(teardown.client.clone()), DaemonSet::scope(teardown.client.clone()));
+    let params = PatchParams::default();
+    let patch = match text.zip(snapshot.maps.version(&names::key(KUBE_PROXY))) {
+        Some((text, version)) => {
+            explained(timed(maps.patch(KUBE_PROXY, &params, &proxy_config_patch(version, &text))).await)?;
+            proxy_restart_patch(&format!("uninstall/{version}"), original.min_ready_seconds)
         }
-        Ok(())
-    }
-
-    async fn delete(&self, api_version: &str, kind: &str, namespace: Option<&str>, name: &str) -> anyhow::Result<()> {
-        let manifest =
-            json!({"apiVersion": api_version, "kind": kind, "metadata": {"namespace": namespace, "name": name}});
-        let deleted = timed(delete_manifest(&self.client, &manifest)).await;
-        deleted.map_err(|error| anyhow!("cannot delete {kind} {name}: {}", describe(&error)))
-    }
-
-    /// An operator outside the cluster, or one that Flux or Argo CD brought back, would put everything back.
-    async fn await_no_leader(&self) -> anyhow::Result<()> {
-        let leases = Api::<Lease>::namespaced(self.client.clone(), NAMESPACE);
-        let holder = || async {
-            let spec =
-                explained(timed(leases.get_opt(OPERATOR)).await)?.and_then(|lease| lease.spec).unwrap_or_default();
-            anyhow::Ok(spec.holder_identity.zip(spec.renew_time))
-        };
-        let Some(first) = holder().await? else { return Ok(()) };
-        tokio::time::sleep(Duration::from_secs(5)).await;
-        match holder().await?.filter(|second| *second != first) {
-            Some((name, _)) => bail!(
-                "the operator {name} is still running: stop it, and anything that reinstalls it, then run this again"
-            ),
-            None => Ok(()),
+        // No restart: that would put someone else's edit in force.
+        None => {
+            eprintln!("podnet: kube-proxy's ConfigMap has changed: set its clusterCIDR back to {:?}", original.range);
+            Patch::Merge(json!({"spec": {"minReadySeconds": original.min_ready_seconds}}))
+        }
+    };
+    for patch in [patch, annotate(names::ORIGINAL_ANNOTATION, None)] {
+        match timed(sets.patch(KUBE_PROXY, &params, &patch)).await {
+            Err(error) if status_code(&error) == Some(404) => {}
+            patched => drop(explained(patched)?),
         }
     }
+    Ok(())
+}
 
-    /// Keeps a state under another name, where no later install takes it for its own.
-    async fn keep_for_next_run(&self, state: Option<&State>) -> anyhow::Result<()> {
-        let Some(state) = state else { return Ok(()) };
-        let map = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": UNINSTALL_MAP}, "data": state.encode()});
-        let (maps, params) = (ConfigMap::scope(self.client.clone()), PatchParams::apply(names::MANAGER).force());
-        explained(timed(maps.patch(UNINSTALL_MAP, &params, &Patch::Apply(map))).await).map(drop)
+/// An operator outside the cluster, or one that Flux or Argo CD brought back, would put everything back.
+async fn await_no_leader(teardown: &Teardown) -> anyhow::Result<()> {
+    let leases = Api::<Lease>::namespaced(teardown.client.clone(), NAMESPACE);
+    let holder = || async {
+        let spec = explained(timed(leases.get_opt(OPERATOR)).await)?.and_then(|lease| lease.spec).unwrap_or_default();
+        anyhow::Ok(spec.holder_identity.zip(spec.renew_time))
+    };
+    let Some(first) = holder().await? else { return Ok(()) };
+    tokio::time::sleep(Duration::from_secs(5)).await;
+    match holder().await?.filter(|second| *second != first) {
+        Some((name, _)) => {
+            bail!("the operator {name} is still running: stop it, and anything that reinstalls it, then run this again")
+        }
+        None => Ok(()),
     }
+}
 
-    /// The state goes last, since a repeated run needs it.
-    async fn remove_objects(&self, snapshot: &Snapshot, is_last_run: bool) -> anyhow::Result<()> {
-        let (rbac, admission, own) =
-            ("rbac.authorization.k8s.io/v1", "admissionregistration.k8s.io/v1", Some(NAMESPACE));
-        let mut objects = vec![
-            ("apiextensions.k8s.io/v1", "CustomResourceDefinition", None, "networkconfigs.podnet.dev"),
-            ("apiextensions.k8s.io/v1", "CustomResourceDefinition", None, "nodenetworks.podnet.dev"),
-            (admission, "ValidatingAdmissionPolicyBinding", None, AGENT),
-            (admission, "ValidatingAdmissionPolicy", None, AGENT),
-            ("coordination.k8s.io/v1", "Lease", own, OPERATOR),
-        ];
-        for account in [AGENT, OPERATOR] {
-            objects.extend(["ClusterRoleBinding", "ClusterRole"].map(|kind| (rbac, kind, None, account)));
-            objects.extend(["RoleBinding", "Role"].map(|kind| (rbac, kind, own, account)));
-            objects.push(("v1", "ServiceAccount", own, account));
-        }
-        let is_table = |name: &&str| {
-            let rest = name.strip_prefix(names::PEERS_MAP);
-            rest.is_some_and(|rest| {
-                rest.is_empty() || rest.strip_prefix('-').is_some_and(|index| index.parse::<u16>().is_ok())
-            })
-        };
-        let table = snapshot.maps.iter().filter_map(|(key, _)| key.strip_prefix("kube-system/")).filter(is_table);
-        let maps = table.chain([names::SAVED_NODE_MAP, names::STATE_MAP]).chain(is_last_run.then_some(UNINSTALL_MAP));
-        objects.extend(maps.map(|name| ("v1", "ConfigMap", own, name)));
-        for (api_version, kind, namespace, name) in objects {
-            self.delete(api_version, kind, namespace, name).await?;
-        }
-        Ok(())
+/// Keeps a state under another name, where no later install takes it for its own.
+async fn keep_for_next_run(teardown: &Teardown, state: Option<&State>) -> anyhow::Result<()> {
+    let Some(state) = state else { return Ok(()) };
+    let map =
+        json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": UNINSTALL_MAP}, "data": state.encode()});
+    let (maps, params) = (ConfigMap::scope(teardown.client.clone()), PatchParams::apply(names::MANAGER).force());
+    explained(timed(maps.patch(UNINSTALL_MAP, &params, &Patch::Apply(map))).await).map(drop)
+}
+
+/// The state goes last, since a repeated run needs it.
+async fn remove_objects(teardown: &Teardown, snapshot: &Snapshot, is_last_run: bool) -> anyhow::Result<()> {
+    let (rbac, admission, own) = ("rbac.authorization.k8s.io/v1", "admissionregistration.k8s.io/v1", Some(NAMESPACE));
+    let mut objects = vec![
+        ("apiextensions.k8s.io/v1", "CustomResourceDefinition", None, "networkconfigs.podnet.dev"),
+        ("apiextensions.k8s.io/v1", "CustomResourceDefinition", None, "nodenetworks.podnet.dev"),
+        (admission, "ValidatingAdmissionPolicyBinding", None, AGENT),
+        (admission, "ValidatingAdmissionPolicy", None, AGENT),
+        ("coordination.k8s.io/v1", "Lease", own, OPERATOR),
+    ];
+    for account in [AGENT, OPERATOR] {
+        objects.extend(["ClusterRoleBinding", "ClusterRole"].map(|kind| (rbac, kind, None, account)));
+        objects.extend(["RoleBinding", "Role"].map(|kind| (rbac, kind, own, account)));
+        objects.push(("v1", "ServiceAccount", own, account));
     }
+    let is_table = |name: &&str| {
+        let rest = name.strip_prefix(names::PEERS_MAP);
+        rest.is_some_and(|rest| {
+            rest.is_empty() || rest.strip_prefix('-').is_some_and(|index| index.parse::<u16>().is_ok())
+        })
+    };
+    let table = snapshot.maps.iter().filter_map(|(key, _)| key.strip_prefix("kube-system/")).filter(is_table);
+    let maps = table.chain([names::SAVED_NODE_MAP, names::STATE_MAP]).chain(is_last_run.then_some(UNINSTALL_MAP));
+    objects.extend(maps.map(|name| ("v1", "ConfigMap", own, name)));
+    for (api_version, kind, namespace, name) in objects {
+        teardown.delete(api_version, kind, namespace, name).await?;
+    }
+    Ok(())
 }

@@ -1,0 +1,161 @@
+//! What podnet asks of an addon. Every method has an answer for one that has nothing to say.
+
+use std::net::IpAddr;
+
+use ipnet::IpNet;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use podnet_crds::{AddonType, Network, NetworkConfigSpec};
+use serde_json::Value;
+
+use crate::fleet::{Aim, Fleet, Tracker};
+use crate::manifests::AddonDir;
+use crate::migrate::Rehoming;
+use crate::model::{
+    Action, Addressing, Cluster, Finding, Founding, ObjectRef, Reason, Seen, Settings, Snapshot, State, Template, Time,
+    Workload,
+};
+use crate::plan::Advisor;
+
+/// One addon: its parts, each behind a small trait.
+pub struct Addon {
+    pub kind: AddonType,
+    pub addressing: Addressing,
+    /// The DaemonSet that runs it.
+    pub daemon_set: Option<&'static str>,
+    /// Where its usual install lives, if that is a namespace of its own.
+    pub namespace: Option<&'static str>,
+    pub advisor: &'static dyn Advisor,
+    pub setup: &'static dyn Setup,
+    pub objects: &'static dyn Objects,
+    /// Set if podnet runs pods of it.
+    pub manifests: Option<&'static dyn Manifests>,
+    /// Set if someone else does.
+    pub tracker: Option<&'static dyn Tracker>,
+    pub rehoming: Option<&'static dyn Rehoming>,
+    #[cfg(target_os = "linux")]
+    pub resident: Option<&'static dyn crate::host::Resident>,
+}
+
+impl Addon {
+    /// One with findings and no other part.
+    pub const fn new(kind: AddonType, addressing: Addressing, advisor: &'static dyn Advisor) -> Self {
+        let (daemon_set, namespace, manifests, tracker, rehoming) = (None, None, None, None, None);
+        Self {
+            kind,
+            addressing,
+            daemon_set,
+            namespace,
+            advisor,
+            setup: &(),
+            objects: &(),
+            manifests,
+            tracker,
+            rehoming,
+            #[cfg(target_os = "linux")]
+            resident: None,
+        }
+    }
+}
+
+/// Finding and adopting an install, and keeping its part of the state.
+pub trait Setup {
+    /// Looks for a running install. `wanted` chooses where it has several ranges.
+    fn find(&self, _snapshot: &Snapshot, _wanted: &[IpNet]) -> Option<Found> {
+        None
+    }
+
+    /// Takes the settings of what runs into a new or rebuilt state.
+    fn take_over(&self, _snapshot: &Snapshot, _state: &mut State) {}
+
+    /// Records which objects the spec has handed over to podnet.
+    fn adopt(&self, _snapshot: &Snapshot, _spec: &NetworkConfigSpec, _state: &mut State) {}
+
+    /// Drops its settings from a state in which another addon is applied.
+    fn forget(&self, _state: &mut State) {}
+
+    /// Puts its part in the next settings and template. It runs for as long as it is applied, on its `last` settings
+    /// once the spec names another addon.
+    fn configure(&self, _spec: &NetworkConfigSpec, _last: &State, _settings: &mut Settings, _template: &mut Template) {}
+
+    /// The founders of a mesh of its own that has no ring. They are stored before any node hears.
+    fn founding(&self, _cluster: &Cluster, _aim: &Aim) -> Option<Founding> {
+        None
+    }
+
+    /// Restarts those of its pods that are stuck, and removes what it no longer needs.
+    fn chores(&self, _cluster: &Cluster, _state: &State, _fleet: &Fleet) -> Vec<Action> {
+        Vec::new()
+    }
+}
+
+impl Setup for () {}
+
+/// Its own objects, and its marks on Kubernetes'.
+pub trait Objects {
+    /// The kinds that it reads. `is_named` says that the spec or the state names this addon.
+    fn kinds<'a>(&self, _snapshot: &'a Snapshot, _is_named: bool) -> Vec<Seen<'a>> {
+        Vec::new()
+    }
+
+    /// The pools or addresses that a Pod asks it for.
+    fn pins(&self, _pod: &ObjectMeta) -> Vec<String> {
+        Vec::new()
+    }
+
+    /// The addresses that it gave a Node's tunnels, and when it last wrote them.
+    fn tunnels(&self, _node: &ObjectMeta) -> Option<(Vec<IpAddr>, Time)> {
+        None
+    }
+}
+
+impl Objects for () {}
+
+/// What podnet runs of it. All but `begin` do nothing with a template that lacks its settings.
+pub trait Manifests {
+    /// Gives a new template the settings that the spec asks for.
+    fn begin(&self, spec: &NetworkConfigSpec, template: &mut Template);
+
+    /// Its RBAC and DaemonSet. `ranges` are the applied ones.
+    fn workload(&self, template: &Template, ranges: &[IpNet]) -> Option<Workload>;
+
+    /// Makes a pod take it off its host before it starts.
+    fn add_cleanup(&self, template: &Template, pod: &mut Value);
+
+    /// A directory of its own that the agent reads.
+    fn agent_dir(&self, _template: &Template) -> Option<AddonDir> {
+        None
+    }
+}
+
+/// An install that runs already.
+pub struct Found {
+    pub object: String,
+    /// Its network, or why podnet cannot work with it.
+    pub network: Result<Network, Finding>,
+    /// The refusal to give unless the spec says `adopt`.
+    pub needs_consent: Option<Finding>,
+}
+
+impl Found {
+    /// An install that podnet would have to take over.
+    pub fn adoptable(title: &str, object: ObjectRef, network: Result<Network, String>) -> Self {
+        let refusal = |message: String| Reason::ForeignNetwork.error(object.clone(), message);
+        let ask = format!("{title} runs in this cluster: set spec.addon.adopt to true to take it over, or remove it");
+        Self {
+            network: network.map_err(|why| refusal(format!("{title} cannot be adopted, since {why}"))),
+            needs_consent: Some(refusal(ask)),
+            object: object.to_string(),
+        }
+    }
+}
+
+/// Deletes an addon that podnet rendered and that no node needs any more.
+pub fn remove_unused(
+    cluster: &Cluster,
+    fleet: &Fleet,
+    name: &str,
+    workload: impl FnOnce() -> Workload,
+) -> Option<Action> {
+    let rendered = cluster.snapshot.daemon_set(name).is_some_and(|found| found.managed);
+    (rendered && fleet.workloads.iter().all(|it| it.name != name)).then(|| Action::RemoveAddon(Box::new(workload())))
+}

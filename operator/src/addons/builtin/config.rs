@@ -1,0 +1,132 @@
+//! Builtin's CNI config.
+
+use std::net::IpAddr;
+
+use ipnet::IpNet;
+use serde_json::{Value, json};
+
+use crate::host::cni::{self, NETWORK, VERSION, leases};
+use crate::host::plugins::PLUGINS;
+use crate::host::{Disk, names_in, replace};
+use crate::manifests::{RUN_DIR, STATE_DIR};
+use crate::model::Items;
+
+/// Builtin's config.
+pub const CONFIG: &str = "10-podnet.conflist";
+
+/// The subnets in the config as it is now.
+pub fn configured(disk: &Disk) -> Vec<IpNet> {
+    let config = disk.read_config(CONFIG);
+    let ranges = config["plugins"][0]["ipam"]["ranges"].items();
+    ranges.filter_map(|range| range[0]["subnet"].as_str()?.parse().ok()).collect()
+}
+
+/// Lets pods start, in `subnets`. Plugins that others chained after podnet's, as service meshes do, are kept.
+/// Returns the files that it wrote.
+pub fn open(disk: &Disk, subnets: &[IpNet], mtu: u32) -> anyhow::Result<Vec<String>> {
+    let default_route = |subnet: &IpNet| json!({"dst": if subnet.addr().is_ipv4() { "0.0.0.0/0" } else { "::/0" }});
+    let ipam = json!({
+        "type": "host-local",
+        "dataDir": format!("{STATE_DIR}/ipam"),
+        "ranges": subnets.iter().map(|subnet| json!([{"subnet": subnet}])).collect::<Value>(),
+        "routes": subnets.iter().map(default_route).collect::<Value>(),
+        // host-local gives out no address while this file is missing, and a reboot erases it. So no pod starts
+        // before the agent has put the routes back, though the config itself is still there.
+        "resolvConf": format!("{RUN_DIR}/ready"),
+    });
+    let current = disk.read_config(CONFIG);
+    let chained = current["plugins"].items().skip(1);
+    let chained = chained.filter(|plugin| plugin["type"].as_str().is_some_and(|kind| !PLUGINS.contains(&kind)));
+    let own = [
+        json!({"type": "ptp", "mtu": mtu, "ipMasq": false, "ipam": ipam}),
+        json!({"type": "portmap", "capabilities": {"portMappings": true}}),
+    ];
+    let wanted =
+        json!({"cniVersion": VERSION, "name": NETWORK, "plugins": own.iter().chain(chained).collect::<Vec<_>>()});
+    // The config from before a reboot may name a subnet that is no longer this node's, so it goes first.
+    let mut written =
+        Vec::from_iter(disk.write_config(CONFIG, &wanted)?.then(|| format!("{}/{CONFIG}", disk.conf_dir)));
+    cni::renew_copy(disk, CONFIG)?;
+    if !cni::is_open(disk) {
+        replace(&disk.path(RUN_DIR, "ready"), b"", 0o644)?;
+        written.push(format!("{RUN_DIR}/ready"));
+    }
+    Ok(written)
+}
+
+/// Whether every address of `subnet` is leased.
+pub fn is_exhausted(disk: &Disk, subnet: IpNet) -> bool {
+    let leases = names_in(&disk.path(STATE_DIR, &leases()));
+    let leased =
+        leases.iter().filter(|name| name.parse().is_ok_and(|address: IpAddr| subnet.contains(&address))).count();
+    leased as u64 >= podnet_crds::cidr::pod_addresses(subnet)
+}
+
+#[cfg(test)]
+mod tests {
+    use podnet_crds::cidr::split;
+
+    use super::*;
+    use crate::model::CONF_DIR;
+
+    #[test]
+    fn a_switch_keeps_chained_plugins() {
+        let (_directory, disk) = Disk::scratch();
+        open(&disk, &split("10.0.1.0/24"), 1450).unwrap();
+        let mut config = disk.read_config(CONFIG);
+        config["plugins"].as_array_mut().unwrap().push(json!({"type": "mesh-cni"}));
+        disk.write_config(CONFIG, &config).unwrap();
+        open(&disk, &split("10.9.1.0/24,fd00::/64"), 1450).unwrap();
+        assert_eq!(configured(&disk), split("10.9.1.0/24,fd00::/64"));
+        assert_eq!(disk.read_config(CONFIG)["plugins"][2], json!({"type": "mesh-cni"}));
+    }
+
+    #[test]
+    fn only_an_earlier_config_that_does_not_delegate_is_foreign() {
+        let (_directory, disk) = Disk::scratch();
+        let with = |name: &str, text: &str| {
+            replace(&disk.path(CONF_DIR, name), text.as_bytes(), 0o644).unwrap();
+            cni::foreign_config(&disk, CONFIG)
+        };
+        assert_eq!(with("99-later.conf", "{}"), None);
+        assert_eq!(with("05-old.conf.bak", "{}"), None);
+        assert_eq!(with("10-flannel.conflist", "{}").unwrap(), "/etc/cni/net.d/10-flannel.conflist");
+        assert_eq!(with("00-multus.conf", r#"{"clusterNetwork": "10-podnet.conflist"}"#), None);
+    }
+
+    #[test]
+    fn multus_copy_follows_a_switch_and_a_hold_sorts_before_it() {
+        for (file, place) in [("00-multus.conf", "/delegates"), ("00-multus.conflist", "/plugins/0/delegates")] {
+            let (_directory, disk) = Disk::scratch();
+            open(&disk, &split("10.0.1.0/24"), 1450).unwrap();
+            let theirs = json!({"name": "storage", "type": "macvlan"});
+            let plugin = json!({"name": "multus", "type": "multus", "delegates": [disk.read_config(CONFIG), theirs]});
+            let multus = if file.ends_with("list") { json!({"name": "multus", "plugins": [plugin]}) } else { plugin };
+            disk.write_config(file, &multus).unwrap();
+            open(&disk, &split("10.9.1.0/24"), 1450).unwrap();
+            assert_eq!(disk.read_config(file).pointer(place), Some(&json!([disk.read_config(CONFIG), theirs])));
+
+            cni::hold(&disk, CONFIG, true).unwrap();
+            let first = names_in(&disk.path(CONF_DIR, "")).remove(0);
+            let plugins = &disk.read_config(&first)["plugins"];
+            assert_eq!([&plugins[0]["type"], &plugins[1]["type"]], ["host-local", "multus"], "{first}");
+            let mut restarted = multus.clone();
+            *restarted.pointer_mut(place).unwrap() = json!([disk.read_config(&first)]);
+            disk.write_config(file, &restarted).unwrap();
+            cni::renew_copy(&disk, CONFIG).unwrap();
+            cni::release(&disk).unwrap();
+            assert_eq!(disk.read_config(file).pointer(place), Some(&json!([disk.read_config(CONFIG)])));
+            assert_eq!(names_in(&disk.path(CONF_DIR, "")), [file, CONFIG]);
+        }
+    }
+
+    #[test]
+    fn a_subnet_is_exhausted_with_its_last_lease() {
+        let (_directory, disk) = Disk::scratch();
+        for last in 2..=6 {
+            assert!(!is_exhausted(&disk, "10.0.1.0/29".parse().unwrap()));
+            disk.write_state(&format!("ipam/podnet/10.0.1.{last}"), "").unwrap();
+        }
+        assert!(is_exhausted(&disk, "10.0.1.0/29".parse().unwrap()));
+    }
+}

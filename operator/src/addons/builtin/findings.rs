@@ -1,0 +1,34 @@
+//! Builtin's findings.
+
+use podnet_crds::{AddonType, Backend, Network, NetworkConfigSpec};
+
+use crate::model::{CONFIG, Cluster, Finding, Reason, State};
+use crate::plan::{Advisor, unused_pod_cidrs};
+
+/// Its findings.
+pub struct Findings;
+
+impl Advisor for Findings {
+    fn fixed_settings(&self, spec: &NetworkConfigSpec, state: &State) -> Vec<Finding> {
+        let runs = state.applied.addon == AddonType::Builtin || state.running().is_some();
+        Vec::from_iter(backend_change(spec, state.settings.backend).filter(|_| runs))
+    }
+
+    fn check_install(&self, cluster: &Cluster, spec: &NetworkConfigSpec) -> Vec<Finding> {
+        Vec::from_iter(cluster.table.header.and_then(|header| backend_change(spec, header.backend)))
+    }
+
+    fn check_at_rest(&self, cluster: &Cluster, _: &NetworkConfigSpec, applied: &Network) -> Vec<Finding> {
+        unused_pod_cidrs(cluster, applied)
+    }
+}
+
+/// Refuses another backend: nodes on different backends cannot reach each other, so no rollout could be safe.
+fn backend_change(spec: &NetworkConfigSpec, applied: Backend) -> Option<Finding> {
+    let name = serde_json::json!(applied);
+    let message = format!(
+        "the backend cannot change on a running network, since nodes on different backends cannot reach each other: \
+         set spec.addon.builtin.backend back to {name}, or plan downtime, run `podnet uninstall` and install again"
+    );
+    (spec.addon.backend() != applied).then(|| Reason::BackendChange.error(CONFIG, message))
+}

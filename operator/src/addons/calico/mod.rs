@@ -1,0 +1,23 @@
+//! Calico, which podnet does not install. It tracks calico-node, and moves pods from one of Calico's pools to another.
+
+mod findings;
+mod nodes;
+mod objects;
+pub mod pools;
+mod selectors;
+pub mod sources;
+pub mod writes;
+
+use podnet_crds::AddonType;
+
+use super::Addon;
+use crate::model::Addressing;
+
+/// Its parts.
+pub const ADDON: Addon = Addon {
+    daemon_set: Some(objects::DAEMON_SET),
+    setup: &findings::Findings,
+    objects: &sources::Sources,
+    tracker: Some(&nodes::Nodes),
+    ..Addon::new(AddonType::Calico, Addressing::Pools, &findings::Findings)
+};

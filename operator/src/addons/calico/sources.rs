@@ -1,0 +1,279 @@
+//! Calico's objects. They are read where Calico stores them, since its own API server is optional.
+
+use std::net::IpAddr;
+
+use ipnet::IpNet;
+use kube::core::{Expression, ObjectMeta};
+use podnet_crds::AddonType;
+use podnet_crds::cidr::Family;
+use serde_json::Value;
+
+use super::objects::{Block, Calico, CniConfig, DAEMON_SET, Install, IpPool, PoolOwner};
+use crate::addons::Objects;
+use crate::api::{Raw, Visitor, annotation, foreign, instant};
+use crate::model::{IpBlock, Items, Need, Policy, Seen, Selector, Snapshot, Time};
+
+/// The group of the CRDs that Calico stores its objects in.
+pub const GROUP: &str = "crd.projectcalico.org";
+const POOLS: &str = "ippools.crd.projectcalico.org";
+
+foreign!(NodeSet = "apps", "DaemonSet", "daemonsets";
+    |it| &mut own(it).installs => Install = install; NAME = DAEMON_SET);
+foreign!(ManifestConfig = "", "ConfigMap", "configmaps";
+    |it| &mut own(it).manifest_configs => CniConfig = |raw| cni_config(&raw.data["cni_network_config"]);
+    NAME = "calico-config"; NEEDS = POOLS);
+foreign!(OperatorConfig = "", "ConfigMap", "configmaps";
+    |it| &mut own(it).operator_configs => CniConfig = |raw| cni_config(&raw.data["config"]);
+    NAME = "cni-config"; NEEDS = POOLS);
+foreign!(Namespace = "", "Namespace", "namespaces";
+    |it| &mut own(it).namespaces => Vec<String> = |raw| pins(&raw.metadata); NEEDS = POOLS);
+foreign!(Pool = GROUP, "IPPool", "ippools";
+    |it| &mut own(it).pools => Option<IpPool> = pool; NEEDS = POOLS);
+foreign!(IpamBlock = GROUP, "IPAMBlock", "ipamblocks";
+    |it| &mut own(it).blocks => Option<Block> = block; NEEDS = "ipamblocks.crd.projectcalico.org");
+foreign!(Affinity = GROUP, "BlockAffinity", "blockaffinities";
+    |it| &mut own(it).affinities => Option<IpNet> = |raw| range(&raw.spec["cidr"]);
+    NEEDS = "blockaffinities.crd.projectcalico.org");
+foreign!(LocalPolicy = GROUP, "NetworkPolicy", "networkpolicies";
+    |it| &mut it.addon_policies => Policy = policy; NEEDS = "networkpolicies.crd.projectcalico.org");
+foreign!(GlobalPolicy = GROUP, "GlobalNetworkPolicy", "globalnetworkpolicies";
+    |it| &mut it.global_policies => Policy = policy; NEEDS = "globalnetworkpolicies.crd.projectcalico.org");
+foreign!(LocalSet = GROUP, "NetworkSet", "networksets";
+    |it| &mut own(it).network_sets => Policy = policy; NEEDS = "networksets.crd.projectcalico.org");
+foreign!(GlobalSet = GROUP, "GlobalNetworkSet", "globalnetworksets";
+    |it| &mut own(it).global_network_sets => Policy = policy; NEEDS = "globalnetworksets.crd.projectcalico.org");
+foreign!(BgpPeer = GROUP, "BGPPeer", "bgppeers";
+    |it| &mut own(it).bgp_peers => () = drop; NEEDS = "bgppeers.crd.projectcalico.org");
+
+fn own(snapshot: &mut Snapshot) -> &mut Calico {
+    snapshot.foreign_mut()
+}
+
+/// Visits the kinds that a node's readiness rests on.
+pub fn for_nodes(visitor: &mut impl Visitor) {
+    visitor.visit::<NodeSet>();
+    visitor.visit::<Pool>();
+}
+
+/// Visits every kind.
+pub fn each(visitor: &mut impl Visitor) {
+    for_nodes(visitor);
+    visitor.visit::<ManifestConfig>();
+    visitor.visit::<OperatorConfig>();
+    visitor.visit::<Namespace>();
+    visitor.visit::<IpamBlock>();
+    visitor.visit::<Affinity>();
+    visitor.visit::<LocalPolicy>();
+    visitor.visit::<GlobalPolicy>();
+    visitor.visit::<LocalSet>();
+    visitor.visit::<GlobalSet>();
+    visitor.visit::<BgpPeer>();
+}
+
+/// Its objects.
+pub struct Sources;
+
+impl Objects for Sources {
+    fn kinds<'a>(&self, snapshot: &'a Snapshot, is_named: bool) -> Vec<Seen<'a>> {
+        use Need::{Install, Moves, Readiness};
+        let calico = Calico::of(snapshot);
+        let tracked: &[Need] = if is_named { &[Readiness, Install, Moves] } else { &[Install] };
+        let kinds: [Seen; _] = [
+            ("Calico DaemonSet", calico.installs.sight(), tracked),
+            ("Calico ConfigMap", calico.manifest_configs.sight().max(calico.operator_configs.sight()), &[Moves]),
+            ("IPPool", calico.pools.sight(), tracked),
+            ("IPAMBlock", calico.blocks.sight().max(calico.affinities.sight()), &[Moves]),
+            ("Calico NetworkPolicy", snapshot.addon_policies.sight(), &[Moves]),
+            ("GlobalNetworkPolicy", snapshot.global_policies.sight(), &[Moves]),
+            ("NetworkSet", calico.network_sets.sight(), &[Moves]),
+            ("GlobalNetworkSet", calico.global_network_sets.sight(), &[Moves]),
+            ("BGPPeer", calico.bgp_peers.sight(), &[Moves]),
+            ("Namespace", calico.namespaces.sight(), &[Moves]),
+        ];
+        kinds[..if is_named || calico.install().is_some() { kinds.len() } else { 1 }].into()
+    }
+
+    fn pins(&self, pod: &ObjectMeta) -> Vec<String> {
+        pins(pod)
+    }
+
+    fn tunnels(&self, node: &ObjectMeta) -> Option<(Vec<IpAddr>, Time)> {
+        let addresses = node.annotations.iter().flatten().filter(|(key, _)| is_tunnel(key));
+        Some((addresses.filter_map(|(_, text)| text.parse().ok()).collect(), tunnels_written(node)))
+    }
+}
+
+/// A range, or a single address.
+fn range(text: &Value) -> Option<IpNet> {
+    let text = text.as_str()?;
+    text.parse::<IpNet>().map(|range| range.trunc()).or_else(|_| text.parse::<IpAddr>().map(IpNet::from)).ok()
+}
+
+fn texts(list: &Value) -> impl Iterator<Item = String> {
+    list.items().filter_map(Value::as_str).map(String::from)
+}
+
+/// The pools, by name or range, and the addresses that a Pod or Namespace asks Calico for.
+fn pins(meta: &ObjectMeta) -> Vec<String> {
+    let keys = [
+        "cni.projectcalico.org/ipv4pools",
+        "cni.projectcalico.org/ipv6pools",
+        "cni.projectcalico.org/ipAddrs",
+        "cni.projectcalico.org/ipAddrsNoIpam",
+    ];
+    let lists = keys.into_iter().filter_map(|key| serde_json::from_str::<Vec<String>>(annotation(meta, key)?).ok());
+    lists.flatten().collect()
+}
+
+fn is_tunnel(key: &str) -> bool {
+    key.contains("projectcalico.org/IPv") && (key.ends_with("TunnelAddr") || key.ends_with("InterfaceAddr"))
+}
+
+/// When the writer of its tunnels' addresses last wrote to the Node.
+fn tunnels_written(meta: &ObjectMeta) -> Time {
+    let writes = meta.managed_fields.iter().flatten().filter(|entry| {
+        let annotations =
+            entry.fields_v1.iter().filter_map(|fields| fields.0["f:metadata"]["f:annotations"].as_object());
+        annotations.flatten().any(|(key, _)| is_tunnel(key))
+    });
+    writes.filter_map(|entry| instant(entry.time.as_ref())).max().unwrap_or_default()
+}
+
+fn install(Raw { metadata, spec, status, .. }: Raw) -> Install {
+    let node = spec["template"]["spec"]["containers"].items().filter(|container| container["name"] == DAEMON_SET);
+    let env: Vec<&Value> = node.flat_map(|container| container["env"].items()).collect();
+    let variable = |name: &str| env.iter().find(|variable| variable["name"] == name).map(|it| &it["value"]);
+    let count = |field: &str| status[field].as_i64().unwrap_or(0);
+    Install {
+        uses_etcd: variable("DATASTORE_TYPE").map_or(variable("ETCD_ENDPOINTS").is_some(), |kind| kind == "etcdv3"),
+        uses_pod_cidrs: variable("USE_POD_CIDR").is_some_and(|value| value == "true"),
+        template_generation: annotation(&metadata, "deprecated.daemonset.template.generation")
+            .unwrap_or_default()
+            .into(),
+        all_updated: Some(count("observedGeneration")) >= metadata.generation
+            && count("updatedNumberScheduled") >= count("desiredNumberScheduled"),
+    }
+}
+
+/// The config is a template with placeholders and so no JSON, but its `ipam` object is.
+fn cni_config(text: &Value) -> CniConfig {
+    let after_key = text.as_str().and_then(|text| text.split_once("\"ipam\"")?.1.split_once(':'));
+    let values = after_key.and_then(|(_, rest)| serde_json::Deserializer::from_str(rest).into_iter().next()?.ok());
+    let ipam: Value = values.unwrap_or_default();
+    CniConfig {
+        ipam: ipam["type"].as_str().unwrap_or_default().into(),
+        pins: texts(&ipam["ipv4_pools"]).chain(texts(&ipam["ipv6_pools"])).collect(),
+    }
+}
+
+fn owner(meta: &ObjectMeta) -> Option<PoolOwner> {
+    // What was written through Calico's own API has its labels and annotations in this one.
+    let inner = annotation(meta, "projectcalico.org/metadata").and_then(|text| serde_json::from_str(text).ok());
+    let marks =
+        inner.iter().chain([meta]).flat_map(|it: &ObjectMeta| it.labels.iter().chain(&it.annotations).flatten());
+    marks.into_iter().find_map(|(key, value)| match (key.as_str(), value.as_str()) {
+        ("app.kubernetes.io/managed-by", "tigera-operator") => Some(PoolOwner::Tigera),
+        ("app.kubernetes.io/managed-by", "Helm") => Some(PoolOwner::Tool("Helm")),
+        ("kustomize.toolkit.fluxcd.io/name", _) => Some(PoolOwner::Tool("Flux")),
+        ("argocd.argoproj.io/tracking-id" | "argocd.argoproj.io/instance", _) => Some(PoolOwner::Tool("Argo CD")),
+        _ => None,
+    })
+}
+
+fn pool(Raw { metadata, spec, .. }: Raw) -> Option<IpPool> {
+    let cidr = range(&spec["cidr"])?;
+    let allows = |wanted: &str| {
+        spec["allowedUses"].items().next().is_none() || spec["allowedUses"].items().any(|allowed| allowed == wanted)
+    };
+    let is_on = |mode: &str| spec[mode] == "Always" || spec[mode] == "CrossSubnet";
+    let block_size = spec["blockSize"].as_u64().and_then(|size| size.try_into().ok()).filter(|size| *size > 0);
+    Some(IpPool {
+        created: instant(metadata.creation_timestamp.as_ref()).unwrap_or_default(),
+        cidr,
+        block_size: block_size.unwrap_or(AddonType::Calico.default_mask(Family::of_range(cidr))),
+        selector: spec["nodeSelector"].as_str().unwrap_or_default().into(),
+        disabled: spec["disabled"] == true,
+        for_pods: allows("Workload") && spec["assignmentMode"] != "Manual",
+        for_tunnels: allows("Tunnel") && (is_on("vxlanMode") || is_on("ipipMode")),
+        owner: owner(&metadata),
+        spec,
+    })
+}
+
+fn block(Raw { spec, .. }: Raw) -> Option<Block> {
+    let cidr = range(&spec["cidr"])?;
+    let allocations = || spec["allocations"].items().enumerate().filter(|(_, attribute)| !attribute.is_null());
+    let holder = allocations().next().and_then(|(ordinal, attribute)| {
+        let address = cidr.subnets(cidr.max_prefix_len()).ok()?.nth(ordinal)?.addr();
+        let about = attribute.as_u64().map_or(&Value::Null, |index| &spec["attributes"][index as usize]);
+        let holder = match ["namespace", "pod", "node"].map(|field| about["secondary"][field].as_str()) {
+            [Some(namespace), Some(pod), _] => format!("pod {namespace}/{pod}"),
+            [.., Some(node)] => format!("node {node}"),
+            _ => format!("the handle {}", about["handle_id"]),
+        };
+        Some(Box::new((address, holder)))
+    });
+    let node = spec["affinity"].as_str().and_then(|affinity| affinity.strip_prefix("host:")).map(String::from);
+    Some(Block { cidr, node, used: allocations().count() as u32, holder })
+}
+
+/// A policy or a network set, with each of its lists of ranges as a rule.
+fn policy(Raw { spec, .. }: Raw) -> Policy {
+    let mut lists = vec![("nets".to_owned(), &spec["nets"])];
+    for side in ["ingress", "egress"] {
+        for (index, rule) in spec[side].items().enumerate() {
+            for (end, list) in ["source", "destination"].into_iter().flat_map(|end| [(end, "nets"), (end, "notNets")]) {
+                lists.push((format!("{side}[{index}].{end}.{list}"), &rule[end][list]));
+            }
+        }
+    }
+    let blocks =
+        |list: &Value| Vec::from_iter(list.items().filter_map(range).map(|cidr| IpBlock { cidr, except: Vec::new() }));
+    let rules = lists.into_iter().map(|(name, list)| (name, blocks(list))).filter(|(_, blocks)| !blocks.is_empty());
+    Policy {
+        selector: selector(spec["selector"].as_str().unwrap_or_default()),
+        restricts: true,
+        rules: rules.collect(),
+    }
+}
+
+/// Selects at least the pods that Calico's selector does: a term that is not a plain test of a label is left out.
+fn selector(text: &str) -> Selector {
+    let is_key = |key: &str| {
+        !["projectcalico.org/", "pcns.", "pcsa."].iter().any(|implicit| key.starts_with(implicit))
+            && key.chars().all(|c| c.is_ascii_alphanumeric() || "./-_".contains(c))
+    };
+    let term = |term: &str| match term.split_once("==") {
+        Some((key, value)) => {
+            let value = value.trim().trim_matches(['\'', '"']);
+            (is_key(key.trim()) && is_key(value)).then(|| Expression::Equal(key.trim().into(), value.into()))
+        }
+        None => {
+            let key = term.trim().strip_prefix("has(")?.strip_suffix(')')?;
+            is_key(key).then(|| Expression::Exists(key.into()))
+        }
+    };
+    let is_plain = !text.contains("||") && !text.replace(' ', "").contains("!(");
+    Selector(Some(text.split("&&").filter(|_| is_plain).filter_map(term).collect()))
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_selector_that_is_not_understood_selects_more_and_never_less() {
+        let labels = [("app".to_owned(), "web".to_owned())].into();
+        for (text, selects) in [
+            ("", true),
+            ("all()", true),
+            ("app == 'web' && has(app)", true),
+            ("app == \"db\"", false),
+            ("has(host-endpoint)", false),
+            ("app == 'db' && tier in {'a'}", false),
+            ("app == 'db' || app == 'web'", true),
+            ("! (has(a) && app == 'db' && has(b))", true),
+            ("projectcalico.org/namespace == 'default'", true),
+        ] {
+            assert_eq!(super::selector(text).matches(&labels), selects, "{text}");
+        }
+    }
+}

@@ -1,0 +1,149 @@
+//! Gives a drained Flannel node the `podCIDR` of its new side.
+
+use ipnet::IpNet;
+use podnet_crds::cidr;
+
+use crate::manifests::selects;
+use crate::migrate::{Facts, Rehoming, Steps};
+use crate::model::{Action, Cluster, Kubelet, Migration, Node, ObjectRef, Obstacle, Reason, State, Step, home};
+use crate::names;
+
+/// Saves the Node, deletes it and creates it again.
+pub struct Recreation;
+
+impl Rehoming for Recreation {
+    fn may_start(&self, facts: &Facts, name: &str, steps: &mut Steps) -> bool {
+        let (snapshot, wanted) = (facts.cluster.snapshot, pod_cidrs(facts.cluster, facts.migration, name));
+        let due = snapshot.nodes.get(name).zip(wanted);
+        let Some((node, pod_cidrs)) =
+            due.filter(|(node, wanted)| !node.pod_cidrs.is_empty() && !cidr::same(&node.pod_cidrs, wanted))
+        else {
+            return true;
+        };
+        if let Some(hazard) = hazard(facts, name, node) {
+            return steps.require(hazard);
+        }
+        if snapshot.memory.rehearsed.as_deref() == Some(name)
+            && !snapshot.memory.refusals.contains_key(names::SAVED_NODE_MAP)
+        {
+            return true;
+        }
+        steps.actions.push(Action::RehearseRecreation { node: name.into(), pod_cidrs });
+        steps.require(recreating(facts, name, "asking whether the Node may be deleted and created again"))
+    }
+
+    /// Once a Node has been saved, there is no way back.
+    fn must_keep(&self, facts: &Facts, name: &str) -> bool {
+        let (snapshot, origin) = (facts.cluster.snapshot, facts.migration.origin());
+        let is_untouched = |node: &&Node| {
+            let mut own = node.own_subnets();
+            !node.deleting
+                && own.any(|own| origin.fits(own) && !facts.migration.target().fits(own))
+                && facts.cluster.map_version(names::SAVED_NODE_MAP).is_none()
+        };
+        let is_refused = snapshot.memory.refusals.contains_key(names::SAVED_NODE_MAP);
+        let node = snapshot.nodes.get(name).filter(is_untouched);
+        node.is_some_and(|node| facts.is_halted() || is_refused || hazard(facts, name, node).is_some())
+    }
+
+    fn rehome(&self, facts: &Facts, name: &str, steps: &mut Steps) -> bool {
+        let under_way = recreating(facts, name, "the Node is being created again");
+        let Some((node, pod_cidrs)) =
+            facts.cluster.snapshot.nodes.get(name).zip(pod_cidrs(facts.cluster, facts.migration, name))
+        else {
+            return steps.require(under_way);
+        };
+        if node.deleting {
+            return steps.require(recreating(
+                facts,
+                name,
+                "the controller manager has yet to finish deleting the Node",
+            ));
+        }
+        if cidr::same(&node.pod_cidrs, &pod_cidrs) {
+            return true;
+        }
+        if let Some(hazard) = hazard(facts, name, node).filter(|_| !node.pod_cidrs.is_empty()) {
+            return steps.require(hazard);
+        }
+        steps.actions.push(
+            match node.pod_cidrs.is_empty() && facts.cluster.map_version(names::SAVED_NODE_MAP).is_none() {
+                true => Action::SetPodCidrs { node: name.into(), uid: node.uid.clone(), pod_cidrs },
+                false => Action::RecreateNode { node: name.into(), pod_cidrs },
+            },
+        );
+        steps.require(under_way)
+    }
+
+    /// Brings back a Node that podnet deleted, and afterwards drops its saved copy. No pause, refusal or missing config
+    /// holds that up: after about 44 s without their Node, its pods are deleted.
+    fn restore(&self, cluster: &Cluster, state: &State) -> Option<Action> {
+        let has_copy = cluster.map_version(names::SAVED_NODE_MAP);
+        let Some((migration, turn)) =
+            state.running().and_then(|it| Some((it, it.turn().filter(|turn| turn.step == Step::Recreating)?)))
+        else {
+            return has_copy.map(Action::DropSavedNode);
+        };
+        let missing = has_copy.is_some() && cluster.snapshot.nodes.get(&turn.node).is_none();
+        let pod_cidrs = pod_cidrs(cluster, migration, &turn.node).filter(|_| missing)?;
+        Some(Action::RecreateNode { node: turn.node.clone(), pod_cidrs })
+    }
+}
+
+/// The node's subnets on the target side.
+fn pod_cidrs(cluster: &Cluster, migration: &Migration, node: &str) -> Option<Vec<IpNet>> {
+    let target = migration.target();
+    let homes = target.families().into_iter().map(|family| home(cluster.subnets(node), target, family));
+    let mut wanted: Vec<IpNet> = homes.collect::<Option<_>>()?;
+    cluster.order_families(&mut wanted);
+    Some(wanted)
+}
+
+fn hazard(facts: &Facts, name: &str, node: &Node) -> Option<Vec<Obstacle>> {
+    let why = recreation_hazard(facts.cluster, name, node)?;
+    Some(vec![Reason::NodeRecreation.at(ObjectRef::node(name), format!("{why}: change that, or set the range back"))])
+}
+
+fn recreating(facts: &Facts, name: &str, message: &str) -> Vec<Obstacle> {
+    let refusal = facts.cluster.snapshot.memory.refusals.get(names::SAVED_NODE_MAP);
+    let fix = "set the chart's flannel.recreateNodes to true, or let admission allow it";
+    let refusal = refusal.map(|why| format!("the API server refuses to re-create the Node: {fix}. It says: {why}"));
+    vec![Reason::Recreating.at(ObjectRef::node(name), refusal.as_deref().unwrap_or(message))]
+}
+
+/// Why a Node must not be deleted, even for a moment.
+pub fn recreation_hazard(cluster: &Cluster, name: &str, node: &Node) -> Option<String> {
+    // The taints that the chart's operator tolerates.
+    let tolerated = |key: &str| {
+        key.starts_with("podnet.dev/")
+            || [
+                "node-role.kubernetes.io/control-plane",
+                "CriticalAddonsOnly",
+                "node.kubernetes.io/not-ready",
+                "node.kubernetes.io/network-unavailable",
+            ]
+            .contains(&key)
+    };
+    let operator = cluster.snapshot.pods.in_namespace(names::NAMESPACE).find(|(_, pod)| pod.is(names::OPERATOR));
+    let could_host = |(other, node): (&str, &Node)| {
+        let hosts = cluster.pods_on(other).iter().any(|(_, pod)| pod.is(names::OPERATOR));
+        let selected = operator
+            .iter()
+            .flat_map(|(_, pod)| &pod.shape.node_selector)
+            .all(|(key, value)| node.labels.get(key) == Some(value));
+        let open =
+            selected && node.taints.iter().all(|taint| taint.effect == "PreferNoSchedule" || tolerated(&taint.key));
+        other != name && node.kubelet != Kubelet::Unreachable && selects(&Default::default(), node) && (hosts || open)
+    };
+    if let Some(manager) = node.machine_manager {
+        Some(format!("{manager} removes or replaces the machine when its Node is deleted"))
+    } else if node.labels.get("node-role.kubernetes.io/etcd").is_some_and(|value| value == "true") {
+        Some("k3s removes the etcd member when its Node is deleted".into())
+    } else if node.has_finalizer {
+        Some("the Node has a finalizer, so deleting it sets off more than podnet can undo".into())
+    } else if !cluster.snapshot.nodes.iter().any(could_host) {
+        Some("no other node could run the operator, which has to create this Node again".into())
+    } else {
+        None
+    }
+}

@@ -1,0 +1,100 @@
+//! The agent beside Flannel: tells it which ranges to run in, and judges whether it works.
+
+use std::collections::HashSet;
+
+use async_trait::async_trait;
+use hyper::{Method, StatusCode};
+use ipnet::IpNet;
+use podnet_crds::{AddonType, cidr};
+
+use super::settings::{HEALTH_PORT, LEASE_DIR};
+use crate::host::http::{self, Declined};
+use crate::host::{
+    Host, Keeper, LinkKind, OrderFile, Orders, Problem, Profile, Resident, Serving, Setback, host_routes,
+};
+use crate::model::{Reason, some_of};
+
+/// Flannel's CNI config.
+pub const CONFIG: &str = "10-flannel.conflist";
+
+/// Its side of the host.
+pub struct OnHost;
+
+#[async_trait(?Send)]
+impl Resident for OnHost {
+    fn profile(&self) -> Profile {
+        Profile { config: CONFIG, network: "cbr0", plugins: &["flannel"], ..Profile::default() }
+    }
+
+    fn sandboxes(&self, host: &Host, _: &[IpNet]) -> usize {
+        let Some(bridge) = host.named("cni0") else { return 0 };
+        host.links.iter().filter(|link| link.kind == LinkKind::Veth && link.bridge == Some(bridge.index)).count()
+    }
+
+    async fn serve(
+        &self,
+        keeper: &mut Keeper,
+        orders: &Orders<'_>,
+        host: Host,
+        report: &mut Serving<'_>,
+    ) -> Result<(), Setback> {
+        let (disk, role) = (&keeper.disk, orders.role);
+        let faulty = |reason, message: String| Err(Setback::Faulty(Problem::new(reason, message)));
+        // flanneld exits on a Node that has no podCIDR in its range.
+        if !role.ranges.iter().all(|range| orders.own.subnets.iter().any(|subnet| range.contains(subnet))) {
+            return faulty(Reason::NoSubnet, "the Node has no podCIDR in its range".into());
+        }
+        OrderFile(disk, AddonType::Flannel).run(&cidr::join(&role.ranges))?;
+        // Before v0.28.9 there is no /readyz, and /healthz says only that flanneld runs.
+        let alive = match http::request(HEALTH_PORT, Method::GET, "/readyz").await {
+            Err(error) if error.downcast_ref() == Some(&Declined(StatusCode::NOT_FOUND)) => {
+                http::request(HEALTH_PORT, Method::GET, "/healthz").await
+            }
+            answer => answer,
+        };
+        // flanneld writes this file last, and its CNI plugin works from it.
+        let lease = std::fs::read_to_string(disk.path(LEASE_DIR, "subnet.env")).unwrap_or_default();
+        let values = |keys: [&str; 2]| {
+            let lines = lease.lines().filter_map(|line| line.split_once('='));
+            lines
+                .filter(|(key, _)| keys.contains(key))
+                .flat_map(|(_, value)| cidr::split(value))
+                .collect::<Vec<IpNet>>()
+        };
+        let (ranges, subnets) =
+            (values(["FLANNEL_NETWORK", "FLANNEL_IPV6_NETWORK"]), values(["FLANNEL_SUBNET", "FLANNEL_IPV6_SUBNET"]));
+        if let Err(error) = alive {
+            return faulty(Reason::AddonDown, format!("flanneld is not ready: {error:#}"));
+        }
+        if !role.ranges.iter().all(|range| ranges.contains(range)) || subnets.is_empty() || !disk.has_config(CONFIG) {
+            return faulty(Reason::AddonDown, format!("flanneld has not set up {} yet", cidr::join(&role.ranges)));
+        }
+        if let Some(wrong) = subnets.iter().find(|subnet| !orders.own.subnets.contains(subnet)) {
+            let message = format!(
+                "flanneld holds {wrong}, which is not this node's: drain the node, and delete its Node so that it registers again"
+            );
+            return faulty(Reason::WrongRange, message);
+        }
+        report.addon.claims = subnets;
+
+        let routed: HashSet<&IpNet> = host.other_routes.iter().map(|(to, _)| to).collect();
+        let peers = orders.table.peers.iter().filter_map(|(name, peer)| Some((name, peer.role.as_ref()?)));
+        let leases = peers
+            .filter(|(_, theirs)| theirs.addon == AddonType::Flannel)
+            .flat_map(|(name, theirs)| theirs.claims.iter().map(move |it| (name, it)));
+        let others: HashSet<&IpNet> =
+            leases.clone().map(|(_, lease)| lease).filter(|it| !report.addon.claims.contains(it)).collect();
+        let missing = leases.filter(|(_, lease)| !routed.contains(lease) && !report.addon.claims.contains(lease));
+        let missing: Vec<_> = missing.map(|(name, _)| name).collect();
+        if !missing.is_empty() {
+            let message =
+                format!("flanneld has no route to {}: delete this node's podnet-flannel pod", some_of(missing));
+            return Err(Setback::Unfinished(Problem::new(Reason::PeerNotRoutable, message)));
+        }
+        host_routes::shadow(&host, |subnet| others.contains(subnet)).map_or(Ok(()), |it| Err(Setback::Faulty(it)))
+    }
+
+    async fn leave(&self, keeper: &mut Keeper, ranges: &str) -> anyhow::Result<bool> {
+        OrderFile(&keeper.disk, AddonType::Flannel).clean(ranges)
+    }
+}

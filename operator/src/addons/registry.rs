@@ -1,0 +1,145 @@
+//! Names the addons, and puts their answers together for the layers above.
+
+use ipnet::IpNet;
+use podnet_crds::{AddonType, Network, NetworkConfigSpec};
+use serde_json::Value;
+
+use super::{Addon, Manifests, builtin, calico, flannel, weave};
+use crate::api::{Visitor, Writer};
+use crate::fleet::{Aim, Fleet};
+use crate::manifests::{AddonDir, agent_workload, cleanup_daemon_set};
+use crate::migrate::{InPlace, NodeByNode, Replacement, Strategy, aim_of};
+use crate::model::{
+    Action, Addressing, CONFIG, Cluster, Finding, Install, Migration, Reason, Snapshot, State, Survey, Template,
+    Workload,
+};
+use crate::plan::{Change, Pair, Proposal, StrategyKind, examine};
+
+/// Every addon, in the order in which a cluster is searched for them.
+pub fn all() -> impl Iterator<Item = &'static Addon> {
+    [AddonType::Flannel, AddonType::Weave, AddonType::Calico, AddonType::Builtin].into_iter().map(of)
+}
+
+/// The addon of one type.
+pub fn of(kind: AddonType) -> &'static Addon {
+    match kind {
+        AddonType::Builtin => &builtin::ADDON,
+        AddonType::Weave => &weave::ADDON,
+        AddonType::Flannel => &flannel::ADDON,
+        AddonType::Calico => &calico::ADDON,
+    }
+}
+
+/// Why podnet cannot move from one addon to another.
+fn unsupported(from: AddonType, to: AddonType) -> Option<Finding> {
+    let is_known = from == to || matches!((from, to), (AddonType::Weave | AddonType::Flannel, AddonType::Builtin));
+    let message = format!(
+        "podnet moves Weave and Flannel to Builtin, and cannot move {from:?} to {to:?}: set spec.addon.type back to {from:?}"
+    );
+    (!is_known).then(|| Reason::UnsupportedAddonChange.error(CONFIG, message))
+}
+
+/// The strategy that drives a migration.
+pub fn strategy(migration: &Migration) -> Box<dyn Strategy> {
+    match StrategyKind::of(migration, addressing) {
+        StrategyKind::InPlace => Box::new(InPlace),
+        StrategyKind::Pools => Box::new(calico::pools::Pools),
+        StrategyKind::NodeByNode => Box::new(NodeByNode(of(migration.target().addon).rehoming)),
+        StrategyKind::Replacement => Box::new(Replacement),
+    }
+}
+
+/// Visits the addons' own kinds.
+pub fn each_source(visitor: &mut impl Visitor) {
+    flannel::sources::each(visitor);
+    calico::sources::each(visitor);
+}
+
+/// Visits those that an addon's nodes are judged by.
+pub fn each_node_source(kind: AddonType, visitor: &mut impl Visitor) {
+    if kind == AddonType::Calico {
+        calico::sources::for_nodes(visitor);
+    }
+}
+
+/// Carries out an action that only one addon asks for.
+pub async fn write(writer: &Writer<'_>, action: &Action) -> kube::Result<()> {
+    match action {
+        Action::WritePool(write) => calico::writes::write_pool(writer, write).await,
+        Action::RecreateNode { node, pod_cidrs } => flannel::writes::recreate(writer, node, pod_cidrs, false).await,
+        Action::RehearseRecreation { node, pod_cidrs } => {
+            flannel::writes::recreate(writer, node, pod_cidrs, true).await
+        }
+        _ => Ok(()),
+    }
+}
+
+/// How an addon gives out addresses.
+pub fn addressing(kind: AddonType) -> Addressing {
+    of(kind).addressing
+}
+
+/// The network of an addon that runs in a cluster without podnet, and the object that says so.
+pub fn discover(snapshot: &Snapshot) -> Option<(Network, String)> {
+    all()
+        .filter_map(|addon| addon.setup.find(snapshot, &[]))
+        .find_map(|found| Some((found.network.ok()?, found.object)))
+}
+
+/// How well every kind is known.
+pub fn survey(snapshot: &Snapshot) -> Survey<'_> {
+    let named = [snapshot.state().map(|state| state.applied.addon), snapshot.spec().map(|spec| spec.addon.kind)];
+    Survey::new(snapshot, all().flat_map(|addon| addon.objects.kinds(snapshot, named.contains(&Some(addon.kind)))))
+}
+
+/// Works out the change from one network to another, and examines it.
+pub fn propose<'a>(cluster: &Cluster<'a>, spec: &NetworkConfigSpec, from: Network, to: Network) -> Proposal<'a> {
+    let pair = Pair {
+        origin: of(from.addon).advisor,
+        target: of(to.addon).advisor,
+        refusal: unsupported(from.addon, to.addon),
+    };
+    examine(cluster, spec, Change::new(from, to, spec, addressing), pair, &survey(cluster.snapshot))
+}
+
+/// Where a state has the nodes be.
+pub fn aim(state: &State) -> Aim<'_> {
+    let rest = Aim::at_rest(state, addressing);
+    state.running().map_or(rest, |migration| aim_of(&*strategy(migration), migration, rest))
+}
+
+/// Judges every node.
+pub fn fleet<'a>(cluster: &'a Cluster<'a>, aim: &Aim<'a>) -> Fleet<'a> {
+    let State { template, applied, .. } = aim.state;
+    Fleet::new(cluster, aim, workloads(template, &applied.cidrs), of(applied.addon).tracker)
+}
+
+/// The template that a spec asks for.
+pub fn template(spec: &NetworkConfigSpec, install: &Install) -> Template {
+    let mut template = Template::new(spec, install);
+    of(spec.addon.kind).manifests.inspect(|manifests| manifests.begin(spec, &mut template));
+    template
+}
+
+fn manifests() -> impl Iterator<Item = &'static dyn Manifests> {
+    all().filter_map(|addon| addon.manifests)
+}
+
+fn agent_dirs(template: &Template) -> Vec<AddonDir> {
+    manifests().filter_map(|it| it.agent_dir(template)).collect()
+}
+
+/// The agent.
+pub fn agent(template: &Template) -> Workload {
+    agent_workload(template, &agent_dirs(template))
+}
+
+/// Everything that runs on the nodes: the agent, and beside it any addon. `ranges` are the applied ones.
+pub fn workloads(template: &Template, ranges: &[IpNet]) -> Vec<Workload> {
+    [agent(template)].into_iter().chain(manifests().filter_map(|it| it.workload(template, ranges))).collect()
+}
+
+/// The DaemonSet that takes all that off the hosts.
+pub fn cleanup(template: &Template) -> Value {
+    cleanup_daemon_set(template, &agent_dirs(template), |pod| manifests().for_each(|it| it.add_cleanup(template, pod)))
+}

@@ -1,0 +1,106 @@
+//! The agent beside Weave: tells it when to start and in which range, and judges whether it works.
+
+use std::time::Duration;
+
+use anyhow::Context;
+use async_trait::async_trait;
+use hyper::Method;
+use ipnet::IpNet;
+use netlink_packet_netfilter::nftables::InetHookNumber;
+use podnet_crds::cidr::{self, Family};
+use podnet_crds::{AddonReport, AddonType};
+
+use super::report::judge;
+use crate::host::http::request;
+use crate::host::{
+    Chain, Disk, Effect, Host, Keeper, OrderFile, Orders, Problem, Profile, Resident, Rule, Serving, Setback, TCP,
+    Test, not,
+};
+use crate::model::{Reason, Role};
+
+/// The CNI config that Weave writes.
+const CONFIG: &str = "10-weave.conflist";
+/// The nftables table.
+const TABLE: &str = "podnet-weave";
+/// The port of Weave's API on 127.0.0.1.
+const API_PORT: u16 = 6784;
+const MESH_PORT: u16 = 6783;
+const VETH_PREFIX: &str = "vethwepl";
+
+/// Its side of the host.
+pub struct OnHost;
+
+#[async_trait(?Send)]
+impl Resident for OnHost {
+    fn profile(&self) -> Profile {
+        let (table, veth_prefix, plugins) = (Some(TABLE), Some(VETH_PREFIX), &["weave-net", "weave-ipam"]);
+        Profile { config: CONFIG, network: "weave", plugins, table, veth_prefix, filters: true }
+    }
+
+    fn sandboxes(&self, host: &Host, _: &[IpNet]) -> usize {
+        host.links.iter().filter(|link| link.name.starts_with(VETH_PREFIX)).count()
+    }
+
+    async fn serve(
+        &self,
+        keeper: &mut Keeper,
+        orders: &Orders<'_>,
+        host: Host,
+        report: &mut Serving<'_>,
+    ) -> Result<(), Setback> {
+        keeper.keep_table(TABLE, chains(orders, orders.role)).await?;
+        run(&keeper.disk, orders, &host, report.addon).await.map_err(Setback::Faulty)
+    }
+
+    /// Takes Weave off the host, which its next pod does. Returns whether that has happened.
+    async fn leave(&self, keeper: &mut Keeper, ranges: &str) -> anyhow::Result<bool> {
+        let file = OrderFile(&keeper.disk, AddonType::Weave);
+        // This hands the node's addresses to a peer, so that the shrinking mesh can still give them out.
+        if !file.is_leaving() && request(API_PORT, Method::GET, "/status").await.is_ok() {
+            request(API_PORT, Method::DELETE, "/peer").await.context("Weave did not hand over its addresses")?;
+            // Weave answers before it has told its peers.
+            tokio::time::sleep(Duration::from_millis(500)).await;
+        }
+        file.clean(ranges)
+    }
+}
+
+/// Keeps two meshes apart on one port. Peers with different ranges would connect, disturb each other and hang up.
+fn chains(orders: &Orders, role: &Role) -> Vec<Chain> {
+    let others =
+        orders.table.peers.values().filter(|peer| peer.role.as_ref().is_some_and(|it| it.ranges != role.ranges));
+    let others: Vec<IpNet> =
+        others.flat_map(|peer| &peer.addresses).filter(|a| a.is_ipv4()).map(|a| IpNet::from(*a)).collect();
+    let chain = |name, hook, end: fn(IpNet) -> Test| {
+        // Two rules let all other traffic past the long list.
+        let other_port = vec![Test::Protocol(TCP), not(Test::Port(MESH_PORT))];
+        let passes =
+            [vec![not(Test::Protocol(TCP))], other_port].map(|tests| Rule::new(Family::V4, tests, [Effect::Accept]));
+        let refuse = |peers| Rule::new(Family::V4, [end(peers), Test::Protocol(TCP)], [Effect::ResetConnection]);
+        let rules = passes.into_iter().chain(IpNet::aggregate(&others).into_iter().map(refuse)).collect();
+        Chain { name, kind: "filter", hook, priority: 0, rules }
+    };
+    if others.is_empty() {
+        return Vec::new();
+    }
+    vec![chain("in", InetHookNumber::LocalIn, Test::From), chain("out", InetHookNumber::LocalOut, Test::To)]
+}
+
+/// Has Weave run in the role's range, and reports on it.
+async fn run(disk: &Disk, orders: &Orders<'_>, host: &Host, status: &mut AddonReport) -> Result<(), Problem> {
+    let role = orders.role;
+    let init = role.founders.map_or("observer".into(), |founders| format!("consensus={founders}"));
+    OrderFile(disk, AddonType::Weave).run(&format!("{} {init}", cidr::join(&role.ranges)))?;
+    let report = request(API_PORT, Method::GET, "/report").await.and_then(|body| Ok(serde_json::from_slice(&body)?));
+    let report = report.map_err(|error| Problem::new(Reason::AddonDown, format!("Weave is not up: {error:#}")))?;
+    let roles = orders.table.peers.values().flat_map(|peer| &peer.role);
+    let has_peers = roles.filter(|it| it.ranges == role.ranges && it.turn.is_empty()).count() > 1;
+    let bridge = host.named("weave").map(|link| link.index);
+    let gateway =
+        host.addresses.iter().find(|(link, address)| Some(*link) == bridge && cidr::covers(&role.ranges, *address));
+    judge(&report, role, has_peers, gateway.map(|(_, address)| *address), status)?;
+    match disk.has_config(CONFIG) {
+        true => Ok(()),
+        false => Err(Problem::new(Reason::AddonDown, format!("{CONFIG} is missing: delete this node's weave-net pod"))),
+    }
+}

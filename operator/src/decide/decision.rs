@@ -1,0 +1,70 @@
+//! What a decision asks for.
+
+use ipnet::IpNet;
+use podnet_crds::NetworkConfigStatus;
+
+use crate::model::{Action, Snapshot, State};
+
+/// The result of one pass.
+#[derive(Debug, Default)]
+pub struct Decision {
+    /// Stored first, on condition that the stored state is still the snapshot's. If that fails, nothing else is done.
+    pub state: Option<State>,
+    /// Independent of each other: any of them may fail, in any order.
+    pub actions: Vec<Action>,
+    /// Set only when it differs from the config's.
+    pub status: Option<NetworkConfigStatus>,
+    pub events: Vec<Event>,
+    /// Nothing depends on the clock, so the next pass can wait for a change.
+    pub at_rest: bool,
+    /// For the metrics. Set whenever a status was worked out, changed or not.
+    pub readings: Option<Readings>,
+}
+
+/// How the network stands.
+#[derive(Clone, Debug)]
+pub struct Readings {
+    pub status: NetworkConfigStatus,
+    pub faulty_nodes: u32,
+    pub ranges: Vec<RangeUse>,
+}
+
+/// How many of a range's subnets are taken.
+#[derive(Clone, Debug, PartialEq)]
+pub struct RangeUse {
+    pub cidr: IpNet,
+    pub used: u64,
+    pub capacity: u64,
+}
+
+/// A Kubernetes Event on the NetworkConfig.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Event {
+    pub warning: bool,
+    pub reason: String,
+    pub message: String,
+}
+
+impl Decision {
+    /// Stores a state and does nothing else.
+    pub fn store(snapshot: &Snapshot, state: State) -> Self {
+        let step = |state: &State| state.migration.as_ref().map(|migration| migration.checkpoint());
+        let moved_on = snapshot.state().is_some_and(|stored| step(stored) != step(&state));
+        let events = state.migration.iter().filter(|_| moved_on).map(|migration| {
+            let kind = if migration.is_forward() { "Migration" } else { "Rollback" };
+            let verb = if migration.is_running() { "move to" } else { "are in" };
+            Event {
+                warning: false,
+                reason: format!("{kind}{:?}", migration.phase),
+                message: format!("plan {}: pods {verb} {}", migration.plan, migration.target()),
+            }
+        });
+        Self { events: events.collect(), state: Some(state), ..Self::default() }
+    }
+
+    /// Whether the config must be read afresh first, because acting on a stale pause or revert cannot be undone.
+    pub fn needs_fresh_config(&self) -> bool {
+        self.state.is_some()
+            || self.actions.iter().any(|action| matches!(action, Action::Evict { .. } | Action::WritePool(_)))
+    }
+}

@@ -1,0 +1,124 @@
+//! Where the nodes should be, and what each is told. A migration's strategy sets that for each phase.
+
+use ipnet::IpNet;
+use podnet_crds::Network;
+use podnet_crds::cidr::Family;
+
+use super::is_agent;
+use crate::model::{Addressing, AddressingOf, Cluster, Drain, Duty, Migration, Role, State, Step, active};
+
+/// When the peer table carries a phase's checkpoint.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Due {
+    /// Once it lists a subnet of the target for every node that needs one.
+    Homes,
+    AtOnce,
+    /// Once it no longer lists the subnets that are being left.
+    Withdrawn,
+}
+
+/// What the stored state asks of the nodes.
+#[derive(Clone, Copy)]
+pub struct Aim<'a> {
+    pub state: &'a State,
+    pub addressing: AddressingOf,
+    /// Every node gets a subnet in this network.
+    pub target: &'a Network,
+    /// New pods get their addresses from this one.
+    pub serving: &'a Network,
+    /// The network that a node is on, unless it has a side.
+    pub base: &'a Network,
+    /// Set where each node is on one side, and serves from that.
+    pub sides: Option<&'a Drain>,
+    /// This node serves from `target` already.
+    pub canary: Option<&'a str>,
+    /// Every node is to end up in `target`. If not, those on the other side are waited for to go.
+    pub all_move: bool,
+    /// A node that serves from another subnet is switched over.
+    pub switch: bool,
+    /// Unused subnets outside `target` leave the peer table.
+    pub withdraw: bool,
+    /// No node routes the withdrawn subnets any more, so they can be freed.
+    pub free: bool,
+    /// A tunnel joins the sides.
+    pub transit: bool,
+    /// Evicted pods are steered away from the nodes that are still to move.
+    pub steers: bool,
+    /// Agents report what still uses their old subnets.
+    pub audit: bool,
+    pub due: Option<Due>,
+}
+
+impl<'a> Aim<'a> {
+    /// The aim when no migration runs.
+    pub fn at_rest(state: &'a State, addressing: AddressingOf) -> Self {
+        let (target, serving, base) = (&state.applied, &state.applied, &state.applied);
+        Self {
+            state,
+            addressing,
+            target,
+            serving,
+            base,
+            sides: None,
+            canary: None,
+            all_move: true,
+            switch: true,
+            withdraw: true,
+            free: true,
+            transit: false,
+            steers: false,
+            audit: false,
+            due: None,
+        }
+    }
+
+    /// Whether `network` gives out addresses in this way.
+    pub fn is(&self, network: &Network, addressing: Addressing) -> bool {
+        (self.addressing)(network.addon) == addressing
+    }
+
+    /// The network that a node is on.
+    pub fn network(&self, node: &str) -> &'a Network {
+        let side = self.sides.and_then(|drain| drain.sides.get(node));
+        self.state.running().zip(side).map_or(self.base, |(migration, side)| migration.side(*side))
+    }
+
+    /// The step of a node's turn, if it has the turn.
+    pub fn step(&self, node: &str) -> Option<Step> {
+        self.sides?.turn.as_ref().filter(|turn| turn.node == node).map(|turn| turn.step)
+    }
+
+    /// A node's role, without its claims.
+    pub fn role(&self, node: &str) -> Option<Role> {
+        let (network, step) = (self.network(node), self.step(node));
+        let founding = self.state.founding.as_ref().filter(|it| it.ranges == network.cidrs && it.nodes.contains(node));
+        (!self.is(network, Addressing::Agent) || self.sides.is_some()).then(|| Role {
+            addon: network.addon,
+            ranges: network.cidrs.clone(),
+            duty: match step {
+                Some(Step::Draining | Step::Joining) => Duty::Hold,
+                Some(Step::Leaving | Step::Recreating) => Duty::Leave,
+                Some(Step::Probing) | None => Duty::Serve,
+            },
+            turn: step.and(self.state.running()).map(Migration::barrier).unwrap_or_default(),
+            founders: founding.map(|founding| founding.size),
+            crosses_ranges: self.is(network, Addressing::PodCidr),
+            claims: Vec::new(),
+        })
+    }
+
+    /// A node's subnets that should no longer be routed.
+    pub fn withdrawn(&self, cluster: &Cluster, node: &str) -> Vec<IpNet> {
+        if !self.withdraw {
+            return Vec::new();
+        }
+        let subnets = cluster.subnets(node);
+        // A node with a running agent hands out addresses from its Active subnet until it has another.
+        let serves = |cidr: IpNet| {
+            self.target.has_subnets()
+                && active(subnets, Family::of_range(cidr)) == Some(cidr)
+                && cluster.may_have_pod(node, is_agent)
+        };
+        cluster.leaving(node, self.target).filter(|cidr| !serves(*cidr) && !cluster.is_in_use(node, *cidr)).collect()
+    }
+}

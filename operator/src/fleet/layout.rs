@@ -1,0 +1,74 @@
+//! Finds the hosts' CNI directories from what the agents read in containerd's config.
+//!
+//! That file may not be the one in force, so it never moves anything that is seen to work.
+
+use podnet_crds::{Cni, NetworkConfigSpec};
+
+use crate::manifests::selects;
+use crate::model::{BIN_DIR, CONF_DIR, Cluster, KeyedPod, Kubelet, Layout, Node, Template, elapsed};
+
+/// How long kubelet may take to notice a CNI config, and a pod to get its address.
+const PATIENCE_SECONDS: i64 = 15;
+
+/// What a node's agent found in containerd's config, where that is the node's runtime.
+fn reported<'a>(cluster: &Cluster<'a>, layout: &Layout, name: &str, node: &Node) -> Option<&'a Cni> {
+    let report = cluster.report(name)?;
+    report.runtime_cni.as_ref().filter(|_| node.containerd_dir == Some(&layout.containerd_dir))
+}
+
+/// Whether kubelet has had the time to find podnet's config, and has not.
+fn misses_config(cluster: &Cluster, name: &str, node: &Node) -> bool {
+    let reported = cluster.snapshot.node_networks.get(name).map(|network| network.reported);
+    node.kubelet.lacks_network() && reported.is_some_and(|since| elapsed(since, cluster.now, PATIENCE_SECONDS))
+}
+
+/// The value that every node has. One node cannot choose what all the others mount.
+fn unanimous<T: PartialEq>(mut values: impl Iterator<Item = Option<T>>) -> Option<T> {
+    let first = values.next()??;
+    values.all(|value| value.as_ref() == Some(&first)).then_some(first)
+}
+
+/// The directories to mount. Without the spec's word or the nodes' agreement, they stay as they are in `template`.
+pub fn choose(cluster: &Cluster, spec: &NetworkConfigSpec, template: &Template) -> Layout {
+    let mut layout = template.layout.clone();
+    let nodes = || {
+        let nodes = cluster.snapshot.nodes.iter();
+        nodes.filter(|(_, node)| node.kubelet != Kubelet::Unreachable && selects(template, node))
+    };
+    let found = |(name, node)| reported(cluster, &template.layout, name, node);
+    if let Some(directory) = unanimous(nodes().map(|node| found(node)?.bin_dir.as_deref())) {
+        layout.linked_bin_dir = (directory != BIN_DIR).then(|| directory.into());
+    }
+    let unfound =
+        |(name, node)| found((name, node))?.conf_dir.as_deref().filter(|_| misses_config(cluster, name, node));
+    if let Some(directory) = unanimous(nodes().map(unfound)) {
+        layout.found_conf_dir = (directory != CONF_DIR).then(|| directory.into());
+    }
+    if let Some(directory) = unanimous(nodes().map(|(_, node)| node.containerd_dir)) {
+        layout.containerd_dir = directory.into();
+    }
+    layout.with(&spec.addon)
+}
+
+/// Why pods cannot start on a node whose runtime looks elsewhere than podnet writes, and the fix.
+pub fn mismatch(cluster: &Cluster, layout: &Layout, name: &str, node: &Node) -> Option<String> {
+    let Cni { bin_dir, conf_dir } = reported(cluster, layout, name, node)?;
+    let no_pod_starts = || {
+        let pods = || cluster.pods_on(name).iter().filter(|(_, pod)| !pod.shape.host_network);
+        let waits = |(_, pod): &KeyedPod| elapsed(pod.created, cluster.now, PATIENCE_SECONDS);
+        pods().any(waits) && !pods().any(|(_, pod)| pod.is_addressed())
+    };
+    let (what, field, theirs, ours) = match (bin_dir, conf_dir) {
+        (_, Some(theirs)) if *theirs != layout.conf_dir && misses_config(cluster, name, node) => {
+            ("configs", "confDir", theirs, &layout.conf_dir)
+        }
+        (Some(theirs), _) if *theirs != layout.bin_dir && *bin_dir != layout.linked_bin_dir && no_pod_starts() => {
+            ("plugins", "binDir", theirs, &layout.bin_dir)
+        }
+        _ => return None,
+    };
+    Some(format!(
+        "containerd looks for CNI {what} in {theirs}, and podnet keeps them in {ours}: use one directory on every node, \
+         and name it in spec.addon.cni.{field}"
+    ))
+}

@@ -1,0 +1,97 @@
+//! What podnet keeps on Node objects: the copy of their subnets, `NetworkUnavailable` and its taints.
+
+use ipnet::IpNet;
+
+use super::{Aim, Fleet, Member, is_partial, reason_of};
+use crate::model::{Action, Addressing, Cluster, Node, Reason, Step, active, allocating_managers};
+use crate::names::{MOVING_TAINT, STARTUP_TAINT, UNMOVED_TAINT};
+
+/// Brings what podnet keeps on every Node up to date, apart from the taints.
+pub fn keep(cluster: &Cluster, aim: &Aim, fleet: &Fleet) -> Vec<Action> {
+    if let Some(tracker) = fleet.tracker {
+        return tracker.keep_nodes(cluster, aim.state);
+    }
+    let is_over = |member: &&Member| member.node.cut_off.is_some() && member.still_cut_off(cluster).is_empty();
+    let mut actions = record_subnets(cluster, aim, fleet);
+    actions.extend(fleet.members.iter().filter_map(network_unavailable));
+    actions.extend(fleet.members.iter().filter(is_over).map(|member| Action::DropCutOff { node: member.name.into() }));
+    actions
+}
+
+/// Brings every Node's copy of its subnets, and its `podCIDR`, up to date.
+pub fn record_subnets(cluster: &Cluster, aim: &Aim, fleet: &Fleet) -> Vec<Action> {
+    let mirrors = cluster.snapshot.nodes.iter().filter(|(name, node)| node.mirror != cluster.subnets(name));
+    let mirrors = mirrors.map(|(name, node)| Action::MirrorSubnets {
+        node: name.into(),
+        uid: node.uid.clone(),
+        subnets: cluster.subnets(name).to_vec(),
+    });
+    let pod_cidrs = fleet.members.iter().filter_map(|member| pod_cidrs(cluster, aim, member));
+    mirrors.chain(pod_cidrs).collect()
+}
+
+/// The next change to each Node's taints.
+pub fn taints(cluster: &Cluster, aim: &Aim, fleet: &Fleet) -> Vec<Action> {
+    let nodes = cluster.snapshot.nodes.iter();
+    nodes.filter_map(|(name, node)| taint(cluster, aim, fleet.get(name), name, node)).collect()
+}
+
+/// Gives a node its subnets as `podCIDR`s, once they are published and so sure to be its own.
+fn pod_cidrs(cluster: &Cluster, aim: &Aim, member: &Member) -> Option<Action> {
+    let due = aim.state.settings.sets_pod_cidrs
+        && aim.step(member.name) != Some(Step::Recreating)
+        && member.addressing == Addressing::PodCidr
+        && member.node.pod_cidrs.is_empty();
+    let subnet =
+        |family| active(member.subnets, family).filter(|subnet| due && cluster.table.lists(member.name, *subnet));
+    let mut pod_cidrs: Vec<IpNet> = member.network.families().into_iter().map(subnet).collect::<Option<_>>()?;
+    if allocating_managers(cluster).next().is_some() {
+        return None;
+    }
+    cluster.order_families(&mut pod_cidrs);
+    Some(Action::SetPodCidrs { node: member.name.into(), uid: member.node.uid.clone(), pod_cidrs })
+}
+
+/// The next change to a node's taints. A migration uses taints with keys of its own and never a cordon, so it cannot
+/// undo anyone else's.
+fn taint(cluster: &Cluster, aim: &Aim, member: Option<&Member>, name: &str, node: &Node) -> Option<Action> {
+    let (has_turn, unmoved) =
+        (aim.step(name).is_some(), member.is_some() && aim.steers && aim.network(name) != aim.target);
+    let wanted = [
+        (MOVING_TAINT, "NoSchedule", Some(has_turn)),
+        (UNMOVED_TAINT, "PreferNoSchedule", Some(unmoved)),
+        (STARTUP_TAINT, "NoSchedule", member.is_some_and(Member::is_usable).then_some(false)),
+    ];
+    wanted.into_iter().find_map(|(key, effect, wanted)| {
+        match (node.taints.iter().position(|taint| taint.key == key), wanted?) {
+            (Some(index), false) => Some(Action::RemoveTaint { node: name.into(), key, index }),
+            (None, true) => {
+                let version = cluster.snapshot.nodes.version(name)?;
+                Some(Action::AddTaint { node: name.into(), version, key, effect, is_first: node.taints.is_empty() })
+            }
+            _ => None,
+        }
+    })
+}
+
+/// The condition turns True only on evidence. An agent that is down leaves the node's routes in place, and one
+/// misplaced node, which every other fails to route, must not make the whole cluster unschedulable.
+fn network_unavailable(member: &Member) -> Option<Action> {
+    let (unavailable, reason, message) = match member.report {
+        _ if member.working => (false, "PodnetReady", "the pod network works on this node"),
+        Some(report) if !report.ready && !is_partial(report) && reason_of(report) != Reason::SplitRing => {
+            (true, &*report.reason, &*report.message)
+        }
+        _ if member.node.network_unavailable.is_none() && !member.is_serving() => {
+            (true, "PodnetNotReady", "podnet has not set up the pod network on this node yet")
+        }
+        _ => return None,
+    };
+    (member.node.network_unavailable != Some(unavailable)).then(|| Action::SetNetworkUnavailable {
+        node: member.name.into(),
+        uid: member.node.uid.clone(),
+        unavailable,
+        reason: reason.into(),
+        message: message.into(),
+    })
+}

@@ -1,0 +1,180 @@
+//! One node, and why it is or is not ready.
+
+use podnet_crds::{Network, NodeNetworkStatus, Subnet};
+
+use crate::model::{Addressing, Cluster, Hitch, KeyedPod, Kubelet, Node, ObjectRef, Obstacle, Pod, Reason};
+use crate::names;
+
+/// Why a node is not ready.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Cause {
+    pub reason: Reason,
+    pub message: String,
+    /// Something is broken, as opposed to under way.
+    pub fault: bool,
+}
+
+/// A step on the way.
+pub fn under_way(reason: Reason, message: impl Into<String>) -> Cause {
+    Cause { reason, message: message.into(), fault: false }
+}
+
+/// Something broken.
+pub fn fault(reason: Reason, message: impl Into<String>) -> Cause {
+    Cause { fault: true, ..under_way(reason, message) }
+}
+
+/// One node.
+pub struct Member<'a> {
+    pub name: &'a str,
+    pub node: &'a Node,
+    pub subnets: &'a [Subnet],
+    /// Its agent pod, unless that is on its way out.
+    pub agent: Option<KeyedPod<'a>>,
+    /// The addon that runs beside the agent, if the node's network has one.
+    pub addon: Option<AddonPod<'a>>,
+    /// The network that the node is on.
+    pub network: &'a Network,
+    pub addressing: Addressing,
+    /// The last word from any agent on this node.
+    pub report: Option<&'a NodeNetworkStatus>,
+    /// The agent's and the addon's pod have the current revision.
+    pub updated: bool,
+    /// Those of the two that have not.
+    pub outdated: Vec<KeyedPod<'a>>,
+    /// Its pods are up, and have themselves found the network ready.
+    pub working: bool,
+    /// The last word was that pods here have a network. Routes outlast a restart of what keeps them.
+    pub routed: bool,
+    /// The agent has put the node's present subnets and role in force.
+    pub synced: bool,
+    /// `None` when the node is ready.
+    pub cause: Option<Cause>,
+}
+
+/// A node's pod of the addon's DaemonSet.
+#[derive(Clone, Copy)]
+pub struct AddonPod<'a> {
+    pub daemon_set: &'static str,
+    /// `None` while it is missing or on its way out.
+    pub pod: Option<KeyedPod<'a>>,
+}
+
+/// Whether a node that is not ready has a fault of some paths or some pods, while others work.
+pub fn is_partial(report: &NodeNetworkStatus) -> bool {
+    use Reason::*;
+    [PeerNotRoutable, TransitFailed, ForwardingBlocked, RouteConflict, PodDetached, StoreRestored]
+        .contains(&reason_of(report))
+}
+
+/// Why an agent says that its node is not ready.
+pub fn reason_of(report: &NodeNetworkStatus) -> Reason {
+    report.reason.as_str().into()
+}
+
+/// Whether a pod is of this DaemonSet in podnet's namespace.
+pub fn belongs(pod: &Pod, daemon_set: &str) -> bool {
+    pod.shape.namespace == names::NAMESPACE && pod.is_of(daemon_set)
+}
+
+/// Whether a pod is the agent's.
+pub fn is_agent((_, pod): &KeyedPod) -> bool {
+    belongs(pod, names::AGENT)
+}
+
+/// Why a node's pod of the agent's or the addon's DaemonSet does not run.
+pub fn pod_trouble(namespace: &str, daemon_set: &str, pod: Option<KeyedPod>) -> Option<Cause> {
+    let (what, missing, starting) = match daemon_set {
+        names::AGENT => ("agent", Reason::AgentMissing, Reason::AgentStarting),
+        _ => ("addon", Reason::AddonMissing, Reason::AddonStarting),
+    };
+    let Some((key, pod)) = pod else {
+        let help = format!("see `kubectl -n {namespace} describe daemonset {daemon_set}`");
+        return Some(under_way(missing, format!("the node has no {what} pod yet; if that lasts, {help}")));
+    };
+    let (name, waiting) = (key.rsplit('/').next().unwrap_or(key), pod.waiting.as_deref()?);
+    let detail = format!("{name} is in {}: {}", waiting.reason, waiting.message.trim());
+    Some(match waiting.hitch() {
+        Hitch::Starting => under_way(starting, format!("{name} is starting")),
+        Hitch::Image => fault(Reason::ImagePull, format!("{detail}; fix the image or its pull secret")),
+        _ => fault(Reason::CrashLoop, format!("{detail}; see `kubectl -n {namespace} logs {name}`")),
+    })
+}
+
+impl<'a> Member<'a> {
+    /// The pods here that an uninstall has left without a network.
+    pub fn still_cut_off(&self, cluster: &Cluster<'a>) -> Vec<&'a str> {
+        cluster.still_cut_off(
+            self.name,
+            self.node,
+            (self.addressing == Addressing::Agent).then_some(self.network.addon),
+        )
+    }
+
+    /// Whether it is not ready for this reason.
+    pub fn has(&self, reason: Reason) -> bool {
+        self.cause.as_ref().is_some_and(|cause| cause.reason == reason)
+    }
+
+    /// Its pods of the agent and the addon.
+    pub fn pods(&self) -> impl Iterator<Item = KeyedPod<'a>> + use<'a> {
+        self.agent.into_iter().chain(self.addon_pod())
+    }
+
+    /// The cause that hides all others.
+    pub fn unreachable(&self) -> Option<Cause> {
+        let message = "kubelet has stopped reporting: repair the node, or delete its Node";
+        (!self.is_reachable()).then(|| fault(Reason::NodeUnreachable, message))
+    }
+
+    /// Why a node whose network works is still not ready.
+    pub fn not_current(&self) -> Option<Cause> {
+        match &self.node.kubelet {
+            Kubelet::NotReady(why) => Some(under_way(Reason::KubeletNotReady, format!("kubelet is not ready: {why}"))),
+            _ if !self.updated => Some(under_way(Reason::Outdated, "its pod waits for its turn in the rollout")),
+            _ => None,
+        }
+    }
+
+    /// Its pod of the addon's DaemonSet.
+    pub fn addon_pod(&self) -> Option<KeyedPod<'a>> {
+        self.addon?.pod
+    }
+
+    /// Whether its agent is there to take orders, whatever the state of the network.
+    pub fn can_act(&self) -> bool {
+        self.is_reachable() && self.synced && self.agent.is_some_and(|(_, pod)| pod.waiting.is_none())
+    }
+
+    /// Whether kubelet is reporting.
+    pub fn is_reachable(&self) -> bool {
+        self.node.kubelet != Kubelet::Unreachable
+    }
+
+    /// Whether a new pod can start here and reach others.
+    pub fn is_usable(&self) -> bool {
+        self.working && self.node.kubelet == Kubelet::Ready
+    }
+
+    /// Whether pods here have a network.
+    pub fn is_serving(&self) -> bool {
+        self.node.kubelet == Kubelet::Ready && self.routed
+    }
+
+    /// Whether the agent has the peer table in force up to `checkpoint`.
+    pub fn has_reached(&self, checkpoint: &str) -> bool {
+        self.is_reachable() && self.synced && self.report.is_some_and(|report| report.checkpoint == checkpoint)
+    }
+
+    /// The node as something waited for: by its cause where that is a fault, else by `reason` and `message`.
+    pub fn obstacle(&self, reason: Reason, message: &str) -> Obstacle {
+        let fault = self.cause.as_ref().filter(|cause| cause.fault);
+        let (reason, message) = fault.map_or((reason, message), |cause| (cause.reason.clone(), &cause.message));
+        reason.at(ObjectRef::node(self.name), message)
+    }
+
+    /// Why the node is not ready.
+    pub fn not_ready(&self) -> Option<Obstacle> {
+        self.cause.as_ref().map(|cause| self.obstacle(cause.reason.clone(), &cause.message))
+    }
+}

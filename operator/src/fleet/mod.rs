@@ -1,0 +1,16 @@
+//! Keeps the nodes in line with an [`Aim`]: their subnets, the peer table, their marks and their pods. No I/O.
+
+mod aim;
+mod judge;
+pub mod layout;
+pub mod marks;
+mod member;
+pub mod publish;
+pub mod restore;
+pub mod rollout;
+mod roster;
+pub mod subnets;
+
+pub use aim::*;
+pub use member::*;
+pub use roster::*;

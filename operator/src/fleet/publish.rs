@@ -1,0 +1,209 @@
+//! Keeps the peer table equal to the nodes' holdings.
+
+use std::collections::BTreeMap;
+
+use ipnet::IpNet;
+use podnet_crds::cidr::{self, Family};
+use podnet_crds::{AddonReport, Network};
+
+use super::{Aim, Due, Fleet, is_agent, restore};
+use crate::manifests::selects;
+use crate::model::{
+    Action, Addressing, Cluster, Duty, Header, KeyedPod, Kubelet, Migration, Part, Peer, Pool, Role, SHARD_SIZE, Shard,
+    Step, home,
+};
+
+/// Writes the parts of the table that differ from what they should be.
+pub fn publish(cluster: &Cluster, fleet: &Fleet, aim: &Aim) -> Vec<Action> {
+    // Agents keep their copy of a lost shard, which alone has the address of a Node that is being re-created.
+    if !cluster.table.is_whole() && cluster.absent().any(|node| !cluster.table.peers.contains_key(node)) {
+        return Vec::new();
+    }
+    let shards = arrange(cluster, peers(cluster, aim));
+    let mut header = header(cluster, aim, &shards);
+    header
+        .iter_mut()
+        .filter(|_| aim.state.running().is_none())
+        .for_each(|header| restore::advance(cluster, fleet, header));
+    let changed =
+        shards.into_iter().enumerate().filter(|(index, shard)| cluster.table.shards.get(index) != Some(&shard));
+    let parts = changed.map(|(index, shard)| Part::Shard(index, shard));
+    let header = header.filter(|header| cluster.table.header != Some(header)).map(Part::Header);
+    parts.chain(header).map(|part| Action::Publish { version: cluster.map_version(&part.name()), part }).collect()
+}
+
+/// Whether the published table says where everything is, now that a node has joined its new side.
+fn has_joined(cluster: &Cluster, aim: &Aim, migration: &Migration, shards: &[Shard]) -> bool {
+    let Some(turn) = migration.turn().filter(|turn| turn.step == Step::Joining) else { return false };
+    let report = cluster.report(&turn.node);
+    let role = aim.role(&turn.node).map(|role| role.id());
+    // The peer that gave the node its addresses may not have said so yet.
+    let mut claimed = Pool::default();
+    let reachable = shards.iter().flatten().filter(|(node, _)| {
+        cluster.snapshot.nodes.get(node).map_or(cluster.is_absent(node), |it| it.kubelet != Kubelet::Unreachable)
+    });
+    let mut claims = reachable.flat_map(|(_, peer)| &peer.role).flat_map(|role| &role.claims);
+    report.is_some_and(|report| report.ready && report.addon.as_ref().map(|addon| addon.role.clone()) == role)
+        && shards.iter().enumerate().all(|(index, shard)| cluster.table.shards.get(&index) == Some(&shard))
+        && claims.all(|claim| claim.prefix_len() == claim.max_prefix_len() || claimed.claim(*claim))
+}
+
+fn peers<'a>(cluster: &Cluster<'a>, aim: &Aim) -> BTreeMap<&'a str, Peer> {
+    let peer = |node: &'a str| {
+        let withdrawn = aim.withdrawn(cluster, node);
+        let subnets: Vec<IpNet> =
+            cluster.subnets(node).iter().map(|s| s.cidr).filter(|c| !withdrawn.contains(c)).collect();
+        let known = cluster.snapshot.nodes.get(node).map_or(&[][..], |node| &node.addresses);
+        let mut addresses = Vec::new();
+        for address in known {
+            if addresses.iter().all(|earlier| Family::of(*earlier) != Family::of(*address)) {
+                addresses.push(*address);
+            }
+        }
+        // A Node that is being re-created has no address for a moment, while its pods run on.
+        if addresses.is_empty() {
+            addresses = cluster.table.peers.get(node).map(|peer| peer.addresses.clone()).unwrap_or_default();
+        }
+        // A node that is no longer selected keeps its role for as long as anything on it could be affected by losing it.
+        let is_affected = |pod: &KeyedPod| pod.1.is_addressed() || is_agent(pod);
+        let belongs = match cluster.snapshot.nodes.get(node) {
+            Some(found) if selects(&aim.state.template, found) => true,
+            Some(_) => cluster.is_set_up(node) && cluster.may_have_pod(node, is_affected),
+            None => cluster.table.peers.contains_key(node),
+        };
+        let role = aim.role(node).filter(|_| belongs).map(|role| {
+            let claims = match (aim.addressing)(role.addon) {
+                // Such an addon's peers drop a lease with its Node, and must not be expected to route it after that.
+                Addressing::PodCidr if cluster.snapshot.nodes.get(node).is_none() || role.duty == Duty::Leave => {
+                    Vec::new()
+                }
+                Addressing::PodCidr => {
+                    let leases = cluster.addon_report(node).into_iter().flat_map(|report| &report.claims);
+                    leases.filter(|lease| subnets.contains(lease)).copied().collect()
+                }
+                _ if aim.transit => claims(cluster, aim.network(node), node),
+                _ => Vec::new(),
+            };
+            Box::new(Role { claims, ..role })
+        });
+        let role = leave_remnant(cluster, aim, node).filter(|_| belongs).map(Box::new).or(role);
+        let listed = (!subnets.is_empty() || role.is_some()) && !cluster.is_released(node);
+        listed.then_some((node, Peer { addresses, subnets, role }))
+    };
+    let mut peers: BTreeMap<&str, Peer> = cluster.holdings.keys().copied().filter_map(peer).collect();
+    // Once a peer has taken over a deleted Node's addresses, the old, narrower routes would hide the new ones. But a
+    // peer may only be late to say that it gave them away, so a Node that may be coming back keeps what it had.
+    let (present, gone): (Vec<_>, Vec<_>) =
+        peers.iter_mut().partition(|(node, _)| cluster.snapshot.nodes.get(node).is_some());
+    let current = || present.iter().flat_map(|(_, peer)| &peer.role).flat_map(|role| &role.claims);
+    for (node, role) in gone.into_iter().filter_map(|(node, peer)| Some((*node, peer.role.as_mut()?))) {
+        let had = cluster.table.peers.get(node).and_then(|peer| peer.role.as_ref()).filter(|_| cluster.is_absent(node));
+        role.claims
+            .retain(|old| had.is_some_and(|had| had.claims.contains(old)) || !current().any(|it| it.contains(old)));
+    }
+    peers
+}
+
+/// A node never changes shard, so no sequence of writes can hide it from an agent. Lost shards are filled first:
+/// agents remove nothing while one is missing, and that must last until its nodes are all back.
+fn arrange(cluster: &Cluster, mut peers: BTreeMap<&str, Peer>) -> Vec<Shard> {
+    let table = &cluster.table;
+    let count = table.shards.keys().map(|index| index + 1).chain(table.header.map(|header| header.shards)).max();
+    let mut shards = vec![Shard::new(); count.unwrap_or(0).min(usize::from(u16::MAX))];
+    for (index, shard) in shards.iter_mut().enumerate() {
+        let residents = table.shards.get(&index).into_iter().flat_map(|shard| shard.keys());
+        shard.extend(residents.filter_map(|node| Some((node.clone(), peers.remove(node.as_str())?))));
+    }
+    let mut homeless = peers.into_iter().map(|(node, peer)| (node.to_owned(), peer)).peekable();
+    for exists in [false, true] {
+        for (_, shard) in shards.iter_mut().enumerate().filter(|(index, _)| table.shards.contains_key(index) == exists)
+        {
+            let room = SHARD_SIZE.saturating_sub(shard.len());
+            shard.extend(homeless.by_ref().take(room));
+        }
+    }
+    while homeless.peek().is_some() {
+        shards.push(homeless.by_ref().take(SHARD_SIZE).collect());
+    }
+    shards
+}
+
+/// `None` while a header would pass off a table with missing shards as whole.
+fn header(cluster: &Cluster, aim: &Aim, shards: &[Shard]) -> Option<Header> {
+    let table = &cluster.table;
+    let present = (0..shards.len()).take_while(|index| table.shards.contains_key(index)).count();
+    if table.header.is_none() && present < shards.len() {
+        return None;
+    }
+    let routed = shards.iter().flat_map(Shard::values).chain(table.peers.values().copied());
+    let mut ranges = aim.target.cidrs.clone();
+    ranges.extend(aim.state.running().filter(|_| !aim.withdraw).iter().flat_map(|migration| &migration.origin().cidrs));
+    ranges.extend(routed.flat_map(|peer| &peer.subnets));
+
+    let published = |(node, peer): (&String, &Peer)| peer.subnets.iter().all(|subnet| table.lists(node, *subnet));
+    let has_home = |node: &str| {
+        let subnets = cluster.subnets(node);
+        // A Node that may be coming back needs its new subnet confirmed like any other.
+        let may_return = || !subnets.is_empty() && !cluster.is_released(node);
+        let selected = cluster.snapshot.nodes.get(node).map_or_else(may_return, |it| selects(&aim.state.template, it));
+        !selected
+            || !aim.all_move
+            || aim.target.subnet_families().into_iter().all(|family| home(subnets, aim.target, family).is_some())
+    };
+    let lists_leaving = |node: &&str| cluster.leaving(node, aim.target).any(|subnet| table.lists(node, subnet));
+    let due = aim.state.running().filter(|_| match aim.due {
+        Some(Due::Homes) => {
+            shards.iter().flatten().all(published) && cluster.holdings.keys().all(|node| has_home(node))
+        }
+        Some(Due::AtOnce) => true,
+        Some(Due::Withdrawn) => !table.peers.keys().any(lists_leaving),
+        None => false,
+    });
+    let joined =
+        aim.state.running().filter(|migration| has_joined(cluster, aim, migration, shards)).map(Migration::barrier);
+    let previous = table.header.map(|header| header.checkpoint.clone());
+    Some(Header {
+        backend: aim.state.settings.backend,
+        pod_ranges: IpNet::aggregate(&ranges),
+        non_masquerade: aim.state.settings.non_masquerade.clone(),
+        shards: present.max(table.header.map_or(0, |header| header.shards)),
+        transit: aim.transit,
+        checkpoint: joined.or(due.map(Migration::checkpoint)).or(previous).unwrap_or_default(),
+        forget: table.header.map(|header| header.forget.clone()).unwrap_or_default(),
+        audit: aim.audit,
+    })
+}
+
+/// The order to take an earlier network off a host, as when a machine comes back under a new Node. It is given only
+/// once both the host and the API server say that no pod uses it.
+fn leave_remnant(cluster: &Cluster, aim: &Aim, node: &str) -> Option<Role> {
+    let remnant = cluster.report(node)?.remnant.as_ref()?;
+    let network = aim.network(node);
+    let is_wanted = remnant.addon == network.addon && remnant.ranges == network.cidrs;
+    let is_leaving = aim.role(node).is_some_and(|role| role.duty == Duty::Leave);
+    let is_used = !remnant.unused || cluster.may_have_pod(node, |(_, pod)| pod.is_addressed());
+    (!is_wanted && !is_leaving && !is_used).then(|| Role {
+        addon: remnant.addon,
+        ranges: remnant.ranges.clone(),
+        duty: Duty::Leave,
+        ..Role::default()
+    })
+}
+
+/// The addresses on a node that its subnets do not account for: what its addon says it owns, and any pod beyond that.
+fn claims(cluster: &Cluster, network: &Network, node: &str) -> Vec<IpNet> {
+    let inside = |claim: &&IpNet| network.cidrs.iter().any(|range| range.contains(*claim));
+    let published = cluster.table.peers.get(node).and_then(|peer| peer.role.as_ref()).map(|role| &role.claims);
+    // An agent that restarts while its addon is down knows of no ring, though the node's pods run on.
+    let knows =
+        |report: &&AddonReport| report.ring || Role::from_id(&report.role).is_some_and(|it| it.duty == Duty::Leave);
+    let said = cluster.addon_report(node).filter(knows).map(|report| &report.claims).or(published);
+    let mut claims: Vec<IpNet> = said.into_iter().flatten().filter(inside).copied().collect();
+    let held: Vec<IpNet> = cluster.subnets(node).iter().map(|subnet| subnet.cidr).chain(claims.clone()).collect();
+    let addresses =
+        cluster.pods_on(node).iter().filter(|(_, pod)| pod.is_addressed()).flat_map(|(_, pod)| &pod.addresses);
+    claims.extend(
+        addresses.filter(|a| cidr::covers(&network.cidrs, **a) && !cidr::covers(&held, **a)).map(|a| IpNet::from(*a)),
+    );
+    claims
+}

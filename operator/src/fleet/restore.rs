@@ -1,0 +1,118 @@
+//! After a restore of etcd: the subnets that hosts still use and that the store has forgotten.
+//!
+//! Each agent goes on routing what it routed before, and reports it. The operator gives none of it to another node, and
+//! tells the agents to forget it once no host can be using it. No node is ever told to route on another's word.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use ipnet::IpNet;
+use podnet_crds::{Restored, cidr};
+
+use super::Fleet;
+use crate::model::{Cluster, Finding, Header, Kubelet, ObjectRef, Reason, State, elapsed};
+use crate::names::GONE_ANNOTATION;
+
+/// How the checkpoints begin that ask every agent for its word.
+const ROLL_CALL: &str = "restore/";
+
+/// How long agents are given in any case to report a restore.
+const PAUSE_SECONDS: i64 = 15;
+/// How long the first answer is waited for. The restore may have voided the agents' tokens, so that kubelet must replace them.
+const PATIENCE_SECONDS: i64 = 300;
+
+/// The roll call after a restore, until an agent has answered it. Any one of them knows every subnet that was in use.
+fn first_call(cluster: &Cluster, fleet: &Fleet) -> Option<String> {
+    let at = cluster.snapshot.memory.restored_at.filter(|at| !elapsed(*at, cluster.now, PATIENCE_SECONDS))?;
+    let witnesses = || fleet.members.iter().filter(|member| member.is_reachable() && !member.subnets.is_empty());
+    let call = format!("{ROLL_CALL}{}", at.timestamp_millis());
+    let is_open = |header: &Header| header.forget != call && !witnesses().any(|member| member.has_reached(&call));
+    (witnesses().next().is_some() && cluster.table.header.is_some_and(is_open)).then_some(call)
+}
+
+/// Whether agents may still be about to report subnets that look free. A migration has no checkpoint to spare for asking.
+pub fn holds_allocation(cluster: &Cluster, state: &State, fleet: &Fleet) -> bool {
+    cluster.snapshot.memory.restored_at.is_some_and(|at| !elapsed(at, cluster.now, PAUSE_SECONDS))
+        || state.running().is_none() && first_call(cluster, fleet).is_some()
+}
+
+fn is_gone(cluster: &Cluster, node: &str) -> bool {
+    cluster.snapshot.config().is_some_and(|config| config.gone.iter().any(|it| it == node))
+}
+
+/// The reports of agents that have not been told to forget yet.
+fn reports<'a>(cluster: &Cluster<'a>) -> impl Iterator<Item = &'a Restored> + use<'a> {
+    let (snapshot, order) = (cluster.snapshot, cluster.table.header.map_or("", |header| &header.forget));
+    let networks =
+        snapshot.node_networks.iter().filter_map(|(name, it)| Some((name, it.report.as_ref()?.restored.as_ref()?)));
+    networks
+        .filter(move |(name, restored)| {
+            (order.is_empty() || restored.since == order) && snapshot.nodes.get(name).is_some()
+        })
+        .map(|(_, restored)| restored)
+}
+
+/// What the agents remember.
+#[derive(Default)]
+pub struct Lost<'a> {
+    /// No new subnet may come from these.
+    pub ranges: BTreeSet<IpNet>,
+    /// The subnets that each host had, which it gets back where they fit.
+    pub hosts: BTreeMap<&'a str, BTreeSet<IpNet>>,
+}
+
+impl<'a> Lost<'a> {
+    /// Gathers the reports.
+    pub fn new(cluster: &Cluster<'a>) -> Self {
+        let mut lost = Self::default();
+        for restored in reports(cluster) {
+            lost.ranges.extend(&restored.ranges);
+            restored.hosts.iter().for_each(|host| lost.hosts.entry(&host.node).or_default().extend(&host.subnets));
+        }
+        lost
+    }
+
+    /// The hosts that cannot speak for themselves, and that the user has not declared gone.
+    fn silent(&self, cluster: &Cluster) -> impl Iterator<Item = (&&'a str, &BTreeSet<IpNet>)> {
+        self.hosts.iter().filter(|(name, _)| cluster.snapshot.nodes.get(name).is_none() && !is_gone(cluster, name))
+    }
+}
+
+/// Takes the next step toward forgetting, in a header at rest: first a roll call, and once it is answered the order.
+pub fn advance(cluster: &Cluster, fleet: &Fleet, header: &mut Header) {
+    if let Some(call) = first_call(cluster, fleet) {
+        return header.checkpoint = call;
+    }
+    if reports(cluster).next().is_none() {
+        return;
+    }
+    if !header.checkpoint.starts_with(ROLL_CALL) || header.checkpoint == header.forget {
+        header.checkpoint = format!("{ROLL_CALL}{}", cluster.now.timestamp_millis());
+    } else if fleet.members.iter().all(|member| member.has_reached(&header.checkpoint) || is_gone(cluster, member.name))
+        && reports(cluster).all(|restored| restored.sandboxes == 0)
+        && Lost::new(cluster).silent(cluster).next().is_none()
+    {
+        header.forget.clone_from(&header.checkpoint);
+    }
+}
+
+/// The hosts that joined after the snapshot was taken, and those that cannot say what they use.
+pub fn findings(cluster: &Cluster) -> Vec<Finding> {
+    let finding = |(node, subnets): (&&str, &BTreeSet<IpNet>)| {
+        let message = format!(
+            "a restore of etcd lost this Node, and its host may still use {}, which podnet keeps free: restart its kubelet. \
+             If the machine is gone for good, add {node} to the NetworkConfig's annotation {GONE_ANNOTATION}",
+            cidr::join(&Vec::from_iter(subnets.iter().copied()))
+        );
+        Reason::StoreRestored.risk(ObjectRef::node(node), message)
+    };
+    let is_restored = reports(cluster).next().is_some();
+    let away = cluster.snapshot.nodes.iter().filter(|(name, node)| {
+        is_restored && node.kubelet == Kubelet::Unreachable && cluster.is_set_up(name) && !is_gone(cluster, name)
+    });
+    let away = away.map(|(node, _)| {
+        let message = "the subnets that a restore of etcd lost stay taken until this node says whether it uses any: \
+                       repair it, or delete its Node";
+        Reason::StoreRestored.risk(ObjectRef::node(node), message)
+    });
+    Lost::new(cluster).silent(cluster).map(finding).chain(away).collect()
+}

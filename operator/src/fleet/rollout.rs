@@ -1,0 +1,164 @@
+//! Renders the addon, and replaces its pods no faster than is safe.
+
+use podnet_crds::Rollout;
+
+use super::{Fleet, Member, is_agent};
+use crate::model::{Action, Cluster, Hitch, KeyedPod, Progress, Reason, Standing, State, Workload, elapsed};
+use crate::names;
+
+/// How long the first node must run a new revision before others follow, to catch a crash just after start.
+const SOAK_SECONDS: i64 = 5;
+
+/// One pass of the rollout. `held` says that a pause keeps a newer template back. `chores` are the addons' own.
+pub fn step(
+    cluster: &Cluster,
+    fleet: &Fleet,
+    held: bool,
+    chores: Vec<Action>,
+    state: &mut State,
+    actions: &mut Vec<Action>,
+) -> Standing {
+    let snapshot = cluster.snapshot;
+    let pace = snapshot.spec().map_or(Rollout { paused: true, ..Rollout::default() }, |spec| spec.rollout.clone());
+    if fleet.tracker.is_some() {
+        // Someone else's DaemonSet sets its own pace, so there is nothing to pause.
+        return assess(cluster, fleet, &Rollout { paused: false, ..pace }, false, state);
+    }
+    let found = |name: &str| snapshot.daemon_set(name);
+    let in_force = |workload: &&Workload| {
+        found(workload.name).zip(snapshot.memory.applied.get(workload.name)).is_some_and(|(found, applied)| {
+            (&found.uid, found.generation) == (&applied.uid, applied.generation)
+                && applied.digest == workload.fingerprint()
+        })
+    };
+    let due: Vec<&Workload> = fleet.workloads.iter().filter(|workload| !in_force(workload)).collect();
+    actions.extend(due.iter().map(|workload| Action::ApplyAddon {
+        workload: Box::new((*workload).clone()),
+        reset: found(workload.name).is_some_and(|found| found.shared),
+    }));
+    if due.is_empty()
+        && !pace.paused
+        && fleet.workloads.iter().all(|it| found(it.name).is_some_and(|found| found.observed))
+    {
+        let restarts = choose(cluster, fleet, &pace).into_iter().flat_map(|member| &member.outdated);
+        actions.extend(restarts.copied().map(Action::restart));
+    }
+    let unused = chores.iter().any(|chore| !matches!(chore, Action::RestartAgent { .. }));
+    actions.extend(chores);
+    match due.iter().find_map(|workload| snapshot.memory.refusals.get(workload.name)) {
+        Some(why) => {
+            Standing::stalled(Reason::AddonRefused, format!("the API server refused the addon's DaemonSet: {why}"))
+        }
+        None if unused => Standing::working(Reason::RollingOut, "removing a DaemonSet that no node needs any more"),
+        None => assess(cluster, fleet, &pace, held, state),
+    }
+}
+
+/// The nodes whose agent to replace now.
+///
+/// The budget is counted from the nodes themselves, so it holds across revisions and restarts. Until a revision has
+/// worked somewhere, it is tried on one node at a time, and on a broken one first.
+fn choose<'f, 'a>(cluster: &Cluster, fleet: &'f Fleet<'a>, pace: &Rollout) -> Vec<&'f Member<'a>> {
+    // A node without a subnet or address fails whatever it runs, so it says nothing about a revision.
+    let testable = |member: &&Member| {
+        (!member.subnets.is_empty() || !member.network.has_subnets()) && !member.node.addresses.is_empty()
+    };
+    // A node that is unreachable counts only if this very revision may have made it so. Any other would use up the
+    // budget for good, and no fix could reach the rest.
+    let last_outdated = fleet.members.iter().flat_map(|member| &member.outdated).map(|(_, pod)| pod.created).max();
+    let is_suspect = |member: &Member| {
+        member.outdated.is_empty() && member.pods().any(|(_, pod)| Some(pod.created) >= last_outdated)
+    };
+    let members = || fleet.members.iter().filter(testable).filter(|member| member.is_reachable() || is_suspect(member));
+    let soaked = |member: &Member| member.pods().all(|(_, pod)| elapsed(pod.since, cluster.now, SOAK_SECONDS));
+    let proven = members().any(|member| member.updated && member.working && soaked(member));
+    let is_up = |(key, pod): KeyedPod| cluster.snapshot.memory.is_dependable(key, pod);
+    let runs = |member: &Member| member.agent.is_some_and(is_up);
+    let has_agent = |node: &&str| cluster.pods_on(node).iter().any(|pod| is_agent(pod) && is_up(*pod));
+    let absent = cluster.absent().filter(|node| !has_agent(node)).count();
+    let on_trial = absent > 0
+        || members().any(|member| {
+            member.outdated.is_empty() || member.agent.is_none() || member.addon.is_some_and(|it| it.pod.is_none())
+        });
+    // A node in its turn is empty, and a pause may keep it so for long.
+    let moves = |member: &Member| member.updated && member.has(Reason::Moving);
+    let down = absent + members().filter(|member| (!member.working || !runs(member)) && !moves(member)).count();
+    // An agent that is up may only be late with its report, so it is not risked while another is down.
+    let spare_running = !proven && !members().all(runs);
+
+    let outdated = fleet.members.iter().filter(|m| !m.outdated.is_empty() && m.is_reachable());
+    let (healthy, broken): (Vec<_>, Vec<_>) = outdated.partition(|member| member.working && runs(member));
+    let broken = broken.into_iter().filter(|member| !(spare_running && runs(member)));
+    let room = pace.max_unavailable.of(fleet.members.len()).saturating_sub(down);
+    let (broken, untestable): (Vec<_>, Vec<_>) = broken.partition(testable);
+    let limit = if proven { usize::MAX } else { usize::from(!on_trial) };
+    let mut chosen: Vec<_> =
+        broken.into_iter().chain(healthy.into_iter().take(room)).take(limit).chain(untestable).collect();
+    // The node on trial may be waiting for another, as one in a mesh does for its founder. Pods that cannot even start have
+    // nothing to lose, so they do not wait for it in turn.
+    let is_dead = |(_, pod): &KeyedPod| {
+        pod.waiting.as_deref().is_some_and(|it| matches!(it.hitch(), Hitch::Image | Hitch::CrashLoop))
+    };
+    let started = |member: &Member| member.updated && member.pods().all(|(_, pod)| pod.waiting.is_none());
+    if chosen.is_empty() && members().any(|member| started(member) && soaked(member)) {
+        chosen.extend(members().filter(|member| {
+            member.is_reachable() && !member.outdated.is_empty() && member.outdated.iter().any(is_dead)
+        }));
+    }
+    chosen
+}
+
+/// How the nodes stand, and the clock behind the deadline.
+fn assess(cluster: &Cluster, fleet: &Fleet, pace: &Rollout, held: bool, state: &mut State) -> Standing {
+    let (total, previous) = (fleet.members.len(), state.rollout.take());
+    let ready = fleet.members.iter().filter(|member| member.cause.is_none()).count();
+    let expected = cluster.snapshot.spec().map(|spec| spec.expected_nodes.unwrap_or(0).max(1) as usize);
+    state.reached_expected_nodes |= expected.is_some_and(|expected| ready >= expected);
+    let short = expected.filter(|_| !state.reached_expected_nodes);
+    let count = match short {
+        Some(expected) if expected > total => format!("{ready} of {expected} expected nodes are ready"),
+        _ => format!("{ready} of {total} nodes are ready"),
+    };
+
+    // A node in its turn is the migration's to account for, which may be paused.
+    let pending = fleet.members.iter().filter(|member| member.cause.is_some() && !member.has(Reason::Moving));
+    let worst = pending.min_by_key(|m| (m.cause.as_ref().is_some_and(|cause| !cause.fault), m.has(Reason::Outdated)));
+    let outdated = fleet.members.iter().any(|member| !member.outdated.is_empty());
+
+    if let Some(starved) = fleet.members.iter().find(|member| member.has(Reason::RangeFull)).and_then(Member::not_ready)
+    {
+        return Standing::stalled(Reason::RangeFull, format!("{count}; {starved}"));
+    }
+    if pace.paused && (held || outdated) {
+        return Standing::waiting(Reason::RolloutPaused, format!("{count}; set spec.rollout.paused to false to go on"));
+    }
+    // A mesh forms no ring until most of the expected nodes are there, and waiting for them has no deadline.
+    let awaits_ring = |member: &Member| member.has(Reason::AwaitingRing);
+    if short.is_some_and(|expected| total <= expected / 2) && fleet.members.iter().all(awaits_ring) {
+        return Standing::waiting(Reason::WaitingForNodes, count);
+    }
+    let (Some(worst), Some(config)) = (worst.and_then(Member::not_ready), cluster.snapshot.config()) else {
+        let is_outdated = |pod: &KeyedPod| {
+            is_agent(pod) && pod.1.shape.labels.get(names::REVISION_LABEL).is_none_or(|it| *it != fleet.agent_revision)
+        };
+        if let Some(node) = cluster.absent().find(|node| cluster.pods_on(node).iter().any(is_outdated)) {
+            let message = format!("{count}; {node} has just been deleted, and may come back with an outdated agent");
+            return Standing::working(Reason::RollingOut, message);
+        }
+        return match short.is_some() || total == 0 {
+            true => Standing::waiting(Reason::WaitingForNodes, count),
+            false => Standing::ready(count),
+        };
+    };
+    let revisions: String = fleet.workloads.iter().map(|workload| workload.revision.as_str()).collect();
+    let work = format!("{revisions}/{}/{}", config.uid, config.generation);
+    let progress = state.rollout.insert(Progress::track(previous.as_ref(), work, ready as i64, cluster.now));
+    if progress.is_overdue(pace.progress_deadline_seconds, cluster.now) {
+        Standing::stalled(Reason::RolloutDeadlineExceeded, format!("{count}; {worst}"))
+    } else {
+        Standing::working(
+            if outdated { Reason::RollingOut } else { Reason::NodesNotReady },
+            format!("{count}; {worst}"),
+        )
+    }
+}

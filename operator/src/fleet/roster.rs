@@ -1,0 +1,96 @@
+//! The nodes that should have the pod network.
+
+use std::collections::BTreeSet;
+
+use ipnet::IpNet;
+use podnet_crds::Network;
+
+use super::{Aim, Member, belongs, fault, judge};
+use crate::manifests::{Occupied, selects, stay_on};
+use crate::model::{Action, Cluster, Node, Reason, State, Workload};
+
+/// Stands in for the agent with an addon that podnet does not run.
+pub trait Tracker {
+    /// Judges one node.
+    fn judge<'a>(&self, cluster: &'a Cluster<'a>, state: &'a State, name: &'a str, node: &'a Node) -> Member<'a>;
+
+    /// Brings what podnet keeps on Node objects up to date.
+    fn keep_nodes(&self, cluster: &Cluster, state: &State) -> Vec<Action>;
+
+    /// How many of a range's subnets are shared out.
+    fn subnets_used(&self, cluster: &Cluster, range: IpNet) -> usize;
+}
+
+/// All of them.
+pub struct Fleet<'a> {
+    /// In name order.
+    pub members: Vec<Member<'a>>,
+    pub excluded: Vec<&'a str>,
+    /// What podnet runs on them, the agent first. With a tracker, that is nothing.
+    pub workloads: Vec<Workload>,
+    pub tracker: Option<&'a dyn Tracker>,
+    /// The revision of the agent, and of the probe pods that share its image.
+    pub agent_revision: String,
+}
+
+impl<'a> Fleet<'a> {
+    /// Judges every node.
+    pub fn new(
+        cluster: &'a Cluster<'a>,
+        aim: &Aim<'a>,
+        mut workloads: Vec<Workload>,
+        tracker: Option<&'a dyn Tracker>,
+    ) -> Self {
+        let (state, mut members, mut excluded) = (aim.state, Vec::new(), Vec::new());
+        let agent_revision = workloads.first().map(|agent| agent.revision.clone()).unwrap_or_default();
+        workloads.retain(|_| tracker.is_none());
+        for (name, node) in cluster.snapshot.nodes.iter() {
+            match tracker {
+                _ if !selects(&state.template, node) => excluded.push(name),
+                Some(tracker) => members.push(tracker.judge(cluster, state, name, node)),
+                None => members.push(judge::by_agent(cluster, aim, &workloads, name, node)),
+            }
+        }
+        let occupied: Vec<(&str, &Node)> = occupied(cluster, state).collect();
+        for workload in &mut workloads {
+            let has_pod = |name: &str| cluster.pods_on(name).iter().any(|(_, pod)| belongs(pod, workload.name));
+            let nodes = occupied.iter().map(|&(name, node)| Occupied { name, node, lacks_pod: !has_pod(name) });
+            let nodes: Vec<Occupied> = nodes.collect();
+            stay_on(workload, &state.template, &nodes);
+            workload.keep_label(&state.equivalents);
+        }
+        Self { members, excluded, workloads, tracker, agent_revision }
+    }
+
+    /// How many of a range's subnets are taken. `None` where that is not counted in subnets.
+    pub fn subnets_used(&self, cluster: &Cluster, network: &Network, range: IpNet) -> Option<usize> {
+        let held = || cluster.holdings.values().flatten().filter(|subnet| range.contains(&subnet.cidr)).count();
+        self.tracker.map(|tracker| tracker.subnets_used(cluster, range)).or_else(|| network.has_subnets().then(held))
+    }
+
+    /// One node, unless it is excluded or gone.
+    pub fn get(&self, name: &str) -> Option<&Member<'a>> {
+        self.members.get(self.members.binary_search_by_key(&name, |member| member.name).ok()?)
+    }
+
+    /// Names the cause for nodes that have no subnet because none is free.
+    pub fn mark_starved(&mut self, starved: &BTreeSet<String>, network: &Network) {
+        let members =
+            self.members.iter_mut().filter(|member| starved.contains(member.name) && member.has(Reason::NoSubnet));
+        members.for_each(|member| member.cause = Some(fault(Reason::RangeFull, range_full(network))));
+    }
+}
+
+/// The nodes that a label or a taint has excluded while pods on them use the network.
+pub fn occupied<'a>(cluster: &Cluster<'a>, state: &State) -> impl Iterator<Item = (&'a str, &'a Node)> {
+    cluster.snapshot.nodes.iter().filter(|(name, node)| {
+        !selects(&state.template, node)
+            && cluster.is_set_up(name)
+            && cluster.may_have_pod(name, |(_, pod)| pod.is_addressed())
+    })
+}
+
+/// What to tell a user whose range has run out.
+pub fn range_full(network: &Network) -> String {
+    format!("{network} has no free subnet: widen spec.podNetwork.cidrs, or delete Nodes that are gone")
+}

@@ -1,0 +1,46 @@
+//! Runs programs, and reads the connections that the kernel tracks.
+
+use std::net::IpAddr;
+use std::process::Stdio;
+use std::time::Duration;
+
+use anyhow::{Context, ensure};
+use tokio::io::AsyncWriteExt;
+use tokio::process::Command;
+
+/// A program that ended badly.
+#[derive(Debug, thiserror::Error)]
+#[error("{program} failed: {complaint}")]
+pub struct Failed {
+    program: String,
+    pub code: Option<i32>,
+    complaint: String,
+}
+
+/// What a program prints.
+pub async fn run(program: &str, args: &[&str], input: &str) -> anyhow::Result<String> {
+    let mut command = Command::new(program);
+    command.args(args).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).kill_on_drop(true);
+    let mut child = command.spawn().with_context(|| format!("cannot run {program}"))?;
+    let finish = async {
+        child.stdin.take().context("no stdin")?.write_all(input.as_bytes()).await?;
+        anyhow::Ok(child.wait_with_output().await?)
+    };
+    let output =
+        tokio::time::timeout(Duration::from_secs(20), finish).await.with_context(|| format!("{program} hangs"))??;
+    let complaint = String::from_utf8_lossy(&output.stderr).trim().into();
+    ensure!(output.status.success(), Failed { program: program.into(), code: output.status.code(), complaint });
+    Ok(String::from_utf8_lossy(&output.stdout).into_owned())
+}
+
+/// The far ends of the open TCP connections whose replies come to `own`.
+pub async fn connections_from(own: IpAddr) -> anyhow::Result<Vec<IpAddr>> {
+    let family = if own.is_ipv4() { "ipv4" } else { "ipv6" };
+    let args = ["-L", "-f", family, "-p", "tcp", "--state", "ESTABLISHED", "--reply-dst", &own.to_string()];
+    let listing = run("conntrack", &args, "").await?;
+    let replier = |line: &str| line.split(' ').filter_map(|word| word.strip_prefix("src=")).nth(1)?.parse().ok();
+    let mut ends: Vec<IpAddr> = listing.lines().filter_map(replier).collect();
+    ends.sort();
+    ends.dedup();
+    Ok(ends)
+}

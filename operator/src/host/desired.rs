@@ -1,0 +1,109 @@
+//! What the host's network should be, and the changes that get it there. No I/O.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::{IpAddr, Ipv6Addr};
+
+use ipnet::IpNet;
+
+use super::{Change, Entry, Hop, Host, Link, Mac, Problem};
+use crate::model::{Peer, Reason, hash};
+
+/// The host's network as it should be.
+#[derive(Debug)]
+pub struct Desired {
+    pub device: Link,
+    /// The first address of each of the node's subnets, which no pod gets.
+    pub addresses: BTreeSet<IpAddr>,
+    pub entries: BTreeSet<Entry>,
+    pub routes: BTreeMap<IpNet, Hop>,
+    /// Peers that have no address this node could send to.
+    pub unroutable: Vec<String>,
+    /// Set when the configured MTU cannot work, and the detected one is used instead.
+    pub bad_mtu: Option<Problem>,
+}
+
+/// A node's tunnel MAC follows from its name, so peers need not be told it.
+pub fn mac(node: &str) -> Mac {
+    let [a, b, c, d, e, f, ..] = hash(node);
+    [a & 0xfc | 0x02, b, c, d, e, f]
+}
+
+/// The next hop toward a peer's subnet. It exists only as a neighbour entry.
+pub fn next_hop(subnet: IpNet, [a, b, c, d, e, f]: Mac) -> IpAddr {
+    match subnet {
+        IpNet::V4(subnet) => subnet.network().into(),
+        IpNet::V6(_) => Ipv6Addr::from([0xfe, 0x80, 0, 0, 0, 0, 0, 0, a ^ 2, b, c, 0xff, 0xfe, d, e, f]).into(),
+    }
+}
+
+impl Desired {
+    /// What tells one state of the plane from another.
+    pub fn identity(&self) -> impl std::hash::Hash {
+        (&self.device, &self.addresses, &self.entries, &self.routes)
+    }
+
+    /// The changes to the device. The host must be read again after them.
+    pub fn device_changes(&self, host: &Host) -> Vec<Change> {
+        let wanted = &self.device;
+        match host.device() {
+            None => vec![Change::CreateDevice(wanted.clone())],
+            Some(found) if found.kind != wanted.kind => {
+                vec![Change::DeleteDevice, Change::CreateDevice(wanted.clone())]
+            }
+            Some(found) if (found.mtu, found.mac, found.up) == (wanted.mtu, wanted.mac, true) => Vec::new(),
+            Some(found) => {
+                vec![Change::TuneDevice { mtu: wanted.mtu, mac: Some(wanted.mac).filter(|mac| *mac != found.mac) }]
+            }
+        }
+    }
+
+    /// The other changes, additions first so that no packet falls between. Without `prune`, nothing is removed.
+    pub fn changes(&self, host: &Host, prune: bool) -> Vec<Change> {
+        let device = host.device().map(|device| device.index);
+        let is_link_local =
+            |address: &IpAddr| matches!(address, IpAddr::V6(address) if address.is_unicast_link_local());
+        let on_device = host.addresses.iter().filter(|(link, _)| Some(*link) == device).map(|(_, address)| *address);
+        let addresses: BTreeSet<IpAddr> = on_device.filter(|address| !is_link_local(address)).collect();
+
+        let mut changes: Vec<Change> = self.addresses.difference(&addresses).copied().map(Change::AddAddress).collect();
+        changes.extend(self.entries.difference(&host.entries).copied().map(Change::PutEntry));
+        let wrong = self.routes.iter().filter(|(subnet, hop)| host.routes.get(subnet) != Some(hop));
+        changes.extend(wrong.map(|(subnet, hop)| Change::PutRoute(*subnet, *hop)));
+        if prune {
+            changes.extend(
+                host.routes.keys().filter(|subnet| !self.routes.contains_key(subnet)).copied().map(Change::RemoveRoute),
+            );
+            // An entry whose key is still wanted has just been replaced.
+            let key = |entry: &Entry| match *entry {
+                Entry::Forwarding(mac, _) => (Some(mac), None),
+                Entry::Neighbour(address, _) => (None, Some(address)),
+            };
+            let replaced: BTreeSet<_> = self.entries.difference(&host.entries).map(key).collect();
+            let stale = host.entries.difference(&self.entries).filter(|entry| !replaced.contains(&key(entry)));
+            changes.extend(stale.copied().map(Change::RemoveEntry));
+            changes.extend(addresses.difference(&self.addresses).copied().map(Change::RemoveAddress));
+        }
+        changes
+    }
+}
+
+/// The node's end of a tunnel, and the largest packet that fits inside.
+pub fn tunnel_end(own: &Peer, host: &Host) -> Result<(IpAddr, u32), Problem> {
+    // Every node must pick the same family, whatever the order of its addresses.
+    let local =
+        own.addresses.iter().copied().min().ok_or(Problem::new(Reason::NoAddress, "the Node has no address"))?;
+    Ok((local, underlay(host, local)?.mtu.saturating_sub(if local.is_ipv4() { 50 } else { 70 }).min(65000)))
+}
+
+/// The link that carries the node's traffic: the one with its address, or the default route's if that is loopback.
+pub fn underlay(host: &Host, address: IpAddr) -> Result<&Link, Problem> {
+    let holder = host.addresses.iter().find(|(_, found)| *found == address).and_then(|(link, _)| host.link(*link));
+    let holder = holder.ok_or_else(|| {
+        Problem::new(
+            Reason::NoAddress,
+            format!("no interface has the Node's address {address}: set kubelet's --node-ip to one that does"),
+        )
+    })?;
+    let default = host.other_routes.iter().find(|(to, _)| to.prefix_len() == 0 && to.contains(&address));
+    Ok(default.and_then(|(_, link)| host.link(*link)).filter(|_| holder.name == "lo").unwrap_or(holder))
+}

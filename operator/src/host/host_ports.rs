@@ -1,0 +1,65 @@
+//! A second copy of the pods' host ports. No I/O.
+//!
+//! portmap writes its rules once, as a pod starts, so a reload of the firewall ends them for good. These come after
+//! portmap's, and so see only the connections that it no longer translates.
+
+use std::net::IpAddr;
+
+use ipnet::IpNet;
+use netlink_packet_netfilter::nftables::InetHookNumber;
+use podnet_crds::cidr::Family;
+use serde_json::Value;
+
+use super::attachments::{Attachment, HostPort};
+use super::{Chain, Effect, Rule, SCTP, TCP, Test, UDP};
+use crate::model::Items;
+
+/// The nftables table.
+pub const TABLE: &str = "podnet-host-ports";
+
+/// Whether a CNI config has host ports, with no condition on them that the copy would leave out.
+pub fn is_plain(config: &Value) -> bool {
+    let mut plugins = config["plugins"].items();
+    plugins.any(|it| it["type"] == "portmap" && it["conditionsV4"].is_null() && it["conditionsV6"].is_null())
+}
+
+fn translation(port: &HostPort, pod: IpAddr) -> Option<Rule> {
+    let protocol = match port.protocol.to_lowercase().as_str() {
+        "tcp" | "" => TCP,
+        "udp" => UDP,
+        "sctp" => SCTP,
+        _ => return None,
+    };
+    let mut tests = vec![Test::Protocol(protocol), Test::Port(port.host_port), Test::ToHost];
+    if !port.host_ip.is_empty() {
+        let own: IpAddr = port.host_ip.parse().ok().filter(|own| Family::of(*own) == Family::of(pod))?;
+        tests.extend((!own.is_unspecified()).then_some(Test::To(own.into())));
+    }
+    (port.host_port != 0)
+        .then(|| Rule::new(Family::of(pod), tests, [Effect::SetDestination((pod, port.container_port).into())]))
+}
+
+/// The chains for these pods. There are none while no pod has a host port.
+pub fn chains<'a>(pods: impl Iterator<Item = &'a Attachment>) -> Vec<Chain> {
+    let (mut translations, mut hairpins) = (Vec::new(), Vec::new());
+    for (pod, address) in pods.flat_map(|pod| pod.addresses().iter().map(move |it| (pod, it.address.addr()))) {
+        let own: Vec<Rule> = pod.host_ports().filter_map(|port| translation(port, address)).collect();
+        // The pod could not answer a call from itself, or from the host's loopback address.
+        let loopback = IpNet::new([127, 0, 0, 0].into(), 8).ok().filter(|_| address.is_ipv4());
+        let sources = [address.into()].into_iter().chain(loopback).filter(|_| !own.is_empty());
+        let hairpin = |source| {
+            Rule::new(Family::of(address), [Test::From(source), Test::To(address.into())], [Effect::Masquerade])
+        };
+        hairpins.extend(sources.map(hairpin));
+        translations.extend(own);
+    }
+    if translations.is_empty() {
+        return Vec::new();
+    }
+    let chain = |name, hook, priority, rules| Chain { name, kind: "nat", hook, priority, rules };
+    vec![
+        chain("inbound", InetHookNumber::PreRouting, -95, translations.clone()),
+        chain("local", InetHookNumber::LocalOut, -95, translations),
+        chain("hairpin", InetHookNumber::PostRouting, 103, hairpins),
+    ]
+}

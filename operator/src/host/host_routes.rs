@@ -1,0 +1,83 @@
+//! Other people's routes that clash with a pod range, or would with a new one.
+
+use std::collections::BTreeSet;
+
+use ipnet::IpNet;
+use podnet_crds::HostRoute;
+
+use super::{Host, PRIMARY, Problem, TRANSIT};
+use crate::model::{Header, Reason};
+
+const LIMIT: usize = 64;
+
+/// Other software's routes, widest first. Default routes say nothing, nor do the halves that VPNs use for one.
+/// The count is of those left out.
+pub fn report(host: &Host, header: &Header) -> (Vec<HostRoute>, Option<u32>) {
+    let is_pods =
+        |route: &(IpNet, u32)| host.is_pod_route(route) && header.pod_ranges.iter().any(|r| r.contains(&route.0));
+    let link_local = |to: &IpNet| matches!(to, IpNet::V6(to) if to.addr().is_unicast_link_local());
+    let routes =
+        host.other_routes.iter().filter(|route| route.0.prefix_len() > 1 && !link_local(&route.0) && !is_pods(route));
+    let route = |(to, link): &(IpNet, u32)| {
+        (to.prefix_len(), HostRoute { cidr: *to, device: host.link(*link).map_or("none", |link| &link.name).into() })
+    };
+    // The kernel adds a route of its own for each IPv6 address on podnet's devices.
+    let is_own = |route: &HostRoute| [PRIMARY.device, TRANSIT.device].contains(&route.device.as_str());
+    let routes: BTreeSet<(u8, HostRoute)> = routes.map(route).filter(|(_, route)| !is_own(route)).collect();
+    let omitted = routes.len().checked_sub(LIMIT).filter(|rest| *rest > 0).map(|rest| rest as u32);
+    (routes.into_iter().take(LIMIT).map(|(_, route)| route).collect(), omitted)
+}
+
+/// Someone else's route that takes some addresses of a peer's subnet elsewhere.
+pub fn shadow(host: &Host, is_peers: impl Fn(&IpNet) -> bool) -> Option<Problem> {
+    host.other_routes.iter().find_map(|(to, link)| {
+        let subnet = std::iter::successors(to.supernet(), IpNet::supernet).find(&is_peers)?;
+        let device = host.link(*link).map_or("no device", |link| &link.name);
+        let message =
+            format!("a route to {to} through {device} hides some of another node's pods in {subnet}: remove it");
+        (device != TRANSIT.device).then(|| Problem::new(Reason::RouteConflict, message))
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use podnet_crds::cidr::split;
+
+    use super::*;
+    use crate::host::{Link, LinkKind};
+
+    fn reported(routes: &[(&str, &str)]) -> (Vec<String>, Option<u32>) {
+        let mut host = Host::default();
+        for (index, (to, device)) in (1..).zip(routes) {
+            let kind = if device.starts_with("veth") { LinkKind::Veth } else { LinkKind::Other };
+            host.links.push(Link { index, name: device.to_string(), kind, ..Link::default() });
+            host.other_routes.push((to.parse().unwrap(), index));
+        }
+        let (routes, omitted) = report(&host, &Header { pod_ranges: split("10.244.0.0/16"), ..Header::default() });
+        (routes.iter().map(|route| format!("{} {}", route.cidr, route.device)).collect(), omitted)
+    }
+
+    #[test]
+    fn only_other_softwares_routes_are_reported() {
+        let (routes, omitted) = reported(&[
+            ("0.0.0.0/0", "eth0"),
+            ("128.0.0.0/1", "tun0"),
+            ("fe80::/64", "eth0"),
+            ("fd00:1::/128", PRIMARY.device),
+            ("fd00:2::/128", TRANSIT.device),
+            ("10.244.1.5/32", "veth1"),
+            ("10.9.0.5/32", "veth2"),
+            ("10.244.8.0/24", "tun0"),
+        ]);
+        assert_eq!(routes, ["10.244.8.0/24 tun0", "10.9.0.5/32 veth2"]);
+        assert_eq!(omitted, None);
+    }
+
+    #[test]
+    fn the_widest_are_kept_and_the_rest_counted() {
+        let narrow = Vec::from_iter((0..70).map(|n| format!("10.1.{n}.0/24")));
+        let all = Vec::from_iter(narrow.iter().map(|to| (to.as_str(), "tun0")).chain([("192.168.0.0/16", "eth0")]));
+        let (routes, omitted) = reported(&all);
+        assert_eq!((routes[0].as_str(), routes.len(), omitted), ("192.168.0.0/16 eth0", 64, Some(7)));
+    }
+}

@@ -1,0 +1,147 @@
+//! Keeps the parts of the host that every addon relies on, and counts what had to be put back.
+
+use ipnet::IpNet;
+use netlink_packet_netfilter::nftables::InetHookNumber;
+use podnet_crds::cidr::Family;
+
+use super::forward::Forwarding;
+use super::netlink::Netlink;
+use super::nftables::Tables;
+use super::plugins::Bundle;
+use super::repairs::Repairs;
+use super::{
+    Chain, Change, Desired, Disk, Effect, Hop, Host, Orders, Plane, Problem, Rule, TCP, TRANSIT, Test, cni, not,
+    sysctl, transit,
+};
+use crate::model::Repair;
+
+/// The table that refuses calls to unused addresses.
+const UNUSED_TABLE: &str = "podnet-unused";
+
+/// The chain of [`UNUSED_TABLE`]. The routes refuse such a call too, but the kernel sends that answer only once a second.
+fn unused(pod_ranges: &[IpNet]) -> Vec<Chain> {
+    let rule = |range: &IpNet| {
+        let tests = [Test::Protocol(TCP), Test::Opens, Test::To(*range), Test::Unrouted, not(Test::ToHost)];
+        Rule::new(Family::of_range(*range), tests, [Effect::ResetConnection])
+    };
+    let rules: Vec<Rule> = pod_ranges.iter().map(rule).collect();
+    let chain = Chain { name: "refuse", kind: "filter", hook: InetHookNumber::PreRouting, priority: 0, rules };
+    if pod_ranges.is_empty() { Vec::new() } else { vec![chain] }
+}
+
+/// The means to change one host.
+pub struct Keeper {
+    /// Its Node's name.
+    pub name: String,
+    pub mtu: Option<u32>,
+    pub netlink: Netlink,
+    pub tables: Tables,
+    pub forwarding: Forwarding,
+    pub disk: Disk,
+    pub plugins: Bundle,
+    pub repairs: Repairs,
+}
+
+impl Keeper {
+    /// Stops new pods from getting an address.
+    pub fn close(&mut self) -> anyhow::Result<()> {
+        self.repairs.unsettle(Repair::Config, "");
+        cni::close(&self.disk)
+    }
+
+    /// The plugins, and forwarding on the links that pod traffic arrives by.
+    pub fn keep_basics(&mut self, orders: &Orders, host: &Host) -> anyhow::Result<()> {
+        let written = self.plugins.ensure(&self.disk)?;
+        self.repairs.settle(Repair::Plugins, "", (), written);
+        let ranges = &orders.header.pod_ranges;
+        let carries = |address| orders.own.addresses.contains(address) || podnet_crds::cidr::covers(ranges, *address);
+        let links =
+            host.addresses.iter().filter(|(_, address)| carries(address)).filter_map(|(link, _)| host.link(*link));
+        let links = links.filter(|link| link.name != "lo");
+        let changed = sysctl::ensure_forwarding(&self.disk, ranges, links.map(|link| link.name.as_str()))?;
+        self.repairs.settle(Repair::Sysctls, "", ranges, changed);
+        Ok(())
+    }
+
+    /// Has the host forward traffic of these ranges, and refuse calls to their unused addresses. Without `prune`, no
+    /// earlier range stops being refused.
+    pub async fn keep_ranges(&mut self, ranges: &[IpNet], host: &Host, prune: bool) -> anyhow::Result<()> {
+        let mended = self.forwarding.ensure(ranges).await?;
+        self.repairs.settle(Repair::Forwarding, "", ranges, mended);
+        let missing = ranges.iter().filter(|range| !host.fences.contains(range)).copied().map(Change::Fence);
+        let stale = host.fences.iter().filter(|range| prune && !ranges.contains(range)).copied().map(Change::Unfence);
+        let mut made = Vec::new();
+        for change in missing.chain(stale) {
+            made.push(self.change(&change, host).await?);
+        }
+        self.repairs.settle(Repair::Routes, "fences", (ranges, prune), made);
+        // Kernels before 5.11 cannot reject this early. The fences still answer there.
+        if let Err(error) = self.keep_table(UNUSED_TABLE, unused(ranges)).await {
+            tracing::debug!("{error:#}");
+        }
+        Ok(())
+    }
+
+    /// Gives one of podnet's nftables tables these chains. No chain means no table.
+    pub async fn keep_table(&mut self, table: &'static str, chains: Vec<Chain>) -> anyhow::Result<()> {
+        let was_changed = self.tables.ensure(table, chains).await?;
+        self.repairs.count(Repair::Rules, Vec::from_iter(was_changed.then(|| format!("the nftables table {table}"))));
+        Ok(())
+    }
+
+    /// Keeps the transit for as long as the table asks for it.
+    pub async fn keep_transit(&mut self, orders: &Orders<'_>) -> Result<(), Problem> {
+        let role = orders.own.role.as_deref().filter(|_| orders.header.transit);
+        let chains = role.map(|role| transit::chains(&orders.header.pod_ranges, role));
+        self.keep_table(transit::TABLE, chains.unwrap_or_default()).await?;
+        match role {
+            Some(role) => {
+                let host = self.netlink.observe(TRANSIT).await?;
+                self.build(&mut transit::desired(&self.name, orders, role, &host)?, host, orders.whole).await?;
+            }
+            None if std::path::Path::new("/sys/class/net").join(TRANSIT.device).exists() => {
+                self.dismantle(TRANSIT).await?
+            }
+            None => {}
+        }
+        Ok(())
+    }
+
+    /// Makes a plane as desired. A direct route that the kernel refuses moves to `desired.unroutable`.
+    pub async fn build(&mut self, desired: &mut Desired, mut host: Host, prune: bool) -> anyhow::Result<Host> {
+        let mut made = Vec::new();
+        for change in desired.device_changes(&host) {
+            made.push(self.change(&change, &host).await?);
+            host = self.netlink.observe(host.plane).await?;
+        }
+        for change in desired.changes(&host, prune) {
+            match (self.change(&change, &host).await, change) {
+                (Err(_), Change::PutRoute(subnet, Hop::Direct(address))) => {
+                    desired.routes.remove(&subnet);
+                    desired.unroutable.push(format!("{address} (HostGateway needs it on this node's link)"));
+                }
+                (result, _) => made.push(result?),
+            }
+        }
+        self.repairs.settle(Repair::Routes, host.plane.device, (desired.identity(), prune), made);
+        Ok(host)
+    }
+
+    /// Removes a plane's routes and device.
+    pub async fn dismantle(&mut self, plane: Plane) -> anyhow::Result<()> {
+        self.repairs.unsettle(Repair::Routes, plane.device);
+        let host = self.netlink.observe(plane).await?;
+        let routes = host.routes.keys().copied().map(Change::RemoveRoute);
+        for change in routes.chain(host.device().map(|_| Change::DeleteDevice)) {
+            self.change(&change, &host).await?;
+        }
+        Ok(())
+    }
+
+    /// Makes one change, and returns it as text.
+    async fn change(&self, change: &Change, host: &Host) -> anyhow::Result<String> {
+        self.netlink.apply(change, host).await.map_err(|error| error.context(format!("cannot apply {change:?}")))?;
+        tracing::debug!(?change);
+        Ok(format!("{change:?}"))
+    }
+}

@@ -1,0 +1,35 @@
+//! Reads and changes one host: netlink, nftables and CNI files. It knows no addon.
+
+mod attachments;
+pub mod cni;
+pub mod command;
+pub mod containerd;
+mod desired;
+mod disk;
+mod forward;
+pub mod host_ports;
+pub mod host_routes;
+pub mod http;
+mod keeper;
+pub mod netlink;
+mod network;
+mod nftables;
+mod orders;
+pub mod plugins;
+mod pods;
+mod problem;
+mod repairs;
+mod resident;
+mod rules;
+mod sysctl;
+pub mod transit;
+
+pub use desired::*;
+pub use disk::*;
+pub use keeper::*;
+pub use network::*;
+pub use orders::*;
+pub use pods::*;
+pub use problem::*;
+pub use resident::*;
+pub use rules::*;

@@ -1,0 +1,129 @@
+//! What each running pod needs on the host: its link, its gateway, its route, its lease and its host ports.
+
+use std::collections::BTreeMap;
+use std::net::IpAddr;
+use std::time::{Duration, Instant};
+
+use ipnet::IpNet;
+
+use super::attachments::{Attachment, Attachments};
+use super::cni::{self, NETWORK};
+use super::{Change, Disk, Host, Keeper, LinkKind, Problem, Profile, host_ports, replace};
+use crate::manifests::RUN_DIR;
+use crate::model::{Reason, Repair, some_of};
+
+/// How long something must be missing before it is put back. A pod that is being torn down loses one thing at a time.
+const TEARDOWN: Duration = Duration::from_secs(2);
+/// How long a pod's link must be gone, with the runtime still holding its record, before that is a fault.
+const DETACHED: Duration = Duration::from_secs(15);
+
+/// The file with the sandboxes whose link has been seen. A reboot erases it, and leaves records of pods that are gone.
+const ATTACHED: &str = "attached";
+
+/// Something that a pod lacks.
+#[derive(Clone, Debug, PartialEq)]
+enum Lack {
+    Kernel(Change),
+    Lease(IpAddr),
+    /// Its veth, or that veth's place on the bridge. Only a new pod gets those again.
+    Link,
+}
+
+fn lacks(pod: &Attachment, veth_prefix: Option<&str>, host: &Host, disk: &Disk) -> Vec<Lack> {
+    let Some(links) = pod.links(host, veth_prefix) else { return vec![Lack::Link] };
+    let (Some(gateway), Some(veth)) = (links.first(), links.last()) else { return Vec::new() };
+    if gateway.kind == LinkKind::Bridge && gateway.index != veth.index && veth.bridge != Some(gateway.index) {
+        return vec![Lack::Link];
+    }
+    let mut lacks: Vec<Lack> =
+        links.iter().filter(|link| !link.up).map(|link| Lack::Kernel(Change::Raise(link.index))).collect();
+    let is_own = pod.network_name == NETWORK;
+    for it in pod.addresses().iter().filter(|_| is_own || gateway.kind == LinkKind::Bridge) {
+        let (own, subnet) = (it.address.addr(), it.address.trunc());
+        let missing = it.gateway.filter(|address| !host.addresses.contains(&(gateway.index, *address)));
+        let prefix = if is_own { subnet.max_prefix_len() } else { subnet.prefix_len() };
+        let missing = missing.and_then(|it| IpNet::new(it, prefix).ok());
+        lacks.extend(missing.map(|it| Lack::Kernel(Change::AddGateway(gateway.index, it))));
+        let route = if is_own { own.into() } else { subnet };
+        if !host.other_routes.contains(&(route, gateway.index)) {
+            lacks.push(Lack::Kernel(Change::RouteToPods(gateway.index, route)));
+        }
+        lacks.extend(
+            (is_own && disk.read_state(&format!("{}/{own}", cni::leases())).is_none()).then_some(Lack::Lease(own)),
+        );
+    }
+    lacks
+}
+
+/// The pods on the host, and how long each has lacked something.
+#[derive(Default)]
+pub struct Pods {
+    attachments: Attachments,
+    lacking_since: BTreeMap<String, Instant>,
+}
+
+impl Pods {
+    /// Puts back what the pods of an addon lack. Returns the fault of those that it cannot help.
+    pub async fn keep(
+        &mut self,
+        keeper: &mut Keeper,
+        profile: &Profile,
+        host: &Host,
+    ) -> anyhow::Result<Option<Problem>> {
+        let contents = keeper.disk.read_config(profile.config);
+        // The pods of podnet's own network must have their leases back before it gives out an address, and so before it has a config.
+        let (is_own, Pods { attachments, lacking_since }) = (profile.network == NETWORK, self);
+        let network = if is_own { NETWORK } else { contents["name"].as_str().unwrap_or_default() };
+        let prefix = profile.veth_prefix.filter(|_| network == profile.network);
+        let is_urgent = is_own && !cni::is_open(&keeper.disk);
+        attachments.refresh(&keeper.disk);
+        let (seen, earlier) = (keeper.disk.path(RUN_DIR, ATTACHED), std::mem::take(lacking_since));
+        let (was_attached, mut attached) = (std::fs::read_to_string(&seen).unwrap_or_default(), String::new());
+        let (mut mended, mut detached) = (Vec::new(), Vec::new());
+        for pod in attachments.on(network) {
+            let (id, lacks) = (&pod.container_id, lacks(pod, prefix, host, &keeper.disk));
+            if lacks == [Lack::Link] && !was_attached.lines().any(|line| line == id) {
+                continue;
+            }
+            attached.extend([id, "\n"]);
+            let Some(first) = lacks.first() else { continue };
+            let since =
+                *lacking_since.entry(id.clone()).or_insert(earlier.get(id).copied().unwrap_or_else(Instant::now));
+            if *first == Lack::Link {
+                detached.extend((since.elapsed() >= DETACHED).then(|| pod.pod()));
+            } else if is_urgent || since.elapsed() >= TEARDOWN {
+                for lack in lacks {
+                    match lack {
+                        // The pod may just have gone. If not, the next pass tries again.
+                        Lack::Kernel(change) if keeper.netlink.apply(&change, host).await.is_err() => {}
+                        Lack::Kernel(change) => mended.push(format!("{change:?} for {}", pod.pod())),
+                        Lack::Lease(address) => {
+                            let (lease, holder) =
+                                (format!("{}/{address}", cni::leases()), format!("{id}\r\n{}", pod.if_name));
+                            keeper.disk.write_state(&lease, &holder)?;
+                            mended.push(format!("the lease of {address} for {}", pod.pod()));
+                        }
+                        Lack::Link => {}
+                    }
+                }
+                detached.extend((since.elapsed() >= DETACHED).then(|| pod.pod()));
+            }
+        }
+        if attached != was_attached {
+            replace(&seen, attached.as_bytes(), 0o644)?;
+        }
+        let has_ports = is_own || host_ports::is_plain(&contents);
+        let with_ports = attachments.on(network).filter(|pod| has_ports && pod.host_ports().next().is_some());
+        let ports = host_ports::chains(with_ports.filter(|pod| pod.links(host, prefix).is_some()));
+        keeper.repairs.count(Repair::Pod, mended);
+        keeper.keep_table(host_ports::TABLE, ports).await?;
+        let message =
+            |pods| format!("something removed the host's end of the link to {}: delete those pods", some_of(pods));
+        Ok((!detached.is_empty()).then(|| Problem::new(Reason::PodDetached, message(detached))))
+    }
+
+    /// Whether the next look should come soon.
+    pub fn is_in_doubt(&self) -> bool {
+        self.lacking_since.values().any(|since| since.elapsed() < 2 * TEARDOWN)
+    }
+}

@@ -1,0 +1,56 @@
+//! What the agent asks of an addon on its host.
+
+use async_trait::async_trait;
+use ipnet::IpNet;
+use podnet_crds::{AddonReport, NodeNetworkStatus, Subnet};
+
+use super::{Disk, Host, Keeper, Orders, Setback};
+
+/// What an addon has on a host.
+#[derive(Default)]
+pub struct Profile {
+    /// The file name of its CNI config, and the name that this usually gives the network.
+    pub config: &'static str,
+    pub network: &'static str,
+    /// The CNI plugins that its own pod brings.
+    pub plugins: &'static [&'static str],
+    /// An nftables table that the agent keeps only beside it.
+    pub table: Option<&'static str>,
+    /// How its veths' names begin, where its plugin does not report them. The sandbox's id follows.
+    pub veth_prefix: Option<&'static str>,
+    /// It has its own rules for forwarding, and accepting its traffic without them would lift its policies.
+    pub filters: bool,
+}
+
+/// An addon's side of the host.
+#[async_trait(?Send)]
+pub trait Resident {
+    /// What it has there.
+    fn profile(&self) -> Profile;
+
+    /// How many pods are attached to it. `subnets` are the node's.
+    fn sandboxes(&self, host: &Host, subnets: &[IpNet]) -> usize;
+
+    /// Has it run as ordered, and judges whether it works. Its own findings go into `report`.
+    async fn serve(
+        &self,
+        keeper: &mut Keeper,
+        orders: &Orders<'_>,
+        host: Host,
+        report: &mut Serving<'_>,
+    ) -> Result<(), Setback>;
+
+    /// Whether new pods get their addresses as the NodeNetwork's subnets say.
+    fn has_in_force(&self, _disk: &Disk, _subnets: &[Subnet]) -> bool {
+        true
+    }
+
+    /// Takes its network in `ranges` off the host. Returns whether that is gone.
+    async fn leave(&self, keeper: &mut Keeper, ranges: &str) -> anyhow::Result<bool>;
+}
+
+/// The parts of a node's status that an addon fills in.
+pub struct Serving<'a> {
+    pub node: &'a mut NodeNetworkStatus,
+    pub addon: &'a mut AddonReport,
+}

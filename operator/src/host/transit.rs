@@ -1,0 +1,83 @@
+//! The tunnel between the two sides of a node-by-node migration. It knows sides and addresses, and no addon.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::IpAddr;
+
+use ipnet::IpNet;
+use netlink_packet_netfilter::nftables::InetHookNumber;
+use podnet_crds::cidr::{self, Family};
+
+use super::{
+    Chain, Desired, Effect, Entry, Hop, Host, Link, LinkKind, Orders, Problem, Rule, TRANSIT, Test, VXLAN_PORT, mac,
+    next_hop, not, of_family, tunnel_end,
+};
+use crate::model::Role;
+
+/// The nftables table.
+pub const TABLE: &str = "podnet-transit";
+
+/// Routes to every node on the other side, for the addresses that it holds.
+pub fn desired(node: &str, orders: &Orders, role: &Role, host: &Host) -> Result<Desired, Problem> {
+    let (local, most) = tunnel_end(orders.own, host)?;
+    let kind = LinkKind::Vxlan { vni: TRANSIT.vni, port: VXLAN_PORT, local: Some(local) };
+    // The host's own address on its side. The other side routes that back, as it would not the node's address.
+    let device = host.device().map(|device| device.index);
+    let own =
+        host.addresses.iter().filter(|(link, address)| Some(*link) != device && cidr::covers(&role.ranges, *address));
+    let own: BTreeSet<IpAddr> = own.map(|(_, address)| *address).collect();
+    let source = |family: Family| own.iter().copied().find(|address| Family::of(*address) == family);
+    let mut desired = Desired {
+        device: Link { name: TRANSIT.device.into(), kind, mac: mac(node), mtu: most, up: true, ..Link::default() },
+        addresses: [Family::V4, Family::V6].into_iter().filter_map(source).collect(),
+        entries: BTreeSet::new(),
+        routes: BTreeMap::new(),
+        unroutable: Vec::new(),
+        bad_mtu: None,
+    };
+    for (name, peer) in &orders.table.peers {
+        let Some(theirs) = peer
+            .role
+            .as_ref()
+            .filter(|theirs| theirs.ranges != role.ranges && !(theirs.crosses_ranges && role.crosses_ranges))
+        else {
+            continue;
+        };
+        let Some(address) = peer.addresses.iter().copied().find(|address| Family::of(*address) == Family::of(local))
+        else {
+            continue;
+        };
+        let held =
+            peer.subnets.iter().chain(&theirs.claims).filter(|held| theirs.ranges.iter().any(|r| r.contains(*held)));
+        for held in held {
+            // An address can pass from one node to another, so the next hop must not be one of them.
+            let via = if held.addr().is_ipv4() && address.is_ipv4() { address } else { next_hop(*held, mac(name)) };
+            desired.routes.insert(*held, Hop::Tunnel { via, source: source(Family::of_range(*held)) });
+            desired.entries.extend([Entry::Forwarding(mac(name), address), Entry::Neighbour(via, mac(name))]);
+        }
+    }
+    Ok(desired)
+}
+
+/// Keeps source addresses between the sides, each of which takes the other for the outside and would masquerade.
+///
+/// Translating a source to itself, ahead of those rules, settles the connection's NAT. Packets that kube-proxy
+/// (0x4000) or portmap (0x2000) marked for masquerade are left to them.
+///
+/// The host's own call to a Service has the node's address, and gets that of its side, so that the answer comes back
+/// through the tunnel as strict `rp_filter` demands.
+pub fn chains(pod_ranges: &[IpNet], role: &Role) -> Vec<Chain> {
+    let (mut rules, unmarked) = (Vec::new(), Test::Mark(0x6000, 0));
+    for own in role.ranges.iter().copied() {
+        let family = Family::of_range(own);
+        let keep = |tests: [Test; 3]| {
+            Rule::new(family, [&tests[..], std::slice::from_ref(&unmarked)].concat(), [Effect::KeepSource])
+        };
+        for pods in of_family(pod_ranges, family).into_iter().filter(|pods| !own.contains(pods)) {
+            rules.push(keep([Test::From(own), Test::To(pods), not(Test::To(own))]));
+            rules.push(keep([Test::To(own), Test::From(pods), not(Test::From(own))]));
+        }
+        let from_node = [Test::LeavesBy(TRANSIT.device), not(Test::From(own)), Test::FromHost, unmarked.clone()];
+        rules.push(Rule::new(family, from_node, [Effect::Masquerade]));
+    }
+    vec![Chain { name: "sources", kind: "nat", hook: InetHookNumber::PostRouting, priority: 90, rules }]
+}

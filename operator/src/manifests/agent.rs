@@ -1,0 +1,139 @@
+//! The agent's DaemonSet, and the one that cleans up after it.
+
+use serde_json::{Value, json};
+
+use super::{api_env, daemon_set, field_env, image, labels, place, pull_policy, pull_secrets};
+use crate::model::{BIN_DIR, CONF_DIR, CONTAINERD_DIR, Template, Workload, digest};
+use crate::names;
+
+/// The port on 127.0.0.1 where the agent answers kubelet's probes.
+pub const HEALTH_PORT: u16 = 9742;
+/// Where the agent's container sees the host's directories.
+pub const HOST_ROOT: &str = "/host";
+/// Where it sees [`Layout::linked_bin_dir`](crate::model::layout::Layout::linked_bin_dir), below that.
+pub const LINKED_BIN_DIR: &str = "/linked-bin";
+/// Where it sees the usual directory of configs, in which it began, once another has been found.
+pub const FIRST_CONF_DIR: &str = "/first-conf";
+/// Where the container runtime records each pod's network.
+pub const CNI_CACHE_DIR: &str = "/var/lib/cni";
+/// What the agent keeps across reboots.
+pub const STATE_DIR: &str = "/var/lib/podnet";
+/// What a reboot must erase.
+pub const RUN_DIR: &str = "/run/podnet";
+/// The host's network settings, which a container's own /proc has read-only.
+pub const SYSCTL_DIR: &str = "/proc/sys/net";
+const IPTABLES_LOCK: &str = "/run/xtables.lock";
+
+/// A directory of the host that the agent reads for an addon: its volume's name, and its path.
+pub type AddonDir = (&'static str, &'static str);
+
+/// Mounts a path of the host in the agent's container.
+fn mount(pod: &mut Value, mount: Value, path: &str, kind: &str) {
+    let volume = json!({"name": mount["name"], "hostPath": {"path": path, "type": kind}});
+    for (list, entry) in [("/volumes", volume), ("/containers/0/volumeMounts", mount)] {
+        pod.pointer_mut(list).and_then(Value::as_array_mut).into_iter().for_each(|list| list.push(entry.clone()));
+    }
+}
+
+/// The part of the pod that its revision names. The command line of every release works that out for itself, and takes
+/// a pod with another for outdated. So this must stay as it is for any template that a release could have stored.
+fn chosen_spec(template: &Template, dirs: &[AddonDir], mut args: Vec<String>) -> Value {
+    args.insert(0, "agent".into());
+    args.extend(template.install.json_logs.then(|| "--log-format=json".into()));
+    let mut env = vec![field_env("PODNET_NODE_NAME", "spec.nodeName"), field_env("PODNET_POD_UID", "metadata.uid")];
+    env.extend(api_env(template));
+    let layout = &template.layout;
+    args.extend((layout.bin_dir != BIN_DIR).then(|| format!("--cni-bin-dir={}", layout.bin_dir)));
+    args.extend((layout.conf_dir != CONF_DIR).then(|| format!("--cni-conf-dir={}", layout.conf_dir)));
+    // Each: its name, the host's path, and where the agent sees it below its root.
+    let mut directories = vec![
+        ("cni-bin", layout.bin_dir.as_str(), BIN_DIR),
+        ("cni-conf", &layout.conf_dir, CONF_DIR),
+        ("state", STATE_DIR, STATE_DIR),
+        ("run", RUN_DIR, RUN_DIR),
+        ("sysctl", SYSCTL_DIR, SYSCTL_DIR),
+    ];
+    directories.extend(layout.linked_bin_dir.as_deref().map(|path| ("linked-bin", path, LINKED_BIN_DIR)));
+    directories.extend(layout.found_conf_dir.as_ref().map(|_| ("first-conf", CONF_DIR, FIRST_CONF_DIR)));
+    directories.extend(dirs.iter().map(|(name, path)| (*name, *path, *path)));
+    let probe = |path: &str, period: u32, failures: u32| {
+        let get = json!({"host": "127.0.0.1", "port": HEALTH_PORT, "path": path});
+        json!({"httpGet": get, "periodSeconds": period, "failureThreshold": failures, "timeoutSeconds": 2})
+    };
+    let default_resources = json!({"requests": {"cpu": "10m", "memory": "32Mi"}});
+    let mut pod = json!({
+        "serviceAccountName": names::AGENT,
+        "priorityClassName": "system-node-critical",
+        "hostNetwork": true,
+        "enableServiceLinks": false,
+        "terminationGracePeriodSeconds": 5,
+        "imagePullSecrets": pull_secrets(template, &[]),
+        "containers": [{
+            "name": "agent",
+            "image": image(template),
+            "imagePullPolicy": pull_policy(template),
+            "command": ["podnet"],
+            "args": args,
+            "env": env,
+            "resources": template.resources.as_ref().map_or(default_resources, |resources| json!(resources)),
+            "readinessProbe": probe("/readyz", 2, 3),
+            "livenessProbe": probe("/healthz", 10, 6),
+            "terminationMessagePolicy": "FallbackToLogsOnError",
+            "securityContext": {
+                "runAsUser": 0,
+                "runAsGroup": 0,
+                "allowPrivilegeEscalation": false,
+                "readOnlyRootFilesystem": true,
+                "capabilities": {"drop": ["ALL"], "add": ["NET_ADMIN"]},
+                "seccompProfile": {"type": "RuntimeDefault"},
+                // The default SELinux type may not write to the host's CNI directories.
+                "seLinuxOptions": {"type": "spc_t"},
+            },
+            "volumeMounts": [],
+        }],
+        "volumes": [],
+    });
+    for (name, path, seen_as) in directories {
+        mount(&mut pod, json!({"name": name, "mountPath": format!("{HOST_ROOT}{seen_as}")}), path, "DirectoryOrCreate");
+    }
+    pod
+}
+
+/// The whole pod. What this adds is needed only by a new image, which rolls the pods out by itself.
+fn pod_spec(template: &Template, dirs: &[AddonDir], args: Vec<String>) -> Value {
+    let mut pod = chosen_spec(template, dirs, args);
+    pod["containers"][0]["securityContext"]["capabilities"]["add"] = json!(["NET_ADMIN", "NET_RAW", "DAC_OVERRIDE"]);
+    for (name, path, seen_as) in
+        [("cni-cache", CNI_CACHE_DIR, CNI_CACHE_DIR), ("containerd", &template.layout.containerd_dir, CONTAINERD_DIR)]
+    {
+        let read_only = json!({"name": name, "mountPath": format!("{HOST_ROOT}{seen_as}"), "readOnly": true});
+        mount(&mut pod, read_only, path, "DirectoryOrCreate");
+    }
+    mount(&mut pod, json!({"name": "iptables-lock", "mountPath": IPTABLES_LOCK}), IPTABLES_LOCK, "FileOrCreate");
+    pod
+}
+
+/// The `podnet-agent` DaemonSet.
+pub fn agent_workload(template: &Template, dirs: &[AddonDir]) -> Workload {
+    let args: Vec<String> = template.mtu.iter().map(|mtu| format!("--mtu={mtu}")).collect();
+    let containerd_dir = Some(template.layout.containerd_dir.as_str()).filter(|path| *path != CONTAINERD_DIR);
+    let revision =
+        digest(chosen_spec(template, dirs, args.clone()).to_string() + containerd_dir.unwrap_or_default(), 10);
+    let (mut pod, mut pod_labels) = (pod_spec(template, dirs, args), labels(names::AGENT));
+    place(template, &mut pod);
+    pod_labels[names::REVISION_LABEL] = revision.clone().into();
+    let set = daemon_set(names::AGENT, json!({names::NAME_LABEL: names::AGENT}), pod_labels, pod);
+    Workload { name: names::AGENT, label: names::NAME_LABEL, revision, manifests: vec![set] }
+}
+
+/// A DaemonSet for the nodes that are labelled for it, whose pods turn ready once podnet is gone from their host.
+/// `first` adds the addons' own steps to its pod.
+pub fn cleanup_daemon_set(template: &Template, dirs: &[AddonDir], first: impl FnOnce(&mut Value)) -> Value {
+    let mut pod = pod_spec(template, dirs, vec!["--clean-up".into()]);
+    let node_selector = [(names::CLEANUP_LABEL.into(), "true".into())].into();
+    place(&Template { node_selector, ..Template::default() }, &mut pod);
+    pod["serviceAccountName"] = "default".into();
+    pod["automountServiceAccountToken"] = false.into();
+    first(&mut pod);
+    daemon_set(names::CLEANUP, json!({names::NAME_LABEL: names::CLEANUP}), labels(names::CLEANUP), pod)
+}

@@ -1,0 +1,11 @@
+//! The manifests of the agent and the probe pods, and the parts that the addons' are made of.
+
+pub mod agent;
+mod parts;
+mod placement;
+mod probe;
+
+pub use agent::*;
+pub use parts::*;
+pub use placement::*;
+pub use probe::*;

@@ -1,0 +1,102 @@
+//! What every workload is made of.
+
+use std::collections::BTreeSet;
+
+use serde_json::{Value, json};
+
+use crate::model::{Items, Template};
+use crate::names;
+
+/// The image used when neither the spec nor the chart names one: what `make image` builds.
+pub const DEFAULT_IMAGE: &str = "podnet:dev";
+
+/// The version of the addons' start scripts. The first differs only in how it cleans a host, which a new pod does.
+pub const SCRIPT_VERSION: &str = "2";
+
+/// The image of the agent and the probe pods.
+pub fn image(template: &Template) -> &str {
+    [&template.agent_image, &template.install.image].into_iter().find(|i| !i.is_empty()).map_or(DEFAULT_IMAGE, |i| i)
+}
+
+/// The labels of podnet's objects.
+pub fn labels(name: &str) -> Value {
+    json!({names::NAME_LABEL: name, "app.kubernetes.io/part-of": "podnet"})
+}
+
+/// A DaemonSet in podnet's namespace.
+pub fn daemon_set(name: &str, selector: Value, pod_labels: Value, pod: Value) -> Value {
+    // No owner reference: the network outlives the config. OnDelete: the operator paces the rollout.
+    json!({
+        "apiVersion": "apps/v1",
+        "kind": "DaemonSet",
+        "metadata": {"name": name, "namespace": names::NAMESPACE, "labels": labels(name)},
+        "spec": {
+            "selector": {"matchLabels": selector},
+            "updateStrategy": {"type": "OnDelete"},
+            "template": {"metadata": {"labels": pod_labels}, "spec": pod},
+        },
+    })
+}
+
+/// A ServiceAccount with rights in the cluster and in podnet's namespace.
+pub fn rbac(account: &str, cluster_rules: Value, own_rules: Value) -> Vec<Value> {
+    let (group, cluster) = ("rbac.authorization.k8s.io", json!({"name": account, "labels": labels(account)}));
+    let own = json!({"name": account, "namespace": names::NAMESPACE, "labels": labels(account)});
+    let mut manifests = vec![json!({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": own})];
+    for (kind, metadata, rules) in [("ClusterRole", &cluster, cluster_rules), ("Role", &own, own_rules)]
+        .into_iter()
+        .filter(|(.., rules)| rules.is_array())
+    {
+        manifests
+            .push(json!({"apiVersion": format!("{group}/v1"), "kind": kind, "metadata": metadata, "rules": rules}));
+        manifests.push(json!({
+            "apiVersion": format!("{group}/v1"),
+            "kind": format!("{kind}Binding"),
+            "metadata": metadata,
+            "roleRef": {"apiGroup": group, "kind": kind, "name": account},
+            "subjects": [{"kind": "ServiceAccount", "name": account, "namespace": names::NAMESPACE}],
+        }));
+    }
+    manifests
+}
+
+/// The command that runs an addon's start script. Kubernetes would expand `$(...)` in it, so each `$` is doubled.
+pub fn shell(script: &str, mode: &str) -> Value {
+    let script = [include_str!("rules.sh"), script].concat().replace('$', "$$");
+    json!(["/bin/sh", "-c", script, "podnet-start", mode])
+}
+
+/// Gives a pod an init container, and the volumes that it mounts.
+pub fn add_first_step(pod: &mut Value, container: Value, volumes: Vec<Value>) {
+    pod["initContainers"] = json!([container]);
+    pod["volumes"] = pod["volumes"].items().cloned().chain(volumes).collect();
+}
+
+/// A variable that holds a field of the pod.
+pub fn field_env(name: &str, path: &str) -> Value {
+    json!({"name": name, "valueFrom": {"fieldRef": {"fieldPath": path}}})
+}
+
+/// Points a container at the API server's own address, where the chart gives one.
+pub fn api_env(template: &Template) -> Vec<Value> {
+    let parts = [("HOST", &template.install.api_host), ("PORT", &template.install.api_port)];
+    let given = parts.into_iter().filter(|(_, value)| !value.is_empty());
+    given.map(|(part, value)| json!({"name": format!("KUBERNETES_SERVICE_{part}"), "value": value})).collect()
+}
+
+/// When images are pulled.
+pub fn pull_policy(template: &Template) -> &str {
+    if template.install.pull_policy.is_empty() { "IfNotPresent" } else { &template.install.pull_policy }
+}
+
+/// The pull secrets of a pod spec.
+pub fn named_secrets(pod: &Value) -> Vec<String> {
+    pod["imagePullSecrets"].items().filter_map(|secret| secret["name"].as_str()).map(String::from).collect()
+}
+
+/// The pull secrets of the spec, the chart and an `adopted` install.
+pub fn pull_secrets(template: &Template, adopted: &[String]) -> Value {
+    let asked = template.pull_secrets.iter().map(|secret| &secret.name);
+    let secrets: BTreeSet<&String> = asked.chain(&template.install.pull_secrets).chain(adopted).collect();
+    secrets.into_iter().map(|name| json!({"name": name})).collect()
+}

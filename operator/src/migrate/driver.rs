@@ -1,0 +1,123 @@
+//! One pass over a running migration: asks its strategy for the steps and the machine for the next phase.
+
+use podnet_crds::Phase;
+
+use super::machine::{self, Wait};
+use super::{Facts, Steps, Strategy, barriers, kube_proxy};
+use crate::fleet::Aim;
+use crate::model::{Action, Finding, Migration, Obstacle, Progress, Reason, Standing, State};
+use crate::names;
+use crate::plan::halt;
+
+/// How a running migration stands, for the status.
+pub struct Course {
+    pub standing: Standing,
+    pub pods_remaining: u32,
+    pub blockers: Vec<Obstacle>,
+    pub unnamed_blockers: u32,
+    pub notes: Vec<Finding>,
+}
+
+/// The aim of this very pass: the stored state's, with what the probes and the agents' answers add.
+pub fn present_aim<'a>(facts: &Facts<'a>) -> Aim<'a> {
+    let free = facts.aim.withdraw && barriers::short_of_checkpoint(facts).is_empty();
+    Aim { canary: facts.probes.switched, free, ..facts.aim }
+}
+
+/// One step. Changes to the migration go into `next`.
+pub fn drive(strategy: &dyn Strategy, facts: &Facts, next: &mut State, actions: &mut Vec<Action>) -> Course {
+    let (mut migration, mut steps, now) = (facts.migration.clone(), strategy.steps(facts), facts.cluster.now);
+    let mut settle = |migration: &mut Migration| {
+        let mut steps = strategy.settle(facts);
+        actions.append(&mut steps.actions);
+        steps.drain.into_iter().for_each(|drain| migration.take_step(drain));
+    };
+    let (previous, remaining) = (migration.progress.take(), facts.movers.len() as u32);
+    migration.pods_total = migration.pods_total.max(remaining);
+    let place = format!("{:?}, with {remaining} pods left to move", migration.phase);
+    let waits_for = steps.blockers.first().map(|first| format!("; waiting for {first}")).unwrap_or_default();
+    let newly_managed = kube_proxy::take_over(facts);
+
+    let standing = match machine::next(migration.phase, migration.direction, &steps.reached, &facts.spec) {
+        Err(Wait::Paused) if facts.withdrawn => Standing::waiting(
+            Reason::AwaitingApproval,
+            format!(
+                "held in {place}: set spec.migration.approval.plan to {} again, or set the range back",
+                migration.plan
+            ),
+        ),
+        Err(Wait::Paused) => {
+            if migration.is_between_networks() {
+                settle(&mut migration);
+            }
+            let message = format!("paused in {place}: set spec.migration.paused to false to go on");
+            Standing::waiting(Reason::MigrationPaused, message)
+        }
+        _ if facts.is_halted() => {
+            settle(&mut migration);
+            halt(facts.halts)
+        }
+        _ if newly_managed.is_some() => {
+            migration.kube_proxy = newly_managed;
+            Standing::working(Reason::Migrating, place)
+        }
+        Err(Wait::PausedBefore(point)) => {
+            actions.append(&mut steps.actions);
+            let message = format!("held in {place}: remove {point:?} from spec.migration.pauseBefore to go on");
+            Standing::waiting(Reason::MigrationPaused, message)
+        }
+        Ok(phase) => {
+            migration.enter(phase, now);
+            if phase == Phase::Completed {
+                next.applied = migration.target().clone();
+                next.spent_approval = Some(migration.plan.clone());
+            }
+            Standing::working(Reason::Migrating, place)
+        }
+        Err(Wait::Unfinished) if let Some(reason) = steps.awaits_user.take() => {
+            actions.append(&mut steps.actions);
+            Standing::waiting(reason, place + &waits_for)
+        }
+        Err(Wait::Unfinished) => {
+            let progress = Progress::track(previous.as_ref(), work_name(facts), score(facts, &steps), now);
+            let overdue = progress.is_overdue(facts.spec.progress_deadline_seconds, now) && steps.batch.is_none();
+            migration.progress = Some(progress);
+            if let Some(drain) = steps.drain {
+                migration.take_step(drain);
+            }
+            if let Some(batch) = steps.batch {
+                (migration.batch, migration.batches) = (batch, migration.batches + 1);
+            }
+            actions.append(&mut steps.actions);
+            match (steps.failed, overdue, place + &waits_for) {
+                (true, _, place) => Standing::stalled(Reason::CheckFailed, format!("halted in {place}")),
+                (_, true, place) => {
+                    Standing::stalled(Reason::MigrationDeadlineExceeded, format!("no progress in {place}"))
+                }
+                (.., place) if migration.is_forward() => Standing::working(Reason::Migrating, place),
+                (.., place) => Standing::working(Reason::RollingBack, place),
+            }
+        }
+    };
+    next.migration = Some(migration);
+    let Steps { blockers, unnamed_blockers, notes, .. } = steps;
+    Course { standing, pods_remaining: remaining, blockers, unnamed_blockers, notes }
+}
+
+/// An edit of the spec starts the deadline again, so that a fix is not greeted with the old failure.
+fn work_name(facts: &Facts) -> String {
+    facts.cluster.snapshot.config().map(|config| format!("{}/{}", config.uid, config.generation)).unwrap_or_default()
+}
+
+/// Rises with each pod evicted, each pod gone and each node that catches up.
+fn score(facts: &Facts, steps: &Steps) -> i64 {
+    let memory = &facts.cluster.snapshot.memory;
+    let staying = facts.movers.iter().filter(|(key, pod)| !memory.is_leaving(key, pod)).count();
+    let is_first_try =
+        |action: &&Action| matches!(action, Action::Evict { key, .. } if !memory.disruptions.contains_key(key));
+    let pods = (facts.movers.len() + staying).saturating_sub(steps.actions.iter().filter(is_first_try).count());
+    let nodes = steps.blockers.iter().filter(|blocker| blocker.object.is_node()).count();
+    let proxies = facts.cluster.snapshot.daemon_set(names::KUBE_PROXY);
+    let proxies = proxies.filter(|_| facts.migration.kube_proxy.is_some()).map_or(0, |proxies| proxies.outdated);
+    -((pods + nodes) as i64 + i64::from(proxies))
+}

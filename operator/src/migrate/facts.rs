@@ -1,0 +1,102 @@
+//! What a strategy is given: how a running migration and its cluster stand in one pass.
+
+use std::collections::BTreeSet;
+use std::net::IpAddr;
+
+use podnet_crds::{MigrationSpec, Network, NetworkConfigSpec, cidr};
+
+use super::machine;
+use crate::fleet::{Aim, Fleet, Member, range_full};
+use crate::model::{Action, Cluster, Finding, KeyedPod, Migration, ObjectRef, Obstacle, Pool, Prober, Reason};
+
+/// The facts of one pass.
+pub struct Facts<'a> {
+    pub cluster: &'a Cluster<'a>,
+    pub aim: Aim<'a>,
+    pub migration: &'a Migration,
+    pub fleet: &'a Fleet<'a>,
+    /// The user's controls. Without a readable config, the migration is paused.
+    pub spec: MigrationSpec,
+    /// The spec still asks for this plan's range, but no longer approves it.
+    pub withdrawn: bool,
+    /// The findings that hold the migration.
+    pub halts: &'a [Finding],
+    /// What the origin's addon has Preparing wait for.
+    pub holdups: Vec<Obstacle>,
+    /// The pods that still have to restart.
+    pub movers: Vec<KeyedPod<'a>>,
+    /// The nodes for which the target has no subnet left.
+    pub starved: BTreeSet<String>,
+    pub probes: Probes<'a>,
+    /// The subnets that are being left.
+    leaving: Pool,
+}
+
+/// Where the probe pods are, and what they need.
+#[derive(Default)]
+pub struct Probes<'a> {
+    /// The node that has to give out new addresses ahead of the others.
+    pub switched: Option<&'a str>,
+    /// Both probes, control first, or what they wait for. `None` when the phase has no checks.
+    pub ready: Option<Result<[Prober; 2], Vec<Obstacle>>>,
+    /// The phase will be held at its end, so checks that have passed need not be repeated.
+    pub is_held: bool,
+    /// What starts and replaces them.
+    pub actions: Vec<Action>,
+}
+
+impl<'a> Facts<'a> {
+    /// Looks at where the migration is. The hold-ups, the probes and the starved nodes are filled in as they are known.
+    pub fn new(
+        cluster: &'a Cluster<'a>,
+        aim: Aim<'a>,
+        migration: &'a Migration,
+        fleet: &'a Fleet<'a>,
+        halts: &'a [Finding],
+    ) -> Self {
+        let asked = cluster.snapshot.spec();
+        let is_unapproved = |asked: &NetworkConfigSpec| {
+            asked.migration.approved_plan() != migration.plan && Network::from_spec(asked).as_ref() == Ok(&migration.to)
+        };
+        let withdrawn = machine::can_roll_back(migration) && asked.is_some_and(is_unapproved);
+        let mut spec = asked.map(|asked| asked.migration.clone()).unwrap_or_default();
+        // A node that is between networks gets its new one first. That evicts nothing.
+        let between = !machine::is_preparing(migration) && migration.is_between_networks();
+        spec.paused = (spec.paused || withdrawn || asked.is_none()) && !between;
+        let (mut leaving, holdups, movers, starved, probes): (Pool, _, _, _, _) = Default::default();
+        cluster.holdings.keys().flat_map(|node| cluster.leaving(node, aim.target)).for_each(|it| leaving.block(it));
+        let facts =
+            Self { cluster, aim, migration, fleet, spec, withdrawn, halts, holdups, movers, starved, probes, leaving };
+        let movers = cluster.addressed_pods().filter(|(_, pod)| !pod.is_probe() && facts.any_old(&pod.addresses));
+        Self { movers: movers.collect(), ..facts }
+    }
+
+    /// Whether an address stops working when the migration ends.
+    pub fn is_old(&self, address: IpAddr) -> bool {
+        let (origin, target) = (&self.migration.origin().cidrs, &self.migration.target().cidrs);
+        self.leaving.overlaps(address) || cidr::covers(origin, address) && !cidr::covers(target, address)
+    }
+
+    /// Whether any of them does.
+    pub fn any_old(&self, addresses: &[IpAddr]) -> bool {
+        addresses.iter().any(|address| self.is_old(*address))
+    }
+
+    /// Whether the user has accepted a risk, now or with the approval.
+    pub fn accepts(&self, risk: &Reason) -> bool {
+        risk.is_among(self.spec.accepted_risks()) || risk.is_among(&self.migration.accepted_risks)
+    }
+
+    /// Whether a finding holds the migration.
+    pub fn is_halted(&self) -> bool {
+        !self.halts.is_empty()
+    }
+
+    /// A node as something waited for: for room in the target if it has none, or else as [`Member::obstacle`] has it.
+    pub fn waits_for(&self, member: &Member, reason: Reason, message: &str) -> Obstacle {
+        match self.starved.contains(member.name) {
+            true => Reason::RangeFull.at(ObjectRef::node(member.name), range_full(self.aim.target)),
+            false => member.obstacle(reason, message),
+        }
+    }
+}

@@ -1,0 +1,17 @@
+//! Drives a running migration. [`machine`] orders the phases, and a [`Strategy`] does the work of each. No I/O.
+
+pub mod barriers;
+pub mod checks;
+mod driver;
+pub mod eviction;
+mod facts;
+mod kube_proxy;
+pub mod machine;
+pub mod probes;
+mod steps;
+pub mod strategy;
+
+pub use driver::*;
+pub use facts::*;
+pub use steps::*;
+pub use strategy::*;

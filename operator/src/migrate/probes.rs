@@ -1,0 +1,134 @@
+//! Places the two probe pods.
+//!
+//! The control probe starts on the old range and the canary on the new, so that a failure of the new range can be told
+//! from something that was always filtered. The canary's node gives out new addresses only until the canary has one.
+
+use podnet_crds::PausePoint;
+
+use super::machine::{self, Checks};
+use super::{Facts, Probes};
+use crate::fleet::Member;
+use crate::model::{
+    Action, Cluster, Hitch, KeyedPod, Labels, ObjectRef, Obstacle, Prober, Reason, State, elapsed, is_switched,
+};
+use crate::names::{self, CANARY_PROBE, CONTROL_PROBE};
+
+/// How long a probe pod that kubelet turned away is left before the next try.
+const RETRY_SECONDS: i64 = 5;
+
+/// What a strategy says of where the probes go.
+#[derive(Default)]
+pub struct Siting {
+    /// No node gives out new addresses yet, so the canary's has to ahead of the others.
+    pub ahead: bool,
+    /// The control probe belongs on a node of the old side.
+    pub across: bool,
+    /// The annotations with which a probe pod gets new addresses ahead of other pods.
+    pub annotations: Labels,
+}
+
+fn find<'a>(cluster: &Cluster<'a>, name: &str) -> Option<KeyedPod<'a>> {
+    cluster.snapshot.pods.keyed(&names::key(name))
+}
+
+fn delete((key, pod): KeyedPod) -> Action {
+    Action::DeleteProbe { key: key.into(), uid: pod.uid.clone() }
+}
+
+/// Deletes the probe pods when no phase needs them.
+pub fn remove_stray_probes(cluster: &Cluster, state: &State) -> Vec<Action> {
+    let unneeded =
+        [CONTROL_PROBE, CANARY_PROBE].into_iter().filter(|_| state.running().and_then(machine::checks).is_none());
+    unneeded.filter_map(|name| find(cluster, name)).filter(|(_, pod)| pod.is_probe()).map(delete).collect()
+}
+
+/// No checks for now, and no probe on a node where it `is_in_the_way`.
+pub fn clear<'a>(facts: &Facts<'a>, is_in_the_way: impl Fn(&str) -> bool) -> Probes<'a> {
+    let pods = [CONTROL_PROBE, CANARY_PROBE].into_iter().filter_map(|name| find(facts.cluster, name));
+    Probes { actions: pods.filter(|(_, pod)| is_in_the_way(&pod.node)).map(delete).collect(), ..Probes::default() }
+}
+
+/// Whether a node has a subnet that it must leave.
+pub fn moves(facts: &Facts, member: &Member) -> bool {
+    facts.cluster.leaving(member.name, &facts.migration.to).next().is_some()
+}
+
+/// Keeps both probes running while the phase has checks, the canary on a node that `suits`.
+pub fn site<'a>(facts: &Facts<'a>, siting: Siting, suits: impl Fn(&Member) -> bool) -> Probes<'a> {
+    let (cluster, migration, mut probes) = (facts.cluster, facts.migration, Probes::default());
+    let Some(checks) = machine::checks(migration) else { return probes };
+    let (verifying, pauses) = (checks == Checks::BeforeRetiring, |point| facts.spec.pause_before.contains(&point));
+    probes.is_held = siting.ahead && pauses(PausePoint::Moving)
+        || verifying && facts.movers.is_empty() && pauses(PausePoint::Retiring);
+    let placed = [CONTROL_PROBE, CANARY_PROBE].map(|name| find(cluster, name).map(|(_, pod)| (name, &*pod.node)));
+    let hosts = |member: &Member, name: &str| placed.contains(&Some((name, member.name)));
+    let has_room = |member: &Member| {
+        let pods = cluster.pods_on(member.name).iter().filter(|(_, pod)| !pod.is_probe()).count();
+        member.node.pod_capacity.is_none_or(|capacity| pods + 2 <= capacity as usize)
+    };
+    let fit = |name: &'static str| {
+        let members = facts.fleet.members.iter().filter(|member| member.is_usable());
+        members.filter(move |member| hosts(member, name) || has_room(member))
+    };
+    let switched = |member: &Member| !migration.to.has_subnets() || is_switched(member.subnets, &migration.to);
+    let canary = fit(CANARY_PROBE).filter(|member| suits(member));
+    let canary = canary.min_by_key(|member| (!hosts(member, CANARY_PROBE), !moves(facts, member), !switched(member)));
+    let control = fit(CONTROL_PROBE).min_by_key(|member| {
+        let beside = canary.is_some_and(|canary| canary.name == member.name);
+        (siting.across && (beside || member.network == &migration.to), !hosts(member, CONTROL_PROBE), beside)
+    });
+    let (Some(control), Some(canary)) = (control, canary) else {
+        let message = "no ready node that moves has room for two more pods: repair a node, or move pods off one";
+        probes.ready = Some(Err(vec![Reason::NoProbeNode.at(ObjectRef::pod(&names::key(CANARY_PROBE)), message)]));
+        return probes;
+    };
+
+    let new = Some(&siting.annotations);
+    let control_may_start = !siting.ahead || is_switched(control.subnets, &migration.from);
+    let control_state =
+        keep(facts, CONTROL_PROBE, control, control_may_start, new.filter(|_| verifying), &mut probes.actions);
+    let canary_state = keep(facts, CANARY_PROBE, canary, switched(canary), new, &mut probes.actions);
+    let addressed = find(cluster, CANARY_PROBE)
+        .is_some_and(|(_, pod)| pod.node == canary.name && pod.is_addressed() && !facts.any_old(&pod.addresses));
+    if siting.ahead && control_state.is_ok() && !addressed && !facts.spec.paused {
+        probes.switched = Some(canary.name);
+    }
+    probes.ready = Some(match (control_state, canary_state) {
+        (Ok(control), Ok(canary)) => Ok([control, canary]),
+        (control, canary) => Err([control, canary].into_iter().filter_map(Result::err).collect()),
+    });
+    probes
+}
+
+/// Keeps one probe running on `host`, with a new address if `new` has the annotations for one.
+fn keep(
+    facts: &Facts,
+    name: &'static str,
+    host: &Member,
+    may_start: bool,
+    new: Option<&Labels>,
+    actions: &mut Vec<Action>,
+) -> Result<Prober, Obstacle> {
+    let waiting = |detail: &str| {
+        Reason::ProbeStarting.at(ObjectRef::pod(&names::key(name)), format!("it is starting on {}{detail}", host.name))
+    };
+    let Some((key, pod)) = find(facts.cluster, name) else {
+        if may_start && host.synced {
+            let template = Box::new(facts.aim.state.template.clone());
+            let annotations = new.cloned().unwrap_or_default();
+            actions.push(Action::CreateProbe { name, node: host.name.into(), template, annotations });
+        }
+        let refusal = facts.cluster.snapshot.memory.refusals.get(name);
+        return Err(waiting(&refusal.map(|why| format!("; the API server refused it: {why}")).unwrap_or_default()));
+    };
+    let failed = pod.finished || pod.waiting.as_deref().is_some_and(|it| it.hitch() != Hitch::Starting);
+    let outdated = pod.shape.labels.get(names::REVISION_LABEL) != Some(&facts.fleet.agent_revision);
+    let retry = (pod.finished || failed && outdated) && elapsed(pod.created, facts.cluster.now, RETRY_SECONDS);
+    if retry || pod.node != host.name || new.is_some() && facts.any_old(&pod.addresses) {
+        actions.push(delete((key, pod)));
+    } else if pod.ready && pod.is_addressed() && pod.deletion.is_none() {
+        return Ok(Prober { name, node: host.name.into(), addresses: pod.addresses.clone() });
+    }
+    let detail = pod.waiting.as_deref().filter(|_| failed).map(|it| format!("; {}: {}", it.reason, it.message));
+    Err(waiting(&detail.unwrap_or_default()))
+}

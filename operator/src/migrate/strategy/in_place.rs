@@ -1,0 +1,92 @@
+//! The move in which every node holds a subnet of both networks, and its pods restart from the one into the other.
+
+use podnet_crds::{Phase, SubnetState};
+
+use crate::fleet::{Aim, Member};
+use crate::migrate::eviction::{self, Terms};
+use crate::migrate::probes::{self, Siting};
+use crate::migrate::{Facts, Probes, Steps, Strategy, barriers, checks, machine};
+use crate::model::{Addressing, Labels, Migration, Reason, is_switched};
+
+/// The strategy.
+pub struct InPlace;
+
+impl Strategy for InPlace {
+    fn aim<'a>(&self, migration: &'a Migration, aim: Aim<'a>) -> Aim<'a> {
+        // Where subnets are podCIDRs, the range only widens. It goes to every node ahead of the first that needs it.
+        let is_wider = aim.is(&migration.to, Addressing::PodCidr) && migration.is_forward();
+        // A rollback may have just given a node a subnet that the others do not route yet.
+        let switch = migration.is_forward() || machine::is_past_canary(migration);
+        Aim {
+            base: if is_wider { &migration.to } else { aim.base },
+            switch,
+            audit: migration.phase == Phase::Verifying,
+            ..aim
+        }
+    }
+
+    fn probes<'a>(&self, facts: &Facts<'a>) -> Probes<'a> {
+        place_probes(facts, Labels::new(), |member| probes::moves(facts, member))
+    }
+
+    /// Every node gets a subnet of the target, and confirms its routes to all the others'.
+    fn prepare(&self, facts: &Facts, steps: &mut Steps) -> bool {
+        steps.require(match facts.migration.is_forward() {
+            true => barriers::unprepared(facts, |pod| !facts.cluster.subnets(&pod.node).is_empty()),
+            false if facts.fleet.members.iter().any(|it| is_new_there(facts, it)) => {
+                barriers::short_of_checkpoint(facts)
+            }
+            false => Vec::new(),
+        })
+    }
+
+    /// Switch first, evict second: wherever a pod lands, it gets a new address, so it restarts once.
+    fn move_pods(&self, facts: &Facts, steps: &mut Steps) -> bool {
+        let target = facts.aim.target;
+        // An unreachable node starts no pods, so it does not count.
+        let is_behind = |member: &&Member| {
+            let moves = facts.cluster.leaving(member.name, target).next().is_some();
+            moves && member.is_reachable() && !(member.synced && is_switched(member.subnets, target))
+        };
+        let describe = |it| facts.waits_for(it, Reason::Switching, "the node does not give out new addresses yet");
+        steps.require(facts.fleet.members.iter().filter(is_behind).map(describe).collect()) && evict(facts, steps)
+    }
+}
+
+/// Puts the canary on a node that `moves`, which gives out new addresses only until the canary has one.
+pub fn place_probes<'a>(facts: &Facts<'a>, annotations: Labels, moves: impl Fn(&Member) -> bool) -> Probes<'a> {
+    if !facts.fleet.members.iter().any(&moves) {
+        return Probes::default();
+    }
+    let ahead = facts.migration.phase == Phase::Canary;
+    probes::site(facts, Siting { ahead, across: false, annotations }, |member| !ahead || moves(member))
+}
+
+/// Whether a rollback gives a node a subnet that needs confirming. Its previous one has been routed all along, and a
+/// node that cannot get one must not keep the others from turning back.
+fn is_new_there(facts: &Facts, member: &Member) -> bool {
+    let (origin, target) = (facts.migration.origin(), facts.aim.target);
+    let staged = || member.subnets.iter().filter(|subnet| subnet.state == SubnetState::Staged).map(|it| it.cidr);
+    if !barriers::is_homed(member, target) {
+        return !facts.starved.contains(member.name);
+    }
+    // After a narrowing, the Staged subnets belong to the network being left too.
+    staged().any(|it| target.fits(it)) && !is_switched(member.subnets, target) && !staged().all(|it| origin.fits(it))
+}
+
+/// Evicts a batch of nodes at a time, with checks in between. Returns whether no pod is left to move.
+pub fn evict(facts: &Facts, steps: &mut Steps) -> bool {
+    if facts.movers.is_empty() {
+        return true;
+    }
+    let limit = facts.spec.max_concurrent_nodes.of(facts.fleet.members.len());
+    let batch = facts.migration.batch.iter().take(limit).map(String::as_str).collect();
+    let next = eviction::evict_batch(facts, &facts.movers, &batch, Terms { downtime: false, switched: true }, steps);
+    // A failed check goes ahead of the pods that wait.
+    let waiting = std::mem::take(&mut steps.blockers);
+    if !next.is_empty() && (machine::is_retiring(facts.migration) || checks::pass(facts, steps)) {
+        steps.batch = Some(next);
+    }
+    steps.blockers.extend(waiting);
+    false
+}

@@ -1,0 +1,12 @@
+//! The kinds of move. Each file reads from Preparing down to Retiring.
+
+pub mod in_place;
+mod interface;
+mod node_by_node;
+mod replacement;
+mod sides;
+
+pub use in_place::InPlace;
+pub use interface::*;
+pub use node_by_node::*;
+pub use replacement::*;

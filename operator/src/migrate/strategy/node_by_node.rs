@@ -1,0 +1,214 @@
+//! The move in which each node in turn is drained, leaves its network, joins the other and is probed.
+
+use podnet_crds::Phase;
+
+use super::sides;
+use crate::fleet::{Aim, Member};
+use crate::migrate::eviction::{self, Terms};
+use crate::migrate::probes::{self, Siting};
+use crate::migrate::{Facts, Probes, Steps, Strategy, checks, machine};
+use crate::model::{Action, Cluster, KeyedPod, Migration, ObjectRef, Obstacle, Reason, State, Step, Turn, elapsed};
+use crate::names;
+use crate::plan::has_one_open_node;
+
+/// How long a new pod of the addon is given to clean the host.
+const CLEANING_SECONDS: i64 = 60;
+
+/// The step between leaving and joining, for an addon whose Nodes cannot change their subnet as they are.
+pub trait Rehoming {
+    /// Whether a node's turn may start. One that could not be rehomed keeps its pods and its network.
+    fn may_start(&self, facts: &Facts, node: &str, steps: &mut Steps) -> bool;
+
+    /// Whether a node that is about to be rehomed must stay as it is after all.
+    fn must_keep(&self, facts: &Facts, node: &str) -> bool;
+
+    /// Returns whether the Node has its new subnets.
+    fn rehome(&self, facts: &Facts, node: &str, steps: &mut Steps) -> bool;
+
+    /// Finishes what must not be left half done, whatever holds the migration.
+    fn restore(&self, cluster: &Cluster, state: &State) -> Option<Action>;
+}
+
+/// The strategy, with what the target's addon adds to a turn.
+pub struct NodeByNode(pub Option<&'static dyn Rehoming>);
+
+impl Strategy for NodeByNode {
+    fn aim<'a>(&self, migration: &'a Migration, aim: Aim<'a>) -> Aim<'a> {
+        sides::aim(migration, aim)
+    }
+
+    fn has_evicted(&self, migration: &Migration) -> bool {
+        !machine::is_preparing(migration)
+    }
+
+    fn enroll(&self, cluster: &Cluster, aim: &Aim, migration: &mut Migration) {
+        sides::enroll(cluster, aim, migration, Phase::Moving);
+    }
+
+    fn recall(&self, cluster: &Cluster, migration: &mut Migration) {
+        sides::recall(cluster, migration);
+    }
+
+    /// The canary goes to the node that has just joined, and checks it against the other side.
+    fn probes<'a>(&self, facts: &Facts<'a>) -> Probes<'a> {
+        let turn = facts.migration.turn();
+        if facts.migration.phase != Phase::Verifying && turn.is_none_or(|turn| turn.step != Step::Probing) {
+            return probes::clear(facts, |node| turn.is_some_and(|turn| turn.node == node));
+        }
+        let siting = Siting { across: turn.is_some(), ..Siting::default() };
+        probes::site(facts, siting, |member| turn.is_none_or(|turn| turn.node == member.name))
+    }
+
+    fn prepare(&self, facts: &Facts, steps: &mut Steps) -> bool {
+        sides::prepare(facts, steps)
+    }
+
+    /// Moves one node.
+    fn canary(&self, facts: &Facts, steps: &mut Steps) -> bool {
+        let has_one = || facts.fleet.members.iter().any(|member| sides::has_moved(facts, member.name));
+        facts.migration.turn().is_none() && has_one() || self.move_pods(facts, steps)
+    }
+
+    /// Moves all the others.
+    fn move_pods(&self, facts: &Facts, steps: &mut Steps) -> bool {
+        let waiting = Vec::from_iter(facts.fleet.members.iter().filter(|member| !sides::has_moved(facts, member.name)));
+        let message = "it holds an old address on a node that is gone or excluded: delete it";
+        let stray = |(key, _): &KeyedPod| Reason::NodeExcluded.at(ObjectRef::pod(key), message);
+        match facts.migration.turn() {
+            Some(turn) => self.go_on(facts, turn, steps),
+            None if waiting.is_empty() => return steps.require(facts.movers.iter().map(stray).collect()),
+            None => self.begin_turn(facts, &waiting, steps),
+        }
+        false
+    }
+
+    /// The node whose turn it is gets a network.
+    fn settle(&self, facts: &Facts) -> Steps {
+        let mut steps = Steps::default();
+        facts
+            .migration
+            .turn()
+            .filter(|turn| turn.step != Step::Probing)
+            .inspect(|turn| self.go_on(facts, turn, &mut steps));
+        steps
+    }
+}
+
+impl NodeByNode {
+    fn may_start(&self, facts: &Facts, node: &str, steps: &mut Steps) -> bool {
+        self.0.is_none_or(|rehoming| rehoming.may_start(facts, node, steps))
+    }
+
+    fn begin_turn(&self, facts: &Facts, waiting: &[&Member], steps: &mut Steps) {
+        // The operator's own node goes last, and a broken one must not hold up a rollback.
+        let hosts_operator = |node: &str| facts.cluster.pods_on(node).iter().any(|(_, pod)| pod.is(names::OPERATOR));
+        let able = waiting.iter().filter(|member| member.can_act() && !facts.starved.contains(member.name));
+        let describe = |it: &&Member| facts.waits_for(it, Reason::AgentStarting, "its agent is not running yet");
+        match able.map(|member| member.name).min_by_key(|node| hosts_operator(node)) {
+            Some(node) if self.may_start(facts, node, steps) => enter(facts, node, Some(Step::Draining), None, steps),
+            Some(_) => {}
+            None => steps.blockers.extend(waiting.iter().map(describe)),
+        }
+    }
+
+    /// Works on a turn's step, and once that is done begins the next.
+    fn go_on(&self, facts: &Facts, turn: &Turn, steps: &mut Steps) {
+        let (node, halted) = (turn.node.as_str(), facts.is_halted());
+        if let Some(rehoming) = self.0.filter(|_| turn.step == Step::Recreating) {
+            // Draining runs the side that the node came from, so going back to it gives the node its network again.
+            let back = rehoming.must_keep(facts, node);
+            if back || rehoming.rehome(facts, node, steps) {
+                enter(
+                    facts,
+                    node,
+                    Some(if back { Step::Draining } else { Step::Joining }),
+                    turn.old_pod.clone(),
+                    steps,
+                );
+            }
+            return;
+        }
+        let Some(member) = facts.fleet.get(node) else {
+            let message = "it is gone or excluded in the middle of its turn: select it again, or delete its Node";
+            return steps.blockers.push(Reason::NodeExcluded.at(ObjectRef::node(node), message));
+        };
+        let next = match (turn.step, sides::has_moved(facts, node)) {
+            // The migration turned round during this node's turn.
+            (Step::Draining, true) => None,
+            (Step::Joining | Step::Probing, false) => Some(Step::Draining),
+            (Step::Draining, false) if halted && member.synced && member.working => None,
+            (Step::Draining, false) if halted => return,
+            (step, _) if !finish(facts, step, turn, member, steps) => return,
+            (Step::Draining, _) if !self.may_start(facts, node, steps) => return,
+            (Step::Draining, _) => Some(Step::Leaving),
+            (Step::Leaving, false) if halted => Some(Step::Draining),
+            (Step::Leaving, _) if self.0.is_some() => Some(Step::Recreating),
+            (Step::Leaving | Step::Recreating, _) => Some(Step::Joining),
+            (Step::Joining, _) => Some(Step::Probing),
+            (Step::Probing, _) => None,
+        };
+        let old_pod = member.addon_pod().filter(|_| next == Some(Step::Leaving)).map(|(_, pod)| pod.uid.clone());
+        enter(facts, node, next, old_pod, steps);
+    }
+}
+
+/// Begins a step of a node's turn, or with `None` ends the turn. A node changes sides as it begins to join.
+fn enter(facts: &Facts, node: &str, step: Option<Step>, old_pod: Option<String>, steps: &mut Steps) {
+    let drain = steps.drain.insert(facts.aim.sides.cloned().unwrap_or_default());
+    drain.turn = step.map(|step| Turn { node: node.into(), step, old_pod });
+    if step == Some(Step::Joining) {
+        drain.sides.insert(node.into(), facts.migration.target_side());
+    }
+}
+
+/// Does one step's work. Returns whether it is done.
+fn finish(facts: &Facts, step: Step, turn: &Turn, member: &Member, steps: &mut Steps) -> bool {
+    let wait = |reason: Reason, message: &str| -> Vec<Obstacle> { vec![member.obstacle(reason, message)] };
+    let settled = facts.cluster.addon_report(member.name).is_some_and(|report| report.settled);
+    if !member.synced || !member.is_reachable() {
+        return steps.require(wait(step.reason(), "the agent has not confirmed this step"));
+    }
+    match step {
+        Step::Draining if !member.node.taints.iter().any(|taint| taint.key == names::MOVING_TAINT) => {
+            steps.require(wait(Reason::Draining, "the node is not tainted yet"))
+        }
+        Step::Draining => {
+            let pods: Vec<KeyedPod> = facts.movers.iter().copied().filter(|(_, pod)| pod.node == member.name).collect();
+            // A pod that came too late to start here would keep its budget or its workload short for good.
+            let is_stranded = |(_, pod): &&KeyedPod| {
+                let is_bound = pod.shape.mirror || pod.shape.owner.as_ref().is_none_or(|it| it.kind == "DaemonSet");
+                !pods.is_empty() && !pod.shape.host_network && pod.addresses.is_empty() && !is_bound
+            };
+            let stranded = facts.cluster.pods_on(member.name).iter().filter(is_stranded);
+            let all: Vec<KeyedPod> = pods.iter().chain(stranded).copied().collect();
+            let downtime =
+                facts.accepts(&Reason::Downtime) && has_one_open_node(facts.cluster, &facts.aim.state.template);
+            eviction::evict_batch(facts, &all, &[member.name].into(), Terms { downtime, switched: false }, steps);
+            pods.is_empty()
+                && (settled || steps.require(wait(Reason::AddressInUse, "pod sandboxes remain on the host")))
+        }
+        Step::Leaving | Step::Recreating => {
+            // The addon's next pod cleans the host. An adopted pod would not know how.
+            // Nor does one that started just before the order came, and so runs the old side again.
+            let old = member.addon_pod().filter(|(_, pod)| {
+                Some(&pod.uid) == turn.old_pod.as_ref()
+                    || !settled && elapsed(pod.created, facts.cluster.now, CLEANING_SECONDS)
+            });
+            steps.actions.extend(old.map(Action::restart));
+            settled && old.is_none()
+                || steps.require(wait(Reason::Leaving, "the old network is being taken off the host"))
+        }
+        Step::Joining if !member.working => {
+            let why = member.report.map_or("", |report| &report.message);
+            steps.require(wait(Reason::Joining, &format!("the new network is starting: {why}")))
+        }
+        Step::Joining => {
+            let barrier = facts.migration.barrier();
+            let behind =
+                facts.fleet.members.iter().filter(|other| other.is_reachable() && !other.has_reached(&barrier));
+            let message = format!("the agent has not confirmed the routes to {}", member.name);
+            steps.require(behind.map(|other| other.obstacle(Reason::RoutesPending, &message)).collect())
+        }
+        Step::Probing => !facts.migration.is_forward() || checks::pass(facts, steps),
+    }
+}

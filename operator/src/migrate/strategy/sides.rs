@@ -1,0 +1,70 @@
+//! What the moves have in common in which each node is on one of two sides, with a tunnel between those.
+
+use podnet_crds::Phase;
+
+use crate::fleet::Aim;
+use crate::manifests::selects;
+use crate::migrate::{Facts, Steps, barriers, machine};
+use crate::model::{Addressing, Cluster, Duty, Migration, Role, Side, Step, Turn};
+use crate::names;
+
+/// Has each node serve from its own side.
+pub fn aim<'a>(migration: &'a Migration, aim: Aim<'a>) -> Aim<'a> {
+    let sides = migration.drain.as_ref();
+    // A rollback must not wait for a transit that may be the very thing that failed.
+    let is_split = migration.is_forward() || sides.is_some_and(|it| it.sides.values().any(|side| *side == Side::To));
+    Aim {
+        sides,
+        transit: is_split && !machine::is_retiring(migration),
+        steers: !machine::is_preparing(migration),
+        ..aim
+    }
+}
+
+/// Gives each new node a side: the new one from the phase `first` on. Forgets the nodes that are gone for good.
+pub fn enroll(cluster: &Cluster, aim: &Aim, migration: &mut Migration, first: Phase) {
+    let side = if migration.is_forward() && migration.phase >= first { Side::To } else { Side::From };
+    let (nodes, Migration { from, to, drain: Some(drain), .. }) = (&cluster.snapshot.nodes, migration) else { return };
+    let may_return = |node: &str| !cluster.is_released(node) && cluster.holdings.contains_key(node);
+    drain.sides.retain(|node, _| nodes.get(node).is_some() || may_return(node));
+    drain.turn.take_if(|turn| !drain.sides.contains_key(&turn.node));
+    for (name, node) in nodes.iter().filter(|(_, node)| selects(&aim.state.template, node)) {
+        // A Node that comes with a podCIDR has no choice.
+        let is_old = aim.is(to, Addressing::PodCidr) && node.own_subnets().any(|own| from.fits(own) && !to.fits(own));
+        drain.sides.entry(name.into()).or_insert(if is_old { Side::From } else { side });
+    }
+}
+
+/// Rebuilds the sides and the turn of a lost state: from the table, and for a node that it lacks, from its agent's word.
+pub fn recall(cluster: &Cluster, migration: &mut Migration) {
+    let told = |node: &str| cluster.table.peers.get(node)?.role.as_deref().cloned();
+    let said = |node: &str| Role::from_id(&cluster.addon_report(node)?.role);
+    let target = migration.target_side();
+    let Some(drain) = &mut migration.drain else { return };
+    for (node, role) in cluster.holdings.keys().filter_map(|node| Some((*node, told(node).or_else(|| said(node))?))) {
+        let side = if role.ranges == migration.to.cidrs { Side::To } else { Side::From };
+        drain.sides.insert(node.into(), side);
+        let step = match role.duty {
+            _ if role.turn.is_empty() => continue,
+            Duty::Hold if side == target => Step::Joining,
+            Duty::Hold => Step::Draining,
+            Duty::Leave if cluster.map_version(names::SAVED_NODE_MAP).is_some() => Step::Recreating,
+            Duty::Leave => Step::Leaving,
+            Duty::Serve => Step::Probing,
+        };
+        // An agent may be late to say that its last step is over.
+        if drain.turn.as_ref().is_none_or(|turn| turn.step == Step::Probing) {
+            drain.turn = Some(Turn { node: node.into(), step, old_pod: None });
+        }
+    }
+}
+
+/// Every node confirms the tunnel. A rollback waits for nothing.
+pub fn prepare(facts: &Facts, steps: &mut Steps) -> bool {
+    !facts.migration.is_forward() || steps.require(barriers::unprepared(facts, |pod| facts.any_old(&pod.addresses)))
+}
+
+/// Whether a node is on the side that nodes are going to.
+pub fn has_moved(facts: &Facts, node: &str) -> bool {
+    facts.aim.sides.and_then(|drain| drain.sides.get(node)) == Some(&facts.migration.target_side())
+}

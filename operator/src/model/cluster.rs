@@ -1,0 +1,195 @@
+//! The snapshot with the indexes that one pass needs: who holds which subnet, and which pods are where.
+
+use std::collections::{BTreeMap, HashMap};
+
+use ipnet::IpNet;
+use podnet_crds::cidr::{self, Family};
+use podnet_crds::{AddonReport, AddonType, Network, NodeNetworkStatus, Subnet, SubnetState};
+
+use super::{Node, Peer, Pod, Pool, Sight, Snapshot, Step, Table, Time, Version, elapsed};
+use crate::names;
+
+/// How long a deleted Node keeps its subnets even with no pod left, in case it is being re-created.
+const RECREATION_SECONDS: i64 = 10;
+
+/// A pod and its key.
+pub type KeyedPod<'a> = (&'a str, &'a Pod);
+
+/// One pass's view.
+pub struct Cluster<'a> {
+    pub snapshot: &'a Snapshot,
+    pub now: Time,
+    pub table: Table<'a>,
+    /// The subnets of every node that is known by name, oldest first. No two overlap.
+    pub holdings: BTreeMap<&'a str, Vec<Subnet>>,
+    pub taken: Pool,
+    pods: HashMap<&'a str, Vec<KeyedPod<'a>>>,
+}
+
+impl<'a> Cluster<'a> {
+    /// Indexes a snapshot.
+    pub fn new(snapshot: &'a Snapshot, now: Time) -> Self {
+        let table = snapshot.table();
+        let (holdings, taken) = settle(snapshot, &table);
+        let mut pods: HashMap<&str, Vec<KeyedPod>> = HashMap::new();
+        for (key, pod) in snapshot.pods.iter().filter(|(_, pod)| !pod.finished) {
+            pods.entry(&pod.node).or_default().push((key, pod));
+        }
+        Self { snapshot, now, table, holdings, taken, pods }
+    }
+
+    /// A node's subnets.
+    pub fn subnets(&self, node: &str) -> &[Subnet] {
+        self.holdings.get(node).map_or(&[], Vec::as_slice)
+    }
+
+    /// A node's pods that have not finished.
+    pub fn pods_on(&self, node: &str) -> &[KeyedPod<'a>] {
+        self.pods.get(node).map_or(&[], Vec::as_slice)
+    }
+
+    /// Every pod with an address on the pod network.
+    pub fn addressed_pods(&self) -> impl Iterator<Item = KeyedPod<'a>> + use<'a> {
+        self.snapshot.pods.iter().filter(|(_, pod)| pod.is_addressed())
+    }
+
+    /// Whether `node` has a pod like this, or might while pods cannot be listed.
+    pub fn may_have_pod(&self, node: &str, like: impl Fn(&KeyedPod) -> bool) -> bool {
+        self.snapshot.pods.sight() != Sight::Listed || self.pods_on(node).iter().any(like)
+    }
+
+    /// Whether a pod on `node` holds an address in `subnet`.
+    pub fn is_in_use(&self, node: &str, subnet: IpNet) -> bool {
+        self.may_have_pod(node, |(_, pod)| pod.is_addressed() && pod.addresses.iter().any(|a| subnet.contains(a)))
+    }
+
+    /// Whether podnet has ever set a node up.
+    pub fn is_set_up(&self, node: &str) -> bool {
+        self.table.peers.contains_key(node) || self.snapshot.node_networks.get(node).is_some()
+    }
+
+    /// What a node's agent last said.
+    pub fn report(&self, node: &str) -> Option<&'a NodeNetworkStatus> {
+        self.snapshot.node_networks.get(node)?.report.as_ref()
+    }
+
+    /// What it last said of its addon.
+    pub fn addon_report(&self, node: &str) -> Option<&'a AddonReport> {
+        self.report(node)?.addon.as_ref()
+    }
+
+    /// Whether an uninstall left this pod behind.
+    pub fn is_cut_off(&self, pod: &Pod) -> bool {
+        self.snapshot.nodes.get(&pod.node).is_some_and(|node| node.has_cut_off(pod))
+    }
+
+    /// Those of them on a node that are not carried. The addon that `resumes` takes its own up again where they were.
+    pub fn still_cut_off(&self, name: &str, node: &Node, resumes: Option<AddonType>) -> Vec<&'a str> {
+        let Some(cut_off) = &node.cut_off else { return Vec::new() };
+        let subnets: Vec<IpNet> = self.subnets(name).iter().map(|subnet| subnet.cidr).collect();
+        let is_carried = |pod: &Pod| {
+            resumes == Some(cut_off.addon) && pod.addresses.iter().all(|address| cidr::covers(&subnets, *address))
+        };
+        let left = self.pods_on(name).iter().filter(|(_, pod)| node.has_cut_off(pod) && !is_carried(pod));
+        left.map(|(key, _)| *key).collect()
+    }
+
+    /// The Nodes that went so lately that they may be being re-created, with their agents and pods still running.
+    pub fn absent(&self) -> impl Iterator<Item = &str> {
+        self.snapshot.memory.departures.keys().map(String::as_str).filter(|node| self.is_absent(node))
+    }
+
+    /// Whether `node` is one of them.
+    pub fn is_absent(&self, node: &str) -> bool {
+        self.snapshot.memory.departures.get(node).is_some_and(|since| !elapsed(*since, self.now, RECREATION_SECONDS))
+    }
+
+    /// Whether a Node is gone for good, so that its subnets can go to others.
+    pub fn is_released(&self, node: &str) -> bool {
+        let turn = self.snapshot.state().and_then(|state| state.running()?.turn()).filter(|turn| turn.node == node);
+        let saved =
+            turn.is_some_and(|turn| turn.step == Step::Recreating) && self.map_version(names::SAVED_NODE_MAP).is_some();
+        let gone = self.snapshot.memory.departures.get(node).filter(|_| !saved);
+        let ranges = self.table.peers.get(node).into_iter().flat_map(|peer| &peer.role).flat_map(|role| &role.ranges);
+        gone.is_some_and(|since| elapsed(*since, self.now, RECREATION_SECONDS))
+            && !self.subnets(node).iter().map(|subnet| &subnet.cidr).chain(ranges).any(|it| self.is_in_use(node, *it))
+    }
+
+    /// Puts a Node's `podCIDRs` in the order of families that the cluster uses.
+    pub fn order_families(&self, pod_cidrs: &mut [IpNet]) {
+        let services = self.snapshot.service_ranges.get("kubernetes");
+        let primary = services.and_then(|ranges| ranges.first()).copied().map(Family::of_range);
+        pod_cidrs.sort_by_key(|subnet| Some(Family::of_range(*subnet)) != primary);
+    }
+
+    /// The version of a ConfigMap in podnet's namespace.
+    pub fn map_version(&self, name: &str) -> Option<Version> {
+        self.snapshot.maps.version(&names::key(name))
+    }
+
+    /// The subnets of a node that have no place in `target`.
+    pub fn leaving(&self, node: &str, target: &Network) -> impl Iterator<Item = IpNet> {
+        let subnets = self.subnets(node);
+        subnets.iter().map(|s| s.cidr).filter(move |cidr| home(subnets, target, Family::of_range(*cidr)) != Some(*cidr))
+    }
+}
+
+/// The subnet that a node uses in `network`: the oldest that fits, so that a rollback returns to the previous one.
+pub fn home(subnets: &[Subnet], network: &Network, family: Family) -> Option<IpNet> {
+    subnets.iter().map(|subnet| subnet.cidr).find(|cidr| Family::of_range(*cidr) == family && network.fits(*cidr))
+}
+
+/// The subnet that new pods of one family get their address from.
+pub fn active(subnets: &[Subnet], family: Family) -> Option<IpNet> {
+    subnets.iter().find(|s| s.state == SubnetState::Active && Family::of_range(s.cidr) == family).map(|s| s.cidr)
+}
+
+/// The subnets that new pods get their addresses from, IPv4 first.
+///
+/// Only a subnet that the peer table gives this node qualifies. Among those, the NodeNetwork's choice comes first;
+/// without one, the subnet that is `configured` now stays.
+pub fn serving(own: &Peer, spec: Option<&[Subnet]>, configured: &[IpNet]) -> Vec<IpNet> {
+    let of_family = |family: Family| {
+        let mut listed = own.subnets.iter().copied().filter(|subnet| Family::of_range(*subnet) == family);
+        let asked = spec.and_then(|spec| active(spec, family)).filter(|subnet| own.subnets.contains(subnet));
+        let only = listed.clone().next().filter(|_| spec.is_none() && listed.clone().count() == 1);
+        asked.or(listed.find(|subnet| configured.contains(subnet))).or(only)
+    };
+    [Family::V4, Family::V6].into_iter().filter_map(of_family).collect()
+}
+
+/// Whether new pods get all their addresses from the node's subnets in `network`.
+pub fn is_switched(subnets: &[Subnet], network: &Network) -> bool {
+    let switched = |family| home(subnets, network, family).is_some_and(|home| active(subnets, family) == Some(home));
+    network.subnet_families().into_iter().all(switched)
+}
+
+/// Decides who holds what. Subnets are recorded in three places, so that deleting any two loses nothing.
+///
+/// Agents use only what the peer table lists, so it wins a conflict; then comes the NodeNetwork, then the Node's
+/// annotation. A stray write by an earlier leader therefore loses before any pod can use it.
+fn settle<'a>(snapshot: &'a Snapshot, table: &Table<'a>) -> (BTreeMap<&'a str, Vec<Subnet>>, Pool) {
+    let mut taken = Pool::default();
+    let mut published: BTreeMap<&str, Vec<IpNet>> = BTreeMap::new();
+    for (node, peer) in &table.peers {
+        published.insert(node, peer.subnets.iter().copied().filter(|subnet| taken.claim(*subnet)).collect());
+    }
+    let networks = snapshot.node_networks.iter().map(|(name, network)| (name, &network.subnets));
+    let mirrors = snapshot.nodes.iter().map(|(name, node)| (name, &node.mirror));
+    let mut holdings: BTreeMap<&str, Vec<Subnet>> = BTreeMap::new();
+    for (node, recorded) in networks.chain(mirrors) {
+        holdings.entry(node).or_insert_with(|| {
+            let own = published.get(node).map_or(&[][..], Vec::as_slice);
+            recorded.iter().copied().filter(|subnet| own.contains(&subnet.cidr) || taken.claim(subnet.cidr)).collect()
+        });
+    }
+    for (node, cidrs) in published {
+        let subnets = holdings.entry(node).or_default();
+        for cidr in cidrs {
+            if !subnets.iter().any(|subnet| subnet.cidr == cidr) {
+                subnets.push(Subnet { cidr, state: SubnetState::Staged });
+            }
+        }
+    }
+    (holdings, taken)
+}

@@ -1,0 +1,95 @@
+//! Groups pods into workloads, and finds the disruption budgets over them.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use super::{Budget, Controller, ObjectRef, Owner, Pod, Shape, Snapshot};
+
+/// The pods of one Deployment, StatefulSet, DaemonSet, Job or other controller.
+#[derive(Debug)]
+pub struct Replicas {
+    pub object: ObjectRef,
+    /// How many pods it should have. For a kind that podnet does not read, how many it has.
+    pub replicas: u32,
+    /// How many are ready and sure to stay.
+    pub ready: u32,
+    /// How many may have been evicted without the watch having shown it.
+    pub unseen: u32,
+}
+
+/// A budget and its key.
+pub type KeyedBudget<'a> = (&'a str, &'a Budget);
+
+/// Every workload on the pod network.
+pub struct Workloads<'a> {
+    pub all: Vec<Replicas>,
+    /// By the address of a shape, which replicas share: the index of its workload, and its budgets.
+    shapes: HashMap<*const Shape, (Option<usize>, Vec<KeyedBudget<'a>>)>,
+}
+
+fn object(namespace: &str, owner: &Owner) -> ObjectRef {
+    ObjectRef::new(owner.kind.clone(), format!("{namespace}/{}", owner.name))
+}
+
+impl<'a> Workloads<'a> {
+    /// Groups the snapshot's pods.
+    pub fn new(snapshot: &'a Snapshot) -> Self {
+        // A Deployment's ReplicaSets count as one workload.
+        let mut parents: HashMap<ObjectRef, ObjectRef> = HashMap::new();
+        let mut declared: HashMap<ObjectRef, u32> = HashMap::new();
+        let stores = [
+            ("ReplicaSet", &snapshot.replica_sets),
+            ("StatefulSet", &snapshot.stateful_sets),
+            ("ReplicationController", &snapshot.replication_controllers),
+        ];
+        for (kind, key, controller) in stores.into_iter().flat_map(|(kind, s)| s.iter().map(move |(k, c)| (kind, k, c)))
+        {
+            let Controller { replicas, owner } = controller;
+            let mut name = ObjectRef::new(kind, key);
+            if let Some(parent) = owner.as_ref().filter(|_| kind == "ReplicaSet") {
+                let parent_name = object(key.split('/').next().unwrap_or_default(), parent);
+                parents.insert(std::mem::replace(&mut name, parent_name.clone()), parent_name);
+            }
+            let total = declared.entry(name).or_default();
+            *total = total.saturating_add(*replicas);
+        }
+
+        let mut workloads = Self { all: Vec::new(), shapes: HashMap::new() };
+        let mut indexes: HashMap<ObjectRef, usize> = HashMap::new();
+        for (key, pod) in snapshot.pods.iter().filter(|(_, pod)| !pod.finished && !pod.shape.host_network) {
+            let shape = &pod.shape;
+            let (index, _) = workloads.shapes.entry(Arc::as_ptr(shape)).or_insert_with(|| {
+                let index = shape.owner.as_ref().filter(|_| !shape.mirror).map(|owner| {
+                    let own = object(&shape.namespace, owner);
+                    let object = parents.get(&own).cloned().unwrap_or(own);
+                    *indexes.entry(object.clone()).or_insert_with(|| {
+                        workloads.all.push(Replicas { object, replicas: 0, ready: 0, unseen: 0 });
+                        workloads.all.len() - 1
+                    })
+                });
+                let budgets = snapshot.budgets.in_namespace(&shape.namespace);
+                (index, budgets.filter(|(_, budget)| budget.selector.matches(&shape.labels)).collect())
+            });
+            if let Some(workload) = index.and_then(|index| workloads.all.get_mut(index)) {
+                workload.replicas += 1;
+                workload.ready += u32::from(snapshot.memory.is_dependable(key, pod));
+                workload.unseen += u32::from(snapshot.memory.is_unseen(key, pod));
+            }
+        }
+        for workload in &mut workloads.all {
+            workload.replicas = declared.get(&workload.object).copied().unwrap_or(workload.replicas);
+        }
+        workloads
+    }
+
+    /// A pod's workload and its index in `all`. A bare or static pod has none.
+    pub fn of(&self, pod: &Pod) -> Option<(usize, &Replicas)> {
+        let index = self.shapes.get(&Arc::as_ptr(&pod.shape))?.0?;
+        Some((index, self.all.get(index)?))
+    }
+
+    /// The budgets that select a pod.
+    pub fn budgets(&self, pod: &Pod) -> &[KeyedBudget<'a>] {
+        self.shapes.get(&Arc::as_ptr(&pod.shape)).map_or(&[], |(_, budgets)| budgets)
+    }
+}

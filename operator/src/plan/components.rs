@@ -1,0 +1,114 @@
+//! Findings about kube-proxy and the controller manager, which each have their own idea of the pod range.
+
+use podnet_crds::{KubeProxyMode, NetworkConfigSpec, cidr};
+
+use super::Change;
+use crate::model::{
+    Cluster, Component, Finding, ObjectRef, Reason, Snapshot, allocating_managers, flag, manageable_proxy, misses,
+    some_of,
+};
+
+/// How kube-proxy tells pods from outsiders.
+pub struct ProxySettings<'a> {
+    /// Where that is set.
+    pub object: ObjectRef,
+    pub range: &'a str,
+    pub mode: &'a str,
+    /// The pods that started before its file last changed.
+    pub stale: Vec<&'a str>,
+}
+
+/// Those settings, where they can be seen.
+pub fn proxy_settings(snapshot: &Snapshot) -> Option<ProxySettings<'_>> {
+    let by_flags = snapshot.component(Component::KubeProxy).find(|(_, _, words)| flag(words, "config").is_none());
+    if let Some((key, _, words)) = by_flags {
+        let value = |name| flag(words, name).unwrap_or_default();
+        let (range, mode) = (value("cluster-cidr"), value("detect-local-mode"));
+        return Some(ProxySettings { object: ObjectRef::pod(key), range, mode, stale: Vec::new() });
+    }
+    let (config, object) = (snapshot.proxy_config()?, ObjectRef::fixed("ConfigMap", "kube-system/kube-proxy"));
+    Some(ProxySettings { object, range: &config.range, mode: &config.local_mode, stale: snapshot.stale_proxies() })
+}
+
+/// What to say of pods that started before their file changed.
+pub fn restart_advice(stale: Vec<&str>) -> String {
+    format!(
+        "it changed after {} started: run `kubectl -n kube-system rollout restart daemonset kube-proxy`",
+        some_of(stale)
+    )
+}
+
+/// kube-proxy rewrites the source of Service traffic from any pod that it does not take for one.
+pub fn kube_proxy(cluster: &Cluster, spec: &NetworkConfigSpec, change: &Change) -> Vec<Finding> {
+    let snapshot = cluster.snapshot;
+    let Some(ProxySettings { object, range, mode, stale }) = proxy_settings(snapshot) else {
+        let message = "unknown: kube-proxy's settings cannot be seen. If its clusterCIDR names the old range, \
+                       Services see moved pods by their node's address: set it to \"\" and restart kube-proxy";
+        return vec![Reason::KubeProxyRange.note(ObjectRef::fixed("DaemonSet", "kube-system/kube-proxy"), message)];
+    };
+    let clear = "set clusterCIDR to \"\" and restart kube-proxy";
+    if mode == "NodeCIDR" {
+        let message = format!(
+            "with detectLocalMode NodeCIDR, kube-proxy goes by Node.spec.podCIDR, which cannot change, so Services would \
+             see moved pods by their node's address: set detectLocalMode to ClusterCIDR, {clear}"
+        );
+        return vec![Reason::KubeProxyRange.risk(object, message)];
+    }
+    if !matches!(mode, "" | "ClusterCIDR") {
+        return Vec::new();
+    }
+    let too_narrow = misses(range, change.from.cidrs.iter().chain(&change.to.cidrs));
+    let managed = spec.migration.kube_proxy == KubeProxyMode::Managed;
+    let finding = match manageable_proxy(snapshot).err() {
+        _ if !too_narrow && stale.is_empty() => return Vec::new(),
+        None if managed => Reason::KubeProxyRange
+            .note(object, "podnet clears kube-proxy's clusterCIDR before pods move, and sets the new range at the end"),
+        obstacle if too_narrow => {
+            let other = obstacle.map_or_else(
+                || ", or set spec.migration.kubeProxy to Managed".into(),
+                |why| format!(" (podnet cannot do that for you: {why})"),
+            );
+            let message = format!(
+                "kube-proxy's clusterCIDR is {range}, so Services would see pods outside it by their node's address: {clear}{other}"
+            );
+            Reason::KubeProxyRange.risk(object, message)
+        }
+        _ => Reason::KubeProxyRange.risk(object, restart_advice(stale)),
+    };
+    vec![finding]
+}
+
+/// With node allocation on, one Node outside `--cluster-cidr` crashes the controller manager at its next start.
+pub fn controller_manager(cluster: &Cluster) -> Vec<Finding> {
+    let safe = "to stop it handing out old subnets, which podnet does not use, set --allocate-node-cidrs=false";
+    let nodes = || cluster.snapshot.nodes.iter().flat_map(|(name, node)| node.pod_cidrs.iter().map(move |c| (name, c)));
+    if cluster.snapshot.component(Component::ControllerManager).next().is_none() {
+        let message = format!(
+            "unknown: the controller manager's flags cannot be seen. Leave its --cluster-cidr as it is, since a Node \
+             outside that range crashes it; {safe}"
+        );
+        return vec![
+            Reason::ControllerManagerRange
+                .note(ObjectRef::fixed("Pod", "kube-system/kube-controller-manager"), message),
+        ];
+    }
+    let finding = |(key, setting): (&str, &str)| {
+        let known = cidr::split(setting);
+        let inside = |text: &str| cidr::split(text).iter().all(|own| known.iter().any(|range| range.contains(own)));
+        let (code, object) = (Reason::ControllerManagerRange, ObjectRef::pod(key));
+        match nodes().find(|(_, text)| !inside(text)) {
+            Some((node, own)) => code.error(
+                object,
+                format!(
+                    "node {node} has podCIDR {own}, outside --cluster-cidr={setting}, so the controller manager crashes \
+                     at its next start: set --allocate-node-cidrs=false"
+                ),
+            ),
+            None => code.note(
+                object,
+                format!("leave --cluster-cidr={setting} as it is: Nodes keep their podCIDR, and one outside it crashes the controller manager; {safe}"),
+            ),
+        }
+    };
+    allocating_managers(cluster).map(finding).collect()
+}
