@@ -25,7 +25,7 @@ lint: tools
 	cargo fmt --check
 	cargo check --locked --workspace
 	cargo clippy --locked --workspace --all-targets -- -D warnings
-	$(WITH_TOOLS) shellcheck -x .ci/run charts/render charts/package image/* e2e/released e2e/cluster/* operator/src/*/*.sh operator/src/addons/*/*.sh
+	$(WITH_TOOLS) shellcheck -x .ci/run charts/render charts/package image/* e2e/released e2e/cluster/*
 	$(WITH_TOOLS) helm lint --strict charts/podnet --set networkConfig.create=true \
 		--set 'networkConfig.spec.podNetwork.cidrs={10.244.0.0/16}'
 

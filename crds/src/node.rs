@@ -48,6 +48,10 @@ pub struct NodeNetworkStatus {
     /// The UID of the agent pod that wrote this.
     #[serde(rename = "agentUID", skip_serializing_if = "String::is_empty")]
     pub agent_uid: String,
+    /// What the agent can do beyond the first release, such as `Supervisor`. A change that needs more waits for its rollout.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 64))]
+    pub capabilities: Vec<String>,
     /// Whether the node can hand out an address and has routes to its peers.
     pub ready: bool,
     /// Why it is not ready, as a stable word for tools.

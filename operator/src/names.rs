@@ -37,6 +37,8 @@ pub const POOL_LABEL: &str = "podnet.dev/pool";
 pub const CLEANUP_LABEL: &str = "podnet.dev/clean-up";
 /// The label that holds the hash of an agent pod's template.
 pub const REVISION_LABEL: &str = "podnet.dev/revision";
+/// The label that holds the hash of the image that an addon's pod takes its supervisor from.
+pub const SUPERVISOR_LABEL: &str = "podnet.dev/supervisor";
 /// The annotation, on Nodes and NodeNetworks, that holds the node's subnets.
 pub const SUBNETS_ANNOTATION: &str = "podnet.dev/subnets";
 /// The annotation on kube-proxy's pod template that podnet changes to restart it.
@@ -49,7 +51,7 @@ pub const CUT_OFF_ANNOTATION: &str = "podnet.dev/cut-off";
 pub const GONE_ANNOTATION: &str = "podnet.dev/gone";
 /// The annotation on an addon's DaemonSet that holds its settings, in case the stored state is lost.
 pub const SETTINGS_ANNOTATION: &str = "podnet.dev/settings";
-/// The annotation on an addon's DaemonSet that holds the version of its start script.
+/// The annotation on an addon's DaemonSet that holds the version of what starts its containers.
 pub const SCRIPT_ANNOTATION: &str = "podnet.dev/script";
 /// The taint that a node may register with, to hold every workload until its network works.
 pub const STARTUP_TAINT: &str = "podnet.dev/not-ready";

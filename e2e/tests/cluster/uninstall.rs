@@ -65,10 +65,10 @@ const PLANTED: &str = "for table in filter nat mangle raw; do
 
 #[test]
 #[ignore = "needs root and the local cluster: run `make test`"]
-fn the_clean_up_script_removes_an_addons_chains_from_every_table_and_no_others() {
+fn the_supervisor_removes_an_addons_chains_from_every_table_and_no_others() {
     let cluster = Cluster::builder("chains").nodes(0).start();
-    let library = Release::under_test().read("operator/src/manifests/rules.sh");
-    let left =
-        cluster.on_lan(&format!("{PLANTED}\n{library}\nremove_rules iptables-nft ADDON '-j ADDON'; iptables-save"));
+    let saved = cluster.on_lan(&format!("{PLANTED}\niptables-save"));
+    let removals = ::podnet::host::removals(&saved, "ADDON", &[]).concat();
+    let left = cluster.on_lan(&format!("echo '{removals}' | iptables-restore --noflush; iptables-save"));
     assert_eq!((left.matches("ADDON").count(), left.matches("-A OUTPUT -j THEIRS").count()), (0, 4), "{left}");
 }

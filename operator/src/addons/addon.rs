@@ -5,10 +5,9 @@ use std::net::IpAddr;
 use ipnet::IpNet;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use podnet_crds::{AddonType, Network, NetworkConfigSpec};
-use serde_json::Value;
 
 use crate::fleet::{Aim, Fleet, Tracker};
-use crate::manifests::AddonDir;
+use crate::manifests::{AddonDir, Cleaner};
 use crate::migrate::Rehoming;
 use crate::model::{
     Action, Addressing, Cluster, Finding, Founding, ObjectRef, Reason, Seen, Settings, Snapshot, State, Template, Time,
@@ -34,25 +33,28 @@ pub struct Addon {
     pub rehoming: Option<&'static dyn Rehoming>,
     #[cfg(target_os = "linux")]
     pub resident: Option<&'static dyn crate::host::Resident>,
+    #[cfg(target_os = "linux")]
+    pub supervisor: Option<&'static dyn crate::host::Supervisor>,
 }
 
 impl Addon {
     /// One with findings and no other part.
     pub const fn new(kind: AddonType, addressing: Addressing, advisor: &'static dyn Advisor) -> Self {
-        let (daemon_set, namespace, manifests, tracker, rehoming) = (None, None, None, None, None);
         Self {
             kind,
             addressing,
-            daemon_set,
-            namespace,
+            daemon_set: None,
+            namespace: None,
             advisor,
             setup: &(),
             objects: &(),
-            manifests,
-            tracker,
-            rehoming,
+            manifests: None,
+            tracker: None,
+            rehoming: None,
             #[cfg(target_os = "linux")]
             resident: None,
+            #[cfg(target_os = "linux")]
+            supervisor: None,
         }
     }
 }
@@ -118,8 +120,8 @@ pub trait Manifests {
     /// Its RBAC and DaemonSet. `ranges` are the applied ones.
     fn workload(&self, template: &Template, ranges: &[IpNet]) -> Option<Workload>;
 
-    /// Makes a pod take it off its host before it starts.
-    fn add_cleanup(&self, template: &Template, pod: &mut Value);
+    /// What takes it off a host in an uninstall.
+    fn cleaner(&self, template: &Template) -> Option<Cleaner>;
 
     /// A directory of its own that the agent reads.
     fn agent_dir(&self, _template: &Template) -> Option<AddonDir> {
@@ -150,12 +152,7 @@ impl Found {
 }
 
 /// Deletes an addon that podnet rendered and that no node needs any more.
-pub fn remove_unused(
-    cluster: &Cluster,
-    fleet: &Fleet,
-    name: &str,
-    workload: impl FnOnce() -> Workload,
-) -> Option<Action> {
+pub fn remove_unused(cluster: &Cluster, fleet: &Fleet, name: &str, render: impl Fn() -> Workload) -> Option<Action> {
     let rendered = cluster.snapshot.daemon_set(name).is_some_and(|found| found.managed);
-    (rendered && fleet.workloads.iter().all(|it| it.name != name)).then(|| Action::RemoveAddon(Box::new(workload())))
+    (rendered && fleet.workloads.iter().all(|it| it.name != name)).then(|| Action::RemoveAddon(Box::new(render())))
 }

@@ -141,5 +141,5 @@ pub fn workloads(template: &Template, ranges: &[IpNet]) -> Vec<Workload> {
 
 /// The DaemonSet that takes all that off the hosts.
 pub fn cleanup(template: &Template) -> Value {
-    cleanup_daemon_set(template, &agent_dirs(template), |pod| manifests().for_each(|it| it.add_cleanup(template, pod)))
+    cleanup_daemon_set(template, &agent_dirs(template), manifests().find_map(|it| it.cleaner(template)))
 }

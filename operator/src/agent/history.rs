@@ -8,6 +8,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use ipnet::IpNet;
 use podnet_crds::{LostHost, Restored, cidr};
+use serde_json::json;
 
 use crate::host::{Disk, names_in, remove};
 use crate::manifests::STATE_DIR;
@@ -74,16 +75,11 @@ impl History {
             !peer.subnets.is_empty()
         });
         if self.lost != before || !self.lost.is_empty() {
-            disk.write_state(
-                LOST,
-                &serde_json::json!((&self.since, Part::Shard(0, self.lost.clone()).encode())).to_string(),
-            )?;
+            let shard = Part::Shard(0, self.lost.clone()).encode();
+            disk.write_state(LOST, &json!((&self.since, shard)).to_string())?;
         }
         for (version, part) in new {
-            disk.write_state(
-                &format!("{PARTS}/{}", part.name()),
-                &serde_json::json!((version, part.encode())).to_string(),
-            )?;
+            disk.write_state(&format!("{PARTS}/{}", part.name()), &json!((version, part.encode())).to_string())?;
             self.versions.insert(part.name(), *version);
         }
         for gone in self.versions.extract_if(.., |name, _| parts.iter().all(|(_, part)| part.name() != *name)) {
@@ -151,12 +147,8 @@ impl History {
             subnets: peer.subnets.iter().copied().take(16).collect(),
         };
         let hosts = self.lost.get_key_value(node).into_iter().chain(others).take(LIMIT).map(host).collect();
-        (!self.lost.is_empty()).then(|| Restored {
-            since: self.since.clone(),
-            ranges: self.ranges(),
-            hosts,
-            sandboxes: 0,
-        })
+        let since = self.since.clone();
+        (!self.lost.is_empty()).then(|| Restored { since, ranges: self.ranges(), hosts, sandboxes: 0 })
     }
 }
 

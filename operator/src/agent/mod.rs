@@ -11,17 +11,19 @@ use std::time::Duration;
 
 use anyhow::Context;
 use futures::FutureExt;
+use futures::future::OptionFuture;
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::api::{ListParams, PatchParams};
 use kube::{Api, Client};
 use podnet_crds::NodeNetworkStatus;
 use serde_json::json;
+use strum::VariantArray;
 
 use crate::addons::flannel::settings::HEALTH_PORT;
-use crate::api::{Cache, GuardedNodeNetwork, Health, Source, json_patch, succeeded, timed};
+use crate::api::{Cache, GuardedNodeNetwork, Health, Source, set_at, succeeded, timed};
 use crate::host::{Disk, Keeper, Orders, Pods, Resident, netlink, plugins};
 use crate::manifests::HOST_ROOT;
-use crate::model::{Map, NodeNetwork, Part, Table, Version, digest};
+use crate::model::{BIN_DIR, CONF_DIR, Capability, Map, NodeNetwork, Part, Table, Version, digest};
 use crate::names;
 use history::History;
 use sync::Node;
@@ -38,12 +40,21 @@ const CUT_OFF: Duration = Duration::from_secs(30);
 /// The cluster's certificate authority, which tells it from one that the host belonged to before.
 const CLUSTER_CA: &str = "/var/run/secrets/kubernetes.io/serviceaccount/ca.crt";
 
-/// What the agent is told of its host.
+// What the agent is told of its host.
+#[derive(clap::Args)]
 pub struct Settings {
-    pub node: String,
-    pub mtu: Option<u32>,
-    pub cni_bin_dir: String,
-    pub cni_conf_dir: String,
+    /// The Node that this host is
+    #[arg(long, env = "PODNET_NODE_NAME")]
+    node_name: String,
+    /// The MTU of pod interfaces [default: detected]
+    #[arg(long)]
+    mtu: Option<u32>,
+    /// The host's directory of CNI plugins
+    #[arg(long, value_name = "DIRECTORY", default_value = BIN_DIR)]
+    cni_bin_dir: String,
+    /// The host's directory of CNI configs
+    #[arg(long, value_name = "DIRECTORY", default_value = CONF_DIR)]
+    cni_conf_dir: String,
 }
 
 async fn start(settings: Settings) -> anyhow::Result<(Node, Health)> {
@@ -58,7 +69,8 @@ async fn start(settings: Settings) -> anyhow::Result<(Node, Health)> {
     }
     let (netlink, plugins) = (netlink::Netlink::new()?, plugins::Bundle::find(IMAGE_PLUGINS)?);
     let (tables, forwarding, repairs) = Default::default();
-    let keeper = Keeper { name: settings.node, mtu: settings.mtu, netlink, tables, forwarding, disk, plugins, repairs };
+    let keeper =
+        Keeper { name: settings.node_name, mtu: settings.mtu, netlink, tables, forwarding, disk, plugins, repairs };
     let node = Node { keeper, pods: Pods::default(), had_pods: false };
     Ok((node, health))
 }
@@ -82,7 +94,8 @@ pub async fn run(client: Client, settings: Settings, pod_uid: String) -> anyhow:
     tokio::spawn(table.clone().follow(ConfigMap::scope(client), config.clone().labels(names::PEERS_LABEL)));
     tokio::spawn(own.clone().follow(api.clone(), config.fields(&format!("metadata.name={}", node.keeper.name))));
     let disturbances = netlink::disturbances()?;
-    let status = NodeNetworkStatus { agent_uid: pod_uid, ..NodeNetworkStatus::default() };
+    let capabilities = Capability::VARIANTS.iter().map(Capability::to_string).collect();
+    let status = NodeNetworkStatus { agent_uid: pod_uid, capabilities, ..NodeNetworkStatus::default() };
     let history = History::load(&node.keeper.disk, &digest(std::fs::read(CLUSTER_CA).unwrap_or_default(), 16))?;
     let mut agent = Agent { node, api, table, own, parts: BTreeMap::new(), whole: None, history, status };
     loop {
@@ -180,21 +193,15 @@ impl Agent {
         let unreported = network
             .as_ref()
             .filter(|(network, _)| is_current && orders.whole && network.report.as_ref() != Some(&self.status));
-        let failed = match unreported {
-            Some((_, version)) => succeeded("report", self.report(*version).await).is_none(),
-            None => false,
-        };
+        let failed = OptionFuture::from(unreported.map(|(_, version)| self.report(*version))).await;
+        let failed = failed.is_some_and(|result| succeeded("report", result).is_none());
         let changing = own.role.as_ref().is_some_and(|role| !self.status.ready || !role.turn.is_empty());
         let waited_for = changing || self.status.in_use.iter().any(|usage| usage.sandboxes > 0);
         (self.status.ready && whole != Some(false), failed || waited_for || self.node.pods.is_in_doubt())
     }
 
     async fn report(&self, version: Version) -> kube::Result<()> {
-        let operations = json!([
-            {"op": "replace", "path": "/metadata/resourceVersion", "value": version.to_string()},
-            {"op": "add", "path": "/status", "value": self.status},
-        ]);
-        let patch = json_patch(operations)?;
+        let patch = set_at(version, "/status", json!(self.status))?;
         let _no_lists = self.own.hold_lists().await;
         timed(self.api.patch_status(&self.node.keeper.name, &PatchParams::default(), &patch))
             .await

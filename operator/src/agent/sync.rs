@@ -6,10 +6,10 @@ use podnet_crds::{AddonReport, AddonType, NodeNetworkStatus, Remnant, cidr};
 
 use crate::addons;
 use crate::host::{
-    Host, Keeper, OrderFile, Orders, PRIMARY, Pods, Problem, Resident, Serving, Setback, TRANSIT, cni, containerd,
-    host_ports, host_routes, plugins, transit,
+    Host, Keeper, OrderFile, Orders, PRIMARY, Pods, Resident, Serving, Setback, TRANSIT, cni, containerd, host_ports,
+    host_routes, plugins, transit,
 };
-use crate::model::{Addressing, Duty, Reason, Role, clip};
+use crate::model::{Addressing, Duty, Problem, Reason, Role, clip};
 
 /// One host.
 pub struct Node {
@@ -70,7 +70,7 @@ impl Node {
                 transit = self.keeper.keep_transit(orders).await;
             }
             let verdict = match resident
-                .serve(&mut self.keeper, orders, host, &mut Serving { node: status, addon: &mut report })
+                .serve(&mut self.keeper, orders, host, Serving { node: status, addon: &mut report })
                 .await
             {
                 Err(Setback::Unfinished(problem)) => return Err(problem),
@@ -86,10 +86,10 @@ impl Node {
         } else if pods > 0 {
             // The order may be older than the pods, as after a restore of etcd.
             let message = format!("the network stays on the host for as long as {pods} pods are attached to it");
-            Err(Problem::new(Reason::Moving, message))
+            Err(Reason::Moving.problem(message))
         } else {
             report.settled = self.leave(resident, &cidr::join(&orders.role.ranges), &host).await?;
-            let moving = Problem::new(Reason::Moving, "the node is changing its network");
+            let moving = Reason::Moving.problem("the node is changing its network");
             Err(status.remnant.as_ref().map_or(moving, wrong_network))
         };
         let verdict = verdict.and(self.keeper.forwarding.problem().or(detached).or(unrecorded).map_or(Ok(()), Err));
@@ -107,7 +107,7 @@ impl Node {
                 Ok(())
             }
             Err(Problem { message, .. }) => {
-                Err(Problem::new(Reason::TransitFailed, format!("{message}: it needs VXLAN and UDP 4789")))
+                Err(Reason::TransitFailed.problem(format!("{message}: it needs VXLAN and UDP 4789")))
             }
         });
         if let Some((generation, subnets)) = orders.spec
@@ -116,12 +116,9 @@ impl Node {
             status.observed_generation = generation;
         }
         match cni::foreign_config(&self.keeper.disk, config).filter(|_| duty != Duty::Leave) {
-            Some(file) => Err(Problem::new(
-                Reason::ForeignCNIConfig,
-                format!(
-                    "{file} sorts before {config}, so new pods use it: remove it, or if it is Multus's, restart Multus"
-                ),
-            )),
+            Some(file) => Err(Reason::ForeignCNIConfig.problem(format!(
+                "{file} sorts before {config}, so new pods use it: remove it, or if it is Multus's, restart Multus"
+            ))),
             None => verdict,
         }
     }
@@ -132,7 +129,7 @@ impl Node {
         let is_answer = role.is_some_and(|role| role.duty == Duty::Leave && role.turn.is_empty());
         let ranges = role.map(|role| role.ranges.as_slice()).unwrap_or_default();
         addons::all().filter(|it| it.manifests.is_some()).map(|it| it.kind).find_map(|kind| {
-            let present = cidr::split(&OrderFile(&self.keeper.disk, kind).present()?);
+            let present = OrderFile::of(&self.keeper.disk, kind).present()?;
             let continues = |old: &IpNet| ranges.iter().any(|new| cidr::overlaps(*old, *new));
             (is_answer || kind != addon || !present.iter().all(continues)).then_some((kind, present))
         })
@@ -170,7 +167,7 @@ impl Node {
 
 fn wrong_network(Remnant { addon, ranges, .. }: &Remnant) -> Problem {
     let fix = "drain the node, then delete its pod of that addon; if it has none, delete /var/lib/podnet and the addon's CNI config, and reboot";
-    Problem::new(Reason::WrongRange, format!("the host still has {addon:?} in {}: {fix}", cidr::join(ranges)))
+    Reason::WrongRange.problem(format!("the host still has {addon:?} in {}: {fix}", cidr::join(ranges)))
 }
 
 /// Counts the pods in subnets that a restore of etcd lost. They work, but a node that joins has no route to them.
@@ -183,5 +180,5 @@ fn unrecorded_pods(node: &str, host: &Host, status: &mut NodeNetworkStatus) -> O
         "{pods} pods have addresses in {subnets}, which a restore of etcd has lost the record of: migrate to that range \
          again, or restart the node's kubelet and delete the pods that keep such an address"
     );
-    (pods > 0).then(|| Problem::new(Reason::StoreRestored, message))
+    (pods > 0).then(|| Reason::StoreRestored.problem(message))
 }

@@ -93,6 +93,12 @@ pub fn json_patch(operations: Value) -> kube::Result<Patch<Value>> {
     serde_json::from_value(operations).map(Patch::Json).map_err(kube::Error::SerdeError)
 }
 
+/// A patch that sets one `path`, provided that the object is still at `version`.
+pub fn set_at(version: Version, path: &str, value: Value) -> kube::Result<Patch<Value>> {
+    let guard = json!({"op": "replace", "path": "/metadata/resourceVersion", "value": version.to_string()});
+    json_patch(json!([guard, {"op": "add", "path": path, "value": value}]))
+}
+
 /// A patch that sets an annotation to some JSON, or removes it.
 pub fn annotate(key: &str, value: Option<Value>) -> Patch<Value> {
     Patch::Merge(json!({"metadata": {"annotations": {key: value.map(|value| value.to_string())}}}))

@@ -1,13 +1,15 @@
 //! Answers kubelet's probes and Prometheus' scrapes. The probes stand in for heartbeats.
 
 use std::convert::Infallible;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper::{Response, StatusCode, header};
 use hyper_util::rt::TokioIo;
+use parking_lot::Mutex;
+use smart_default::SmartDefault;
 use tokio::net::TcpListener;
 use tokio::sync::Semaphore;
 
@@ -20,19 +22,13 @@ const CONNECTION_TIMEOUT: Duration = Duration::from_secs(10);
 pub type Scrape = Arc<dyn Fn() -> String + Send + Sync>;
 
 /// When the loop last moved, and whether it was ready then.
-#[derive(Clone)]
-pub struct Health(Arc<Mutex<(Instant, bool)>>);
-
-impl Default for Health {
-    fn default() -> Self {
-        Self(Arc::new(Mutex::new((Instant::now(), false))))
-    }
-}
+#[derive(Clone, SmartDefault)]
+pub struct Health(#[default(Arc::new(Mutex::new((Instant::now(), false))))] Arc<Mutex<(Instant, bool)>>);
 
 impl Health {
     /// Records a sign of life.
     pub fn passed(&self, ready: bool) {
-        *self.0.lock().unwrap_or_else(PoisonError::into_inner) = (Instant::now(), ready);
+        *self.0.lock() = (Instant::now(), ready);
     }
 
     /// Serves `/healthz`, `/readyz` and any `/metrics` for ever.
@@ -54,7 +50,7 @@ impl Health {
     }
 
     fn answer(&self, path: &str, metrics: Option<&Scrape>, now: Instant) -> Response<String> {
-        let (moved, ready) = *self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let (moved, ready) = *self.0.lock();
         let (idle, mut kind) = (now.saturating_duration_since(moved), "text/plain; charset=utf-8");
         let (status, body) = match (path, metrics) {
             ("/healthz" | "/readyz", _) if idle >= STUCK => {

@@ -3,7 +3,6 @@
 //! The Lease crates report leadership as a flag that a background task updates. A process that was frozen wakes with
 //! that flag still set. Here each write first compares a deadline with the monotonic clock.
 
-use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 use k8s_openapi::api::coordination::v1::Lease;
@@ -11,6 +10,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
 use k8s_openapi::jiff::Timestamp;
 use kube::api::PostParams;
 use kube::{Api, Client, ResourceExt};
+use parking_lot::Mutex;
 
 use super::{Health, describe, status_code};
 use crate::model::{Time, Version};
@@ -40,35 +40,29 @@ impl Election {
     /// A candidate. No two live processes may share an identity.
     pub fn new(client: Client, identity: String) -> Self {
         let (api, now) = (Api::namespaced(client, names::NAMESPACE), Instant::now());
-        Self {
-            api,
-            identity,
-            valid_until: Mutex::new(now),
-            sighting: Mutex::new((None, now)),
-            outage: Mutex::default(),
-            history: Mutex::default(),
-        }
+        let (outage, history) = Default::default();
+        Self { api, identity, valid_until: Mutex::new(now), sighting: Mutex::new((None, now)), outage, history }
     }
 
     /// Whether this process may write.
     pub fn is_leader(&self) -> bool {
-        Instant::now() < *self.valid_until.lock().unwrap_or_else(PoisonError::into_inner)
+        Instant::now() < *self.valid_until.lock()
     }
 
     /// When the API server was last out of reach, from the first failure to the last.
     pub fn last_outage(&self) -> Option<(Instant, Instant)> {
-        *self.outage.lock().unwrap_or_else(PoisonError::into_inner)
+        *self.outage.lock()
     }
 
     /// When the store last seemed to have gone back.
     pub fn last_restore(&self) -> Option<Time> {
-        self.history.lock().unwrap_or_else(PoisonError::into_inner).1
+        self.history.lock().1
     }
 
     /// Notes a version of the Lease. Returns whether the store has gone back since the last.
     fn went_back(&self, lease: &Lease) -> bool {
         let Some(version) = lease.resource_version().and_then(|text| text.parse().ok()) else { return false };
-        let mut history = self.history.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut history = self.history.lock();
         let went_back = history.0.is_some_and(|newest| version < newest);
         // A process that starts after a restore has only this hint: the Lease was never released, and is long expired.
         let renewed =
@@ -120,14 +114,14 @@ impl Election {
             failure => {
                 let began =
                     self.last_outage().filter(|(_, last)| last.elapsed() < LEASE).map_or(started, |(first, _)| first);
-                *self.outage.lock().unwrap_or_else(PoisonError::into_inner) = Some((began, Instant::now()));
+                *self.outage.lock() = Some((began, Instant::now()));
                 let why =
                     failure.map_or("timed out".into(), |result| result.err().map(|e| describe(&e)).unwrap_or_default());
                 tracing::warn!("cannot take or renew the lease: {why}");
                 return false;
             }
         };
-        *self.valid_until.lock().unwrap_or_else(PoisonError::into_inner) = if held { started + TRUST } else { started };
+        *self.valid_until.lock() = if held { started + TRUST } else { started };
         held
     }
 
@@ -141,7 +135,7 @@ impl Election {
         let spec = lease.spec.get_or_insert_default();
         let holder = spec.holder_identity.replace(self.identity.clone()).unwrap_or_default();
         if holder != self.identity {
-            let mut sighting = self.sighting.lock().unwrap_or_else(PoisonError::into_inner);
+            let mut sighting = self.sighting.lock();
             // A Lease that was deleted under its holder still has to run out.
             let vacant = holder.is_empty() && (version.is_some() || sighting.0.is_none());
             if version.is_some() && sighting.0 != version {

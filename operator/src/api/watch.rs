@@ -2,12 +2,13 @@
 
 use std::any::type_name;
 use std::collections::BTreeMap;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use futures::StreamExt;
 use kube::Api;
 use kube::api::{ListParams, WatchEvent, WatchParams};
+use parking_lot::{Mutex, MutexGuard};
 use tokio::sync::Notify;
 
 use super::compacted::Compacted;
@@ -53,7 +54,7 @@ pub struct Cache {
 impl Cache {
     /// The snapshot.
     pub fn lock(&self) -> MutexGuard<'_, Snapshot> {
-        self.snapshot.lock().unwrap_or_else(PoisonError::into_inner)
+        self.snapshot.lock()
     }
 
     /// Resolves once the snapshot has changed since the last call.
@@ -73,17 +74,17 @@ impl Cache {
 
     /// The watch that has been failing the longest.
     pub fn outage(&self) -> Option<Outage> {
-        self.outages.lock().unwrap_or_else(PoisonError::into_inner).values().min_by_key(|it| it.since).cloned()
+        self.outages.lock().values().min_by_key(|it| it.since).cloned()
     }
 
     /// Forgets that a kind has failed. Returns whether it had.
     fn recover<K: Source>(&self) -> bool {
-        self.outages.lock().unwrap_or_else(PoisonError::into_inner).remove(type_name::<K>()).is_some()
+        self.outages.lock().remove(type_name::<K>()).is_some()
     }
 
     /// The HTTP status of each list or watch that has failed since the last call, up to a limit.
     pub fn take_failures(&self) -> Vec<Option<u16>> {
-        std::mem::take(&mut self.failures.lock().unwrap_or_else(PoisonError::into_inner))
+        std::mem::take(&mut self.failures.lock())
     }
 
     /// Folds in an object that a request returned.
@@ -248,10 +249,10 @@ impl Cache {
     fn failed<K: Source>(&self, verb: &str, error: &kube::Error) -> Duration {
         let (code, latest) = (status_code(error), Instant::now());
         let message = format!("cannot watch {} objects: {}", K::kind(&()), describe(error));
-        let mut failures = self.failures.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut failures = self.failures.lock();
         failures.truncate(1024);
         failures.push(code);
-        let mut outages = self.outages.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut outages = self.outages.lock();
         let earlier = outages.remove(type_name::<K>());
         if earlier.as_ref().is_none_or(|earlier| earlier.message != message) {
             tracing::warn!("{message}");

@@ -41,11 +41,6 @@ pub fn unless_changed(version: Version) -> DeleteParams {
     DeleteParams::default().preconditions(Preconditions { resource_version: Some(version.to_string()), uid: None })
 }
 
-/// Whether a failed request is known to have changed nothing.
-fn is_refusal(error: &kube::Error) -> bool {
-    status_code(error).is_some_and(|code| code < 500)
-}
-
 impl Writer<'_> {
     /// Sends a request, unless the lease may have run out.
     pub async fn send<T>(&self, request: impl Future<Output = kube::Result<T>>) -> kube::Result<T> {
@@ -70,6 +65,16 @@ impl Writer<'_> {
         Ok(object)
     }
 
+    /// Patches an object's status.
+    pub async fn patch_status<K: Source>(&self, name: &str, patch: Patch<Value>) -> kube::Result<()> {
+        self.send(self.api::<K>().patch_status(name, &by_podnet(), &patch)).await.map(|it| self.cache.learn(it))
+    }
+
+    /// Deletes this very version of an object, if it exists.
+    pub async fn delete<K: Source>(&self, name: &str, version: Version) -> kube::Result<()> {
+        self.send(self.api::<K>().delete_opt(name, &unless_changed(version))).await.map(drop)
+    }
+
     /// Creates or replaces an object that records who holds which subnet.
     ///
     /// A write whose reply is lost may still have landed. The next pass must know, so the object is read back.
@@ -83,7 +88,7 @@ impl Writer<'_> {
         let request =
             if version.is_some() { request.replace(name, &posted(), body) } else { request.create(&posted(), body) };
         let result = self.send(self.client.request::<K>(request.map_err(kube::Error::BuildRequest)?)).await;
-        if result.as_ref().is_err_and(|error| !is_refusal(error)) {
+        if result.as_ref().is_err_and(|error| status_code(error).is_none_or(|code| code >= 500)) {
             tokio::time::sleep(Duration::from_secs(1)).await;
             self.read_back::<K>(name).await;
         }
@@ -99,16 +104,10 @@ impl Writer<'_> {
         }
     }
 
-    /// The same for one of podnet's ConfigMaps.
-    pub async fn put_map(
-        &self,
-        name: &str,
-        version: Option<Version>,
-        data: Data,
-        mut labels: Value,
-    ) -> kube::Result<()> {
+    /// Creates or replaces one of podnet's ConfigMaps.
+    pub async fn put_map(&self, name: &str, at: Option<Version>, data: Data, mut labels: Value) -> kube::Result<()> {
         labels["app.kubernetes.io/part-of"] = "podnet".into();
-        self.put::<ConfigMap>(name, version, json!({"metadata": {"labels": labels}, "data": data})).await
+        self.put::<ConfigMap>(name, at, json!({"metadata": {"labels": labels}, "data": data})).await
     }
 
     /// Keeps the API server's objection to an object, for the status.

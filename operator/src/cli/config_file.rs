@@ -74,17 +74,10 @@ fn spec_of(object: &Value) -> anyhow::Result<Option<&Value>> {
         return Ok(object["networkConfig"].get("spec").filter(|_| object["kind"].is_null()));
     }
     ensure!(object["apiVersion"] == API_VERSION, "apiVersion is {}: use {API_VERSION}", shown(&object["apiVersion"]));
-    ensure!(
-        object["metadata"]["name"] == CONFIG_NAME,
-        "metadata.name is {}: use {CONFIG_NAME}",
-        shown(&object["metadata"]["name"])
-    );
-    let stray = object
-        .as_object()
-        .into_iter()
-        .flatten()
-        .find(|(key, _)| !["apiVersion", "kind", "metadata", "spec", "status"].contains(&key.as_str()));
-    if let Some((key, _)) = stray {
+    let name = &object["metadata"]["name"];
+    ensure!(name == CONFIG_NAME, "metadata.name is {}: use {CONFIG_NAME}", shown(name));
+    let mut keys = object.as_object().into_iter().flat_map(|fields| fields.keys());
+    if let Some(key) = keys.find(|key| !["apiVersion", "kind", "metadata", "spec", "status"].contains(&key.as_str())) {
         bail!("unknown field {key}: check its indentation, since settings belong under spec");
     }
     object.get("spec").filter(|spec| !spec.is_null()).map(Some).context("spec is missing: add spec.podNetwork.cidrs")
@@ -152,11 +145,8 @@ fn conform(value: &Value, schema: &Value, path: &str) -> anyhow::Result<()> {
             at_most("maxLength", text.chars().count(), "characters")?;
             if let Some(pattern) = schema["pattern"].as_str() {
                 let meaning = schema["description"].as_str().map(|text| format!(" ({text})")).unwrap_or_default();
-                ensure!(
-                    Regex::new(pattern)?.is_match(text),
-                    "{path}: {:?} must match {pattern}{meaning}",
-                    clip(text, 64)
-                );
+                let shown = clip(text, 64);
+                ensure!(Regex::new(pattern)?.is_match(text), "{path}: {shown:?} must match {pattern}{meaning}");
             }
         }
         Value::Number(number) => {

@@ -56,10 +56,8 @@ fn stated(snapshot: &Snapshot) -> Vec<(IpNet, String)> {
     let flags = flags.filter_map(|(key, _, words)| Some((flag(words, "cluster-cidr")?, format!("Pod/{key}"))));
     let proxy =
         snapshot.proxy_config().map(|config| (config.range.as_str(), "ConfigMap/kube-system/kube-proxy".to_owned()));
-    flags
-        .chain(proxy)
-        .flat_map(|(list, source)| cidr::split(list).into_iter().map(move |range| (range, source.clone())))
-        .collect()
+    let each = |(list, source): (&str, String)| cidr::split(list).into_iter().map(move |it| (it, source.clone()));
+    flags.chain(proxy).flat_map(each).collect()
 }
 
 /// The ranges named where kubeadm and the addons keep their settings.
@@ -67,11 +65,8 @@ fn mentioned(snapshot: &Snapshot) -> impl Iterator<Item = (IpNet, String)> {
     let is_system =
         |key: &str| key.starts_with(names::NAMESPACE) || addons::all().any(|it| it.namespace == key.split('/').next());
     let maps = snapshot.maps.iter().map(|(key, map)| ("ConfigMap", key, map.mentions()));
-    let pods = snapshot
-        .pods
-        .iter()
-        .filter(|(_, pod)| pod.shape.host_network)
-        .map(|(key, pod)| ("Pod", key, pod.shape.mentions.as_slice()));
+    let pods = snapshot.pods.iter().filter(|(_, pod)| pod.shape.host_network);
+    let pods = pods.map(|(key, pod)| ("Pod", key, pod.shape.mentions.as_slice()));
     let places = maps.chain(pods).filter(move |(_, key, _)| is_system(key));
     places.flat_map(|(kind, key, ranges)| ranges.iter().map(move |range| (*range, format!("{kind}/{key}"))))
 }

@@ -13,11 +13,13 @@ use std::io::IsTerminal;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
+use anyhow::Context;
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand, ValueEnum};
 use podnet_crds::{Network, to_yaml};
 
 use crate::api::Connection;
-use crate::model::{BIN_DIR, CONF_DIR, Install};
+use crate::host::{OrderFile, install_supervisor, supervise};
+use crate::model::Install;
 use crate::{addons, runtime};
 use output::{Exit, print};
 
@@ -74,21 +76,12 @@ enum Command {
     /// Run the node agent. The operator starts it
     #[cfg(target_os = "linux")]
     Agent {
-        /// The Node that this host is
-        #[arg(long, env = "PODNET_NODE_NAME")]
-        node_name: String,
+        #[command(flatten)]
+        settings: crate::agent::Settings,
         /// The UID of the agent's pod
         #[arg(long, env = "PODNET_POD_UID")]
         pod_uid: String,
-        /// The MTU of pod interfaces [default: detected]
-        #[arg(long)]
-        mtu: Option<u32>,
-        /// The host's directory of CNI plugins
-        #[arg(long, value_name = "DIRECTORY", default_value = BIN_DIR)]
-        cni_bin_dir: String,
-        /// The host's directory of CNI configs
-        #[arg(long, value_name = "DIRECTORY", default_value = CONF_DIR)]
-        cni_conf_dir: String,
+
         /// Remove podnet from the host instead
         #[arg(long)]
         clean_up: bool,
@@ -96,6 +89,10 @@ enum Command {
         #[arg(long, value_enum, default_value = "text")]
         log_format: LogFormat,
     },
+    /// Run inside an addon's pod. With no addon, copy this program there
+    #[cfg(target_os = "linux")]
+    #[command(hide = true)]
+    Supervise { addon: Option<String>, mode: Option<crate::manifests::Mode>, args: Vec<String> },
     /// Run inside a migration's probe pod
     #[cfg(target_os = "linux")]
     #[command(hide = true)]
@@ -220,15 +217,22 @@ async fn run(Cli { command, connection }: Cli) -> anyhow::Result<Exit> {
             runtime::run(connection.client().await?, install.into(), identity, listen).await;
         }
         #[cfg(target_os = "linux")]
-        Command::Agent { node_name, pod_uid, mtu, cni_bin_dir, cni_conf_dir, clean_up, log_format } => {
-            let settings = crate::agent::Settings { node: node_name, mtu, cni_bin_dir, cni_conf_dir };
-            match clean_up {
-                true => until_stopped(log_format, crate::agent::clean_up(settings)).await?,
-                false => {
-                    until_stopped(log_format, crate::agent::run(connection.client().await?, settings, pod_uid)).await?
-                }
-            }
+        Command::Agent { settings, clean_up: true, log_format, .. } => {
+            until_stopped(log_format, crate::agent::clean_up(settings)).await?
         }
+        #[cfg(target_os = "linux")]
+        Command::Agent { settings, pod_uid, log_format, .. } => {
+            until_stopped(log_format, crate::agent::run(connection.client().await?, settings, pod_uid)).await?
+        }
+        #[cfg(target_os = "linux")]
+        Command::Supervise { addon: Some(name), mode: Some(mode), args } => {
+            let addon = addons::all().find(|it| crate::manifests::folder(it.kind) == name).and_then(|it| it.supervisor);
+            let (addon, file) =
+                (addon.context("podnet runs no such addon")?, OrderFile(crate::manifests::ORDERS_DIR.into()));
+            until_stopped(LogFormat::Text, supervise(addon, mode, &file, &args)).await?
+        }
+        #[cfg(target_os = "linux")]
+        Command::Supervise { .. } => install_supervisor()?,
         #[cfg(target_os = "linux")]
         Command::Probe { mode } if mode == "run" => crate::probe::run().await?,
         #[cfg(target_os = "linux")]

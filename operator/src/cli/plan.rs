@@ -95,12 +95,9 @@ pub async fn run(args: Args, connection: &Connection) -> anyhow::Result<Exit> {
     let snapshot = cache.lock();
     let applied =
         snapshot.state().map(|state| state.target()).or(snapshot.config().and_then(|c| c.status.applied.as_ref()));
-    let (mut from, source) = match applied {
-        Some(applied) => (applied.clone(), "podnet".to_owned()),
-        None => {
-            discover::current(&snapshot, &args.from).context("cannot tell the pod range in use: give it with --from")?
-        }
-    };
+    let known = applied.map(|applied| (applied.clone(), "podnet".to_owned()));
+    let found = known.or_else(|| discover::current(&snapshot, &args.from));
+    let (mut from, source) = found.context("cannot tell the pod range in use: give it with --from")?;
     let spec = from_file.unwrap_or_else(|| spec_from_flags(&args, &snapshot, &from));
     let to = Network::from_spec(&spec)?;
     let running = snapshot.state().and_then(|state| state.running());

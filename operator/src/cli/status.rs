@@ -75,13 +75,8 @@ fn table(rows: &[Row]) -> String {
             SubnetState::Active => subnet.cidr.to_string(),
             state => format!("{} ({state:?})", subnet.cidr),
         });
-        let ready = if row.excluded {
-            "excluded"
-        } else if row.ready {
-            "yes"
-        } else {
-            "no"
-        };
+        let ready = if row.ready { "yes" } else { "no" };
+        let ready = if row.excluded { "excluded" } else { ready };
         let reason = if row.reason.is_empty() { String::new() } else { format!("{}: {}", row.reason, row.message) };
         table.add_row([&row.name, ready, &subnets.collect::<Vec<_>>().join(", "), &reason]);
     }

@@ -86,14 +86,8 @@ pub fn rows(snapshot: &Snapshot) -> Option<Vec<Row>> {
         });
         let ready = member.is_some() && cause.is_none();
         let (reason, message) = cause.map(|cause| (cause.reason, cause.message)).unwrap_or_default();
-        Row {
-            name: name.into(),
-            ready,
-            excluded: member.is_none(),
-            subnets: cluster.subnets(name).to_vec(),
-            reason,
-            message,
-        }
+        let subnets = cluster.subnets(name).to_vec();
+        Row { name: name.into(), ready, excluded: member.is_none(), subnets, reason, message }
     };
     Some(snapshot.nodes.iter().map(row).collect())
 }

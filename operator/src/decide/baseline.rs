@@ -9,12 +9,8 @@ use crate::names;
 use crate::plan::{Change, clashes, occupants};
 
 fn fresh(spec: &NetworkConfigSpec, applied: Network, install: &Install) -> State {
-    State {
-        applied,
-        settings: Settings::from_spec(spec),
-        template: addons::template(spec, install),
-        ..State::default()
-    }
+    let template = addons::template(spec, install);
+    State { applied, settings: Settings::from_spec(spec), template, ..State::default() }
 }
 
 /// What to apply to a cluster with nothing stored, and why not. An addon that runs already is applied as it is.
@@ -95,7 +91,7 @@ pub fn carry_revisions(cluster: &Cluster, state: &mut State) {
     let workloads = addons::workloads(&state.template, &[]).split_off(1);
     state.equivalents.retain(|_, _| !workloads.is_empty());
     for workload in workloads {
-        if let Some(old) = cluster.snapshot.daemon_set(workload.name).and_then(|it| it.first_script_revision.clone()) {
+        if let Some(old) = cluster.snapshot.daemon_set(workload.name).and_then(|it| it.script_revision.clone()) {
             state.equivalents.entry(old).or_insert(workload.revision);
         }
     }

@@ -9,7 +9,7 @@ mod status;
 use crate::addons;
 use crate::fleet::{marks, rollout, subnets};
 use crate::migrate::{Facts, drive, machine, present_aim, probes};
-use crate::model::{Action, Cluster, Install, Need, Refusals, Snapshot, Standing, State, Time};
+use crate::model::{Action, Cluster, Install, Need, Reason, Refusals, Snapshot, State, Time};
 
 pub use decision::*;
 
@@ -52,7 +52,8 @@ pub fn decide(snapshot: &Snapshot, install: &Install, now: Time) -> Decision {
     });
     let step = |state: &State| state.running().map(|running| (running.phase, running.turn().cloned()));
     if is_unannounced(snapshot, state) {
-        return status::conclude(&cluster, &review, Some((&fleet, Standing::ready(""))), course, Decision::default());
+        let fleet = Some((&fleet, Reason::NetworkReady.done("")));
+        return status::conclude(&cluster, &review, fleet, course, Decision::default());
     }
     if step(&next) != step(state) {
         return Decision::store(snapshot, next);

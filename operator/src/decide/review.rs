@@ -99,7 +99,7 @@ impl<'a> Review<'a> {
     /// Records findings. An Error among them refuses the spec.
     fn refused(mut self, findings: Vec<Finding>) -> Self {
         let error = findings.iter().find(|finding| finding.severity == Severity::Error);
-        self.standing = error.map(|error| Standing::stalled(error.code.clone(), &error.message));
+        self.standing = error.map(|error| error.code.clone().stalled(&error.message));
         self.findings.extend(findings);
         self
     }
@@ -130,27 +130,26 @@ impl<'a> Review<'a> {
         if phase == Phase::AwaitingApproval {
             let approve = format!("set spec.migration.approval.plan to {plan}");
             review.standing = Some(match next(phase) {
+                Ok(_) if let Some(outdated) = review.findings.iter().find(|it| it.code == Reason::AgentOutdated) => {
+                    Reason::AgentOutdated.waiting(&outdated.message)
+                }
                 Ok(_) => {
                     let accepted_risks = spec.migration.accepted_risks().to_vec();
                     state.migration = Some(Migration { accepted_risks, ..proposal.change.begin(cluster.now) });
                     return review;
                 }
-                Err(_) if spent => Standing::waiting(
-                    Reason::AwaitingApproval,
-                    format!("the approval is left from an earlier run: remove it, apply that, then {approve} again"),
-                ),
+                Err(_) if spent => Reason::AwaitingApproval.waiting(format!(
+                    "the approval is left from an earlier run: remove it, apply that, then {approve} again"
+                )),
                 Err(_) if !facts.approved => {
                     let codes = codes(&risks);
                     let accept =
                         if risks.is_empty() { codes } else { format!(", and fix or accept the risks {codes}") };
                     let (pods, to) = (proposal.pods.len(), &proposal.change.to);
-                    Standing::waiting(
-                        Reason::AwaitingApproval,
-                        format!("moving to {to} restarts {pods} pods: {approve}{accept}"),
-                    )
+                    Reason::AwaitingApproval.waiting(format!("moving to {to} restarts {pods} pods: {approve}{accept}"))
                 }
                 Err(_) if !facts.risks_accepted => halt(&risks),
-                Err(_) => Standing::waiting(Reason::MigrationPaused, "set spec.migration.paused to false to begin"),
+                Err(_) => Reason::MigrationPaused.waiting("set spec.migration.paused to false to begin"),
             });
         }
         Self { proposal: Some((proposal, phase)), ..review }
@@ -180,12 +179,9 @@ impl<'a> Review<'a> {
                 migration.drain.iter_mut().for_each(|drain| drain.by_replacement = replaces);
             }
             // Risks matter until the first eviction. From then on only a clash of ranges or a certain crash is a reason to stop.
+            let target = addons::of(change.to.addon).advisor;
             let found = match addons::strategy(migration).has_evicted(migration) {
-                true => [
-                    clashes(cluster, spec, &change.to),
-                    addons::of(change.to.addon).advisor.check_running(cluster, &change),
-                ]
-                .concat(),
+                true => [clashes(cluster, spec, &change.to), target.check_running(cluster, &change)].concat(),
                 false => addons::propose(cluster, spec, change.from, change.to).findings,
             };
             let accepted = [spec.migration.accepted_risks(), &migration.accepted_risks].concat();

@@ -1,13 +1,16 @@
 //! Puts the config's status together. The conditions follow kstatus, which Flux and Helm read.
 
+use chrono::SubsecRound;
 use ipnet::IpNet;
-use podnet_crds::{Condition, Direction, MigrationStatus, Network, NetworkConfigStatus, NodeCounts, Phase, Severity};
+use podnet_crds::{Condition, MigrationStatus, Network, NetworkConfigStatus, NodeCounts, Phase, Severity};
 
 use super::review::Review;
 use super::{Decision, Event, RangeUse, Readings};
 use crate::fleet::{Fleet, Member};
-use crate::migrate::Course;
-use crate::model::{Action, Cluster, Config, Level, Obstacle, Reason, Refusals, Standing, State, Time, clip};
+use crate::migrate::{Course, Steps};
+use crate::model::{
+    Action, Cluster, Config, Level, Migration, Obstacle, Reason, Refusals, Standing, State, Time, clip,
+};
 use crate::plan::{blindness, unobserved};
 
 /// The most entries in a list.
@@ -38,7 +41,7 @@ pub fn conclude(
     let (Some(config), Some(worst)) = (cluster.snapshot.config(), worst) else { return decision };
 
     let mut findings = review.findings.clone();
-    findings.extend(course.iter().flat_map(|course| course.notes.iter().cloned()));
+    findings.extend(course.iter().flat_map(|course| course.steps.notes.iter().cloned()));
     // One of each code comes first, so that the cap hides no code that has to be accepted.
     let mut codes = std::collections::BTreeSet::new();
     findings.sort_by_key(|finding| finding.severity);
@@ -112,7 +115,8 @@ fn conditions(cluster: &Cluster, config: &Config, worst: &Standing, others: [Asp
             } else {
                 clip(&message.replace(char::is_control, " "), 2 * MESSAGE_LIMIT)
             },
-            last_transition_time: unchanged.map_or(whole_seconds(cluster), |previous| previous.last_transition_time),
+            last_transition_time: unchanged
+                .map_or(cluster.now.trunc_subsecs(0), |previous| previous.last_transition_time),
             observed_generation: config.generation,
         }
     };
@@ -140,18 +144,10 @@ fn shorten(status: &mut NetworkConfigStatus) -> bool {
 
 /// The use of each range that the nodes are heading for.
 fn range_use(cluster: &Cluster, fleet: &Fleet, network: &Network) -> Vec<RangeUse> {
-    let of_range = |&cidr: &IpNet| {
-        Some(RangeUse {
-            cidr,
-            used: fleet.subnets_used(cluster, network, cidr)? as u64,
-            capacity: network.subnet_count(cidr),
-        })
-    };
+    let used = |cidr: &IpNet| fleet.subnets_used(cluster, network, *cidr).map(|used| used as u64);
+    let of_range =
+        |cidr: &IpNet| Some(RangeUse { cidr: *cidr, used: used(cidr)?, capacity: network.subnet_count(*cidr) });
     network.cidrs.iter().filter_map(of_range).collect()
-}
-
-fn whole_seconds(cluster: &Cluster) -> Time {
-    chrono::SubsecRound::trunc_subsecs(cluster.now, 0)
 }
 
 /// A list as the status has it, cut down to size with its messages, and how many entries were dropped.
@@ -182,15 +178,11 @@ fn is_faulty(member: &Member) -> bool {
 
 fn degraded(members: &[Member]) -> Aspect {
     let faults: Vec<&Member> = members.iter().filter(|member| is_faulty(member)).collect();
-    match faults.first().and_then(|first| first.not_ready()) {
-        Some(first) => (
-            "Degraded",
-            Some(true),
-            first.reason.clone(),
-            format!("{} of {} nodes have a fault; {first}", faults.len(), members.len()),
-        ),
-        None => ("Degraded", Some(false), Reason::NoFault, String::new()),
-    }
+    let Some(first) = faults.first().and_then(|first| first.not_ready()) else {
+        return ("Degraded", Some(false), Reason::NoFault, String::new());
+    };
+    let message = format!("{} of {} nodes have a fault; {first}", faults.len(), members.len());
+    ("Degraded", Some(true), first.reason, message)
 }
 
 fn migrating(state: Option<&State>, review: &Review) -> Aspect {
@@ -219,36 +211,19 @@ fn node_counts(fleet: &Fleet) -> NodeCounts {
     }
 }
 
+/// The migration that runs or ran last, unless the spec proposes another.
 fn migration(state: Option<&State>, review: &Review, course: Option<Course>) -> Option<MigrationStatus> {
-    if let Some((proposal, phase)) = &review.proposal {
-        let pods = proposal.pods.len() as u32;
-        return Some(MigrationStatus {
-            plan: proposal.plan.clone(),
-            phase: *phase,
-            direction: Direction::Forward,
-            from: proposal.change.from.clone(),
-            to: proposal.change.to.clone(),
-            pods_remaining: pods,
-            pods_total: pods,
-            blockers: Vec::new(),
-            blockers_omitted: 0,
-        });
-    }
-    let migration = state?.migration.as_ref()?;
-    let (pods_remaining, blockers, unnamed) =
-        course.map(|course| (course.pods_remaining, course.blockers, course.unnamed_blockers)).unwrap_or_default();
-    let (blockers, omitted) = cap(blockers, |obstacle| &mut obstacle.message);
-    Some(MigrationStatus {
-        plan: migration.plan.clone(),
-        phase: migration.phase,
-        direction: migration.direction,
-        from: migration.from.clone(),
-        to: migration.to.clone(),
-        pods_remaining,
-        pods_total: migration.pods_total,
-        blockers_omitted: unnamed + omitted,
-        blockers,
-    })
+    let proposed = review.proposal.as_ref().map(|(proposal, phase)| Migration {
+        phase: *phase,
+        pods_total: proposal.pods.len() as u32,
+        ..proposal.change.begin(Time::default())
+    });
+    let waiting = proposed.as_ref().map_or(0, |proposed| proposed.pods_total);
+    let Migration { plan, phase, direction, from, to, pods_total, .. } = proposed.or(state?.migration.clone())?;
+    let (pods_remaining, steps) = course.map_or((waiting, Steps::default()), |it| (it.pods_remaining, it.steps));
+    let (blockers, omitted) = cap(steps.blockers, |obstacle| &mut obstacle.message);
+    let blockers_omitted = steps.unnamed_blockers + omitted;
+    Some(MigrationStatus { plan, phase, direction, from, to, pods_remaining, pods_total, blockers, blockers_omitted })
 }
 
 /// An Event for each change of Ready's reason, and for each new fault. Phases have Events of their own.

@@ -2,8 +2,12 @@
 
 use podnet_crds::NodeNetworkStatus;
 
-use super::{AddonPod, Aim, Cause, Member, belongs, fault, is_partial, layout, pod_trouble, reason_of, under_way};
-use crate::model::{Addressing, Cluster, KeyedPod, Kubelet, Node, Reason, State, Workload, active, elapsed, some_of};
+use super::{AddonPod, Aim, Member, belongs, is_partial, layout, pod_trouble, reason_of};
+use crate::manifests::image;
+use crate::model::{
+    Addressing, Capability, Cause, Cluster, KeyedPod, Kubelet, Node, Reason, State, Workload, active, digest, elapsed,
+    some_of,
+};
 use crate::names;
 
 /// How long a step that takes a moment may take before it counts as a fault.
@@ -31,11 +35,18 @@ pub fn by_agent<'a>(
         !workloads.iter().any(|workload| belongs(pod, workload.name) && Some(&workload.revision) == revision)
     };
     let pods = || [agent].into_iter().chain(addon.map(|addon| addon.pod));
-    let outdated: Vec<KeyedPod> = pods().flatten().filter(is_outdated).collect();
 
     let network = cluster.snapshot.node_networks.get(name);
     let report = network.and_then(|network| network.report.as_ref());
     let own_report = report.filter(|report| agent.is_some_and(|(_, pod)| pod.uid == report.agent_uid));
+    let has_supervisor =
+        own_report.is_some_and(|it| Capability::Supervisor.is_in(it)) && !agent.iter().any(is_outdated);
+    // A pod that cannot start may only have got its supervisor from a bad image.
+    let is_stuck = |(_, pod): &KeyedPod| {
+        let source = pod.shape.labels.get(names::SUPERVISOR_LABEL).filter(|_| has_supervisor && pod.cannot_start());
+        source.is_some_and(|source| *source != digest(image(&state.template), 10))
+    };
+    let outdated: Vec<KeyedPod> = pods().flatten().filter(|pod| is_outdated(pod) || is_stuck(pod)).collect();
     let subnets = cluster.subnets(name);
     let in_force = |report: &NodeNetworkStatus| {
         network.is_some_and(|it| it.generation == report.observed_generation && !it.edited && it.subnets == subnets)
@@ -57,46 +68,38 @@ pub fn by_agent<'a>(
             && own_report.is_some_and(|report| report.ready),
         routed: report.is_some_and(|report| report.ready || is_partial(report)),
         synced: report.is_some_and(in_force),
+        has_supervisor,
         cause: None,
     };
-    member.cause = member.unreachable().or_else(|| diagnose(&member, cluster, state, own_report));
+    member.cause = member.unreachable().or_else(|| diagnose(&member, cluster, state));
     // A node is expected to be without a network during its turn. The migration's deadline covers that.
     let expected = |cause: &Cause| {
         ![Reason::NodeUnreachable, Reason::ImagePull, Reason::CrashLoop, Reason::HostSetupFailed]
             .contains(&cause.reason)
     };
     if role.is_some_and(|role| !role.turn.is_empty()) && member.cause.as_ref().is_none_or(expected) {
-        member.cause = Some(under_way(Reason::Moving, "the node is changing its network"));
+        member.cause = Some(Reason::Moving.under_way("the node is changing its network"));
     }
     member
 }
 
-fn diagnose(
-    member: &Member,
-    cluster: &Cluster,
-    state: &State,
-    own_report: Option<&NodeNetworkStatus>,
-) -> Option<Cause> {
+fn diagnose(member: &Member, cluster: &Cluster, state: &State) -> Option<Cause> {
     let overdue = |since| elapsed(since, cluster.now, PATIENCE_SECONDS);
     let written = cluster.snapshot.node_networks.get(member.name).map_or(cluster.now, |network| network.written);
     if member.network.subnet_families().into_iter().any(|family| active(member.subnets, family).is_none()) {
         return Some(match (member.addressing, member.node.pod_cidrs.first()) {
             (Addressing::PodCidr, Some(own)) if overdue(member.node.created) => {
                 let fix = "delete the Node so that it registers again";
-                fault(
-                    Reason::WrongRange,
-                    format!("its podCIDR {own} is taken, or does not fit {}: {fix}", member.network),
-                )
+                Reason::WrongRange
+                    .fault(format!("its podCIDR {own} is taken, or does not fit {}: {fix}", member.network))
             }
-            (Addressing::PodCidr, None) => under_way(
-                Reason::NoSubnet,
-                "the Node has no podCIDR yet: if that lasts, check spec.addon.flannel.nodeAllocator",
-            ),
-            _ => under_way(Reason::NoSubnet, "the node has no subnet yet"),
+            (Addressing::PodCidr, None) => Reason::NoSubnet
+                .under_way("the Node has no podCIDR yet: if that lasts, check spec.addon.flannel.nodeAllocator"),
+            _ => Reason::NoSubnet.under_way("the node has no subnet yet"),
         });
     }
     if member.node.addresses.is_empty() {
-        return Some(under_way(Reason::NoAddress, "the Node has no InternalIP or ExternalIP yet"));
+        return Some(Reason::NoAddress.under_way("the Node has no InternalIP or ExternalIP yet"));
     }
     let addon = member.addon.and_then(|addon| pod_trouble(names::NAMESPACE, addon.daemon_set, addon.pod));
     let trouble = pod_trouble(names::NAMESPACE, names::AGENT, member.agent).or(addon);
@@ -104,20 +107,20 @@ fn diagnose(
     let name = key.rsplit('/').next().unwrap_or(key);
     let logs = format!("see `kubectl -n kube-system logs {name}`");
     let addon_is_new = member.addon_pod().is_some_and(|(_, pod)| !overdue(pod.since));
-    match own_report {
+    match member.report.filter(|report| report.agent_uid == pod.uid) {
         Some(report) if !report.ready && (addon_is_new || reason_of(report) == Reason::AwaitingRing) => {
-            Some(under_way(reason_of(report), &report.message))
+            Some(reason_of(report).under_way(&report.message))
         }
-        Some(report) if !report.ready => Some(fault(reason_of(report), &report.message)),
+        Some(report) if !report.ready => Some(reason_of(report).fault(&report.message)),
         _ if !member.working && overdue(pod.since.max(written))
             || !member.synced
                 && member.report.is_none_or(|it| it.addon.is_none())
                 && overdue(written.max(pod.since)) =>
         {
-            Some(fault(Reason::AgentSilent, format!("{name} does not report on the node's network: {logs}")))
+            Some(Reason::AgentSilent.fault(format!("{name} does not report on the node's network: {logs}")))
         }
-        _ if !member.working => Some(under_way(Reason::AgentStarting, format!("{name} is starting"))),
-        _ if !member.synced => Some(under_way(Reason::Syncing, "the agent is applying the node's subnets")),
+        _ if !member.working => Some(Reason::AgentStarting.under_way(format!("{name} is starting"))),
+        _ if !member.synced => Some(Reason::Syncing.under_way("the agent is applying the node's subnets")),
         _ => pods_lack_network(member, cluster, state).or_else(|| member.not_current()),
     }
 }
@@ -127,8 +130,8 @@ fn pods_lack_network(member: &Member, cluster: &Cluster, state: &State) -> Optio
     let cut_off = member.still_cut_off(cluster);
     if !cut_off.is_empty() {
         let message = format!("`podnet uninstall` took the network from {}: delete those pods", some_of(cut_off));
-        return Some(fault(Reason::PodsCutOff, message));
+        return Some(Reason::PodsCutOff.fault(message));
     }
     let mismatch = layout::mismatch(cluster, &state.template.layout, member.name, member.node);
-    mismatch.filter(|_| member.updated).map(|message| fault(Reason::CNIDirectory, message))
+    mismatch.filter(|_| member.updated).map(|message| Reason::CNIDirectory.fault(message))
 }

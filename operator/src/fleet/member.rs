@@ -2,27 +2,8 @@
 
 use podnet_crds::{Network, NodeNetworkStatus, Subnet};
 
-use crate::model::{Addressing, Cluster, Hitch, KeyedPod, Kubelet, Node, ObjectRef, Obstacle, Pod, Reason};
+use crate::model::{Addressing, Cause, Cluster, Hitch, KeyedPod, Kubelet, Node, ObjectRef, Obstacle, Pod, Reason};
 use crate::names;
-
-/// Why a node is not ready.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Cause {
-    pub reason: Reason,
-    pub message: String,
-    /// Something is broken, as opposed to under way.
-    pub fault: bool,
-}
-
-/// A step on the way.
-pub fn under_way(reason: Reason, message: impl Into<String>) -> Cause {
-    Cause { reason, message: message.into(), fault: false }
-}
-
-/// Something broken.
-pub fn fault(reason: Reason, message: impl Into<String>) -> Cause {
-    Cause { fault: true, ..under_way(reason, message) }
-}
 
 /// One node.
 pub struct Member<'a> {
@@ -48,6 +29,8 @@ pub struct Member<'a> {
     pub routed: bool,
     /// The agent has put the node's present subnets and role in force.
     pub synced: bool,
+    /// Its agent is current, and has said that its image has the supervisor.
+    pub has_supervisor: bool,
     /// `None` when the node is ready.
     pub cause: Option<Cause>,
 }
@@ -90,25 +73,22 @@ pub fn pod_trouble(namespace: &str, daemon_set: &str, pod: Option<KeyedPod>) -> 
     };
     let Some((key, pod)) = pod else {
         let help = format!("see `kubectl -n {namespace} describe daemonset {daemon_set}`");
-        return Some(under_way(missing, format!("the node has no {what} pod yet; if that lasts, {help}")));
+        return Some(missing.under_way(format!("the node has no {what} pod yet; if that lasts, {help}")));
     };
     let (name, waiting) = (key.rsplit('/').next().unwrap_or(key), pod.waiting.as_deref()?);
     let detail = format!("{name} is in {}: {}", waiting.reason, waiting.message.trim());
     Some(match waiting.hitch() {
-        Hitch::Starting => under_way(starting, format!("{name} is starting")),
-        Hitch::Image => fault(Reason::ImagePull, format!("{detail}; fix the image or its pull secret")),
-        _ => fault(Reason::CrashLoop, format!("{detail}; see `kubectl -n {namespace} logs {name}`")),
+        Hitch::Starting => starting.under_way(format!("{name} is starting")),
+        Hitch::Image => Reason::ImagePull.fault(format!("{detail}; fix the image or its pull secret")),
+        _ => Reason::CrashLoop.fault(format!("{detail}; see `kubectl -n {namespace} logs {name}`")),
     })
 }
 
 impl<'a> Member<'a> {
     /// The pods here that an uninstall has left without a network.
     pub fn still_cut_off(&self, cluster: &Cluster<'a>) -> Vec<&'a str> {
-        cluster.still_cut_off(
-            self.name,
-            self.node,
-            (self.addressing == Addressing::Agent).then_some(self.network.addon),
-        )
+        let resumes = (self.addressing == Addressing::Agent).then_some(self.network.addon);
+        cluster.still_cut_off(self.name, self.node, resumes)
     }
 
     /// Whether it is not ready for this reason.
@@ -124,14 +104,14 @@ impl<'a> Member<'a> {
     /// The cause that hides all others.
     pub fn unreachable(&self) -> Option<Cause> {
         let message = "kubelet has stopped reporting: repair the node, or delete its Node";
-        (!self.is_reachable()).then(|| fault(Reason::NodeUnreachable, message))
+        (!self.is_reachable()).then(|| Reason::NodeUnreachable.fault(message))
     }
 
     /// Why a node whose network works is still not ready.
     pub fn not_current(&self) -> Option<Cause> {
         match &self.node.kubelet {
-            Kubelet::NotReady(why) => Some(under_way(Reason::KubeletNotReady, format!("kubelet is not ready: {why}"))),
-            _ if !self.updated => Some(under_way(Reason::Outdated, "its pod waits for its turn in the rollout")),
+            Kubelet::NotReady(why) => Some(Reason::KubeletNotReady.under_way(format!("kubelet is not ready: {why}"))),
+            _ if !self.updated => Some(Reason::Outdated.under_way("its pod waits for its turn in the rollout")),
             _ => None,
         }
     }

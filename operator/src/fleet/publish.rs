@@ -21,10 +21,9 @@ pub fn publish(cluster: &Cluster, fleet: &Fleet, aim: &Aim) -> Vec<Action> {
     }
     let shards = arrange(cluster, peers(cluster, aim));
     let mut header = header(cluster, aim, &shards);
-    header
-        .iter_mut()
-        .filter(|_| aim.state.running().is_none())
-        .for_each(|header| restore::advance(cluster, fleet, header));
+    if let (Some(header), None) = (&mut header, aim.state.running()) {
+        restore::advance(cluster, fleet, header);
+    }
     let changed =
         shards.into_iter().enumerate().filter(|(index, shard)| cluster.table.shards.get(index) != Some(&shard));
     let parts = changed.map(|(index, shard)| Part::Shard(index, shard));
@@ -182,12 +181,8 @@ fn leave_remnant(cluster: &Cluster, aim: &Aim, node: &str) -> Option<Role> {
     let is_wanted = remnant.addon == network.addon && remnant.ranges == network.cidrs;
     let is_leaving = aim.role(node).is_some_and(|role| role.duty == Duty::Leave);
     let is_used = !remnant.unused || cluster.may_have_pod(node, |(_, pod)| pod.is_addressed());
-    (!is_wanted && !is_leaving && !is_used).then(|| Role {
-        addon: remnant.addon,
-        ranges: remnant.ranges.clone(),
-        duty: Duty::Leave,
-        ..Role::default()
-    })
+    let leave = Role { addon: remnant.addon, ranges: remnant.ranges.clone(), duty: Duty::Leave, ..Role::default() };
+    (!is_wanted && !is_leaving && !is_used).then_some(leave)
 }
 
 /// The addresses on a node that its subnets do not account for: what its addon says it owns, and any pod beyond that.

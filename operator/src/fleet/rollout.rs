@@ -3,7 +3,7 @@
 use podnet_crds::Rollout;
 
 use super::{Fleet, Member, is_agent};
-use crate::model::{Action, Cluster, Hitch, KeyedPod, Progress, Reason, Standing, State, Workload, elapsed};
+use crate::model::{Action, Cluster, KeyedPod, Progress, Reason, Standing, State, Workload, elapsed};
 use crate::names;
 
 /// How long the first node must run a new revision before others follow, to catch a crash just after start.
@@ -46,10 +46,8 @@ pub fn step(
     let unused = chores.iter().any(|chore| !matches!(chore, Action::RestartAgent { .. }));
     actions.extend(chores);
     match due.iter().find_map(|workload| snapshot.memory.refusals.get(workload.name)) {
-        Some(why) => {
-            Standing::stalled(Reason::AddonRefused, format!("the API server refused the addon's DaemonSet: {why}"))
-        }
-        None if unused => Standing::working(Reason::RollingOut, "removing a DaemonSet that no node needs any more"),
+        Some(why) => Reason::AddonRefused.stalled(format!("the API server refused the addon's DaemonSet: {why}")),
+        None if unused => Reason::RollingOut.working("removing a DaemonSet that no node needs any more"),
         None => assess(cluster, fleet, &pace, held, state),
     }
 }
@@ -96,14 +94,11 @@ fn choose<'f, 'a>(cluster: &Cluster, fleet: &'f Fleet<'a>, pace: &Rollout) -> Ve
         broken.into_iter().chain(healthy.into_iter().take(room)).take(limit).chain(untestable).collect();
     // The node on trial may be waiting for another, as one in a mesh does for its founder. Pods that cannot even start have
     // nothing to lose, so they do not wait for it in turn.
-    let is_dead = |(_, pod): &KeyedPod| {
-        pod.waiting.as_deref().is_some_and(|it| matches!(it.hitch(), Hitch::Image | Hitch::CrashLoop))
-    };
+
     let started = |member: &Member| member.updated && member.pods().all(|(_, pod)| pod.waiting.is_none());
     if chosen.is_empty() && members().any(|member| started(member) && soaked(member)) {
-        chosen.extend(members().filter(|member| {
-            member.is_reachable() && !member.outdated.is_empty() && member.outdated.iter().any(is_dead)
-        }));
+        let is_dead = |member: &&Member| member.outdated.iter().any(|(_, pod)| pod.cannot_start());
+        chosen.extend(members().filter(|member| member.is_reachable()).filter(is_dead));
     }
     chosen
 }
@@ -127,15 +122,15 @@ fn assess(cluster: &Cluster, fleet: &Fleet, pace: &Rollout, held: bool, state: &
 
     if let Some(starved) = fleet.members.iter().find(|member| member.has(Reason::RangeFull)).and_then(Member::not_ready)
     {
-        return Standing::stalled(Reason::RangeFull, format!("{count}; {starved}"));
+        return Reason::RangeFull.stalled(format!("{count}; {starved}"));
     }
     if pace.paused && (held || outdated) {
-        return Standing::waiting(Reason::RolloutPaused, format!("{count}; set spec.rollout.paused to false to go on"));
+        return Reason::RolloutPaused.waiting(format!("{count}; set spec.rollout.paused to false to go on"));
     }
     // A mesh forms no ring until most of the expected nodes are there, and waiting for them has no deadline.
     let awaits_ring = |member: &Member| member.has(Reason::AwaitingRing);
     if short.is_some_and(|expected| total <= expected / 2) && fleet.members.iter().all(awaits_ring) {
-        return Standing::waiting(Reason::WaitingForNodes, count);
+        return Reason::WaitingForNodes.waiting(count);
     }
     let (Some(worst), Some(config)) = (worst.and_then(Member::not_ready), cluster.snapshot.config()) else {
         let is_outdated = |pod: &KeyedPod| {
@@ -143,22 +138,20 @@ fn assess(cluster: &Cluster, fleet: &Fleet, pace: &Rollout, held: bool, state: &
         };
         if let Some(node) = cluster.absent().find(|node| cluster.pods_on(node).iter().any(is_outdated)) {
             let message = format!("{count}; {node} has just been deleted, and may come back with an outdated agent");
-            return Standing::working(Reason::RollingOut, message);
+            return Reason::RollingOut.working(message);
         }
         return match short.is_some() || total == 0 {
-            true => Standing::waiting(Reason::WaitingForNodes, count),
-            false => Standing::ready(count),
+            true => Reason::WaitingForNodes.waiting(count),
+            false => Reason::NetworkReady.done(count),
         };
     };
     let revisions: String = fleet.workloads.iter().map(|workload| workload.revision.as_str()).collect();
     let work = format!("{revisions}/{}/{}", config.uid, config.generation);
     let progress = state.rollout.insert(Progress::track(previous.as_ref(), work, ready as i64, cluster.now));
     if progress.is_overdue(pace.progress_deadline_seconds, cluster.now) {
-        Standing::stalled(Reason::RolloutDeadlineExceeded, format!("{count}; {worst}"))
+        Reason::RolloutDeadlineExceeded.stalled(format!("{count}; {worst}"))
     } else {
-        Standing::working(
-            if outdated { Reason::RollingOut } else { Reason::NodesNotReady },
-            format!("{count}; {worst}"),
-        )
+        let reason = if outdated { Reason::RollingOut } else { Reason::NodesNotReady };
+        reason.working(format!("{count}; {worst}"))
     }
 }

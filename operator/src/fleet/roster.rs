@@ -5,8 +5,8 @@ use std::collections::BTreeSet;
 use ipnet::IpNet;
 use podnet_crds::Network;
 
-use super::{Aim, Member, belongs, fault, judge};
-use crate::manifests::{Occupied, selects, stay_on};
+use super::{Aim, Member, belongs, judge};
+use crate::manifests::{Occupied, keep_supervisor, selects, stay_on};
 use crate::model::{Action, Cluster, Node, Reason, State, Workload};
 
 /// Stands in for the agent with an addon that podnet does not run.
@@ -58,6 +58,11 @@ impl<'a> Fleet<'a> {
             let nodes: Vec<Occupied> = nodes.collect();
             stay_on(workload, &state.template, &nodes);
             workload.keep_label(&state.equivalents);
+            // An image that is mistyped, or of an earlier release, would keep every new pod of the addon from starting.
+            let live =
+                cluster.snapshot.daemon_set(workload.name).filter(|it| it.managed).and_then(|it| it.pod.as_ref());
+            live.filter(|_| !members.iter().any(|it| it.has_supervisor))
+                .inspect(|live| keep_supervisor(workload, live));
         }
         Self { members, excluded, workloads, tracker, agent_revision }
     }
@@ -77,7 +82,7 @@ impl<'a> Fleet<'a> {
     pub fn mark_starved(&mut self, starved: &BTreeSet<String>, network: &Network) {
         let members =
             self.members.iter_mut().filter(|member| starved.contains(member.name) && member.has(Reason::NoSubnet));
-        members.for_each(|member| member.cause = Some(fault(Reason::RangeFull, range_full(network))));
+        members.for_each(|member| member.cause = Some(Reason::RangeFull.fault(range_full(network))));
     }
 }
 

@@ -5,8 +5,8 @@ use std::net::{IpAddr, Ipv6Addr};
 
 use ipnet::IpNet;
 
-use super::{Change, Entry, Hop, Host, Link, Mac, Problem};
-use crate::model::{Peer, Reason, hash};
+use super::{Change, Entry, Hop, Host, Link, Mac};
+use crate::model::{Peer, Problem, Reason, hash};
 
 /// The host's network as it should be.
 #[derive(Debug)]
@@ -90,8 +90,7 @@ impl Desired {
 /// The node's end of a tunnel, and the largest packet that fits inside.
 pub fn tunnel_end(own: &Peer, host: &Host) -> Result<(IpAddr, u32), Problem> {
     // Every node must pick the same family, whatever the order of its addresses.
-    let local =
-        own.addresses.iter().copied().min().ok_or(Problem::new(Reason::NoAddress, "the Node has no address"))?;
+    let local = own.addresses.iter().copied().min().ok_or(Reason::NoAddress.problem("the Node has no address"))?;
     Ok((local, underlay(host, local)?.mtu.saturating_sub(if local.is_ipv4() { 50 } else { 70 }).min(65000)))
 }
 
@@ -99,10 +98,8 @@ pub fn tunnel_end(own: &Peer, host: &Host) -> Result<(IpAddr, u32), Problem> {
 pub fn underlay(host: &Host, address: IpAddr) -> Result<&Link, Problem> {
     let holder = host.addresses.iter().find(|(_, found)| *found == address).and_then(|(link, _)| host.link(*link));
     let holder = holder.ok_or_else(|| {
-        Problem::new(
-            Reason::NoAddress,
-            format!("no interface has the Node's address {address}: set kubelet's --node-ip to one that does"),
-        )
+        Reason::NoAddress
+            .problem(format!("no interface has the Node's address {address}: set kubelet's --node-ip to one that does"))
     })?;
     let default = host.other_routes.iter().find(|(to, _)| to.prefix_len() == 0 && to.contains(&address));
     Ok(default.and_then(|(_, link)| host.link(*link)).filter(|_| holder.name == "lo").unwrap_or(holder))

@@ -12,6 +12,7 @@ use crate::manifests::{RUN_DIR, STATE_DIR};
 use crate::model::CONF_DIR;
 
 /// The host's files. The CNI directories are mounted where they usually are, wherever the host has them.
+#[derive(Default)]
 pub struct Disk {
     root: PathBuf,
     /// The host's own names for those two.
@@ -36,6 +37,15 @@ pub fn replace(path: &Path, bytes: &[u8], mode: u32) -> anyhow::Result<()> {
     write().with_context(|| format!("cannot write {}", path.display()))
 }
 
+/// Replaces a file, unless it already says that.
+pub fn update(path: &Path, text: &str) -> anyhow::Result<()> {
+    if fs::read_to_string(path).is_ok_and(|found| found == text) {
+        Ok(())
+    } else {
+        replace(path, text.as_bytes(), 0o644)
+    }
+}
+
 /// Removes a file or a directory, if it is there.
 pub fn remove(path: &Path) -> anyhow::Result<()> {
     match if path.is_dir() { fs::remove_dir_all(path) } else { fs::remove_file(path) } {
@@ -44,6 +54,11 @@ pub fn remove(path: &Path) -> anyhow::Result<()> {
         }
         _ => Ok(()),
     }
+}
+
+/// Whether the host has a link of this name.
+pub fn has_link(name: &str) -> bool {
+    Path::new("/sys/class/net").join(name).exists()
 }
 
 /// The names in a directory, in order.
@@ -57,13 +72,7 @@ pub fn names_in(directory: &Path) -> Vec<String> {
 impl Disk {
     /// The host whose `/` is at `root`.
     pub fn new(root: impl Into<PathBuf>, bin_dir: &str, conf_dir: &str) -> Self {
-        Self {
-            root: root.into(),
-            bin_dir: bin_dir.into(),
-            conf_dir: conf_dir.into(),
-            networks: Vec::new(),
-            addon_plugins: Vec::new(),
-        }
+        Self { root: root.into(), bin_dir: bin_dir.into(), conf_dir: conf_dir.into(), ..Self::default() }
     }
 
     /// A file in one of the mounted directories.
@@ -96,13 +105,9 @@ impl Disk {
         fs::read_to_string(self.path(STATE_DIR, name)).ok()
     }
 
-    /// Writes one, unless it already says that.
+    /// Writes one.
     pub fn write_state(&self, name: &str, text: &str) -> anyhow::Result<()> {
-        if self.read_state(name).as_deref() == Some(text) {
-            Ok(())
-        } else {
-            replace(&self.path(STATE_DIR, name), text.as_bytes(), 0o644)
-        }
+        update(&self.path(STATE_DIR, name), text)
     }
 
     /// Empties podnet's own directories.

@@ -5,8 +5,8 @@ use std::collections::BTreeSet;
 use ipnet::IpNet;
 use podnet_crds::HostRoute;
 
-use super::{Host, PRIMARY, Problem, TRANSIT};
-use crate::model::{Header, Reason};
+use super::{Host, PRIMARY, TRANSIT};
+use crate::model::{Header, Problem, Reason};
 
 const LIMIT: usize = 64;
 
@@ -35,7 +35,7 @@ pub fn shadow(host: &Host, is_peers: impl Fn(&IpNet) -> bool) -> Option<Problem>
         let device = host.link(*link).map_or("no device", |link| &link.name);
         let message =
             format!("a route to {to} through {device} hides some of another node's pods in {subnet}: remove it");
-        (device != TRANSIT.device).then(|| Problem::new(Reason::RouteConflict, message))
+        (device != TRANSIT.device).then(|| Reason::RouteConflict.problem(message))
     })
 }
 

@@ -10,10 +10,10 @@ use super::nftables::Tables;
 use super::plugins::Bundle;
 use super::repairs::Repairs;
 use super::{
-    Chain, Change, Desired, Disk, Effect, Hop, Host, Orders, Plane, Problem, Rule, TCP, TRANSIT, Test, cni, not,
+    Chain, Change, Desired, Disk, Effect, Hop, Host, Orders, Plane, Rule, TCP, TRANSIT, Test, cni, has_link, not,
     sysctl, transit,
 };
-use crate::model::Repair;
+use crate::model::{Problem, Repair};
 
 /// The table that refuses calls to unused addresses.
 const UNUSED_TABLE: &str = "podnet-unused";
@@ -99,9 +99,7 @@ impl Keeper {
                 let host = self.netlink.observe(TRANSIT).await?;
                 self.build(&mut transit::desired(&self.name, orders, role, &host)?, host, orders.whole).await?;
             }
-            None if std::path::Path::new("/sys/class/net").join(TRANSIT.device).exists() => {
-                self.dismantle(TRANSIT).await?
-            }
+            None if has_link(TRANSIT.device) => self.dismantle(TRANSIT).await?,
             None => {}
         }
         Ok(())

@@ -261,11 +261,8 @@ impl Netlink {
             Change::DeleteDevice => self.0.link().del(device()?).execute().await?,
             Change::TuneDevice { mtu, mac } => {
                 let link = LinkUnspec::new_with_index(device()?).mtu(*mtu).up();
-                self.0
-                    .link()
-                    .set(mac.iter().fold(link, |link, mac| link.address(mac.into())).build())
-                    .execute()
-                    .await?;
+                let link = mac.iter().fold(link, |link, mac| link.address(mac.into()));
+                self.0.link().set(link.build()).execute().await?;
             }
             Change::AddAddress(own) => address(*own)?.execute().await?,
             Change::RemoveAddress(own) => self.0.address().del(address(*own)?.message_mut().clone()).execute().await?,

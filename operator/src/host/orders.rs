@@ -1,8 +1,13 @@
 //! What the operator asks of a node, and the files through which the agent passes that on to an addon's own pod.
 
-use podnet_crds::{AddonType, Subnet};
+use std::fs;
+use std::path::PathBuf;
 
-use super::Disk;
+use ipnet::IpNet;
+use podnet_crds::{AddonType, Subnet, cidr};
+
+use super::{Disk, update};
+use crate::manifests::{STATE_DIR, folder};
 use crate::model::{Header, Peer, Role, Table};
 
 /// What the operator has asked of this node.
@@ -18,40 +23,51 @@ pub struct Orders<'a> {
     pub spec: Option<(i64, &'a [Subnet])>,
 }
 
-/// One addon's orders on this host.
-pub struct OrderFile<'a>(pub &'a Disk, pub AddonType);
+/// What an addon's pod is told.
+#[derive(Debug, PartialEq)]
+pub enum Order {
+    /// Its ranges, and whatever else its supervisor reads.
+    Run(String),
+    /// The ranges that it ran in.
+    Clean(String),
+}
 
-impl OrderFile<'_> {
-    fn path(&self, file: &str) -> String {
-        format!("{:?}/{file}", self.1).to_lowercase()
+/// The directory that holds one addon's order, and the answer.
+pub struct OrderFile(pub PathBuf);
+
+impl OrderFile {
+    /// An addon's, as the agent sees it.
+    pub fn of(disk: &Disk, addon: AddonType) -> Self {
+        Self(disk.path(STATE_DIR, &folder(addon)))
     }
 
-    /// The verb, `run` or `clean`, and the ranges of the last order.
-    fn last(&self) -> Option<(String, String)> {
-        let text = self.0.read_state(&self.path("orders"))?;
-        let mut words = text.split_whitespace().map(String::from);
-        Some((words.next()?, words.next().unwrap_or_default()))
+    /// The order in force.
+    pub fn last(&self) -> Option<Order> {
+        let text = fs::read_to_string(self.0.join("orders")).ok()?;
+        let (verb, terms) = text.trim().split_once(' ').unwrap_or((text.trim(), ""));
+        (verb == "run").then(|| Order::Run(terms.into())).or((verb == "clean").then(|| Order::Clean(terms.into())))
     }
 
-    /// Has the addon run. `terms` are its ranges, and whatever else its start script reads.
+    /// The file that says that the host has been cleaned.
+    pub fn answer(&self) -> PathBuf {
+        self.0.join("cleaned")
+    }
+
+    /// Has the addon run.
     pub fn run(&self, terms: &str) -> anyhow::Result<()> {
-        self.0.write_state(&self.path("orders"), &format!("run {terms}\n"))
-    }
-
-    /// Whether it has been told to leave.
-    pub fn is_leaving(&self) -> bool {
-        self.last().is_some_and(|(verb, _)| verb == "clean")
+        update(&self.0.join("orders"), &format!("run {terms}\n"))
     }
 
     /// Has the addon take its network in `ranges` off the host. Returns whether that has happened.
     pub fn clean(&self, ranges: &str) -> anyhow::Result<bool> {
-        self.0.write_state(&self.path("orders"), &format!("clean {ranges}\n"))?;
-        Ok(self.present().is_none())
+        update(&self.0.join("orders"), &format!("clean {ranges}\n")).map(|()| self.answer().exists())
     }
 
     /// The ranges in which the addon may still have a network on this host.
-    pub fn present(&self) -> Option<String> {
-        let cleaned = self.is_leaving() && self.0.read_state(&self.path("cleaned")).is_some();
-        self.last().map(|(_, ranges)| ranges).filter(|_| !cleaned)
+    pub fn present(&self) -> Option<Vec<IpNet>> {
+        match self.last()? {
+            Order::Clean(_) if self.answer().exists() => None,
+            Order::Run(terms) | Order::Clean(terms) => Some(cidr::split(terms.split(' ').next()?)),
+        }
     }
 }

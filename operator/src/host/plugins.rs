@@ -52,10 +52,8 @@ fn runnable_size(path: &Path) -> Option<u64> {
 impl Bundle {
     /// The one in `directory`.
     pub fn find(directory: impl AsRef<Path>) -> anyhow::Result<Self> {
-        let name = names_in(directory.as_ref())
-            .into_iter()
-            .find(|name| is_bundle(name))
-            .context("the image has no plugins")?;
+        let name = names_in(directory.as_ref()).into_iter().find(|name| is_bundle(name));
+        let name = name.context("the image has no plugins")?;
         Ok(Self { source: directory.as_ref().join(&name), name })
     }
 

@@ -4,13 +4,14 @@ use std::collections::BTreeMap;
 use std::net::IpAddr;
 use std::time::{Duration, Instant};
 
+use anyhow::Result;
 use ipnet::IpNet;
 
 use super::attachments::{Attachment, Attachments};
 use super::cni::{self, NETWORK};
-use super::{Change, Disk, Host, Keeper, LinkKind, Problem, Profile, host_ports, replace};
+use super::{Change, Disk, Host, Keeper, LinkKind, Profile, host_ports, replace};
 use crate::manifests::RUN_DIR;
-use crate::model::{Reason, Repair, some_of};
+use crate::model::{Problem, Reason, Repair, some_of};
 
 /// How long something must be missing before it is put back. A pod that is being torn down loses one thing at a time.
 const TEARDOWN: Duration = Duration::from_secs(2);
@@ -64,12 +65,7 @@ pub struct Pods {
 
 impl Pods {
     /// Puts back what the pods of an addon lack. Returns the fault of those that it cannot help.
-    pub async fn keep(
-        &mut self,
-        keeper: &mut Keeper,
-        profile: &Profile,
-        host: &Host,
-    ) -> anyhow::Result<Option<Problem>> {
+    pub async fn keep(&mut self, keeper: &mut Keeper, profile: &Profile, host: &Host) -> Result<Option<Problem>> {
         let contents = keeper.disk.read_config(profile.config);
         // The pods of podnet's own network must have their leases back before it gives out an address, and so before it has a config.
         let (is_own, Pods { attachments, lacking_since }) = (profile.network == NETWORK, self);
@@ -119,7 +115,7 @@ impl Pods {
         keeper.keep_table(host_ports::TABLE, ports).await?;
         let message =
             |pods| format!("something removed the host's end of the link to {}: delete those pods", some_of(pods));
-        Ok((!detached.is_empty()).then(|| Problem::new(Reason::PodDetached, message(detached))))
+        Ok((!detached.is_empty()).then(|| Reason::PodDetached.problem(message(detached))))
     }
 
     /// Whether the next look should come soon.

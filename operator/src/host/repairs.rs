@@ -36,8 +36,9 @@ impl Repairs {
     /// Records a repair, unless there are no `changes`.
     pub fn count(&mut self, what: Repair, changes: Vec<String>) {
         if !changes.is_empty() {
-            tracing::warn!(what = what.name(), "repaired what something else removed or changed: {}", some_of(changes));
-            let count = self.counts.entry(what.name()).or_default();
+            let (what, changes) = (what.to_string(), some_of(changes));
+            tracing::warn!(what, "repaired what something else removed or changed: {changes}");
+            let count = self.counts.entry(what).or_default();
             *count = count.saturating_add(1);
         }
     }

@@ -4,7 +4,8 @@ use async_trait::async_trait;
 use ipnet::IpNet;
 use podnet_crds::{AddonReport, NodeNetworkStatus, Subnet};
 
-use super::{Disk, Host, Keeper, Orders, Setback};
+use super::{Disk, Host, Keeper, Orders};
+use crate::model::Problem;
 
 /// What an addon has on a host.
 #[derive(Default)]
@@ -32,13 +33,7 @@ pub trait Resident {
     fn sandboxes(&self, host: &Host, subnets: &[IpNet]) -> usize;
 
     /// Has it run as ordered, and judges whether it works. Its own findings go into `report`.
-    async fn serve(
-        &self,
-        keeper: &mut Keeper,
-        orders: &Orders<'_>,
-        host: Host,
-        report: &mut Serving<'_>,
-    ) -> Result<(), Setback>;
+    async fn serve(&self, keeper: &mut Keeper, orders: &Orders<'_>, host: Host, report: Serving<'_>) -> Served;
 
     /// Whether new pods get their addresses as the NodeNetwork's subnets say.
     fn has_in_force(&self, _disk: &Disk, _subnets: &[Subnet]) -> bool {
@@ -54,3 +49,21 @@ pub struct Serving<'a> {
     pub node: &'a mut NodeNetworkStatus,
     pub addon: &'a mut AddonReport,
 }
+
+/// How a pass falls short.
+#[derive(Debug)]
+pub enum Setback {
+    /// The agent could not do its part, so the pass ends and confirms nothing.
+    Unfinished(Problem),
+    /// It has done its part, and the network still has this problem.
+    Faulty(Problem),
+}
+
+impl From<anyhow::Error> for Setback {
+    fn from(error: anyhow::Error) -> Self {
+        Self::Unfinished(error.into())
+    }
+}
+
+/// How a pass of an addon went.
+pub type Served = Result<(), Setback>;

@@ -8,10 +8,10 @@ use netlink_packet_netfilter::nftables::InetHookNumber;
 use podnet_crds::cidr::{self, Family};
 
 use super::{
-    Chain, Desired, Effect, Entry, Hop, Host, Link, LinkKind, Orders, Problem, Rule, TRANSIT, Test, VXLAN_PORT, mac,
-    next_hop, not, of_family, tunnel_end,
+    Chain, Desired, Effect, Entry, Hop, Host, Link, LinkKind, Orders, Rule, TRANSIT, Test, VXLAN_PORT, mac, next_hop,
+    not, of_family, tunnel_end,
 };
-use crate::model::Role;
+use crate::model::{Problem, Role};
 
 /// The nftables table.
 pub const TABLE: &str = "podnet-transit";
@@ -35,13 +35,8 @@ pub fn desired(node: &str, orders: &Orders, role: &Role, host: &Host) -> Result<
         bad_mtu: None,
     };
     for (name, peer) in &orders.table.peers {
-        let Some(theirs) = peer
-            .role
-            .as_ref()
-            .filter(|theirs| theirs.ranges != role.ranges && !(theirs.crosses_ranges && role.crosses_ranges))
-        else {
-            continue;
-        };
+        let is_apart = |it: &&Role| it.ranges != role.ranges && !(it.crosses_ranges && role.crosses_ranges);
+        let Some(theirs) = peer.role.as_deref().filter(is_apart) else { continue };
         let Some(address) = peer.addresses.iter().copied().find(|address| Family::of(*address) == Family::of(local))
         else {
             continue;

@@ -2,8 +2,8 @@
 
 use serde_json::{Value, json};
 
-use super::{api_env, daemon_set, field_env, image, labels, place, pull_policy, pull_secrets};
-use crate::model::{BIN_DIR, CONF_DIR, CONTAINERD_DIR, Template, Workload, digest};
+use super::{Cleaner, api_env, daemon_set, field_env, image, installer, pull_policy, pull_secrets, volumes};
+use crate::model::{BIN_DIR, CONF_DIR, CONTAINERD_DIR, Items, Template, Workload, digest};
 use crate::names;
 
 /// The port on 127.0.0.1 where the agent answers kubelet's probes.
@@ -22,7 +22,8 @@ pub const STATE_DIR: &str = "/var/lib/podnet";
 pub const RUN_DIR: &str = "/run/podnet";
 /// The host's network settings, which a container's own /proc has read-only.
 pub const SYSCTL_DIR: &str = "/proc/sys/net";
-const IPTABLES_LOCK: &str = "/run/xtables.lock";
+/// The lock that every legacy iptables on a host takes.
+pub const IPTABLES_LOCK: &str = "/run/xtables.lock";
 
 /// A directory of the host that the agent reads for an addon: its volume's name, and its path.
 pub type AddonDir = (&'static str, &'static str);
@@ -119,21 +120,19 @@ pub fn agent_workload(template: &Template, dirs: &[AddonDir]) -> Workload {
     let containerd_dir = Some(template.layout.containerd_dir.as_str()).filter(|path| *path != CONTAINERD_DIR);
     let revision =
         digest(chosen_spec(template, dirs, args.clone()).to_string() + containerd_dir.unwrap_or_default(), 10);
-    let (mut pod, mut pod_labels) = (pod_spec(template, dirs, args), labels(names::AGENT));
-    place(template, &mut pod);
-    pod_labels[names::REVISION_LABEL] = revision.clone().into();
-    let set = daemon_set(names::AGENT, json!({names::NAME_LABEL: names::AGENT}), pod_labels, pod);
-    Workload { name: names::AGENT, label: names::NAME_LABEL, revision, manifests: vec![set] }
+    daemon_set(template, (names::NAME_LABEL, names::AGENT), revision, pod_spec(template, dirs, args))
 }
 
 /// A DaemonSet for the nodes that are labelled for it, whose pods turn ready once podnet is gone from their host.
-/// `first` adds the addons' own steps to its pod.
-pub fn cleanup_daemon_set(template: &Template, dirs: &[AddonDir], first: impl FnOnce(&mut Value)) -> Value {
+/// Any `addon` goes first.
+pub fn cleanup_daemon_set(template: &Template, dirs: &[AddonDir], addon: Option<Cleaner>) -> Value {
     let mut pod = pod_spec(template, dirs, vec!["--clean-up".into()]);
-    let node_selector = [(names::CLEANUP_LABEL.into(), "true".into())].into();
-    place(&Template { node_selector, ..Template::default() }, &mut pod);
-    pod["serviceAccountName"] = "default".into();
-    pod["automountServiceAccountToken"] = false.into();
-    first(&mut pod);
-    daemon_set(names::CLEANUP, json!({names::NAME_LABEL: names::CLEANUP}), labels(names::CLEANUP), pod)
+    (pod["serviceAccountName"], pod["automountServiceAccountToken"]) = ("default".into(), false.into());
+    if let Some((container, paths)) = addon {
+        pod["initContainers"] = json!([installer(template), container]);
+        pod["volumes"] = pod["volumes"].items().cloned().chain(volumes(&paths)).collect();
+    }
+    let nodes =
+        Template { node_selector: [(names::CLEANUP_LABEL.into(), "true".into())].into(), ..Template::default() };
+    daemon_set(&nodes, (names::NAME_LABEL, names::CLEANUP), String::new(), pod).manifests.remove(0)
 }

@@ -4,8 +4,10 @@ pub mod agent;
 mod parts;
 mod placement;
 mod probe;
+mod supervised;
 
 pub use agent::*;
 pub use parts::*;
 pub use placement::*;
 pub use probe::*;
+pub use supervised::*;

@@ -4,16 +4,17 @@ use std::collections::BTreeSet;
 
 use serde_json::{Value, json};
 
-use crate::model::{Items, Template};
+use super::place;
+use crate::model::{Items, Template, Workload};
 use crate::names;
 
 /// The image used when neither the spec nor the chart names one: what `make image` builds.
 pub const DEFAULT_IMAGE: &str = "podnet:dev";
 
-/// The version of the addons' start scripts. The first differs only in how it cleans a host, which a new pod does.
-pub const SCRIPT_VERSION: &str = "2";
+/// A label and its value.
+pub type Label = (&'static str, &'static str);
 
-/// The image of the agent and the probe pods.
+/// The image of the agent, the supervisor and the probe pods.
 pub fn image(template: &Template) -> &str {
     [&template.agent_image, &template.install.image].into_iter().find(|i| !i.is_empty()).map_or(DEFAULT_IMAGE, |i| i)
 }
@@ -23,19 +24,23 @@ pub fn labels(name: &str) -> Value {
     json!({names::NAME_LABEL: name, "app.kubernetes.io/part-of": "podnet"})
 }
 
-/// A DaemonSet in podnet's namespace.
-pub fn daemon_set(name: &str, selector: Value, pod_labels: Value, pod: Value) -> Value {
+/// A DaemonSet in podnet's namespace, on the template's nodes. Its pods have `label` set to its name.
+pub fn daemon_set(template: &Template, (label, name): Label, revision: String, mut pod: Value) -> Workload {
+    let mut pod_labels = labels(name);
+    (pod_labels[label], pod_labels[names::REVISION_LABEL]) = (name.into(), revision.clone().into());
+    place(template, &mut pod);
     // No owner reference: the network outlives the config. OnDelete: the operator paces the rollout.
-    json!({
+    let set = json!({
         "apiVersion": "apps/v1",
         "kind": "DaemonSet",
         "metadata": {"name": name, "namespace": names::NAMESPACE, "labels": labels(name)},
         "spec": {
-            "selector": {"matchLabels": selector},
+            "selector": {"matchLabels": {label: name}},
             "updateStrategy": {"type": "OnDelete"},
             "template": {"metadata": {"labels": pod_labels}, "spec": pod},
         },
-    })
+    });
+    Workload { name, label, revision, manifests: vec![set] }
 }
 
 /// A ServiceAccount with rights in the cluster and in podnet's namespace.
@@ -58,18 +63,6 @@ pub fn rbac(account: &str, cluster_rules: Value, own_rules: Value) -> Vec<Value>
         }));
     }
     manifests
-}
-
-/// The command that runs an addon's start script. Kubernetes would expand `$(...)` in it, so each `$` is doubled.
-pub fn shell(script: &str, mode: &str) -> Value {
-    let script = [include_str!("rules.sh"), script].concat().replace('$', "$$");
-    json!(["/bin/sh", "-c", script, "podnet-start", mode])
-}
-
-/// Gives a pod an init container, and the volumes that it mounts.
-pub fn add_first_step(pod: &mut Value, container: Value, volumes: Vec<Value>) {
-    pod["initContainers"] = json!([container]);
-    pod["volumes"] = pod["volumes"].items().cloned().chain(volumes).collect();
 }
 
 /// A variable that holds a field of the pod.

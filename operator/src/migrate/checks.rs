@@ -8,8 +8,8 @@ use super::machine::{self, Checks};
 use super::{Facts, Steps};
 use crate::fleet::Member;
 use crate::model::{
-    Action, Addressing, Attempt, CONFIG, Check, Endpoints, Failures, KeyedPod, ObjectRef, Obstacle, Pod, Policy,
-    Prober, Reason, Report, Round, Subject, elapsed, some_of,
+    Action, Addressing, Attempt, CONFIG, Check, Endpoints, KeyedPod, ObjectRef, Obstacle, Pod, Policy, Prober, Reason,
+    Report, Round, Subject, elapsed, some_of,
 };
 use crate::names;
 
@@ -112,15 +112,13 @@ fn dns_endpoints<'a>(facts: &Facts<'a>) -> impl Iterator<Item = &'a Endpoints> {
 fn policies_over<'a>(facts: &Facts<'a>, namespace: &str, selected: impl Fn(&Pod) -> bool) -> Vec<&'a Policy> {
     let snapshot = facts.cluster.snapshot;
     let pods: Vec<KeyedPod> = snapshot.pods.in_namespace(namespace).filter(|(_, pod)| selected(pod)).collect();
-    snapshot
-        .policies_for(namespace)
-        .filter(|policy| policy.restricts && pods.iter().any(|(_, pod)| policy.selector.matches(&pod.shape.labels)))
-        .collect()
+    let selects = |policy: &Policy| pods.iter().any(|(_, pod)| policy.selector.matches(&pod.shape.labels));
+    snapshot.policies_for(namespace).filter(|policy| policy.restricts && selects(policy)).collect()
 }
 
 /// The failures that count. Silence that a policy or a filter on ICMP explains is reported as unknown instead.
 fn judge(facts: &Facts, report: &Report, steps: &mut Steps) -> Vec<Obstacle> {
-    let answers: &[Failures; 2] = match &report.answers {
+    let answers = match &report.answers {
         Ok(answers) => answers,
         Err(why) => {
             return vec![Reason::ProbeUnreachable.at(CONFIG, format!("the checks could not be run: {why}"))];

@@ -5,17 +5,15 @@ use podnet_crds::Phase;
 use super::machine::{self, Wait};
 use super::{Facts, Steps, Strategy, barriers, kube_proxy};
 use crate::fleet::Aim;
-use crate::model::{Action, Finding, Migration, Obstacle, Progress, Reason, Standing, State};
+use crate::model::{Action, Migration, Progress, Reason, Standing, State};
 use crate::names;
-use crate::plan::halt;
+use crate::plan::{StrategyKind, halt};
 
 /// How a running migration stands, for the status.
 pub struct Course {
     pub standing: Standing,
     pub pods_remaining: u32,
-    pub blockers: Vec<Obstacle>,
-    pub unnamed_blockers: u32,
-    pub notes: Vec<Finding>,
+    pub steps: Steps,
 }
 
 /// The aim of this very pass: the stored state's, with what the probes and the agents' answers add.
@@ -26,7 +24,8 @@ pub fn present_aim<'a>(facts: &Facts<'a>) -> Aim<'a> {
 
 /// One step. Changes to the migration go into `next`.
 pub fn drive(strategy: &dyn Strategy, facts: &Facts, next: &mut State, actions: &mut Vec<Action>) -> Course {
-    let (mut migration, mut steps, now) = (facts.migration.clone(), strategy.steps(facts), facts.cluster.now);
+    let (mut migration, now) = (facts.migration.clone(), facts.cluster.now);
+    let mut steps = await_agents(facts).unwrap_or_else(|| strategy.steps(facts));
     let mut settle = |migration: &mut Migration| {
         let mut steps = strategy.settle(facts);
         actions.append(&mut steps.actions);
@@ -39,19 +38,16 @@ pub fn drive(strategy: &dyn Strategy, facts: &Facts, next: &mut State, actions: 
     let newly_managed = kube_proxy::take_over(facts);
 
     let standing = match machine::next(migration.phase, migration.direction, &steps.reached, &facts.spec) {
-        Err(Wait::Paused) if facts.withdrawn => Standing::waiting(
-            Reason::AwaitingApproval,
-            format!(
-                "held in {place}: set spec.migration.approval.plan to {} again, or set the range back",
-                migration.plan
-            ),
-        ),
+        Err(Wait::Paused) if facts.withdrawn => Reason::AwaitingApproval.waiting(format!(
+            "held in {place}: set spec.migration.approval.plan to {} again, or set the range back",
+            migration.plan
+        )),
         Err(Wait::Paused) => {
             if migration.is_between_networks() {
                 settle(&mut migration);
             }
             let message = format!("paused in {place}: set spec.migration.paused to false to go on");
-            Standing::waiting(Reason::MigrationPaused, message)
+            Reason::MigrationPaused.waiting(message)
         }
         _ if facts.is_halted() => {
             settle(&mut migration);
@@ -59,12 +55,12 @@ pub fn drive(strategy: &dyn Strategy, facts: &Facts, next: &mut State, actions: 
         }
         _ if newly_managed.is_some() => {
             migration.kube_proxy = newly_managed;
-            Standing::working(Reason::Migrating, place)
+            Reason::Migrating.working(place)
         }
         Err(Wait::PausedBefore(point)) => {
             actions.append(&mut steps.actions);
             let message = format!("held in {place}: remove {point:?} from spec.migration.pauseBefore to go on");
-            Standing::waiting(Reason::MigrationPaused, message)
+            Reason::MigrationPaused.waiting(message)
         }
         Ok(phase) => {
             migration.enter(phase, now);
@@ -72,36 +68,41 @@ pub fn drive(strategy: &dyn Strategy, facts: &Facts, next: &mut State, actions: 
                 next.applied = migration.target().clone();
                 next.spent_approval = Some(migration.plan.clone());
             }
-            Standing::working(Reason::Migrating, place)
+            Reason::Migrating.working(place)
         }
         Err(Wait::Unfinished) if let Some(reason) = steps.awaits_user.take() => {
             actions.append(&mut steps.actions);
-            Standing::waiting(reason, place + &waits_for)
+            reason.waiting(place + &waits_for)
         }
         Err(Wait::Unfinished) => {
             let progress = Progress::track(previous.as_ref(), work_name(facts), score(facts, &steps), now);
             let overdue = progress.is_overdue(facts.spec.progress_deadline_seconds, now) && steps.batch.is_none();
             migration.progress = Some(progress);
-            if let Some(drain) = steps.drain {
+            if let Some(drain) = steps.drain.take() {
                 migration.take_step(drain);
             }
-            if let Some(batch) = steps.batch {
+            if let Some(batch) = steps.batch.take() {
                 (migration.batch, migration.batches) = (batch, migration.batches + 1);
             }
             actions.append(&mut steps.actions);
             match (steps.failed, overdue, place + &waits_for) {
-                (true, _, place) => Standing::stalled(Reason::CheckFailed, format!("halted in {place}")),
-                (_, true, place) => {
-                    Standing::stalled(Reason::MigrationDeadlineExceeded, format!("no progress in {place}"))
-                }
-                (.., place) if migration.is_forward() => Standing::working(Reason::Migrating, place),
-                (.., place) => Standing::working(Reason::RollingBack, place),
+                (true, _, place) => Reason::CheckFailed.stalled(format!("halted in {place}")),
+                (_, true, place) => Reason::MigrationDeadlineExceeded.stalled(format!("no progress in {place}")),
+                (.., place) if migration.is_forward() => Reason::Migrating.working(place),
+                (.., place) => Reason::RollingBack.working(place),
             }
         }
     };
     next.migration = Some(migration);
-    let Steps { blockers, unnamed_blockers, notes, .. } = steps;
-    Course { standing, pods_remaining: remaining, blockers, unnamed_blockers, notes }
+
+    Course { standing, pods_remaining: remaining, steps }
+}
+
+/// Holds a migration whose agents were upgraded or downgraded under it. A node's turn ends first, and a rollback goes on.
+fn await_agents(Facts { cluster, aim, migration, .. }: &Facts) -> Option<Steps> {
+    let blockers = StrategyKind::of(migration, aim.addressing).outdated_agents(cluster, &aim.state.template);
+    let waits = !blockers.is_empty() && machine::can_roll_back(migration) && migration.turn().is_none();
+    waits.then(|| Steps { blockers, awaits_user: Some(Reason::AgentOutdated), ..Steps::default() })
 }
 
 /// An edit of the spec starts the deadline again, so that a fix is not greeted with the old failure.

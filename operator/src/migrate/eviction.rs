@@ -208,17 +208,13 @@ impl<'d, 'a> Rules<'d, 'a> {
         let service = self.critical_service(pod);
         let singly = service.is_some() || workload.object.kind == "StatefulSet";
         if workload.replicas >= 2 && others == 0 && workload.object.kind != "Job" {
-            Some((
-                Reason::LastReadyReplica,
-                format!("it is the last ready pod of {}: another must be ready first", workload.object),
-            ))
+            let message = format!("it is the last ready pod of {}: another must be ready first", workload.object);
+            Some((Reason::LastReadyReplica, message))
         } else if singly && others + 1 < workload.replicas
             || service.is_some_and(|service| tally.services.contains(service))
         {
-            Some((
-                Reason::OneAtATime,
-                format!("{} moves one pod at a time: the others must be ready first", workload.object),
-            ))
+            let message = format!("{} moves one pod at a time: the others must be ready first", workload.object);
+            Some((Reason::OneAtATime, message))
         } else {
             None
         }

@@ -8,10 +8,8 @@ mod facts;
 mod kube_proxy;
 pub mod machine;
 pub mod probes;
-mod steps;
 pub mod strategy;
 
 pub use driver::*;
 pub use facts::*;
-pub use steps::*;
 pub use strategy::*;

@@ -9,138 +9,69 @@ use super::{KeyedPod, Labels, Part, ProxyRecord, Round, Template, Version, Workl
 /// One request to the API server. A `version` of `None` creates.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Action {
-    PutSubnets {
-        node: String,
-        version: Option<Version>,
-        subnets: Vec<Subnet>,
-    },
-    DeleteNodeNetwork {
-        node: String,
-        version: Version,
-    },
-    Publish {
-        part: Part,
-        version: Option<Version>,
-    },
-    MirrorSubnets {
-        node: String,
-        uid: String,
-        subnets: Vec<Subnet>,
-    },
-    SetNetworkUnavailable {
-        node: String,
-        uid: String,
-        unavailable: bool,
-        reason: String,
-        message: String,
-    },
-    AddTaint {
-        node: String,
-        version: Version,
-        key: &'static str,
-        effect: &'static str,
-        is_first: bool,
-    },
-    RemoveTaint {
-        node: String,
-        key: &'static str,
-        index: usize,
-    },
+    /// Creates or replaces a NodeNetwork.
+    PutSubnets { node: String, version: Option<Version>, subnets: Vec<Subnet> },
+    /// Frees the subnets of a node that is gone.
+    DeleteNodeNetwork { node: String, version: Version },
+    /// Writes a part of the peer table.
+    Publish { part: Part, version: Option<Version> },
+    /// Copies a node's subnets onto its Node.
+    MirrorSubnets { node: String, uid: String, subnets: Vec<Subnet> },
+    /// Sets that condition of a Node.
+    SetNetworkUnavailable { node: String, uid: String, unavailable: bool, reason: String, message: String },
+    /// `is_first` says that the Node has no list of taints yet.
+    AddTaint { node: String, version: Version, key: &'static str, effect: &'static str, is_first: bool },
+    /// Provided that it is still at `index`.
+    RemoveTaint { node: String, key: &'static str, index: usize },
     /// `None` removes the label.
-    LabelNode {
-        node: String,
-        uid: String,
-        key: &'static str,
-        value: Option<String>,
-    },
+    LabelNode { node: String, uid: String, key: &'static str, value: Option<String> },
     /// Removes the record of the pods that an uninstall left on a node.
-    DropCutOff {
-        node: String,
-    },
+    DropCutOff { node: String },
+    /// Changes a tracked addon's pool.
     WritePool(Box<PoolWrite>),
     /// `reset` first replaces the DaemonSet's whole spec, since an apply leaves fields that others added.
-    ApplyAddon {
-        workload: Box<Workload>,
-        reset: bool,
-    },
+    ApplyAddon { workload: Box<Workload>, reset: bool },
     /// Deletes the DaemonSet of an adopted install, once podnet's has taken over.
-    RemoveAdopted {
-        key: String,
-        uid: String,
-    },
-    SetPodCidrs {
-        node: String,
-        uid: String,
-        pod_cidrs: Vec<IpNet>,
-    },
-    RecreateNode {
-        node: String,
-        pod_cidrs: Vec<IpNet>,
-    },
+    RemoveAdopted { key: String, uid: String },
+    /// For a Node that has none.
+    SetPodCidrs { node: String, uid: String, pod_cidrs: Vec<IpNet> },
+    /// Saves a Node, deletes it and creates it with other `podCIDRs`.
+    RecreateNode { node: String, pod_cidrs: Vec<IpNet> },
     /// The same as a dry run, so that no node is drained for a re-creation that would be refused.
-    RehearseRecreation {
-        node: String,
-        pod_cidrs: Vec<IpNet>,
-    },
+    RehearseRecreation { node: String, pod_cidrs: Vec<IpNet> },
+    /// Deletes the copy of a Node that is back.
     DropSavedNode(Version),
     /// Deletes an addon that no node uses any more.
     RemoveAddon(Box<Workload>),
-    ApplyDefinition {
-        name: String,
-    },
+    /// Brings one of podnet's CRDs up to this release's.
+    ApplyDefinition { name: String },
     /// Deletes a pod of the agent or the addon, so that its DaemonSet starts a current one.
-    RestartAgent {
-        key: String,
-        uid: String,
-    },
-    Evict {
-        key: String,
-        uid: String,
-    },
-    CreateProbe {
-        name: &'static str,
-        node: String,
-        template: Box<Template>,
-        annotations: Labels,
-    },
-    DeleteProbe {
-        key: String,
-        uid: String,
-    },
+    RestartAgent { key: String, uid: String },
+    /// Asks for a pod's eviction, which its budgets may refuse.
+    Evict { key: String, uid: String },
+    /// Starts a probe pod.
+    CreateProbe { name: &'static str, node: String, template: Box<Template>, annotations: Labels },
+    /// Deletes one at once.
+    DeleteProbe { key: String, uid: String },
+    /// Has both probe pods try a round.
     RunChecks(Box<Round>),
-    WriteProxyConfig {
-        version: Version,
-        text: String,
-    },
+    /// Replaces kube-proxy's file.
+    WriteProxyConfig { version: Version, text: String },
     /// Keeps kube-proxy's original settings on its DaemonSet, or with `None` takes them off.
     RecordProxy(Option<ProxyRecord>),
     /// A new `restart_for` restarts kube-proxy's pods through their DaemonSet's own rolling update.
-    PatchProxy {
-        restart_for: String,
-        min_ready_seconds: i32,
-    },
+    PatchProxy { restart_for: String, min_ready_seconds: i32 },
 }
 
 /// A change to one of a tracked addon's address pools.
 #[derive(Clone, Debug, PartialEq)]
 pub enum PoolWrite {
-    Create {
-        name: String,
-        cidr: IpNet,
-        spec: Value,
-    },
+    /// Adds a pool.
+    Create { name: String, cidr: IpNet, spec: Value },
     /// `spec` is merged into the pool's.
-    Edit {
-        name: String,
-        version: Version,
-        spec: Value,
-    },
+    Edit { name: String, version: Version, spec: Value },
     /// Removes a disabled pool, if it is still there, and its empty blocks.
-    Remove {
-        pool: Option<(String, Version)>,
-        blocks: Vec<(String, Version)>,
-        affinities: Vec<(String, Version)>,
-    },
+    Remove { pool: Option<(String, Version)>, blocks: Vec<(String, Version)>, affinities: Vec<(String, Version)> },
 }
 
 impl Action {

@@ -10,16 +10,20 @@ use super::Time;
 pub const ECHO_PORT: u16 = 9744;
 
 /// One thing for a probe pod to try.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::Display)]
 #[serde(rename_all = "camelCase")]
 pub enum Attempt {
     /// An ICMP echo that fills the pod's MTU.
+    #[strum(to_string = "full-size ping to {0}")]
     Ping(IpAddr),
     /// Full-size TCP segments to and from a probe pod, which must see the caller's own address.
+    #[strum(to_string = "full-size TCP to {0}")]
     Echo(IpAddr),
     /// A TCP connection.
+    #[strum(to_string = "TCP to {0}")]
     Connect(SocketAddr),
     /// A DNS query. Any answer counts.
+    #[strum(to_string = "DNS query to {0}")]
     Resolve(SocketAddr),
 }
 
@@ -70,15 +74,4 @@ pub struct Report {
     /// The answers of both probe pods, or why they could not be had.
     pub answers: Result<[Failures; 2], String>,
     pub at: Time,
-}
-
-impl std::fmt::Display for Attempt {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        match self {
-            Self::Ping(address) => write!(f, "full-size ping to {address}"),
-            Self::Echo(address) => write!(f, "full-size TCP to {address}"),
-            Self::Connect(socket) => write!(f, "TCP to {socket}"),
-            Self::Resolve(socket) => write!(f, "DNS query to {socket}"),
-        }
-    }
 }

@@ -1,6 +1,10 @@
 //! What the flags and files of kube-proxy and the controller manager say.
 
-use super::{Cluster, Component, DaemonSet, ProxyConfig, Snapshot, with_proxy_range};
+use ipnet::IpNet;
+use podnet_crds::cidr::{self, Family};
+use serde_json::Value;
+
+use super::{Cluster, Component, DaemonSet, ProxyConfig, Snapshot};
 use crate::names::KUBE_PROXY;
 
 /// The value of the last `--name` on a command line; `true` where it has none.
@@ -29,5 +33,46 @@ pub fn manageable_proxy(snapshot: &Snapshot) -> Result<(&ProxyConfig, &DaemonSet
         _ if !pods.rolling_update => Err("its DaemonSet does not use RollingUpdate"),
         _ if !snapshot.component(Component::KubeProxy).all(reads_file) => Err("it is configured by flags"),
         _ => Ok((config, pods)),
+    }
+}
+
+/// Whether kube-proxy, given the comma list `setting`, would take pods in one of `ranges` for outsiders.
+pub fn misses<'a>(setting: &str, ranges: impl IntoIterator<Item = &'a IpNet>) -> bool {
+    let known = cidr::split(setting);
+    let misses =
+        |range: &IpNet| known.iter().any(|k| Family::of_range(*k) == Family::of_range(*range) && !k.contains(range));
+    ranges.into_iter().any(misses)
+}
+
+/// kube-proxy's configuration with another `clusterCIDR` and every other line as it was.
+/// `None` if editing that one line does not have exactly that effect.
+pub fn with_proxy_range(text: &str, range: &str) -> Option<String> {
+    let is_plain = range.contains('/') && !range.contains([':', ' ', '\n']);
+    let wanted = format!("clusterCIDR: {}\n", if is_plain { range.to_owned() } else { Value::from(range).to_string() });
+    let mut lines: Vec<&str> = text.split_inclusive('\n').collect();
+    *lines.iter_mut().find(|line| line.starts_with("clusterCIDR:"))? = &wanted;
+    let edited = lines.concat();
+    let mut expected: Value = serde_saphyr::from_str(text).ok()?;
+    expected.as_object_mut()?.insert("clusterCIDR".into(), range.into());
+    (serde_saphyr::from_str::<Value>(&edited).ok()? == expected).then_some(edited)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::with_proxy_range;
+
+    #[test]
+    fn only_the_range_changes_and_it_changes_back() {
+        let original = "# ours\nclusterCIDR: 10.244.0.0/16\nnested:\n  clusterCIDR: x\nmode: \"\"\n";
+        let cleared = with_proxy_range(original, "").unwrap();
+        assert_eq!(cleared, "# ours\nclusterCIDR: \"\"\nnested:\n  clusterCIDR: x\nmode: \"\"\n");
+        assert_eq!(with_proxy_range(&cleared, "10.244.0.0/16").unwrap(), original);
+        assert!(with_proxy_range(original, "10.0.0.0/8,fd00::/48").unwrap().contains("\"10.0.0.0/8,fd00::/48\"\n"));
+    }
+
+    #[test]
+    fn other_layouts_are_left_alone() {
+        assert_eq!(with_proxy_range(r#"{"clusterCIDR": "10.244.0.0/16"}"#, ""), None);
+        assert_eq!(with_proxy_range("clusterCIDR:\n  10.244.0.0/16\nmode: x\n", ""), None);
     }
 }

@@ -1,6 +1,7 @@
 //! Where the hosts keep CNI files and containerd's config.
 
 use serde::{Deserialize, Serialize};
+use smart_default::SmartDefault;
 
 /// The usual directory of CNI plugins.
 pub const BIN_DIR: &str = "/opt/cni/bin";
@@ -10,29 +11,20 @@ pub const CONF_DIR: &str = "/etc/cni/net.d";
 pub const CONTAINERD_DIR: &str = "/etc/containerd";
 
 /// The directories that podnet's pods mount.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, SmartDefault)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Layout {
+    #[default(BIN_DIR.into())]
     pub bin_dir: String,
+    #[default(CONF_DIR.into())]
     pub conf_dir: String,
     /// Another directory in which containerd looks for plugins. It gets links to those in `bin_dir`, which stay there in
     /// case the config that names it is not the one in force.
     pub linked_bin_dir: Option<String>,
     /// The directory that containerd was found to read configs from. It is `conf_dir`, unless the spec names one.
     pub found_conf_dir: Option<String>,
+    #[default(CONTAINERD_DIR.into())]
     pub containerd_dir: String,
-}
-
-impl Default for Layout {
-    fn default() -> Self {
-        Self {
-            bin_dir: BIN_DIR.into(),
-            conf_dir: CONF_DIR.into(),
-            linked_bin_dir: None,
-            found_conf_dir: None,
-            containerd_dir: CONTAINERD_DIR.into(),
-        }
-    }
 }
 
 impl Layout {

@@ -1,16 +1,18 @@
 //! Kubernetes objects, cut down to what decisions need.
 
+use std::collections::BTreeMap;
 use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 
 use ipnet::IpNet;
+use kube::core::SelectorExt;
 use podnet_crds::{
     AddonType, Amount, NetworkConfigSpec, NetworkConfigStatus, NodeNetworkStatus, Subnet, SubnetState, cidr,
 };
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{Labels, Part, ProxyRecord, Selector, Stored, Time};
+use super::{Part, ProxyRecord, Stored};
 use crate::names;
 
 /// The NetworkConfig.
@@ -229,6 +231,11 @@ impl Pod {
         self.shape.owner.as_ref().is_some_and(|owner| owner.name == daemon_set)
     }
 
+    /// Whether a container lacks its image, or keeps crashing.
+    pub fn cannot_start(&self) -> bool {
+        self.waiting.as_deref().is_some_and(|it| matches!(it.hitch(), Hitch::Image | Hitch::CrashLoop))
+    }
+
     /// Whether it is one of a migration's probe pods.
     pub fn is_probe(&self) -> bool {
         self.is(names::CONTROL_PROBE) || self.is(names::CANARY_PROBE)
@@ -291,8 +298,8 @@ pub struct DaemonSet {
     pub restarted_for: String,
     /// For kube-proxy's: its settings from before a migration.
     pub original: Option<ProxyRecord>,
-    /// For an addon's that has the first version of the start script: its pods' revision.
-    pub first_script_revision: Option<String>,
+    /// For an addon's whose pods start through a script: its pods' revision.
+    pub script_revision: Option<String>,
     /// Something other than podnet's apply owns part of the spec.
     pub shared: bool,
     /// podnet rendered it.
@@ -372,4 +379,26 @@ pub struct Definition {
     pub generation: i64,
     pub revision: u32,
     pub deleting: bool,
+}
+
+/// An object's labels.
+pub type Labels = BTreeMap<String, String>;
+
+/// A selector that may be absent or unreadable, and then matches nothing.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Selector(pub Option<kube::core::Selector>);
+
+impl Selector {
+    /// Whether it selects an object with these labels.
+    pub fn matches(&self, labels: &Labels) -> bool {
+        self.0.as_ref().is_some_and(|selector| selector.matches(labels))
+    }
+}
+
+/// An instant.
+pub type Time = chrono::DateTime<chrono::Utc>;
+
+/// Whether at least `seconds` lie between `since` and `now`.
+pub fn elapsed(since: Time, now: Time, seconds: i64) -> bool {
+    (now - since).num_seconds() >= seconds
 }

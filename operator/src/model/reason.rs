@@ -1,11 +1,4 @@
-//! Why something is as it is: findings about a spec, obstacles to progress, and the words that name their causes.
-
-use std::fmt;
-
-use podnet_crds::Severity;
-use serde::Serialize;
-
-use super::ObjectRef;
+//! The words that name why something is as it is.
 
 /// A stable word for a cause. Each variant's name is API: it shows in the status, and users put it in `acceptedRisks`.
 #[derive(Clone, Debug, PartialEq, Eq, strum::Display, strum::EnumString)]
@@ -57,6 +50,7 @@ pub enum Reason {
     CannotObserve,
     NodeExcluded,
     StoreRestored,
+    AgentOutdated,
     // How the whole network stands.
     NetworkReady,
     WaitingForNodes,
@@ -145,73 +139,4 @@ pub enum Reason {
     /// A word that a later release wrote.
     #[strum(default)]
     Other(String),
-}
-
-/// The result of one check.
-#[derive(Clone, Debug, PartialEq, Serialize)]
-#[serde(into = "podnet_crds::Finding")]
-pub struct Finding {
-    pub code: Reason,
-    pub severity: Severity,
-    pub object: ObjectRef,
-    /// The cause and the fix.
-    pub message: String,
-}
-
-/// Something that is waited for.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Obstacle {
-    pub object: ObjectRef,
-    pub reason: Reason,
-    pub message: String,
-}
-
-impl Reason {
-    /// A finding with this code.
-    pub fn with(self, severity: Severity, object: ObjectRef, message: impl Into<String>) -> Finding {
-        Finding { code: self, severity, object, message: message.into() }
-    }
-
-    /// A finding that blocks.
-    pub fn error(self, object: ObjectRef, message: impl Into<String>) -> Finding {
-        self.with(Severity::Error, object, message)
-    }
-
-    /// A finding that blocks until it is accepted.
-    pub fn risk(self, object: ObjectRef, message: impl Into<String>) -> Finding {
-        self.with(Severity::Risk, object, message)
-    }
-
-    /// A finding that informs.
-    pub fn note(self, object: ObjectRef, message: impl Into<String>) -> Finding {
-        self.with(Severity::Note, object, message)
-    }
-
-    /// A wait for `object`.
-    pub fn at(self, object: ObjectRef, message: impl Into<String>) -> Obstacle {
-        Obstacle { object, reason: self, message: message.into() }
-    }
-
-    /// Whether it is among the words that a user has accepted.
-    pub fn is_among(&self, accepted: &[String]) -> bool {
-        accepted.contains(&self.to_string())
-    }
-}
-
-impl From<Finding> for podnet_crds::Finding {
-    fn from(Finding { code, severity, object, message }: Finding) -> Self {
-        Self { code: code.to_string(), severity, object: object.to_string(), message }
-    }
-}
-
-impl From<Obstacle> for podnet_crds::Obstacle {
-    fn from(Obstacle { object, reason, message }: Obstacle) -> Self {
-        Self { object: object.to_string(), reason: reason.to_string(), message }
-    }
-}
-
-impl fmt::Display for Obstacle {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        podnet_crds::Obstacle::from(self.clone()).fmt(f)
-    }
 }

@@ -119,14 +119,8 @@ pub enum Step {
 }
 
 impl Step {
-    /// The word for a wait in this step.
+    /// The word for a wait in this step, which is its name.
     pub fn reason(self) -> Reason {
-        match self {
-            Self::Draining => Reason::Draining,
-            Self::Leaving => Reason::Leaving,
-            Self::Recreating => Reason::Recreating,
-            Self::Joining => Reason::Joining,
-            Self::Probing => Reason::Probing,
-        }
+        format!("{self:?}").as_str().into()
     }
 }

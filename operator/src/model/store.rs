@@ -2,6 +2,8 @@
 
 use std::collections::BTreeMap;
 
+use smart_default::SmartDefault;
+
 /// An object's `resourceVersion`. Versions of one kind grow with each write.
 pub type Version = u64;
 
@@ -23,7 +25,7 @@ pub enum Sight<'a> {
 }
 
 /// Objects by `name` or `namespace/name`. Methods that change it say whether a value changed.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, SmartDefault)]
 pub struct Store<T> {
     /// Boxed, since lists arrive in key order and so leave half of each tree node empty.
     entries: BTreeMap<Box<str>, Box<Entry<T>>>,
@@ -31,12 +33,6 @@ pub struct Store<T> {
     refusal: Option<String>,
     /// The newest version that the watch has delivered.
     watched: Version,
-}
-
-impl<T> Default for Store<T> {
-    fn default() -> Self {
-        Self { entries: BTreeMap::new(), listed: false, refusal: None, watched: 0 }
-    }
 }
 
 impl<T> Store<T> {

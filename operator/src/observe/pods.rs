@@ -1,9 +1,10 @@
 //! Pods.
 
 use std::collections::HashSet;
-use std::sync::{Arc, LazyLock, Mutex, PoisonError};
+use std::sync::{Arc, LazyLock};
 
 use k8s_openapi::api::core::v1 as core;
+use parking_lot::Mutex;
 
 use crate::addons;
 use crate::api::{annotation, controller, instant, mentions, source};
@@ -14,7 +15,7 @@ static SHAPES: LazyLock<Mutex<HashSet<Arc<Shape>>>> = LazyLock::new(Mutex::defau
 
 /// The one copy of a shape. Shapes that no pod has any more are dropped before the set would grow.
 fn share(shape: Shape) -> Arc<Shape> {
-    let mut shapes = SHAPES.lock().unwrap_or_else(PoisonError::into_inner);
+    let mut shapes = SHAPES.lock();
     if let Some(known) = shapes.get(&shape) {
         return known.clone();
     }

@@ -8,6 +8,7 @@ use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use podnet_crds::Amount;
 
 use crate::api::{annotation, controller, count, instant, selector, source};
+use crate::manifests::SCRIPT_VERSION;
 use crate::model::{Budget, Controller, DaemonSet};
 use crate::{addons, names};
 
@@ -34,17 +35,14 @@ fn daemon_set(object: apps::DaemonSet) -> DaemonSet {
         !ours && entry.fields_v1.as_ref().is_some_and(|fields| fields.0.get("f:spec").is_some())
     });
     let is_addons = addons::all().any(|addon| addon.daemon_set.is_some() && addon.daemon_set == meta.name.as_deref());
-    let has_first_script = annotation(&meta, names::SCRIPT_ANNOTATION).is_none();
+    let has_script = is_addons && annotation(&meta, names::SCRIPT_ANNOTATION) != Some(SCRIPT_VERSION);
+    let part_of = meta.labels.as_ref().and_then(|it| it.get("app.kubernetes.io/part-of"));
     let revision = spec.template.metadata.as_ref().and_then(|it| it.labels.as_ref()?.get(names::REVISION_LABEL));
     DaemonSet {
         created: instant(meta.creation_timestamp.as_ref()).unwrap_or_default(),
         original: annotation(&meta, names::ORIGINAL_ANNOTATION).and_then(|text| serde_json::from_str(text).ok()),
-        first_script_revision: revision.filter(|_| has_first_script).cloned(),
-        managed: meta
-            .labels
-            .as_ref()
-            .and_then(|it| it.get("app.kubernetes.io/part-of"))
-            .is_some_and(|it| it == "podnet"),
+        script_revision: revision.filter(|_| has_script).cloned(),
+        managed: part_of.is_some_and(|it| it == "podnet"),
         settings: annotation(&meta, names::SETTINGS_ANNOTATION).map(String::from),
         pod: is_addons.then(|| serde_json::json!(spec.template.spec)),
         uid: meta.uid.unwrap_or_default(),

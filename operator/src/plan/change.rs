@@ -6,7 +6,11 @@ use ipnet::IpNet;
 use podnet_crds::cidr::{self, Family};
 use podnet_crds::{Direction, MigrateBy, Network, NetworkConfigSpec, Phase};
 
-use crate::model::{Addressing, AddressingOf, Drain, Migration, Time, digest};
+use crate::manifests::selects;
+use crate::model::{
+    Addressing, AddressingOf, Capability, Cluster, Drain, Kubelet, Migration, Node, ObjectRef, Obstacle, Reason,
+    Template, Time, digest,
+};
 
 /// One way in which two networks differ.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -40,6 +44,19 @@ impl StrategyKind {
             None if addressing(migration.from.addon) == Addressing::Pools => Self::Pools,
             None => Self::InPlace,
         }
+    }
+
+    /// The nodes whose agent lacks something that it needs.
+    pub fn outdated_agents(self, cluster: &Cluster, template: &Template) -> Vec<Obstacle> {
+        let needs: &[Capability] = if self.has_sides() { &[Capability::Supervisor] } else { &[] };
+        let fix = "let the agents roll out, with spec.rollout not paused and no earlier release in spec.agent.image";
+        let outdated = |(name, node): (&str, &Node)| {
+            let lacking = needs.iter().find(|need| cluster.report(name).is_some_and(|report| !need.is_in(report)))?;
+            let message = format!("this move needs {lacking}, which its agent lacks: {fix}");
+            let counts = node.kubelet != Kubelet::Unreachable && selects(template, node);
+            counts.then(|| Reason::AgentOutdated.at(ObjectRef::node(name), message))
+        };
+        cluster.snapshot.nodes.iter().filter_map(outdated).collect()
     }
 
     /// Whether each node is in only one of the two networks at a time.

@@ -8,6 +8,9 @@ use crate::model::{
     some_of,
 };
 
+/// Stands for a controller manager that cannot be seen.
+pub const MANAGER: ObjectRef = ObjectRef::fixed("Pod", "kube-system/kube-controller-manager");
+
 /// How kube-proxy tells pods from outsiders.
 pub struct ProxySettings<'a> {
     /// Where that is set.
@@ -87,10 +90,7 @@ pub fn controller_manager(cluster: &Cluster) -> Vec<Finding> {
             "unknown: the controller manager's flags cannot be seen. Leave its --cluster-cidr as it is, since a Node \
              outside that range crashes it; {safe}"
         );
-        return vec![
-            Reason::ControllerManagerRange
-                .note(ObjectRef::fixed("Pod", "kube-system/kube-controller-manager"), message),
-        ];
+        return vec![Reason::ControllerManagerRange.note(MANAGER, message)];
     }
     let finding = |(key, setting): (&str, &str)| {
         let known = cidr::split(setting);

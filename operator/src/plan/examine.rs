@@ -2,8 +2,8 @@
 
 use podnet_crds::NetworkConfigSpec;
 
-use super::{Change, Pair, Proposal, capacity, clashes, components, mentions, plan_id, pods, policies, ranges, sides};
-use crate::model::{Cluster, KeyedPod, Survey};
+use super::{Capacity, Change, Pair, capacity, clashes, components, mentions, plan_id, pods, policies, ranges, sides};
+use crate::model::{Cluster, Finding, Install, KeyedPod, Obstacle, Reason, Survey, Template, some_of};
 
 /// Examines a change. The operator and `podnet plan` both do so here.
 pub fn examine<'a>(
@@ -30,6 +30,20 @@ pub fn examine<'a>(
         mentions::old_range(cluster, spec, &proposal.change, survey),
     ]
     .concat();
+    let outdated = proposal.change.strategy.outdated_agents(cluster, &Template::new(spec, &Install::default()));
+    let note = |it: &Obstacle| format!("on {}, {}", some_of(outdated.iter().map(|it| &it.object.key)), it.message);
+    findings.extend(outdated.first().map(|it| Reason::AgentOutdated.note(it.object.clone(), note(it))));
     findings.sort_by_key(|finding| finding.severity);
     Proposal { findings, ..proposal }
+}
+
+/// A change, examined.
+pub struct Proposal<'a> {
+    pub plan: String,
+    pub change: Change,
+    /// The pods that must restart.
+    pub pods: Vec<KeyedPod<'a>>,
+    pub capacity: Vec<Capacity>,
+    /// Worst first.
+    pub findings: Vec<Finding>,
 }

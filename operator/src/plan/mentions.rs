@@ -40,10 +40,9 @@ pub fn old_range(cluster: &Cluster, spec: &NetworkConfigSpec, change: &Change, s
                 .into();
     }
     let unknown = survey.unlisted().map(|kind| {
-        Reason::Unknown.note(
-            ObjectRef::fixed(kind, ""),
-            format!("unknown: {kind} objects could not be listed, so they were not checked: grant list on them"),
-        )
+        let message =
+            format!("unknown: {kind} objects could not be listed, so they were not checked: grant list on them");
+        Reason::Unknown.note(ObjectRef::fixed(kind, ""), message)
     });
     found.into_iter().map(|(object, message)| Reason::NamesOldRange.note(object, message)).chain(unknown).collect()
 }

@@ -18,17 +18,12 @@ pub fn codes(findings: &[Finding]) -> String {
 
 /// How a migration stands that these findings, Errors first, stop.
 pub fn halt(findings: &[Finding]) -> Standing {
-    match findings.first() {
-        Some(error) if error.severity == Severity::Error => Standing::stalled(error.code.clone(), &error.message),
-        first => Standing::stalled(
-            Reason::RiskNotAccepted,
-            format!(
-                "fix these risks, or add them to spec.migration.approval.acceptedRisks: {}{}",
-                codes(findings),
-                first.map(|risk| format!("; {}: {}", risk.object, risk.message)).unwrap_or_default()
-            ),
-        ),
+    if let Some(error) = findings.first().filter(|first| first.severity == Severity::Error) {
+        return error.code.clone().stalled(&error.message);
     }
+    let first = findings.first().map(|risk| format!("; {}: {}", risk.object, risk.message)).unwrap_or_default();
+    let fix = "fix these risks, or add them to spec.migration.approval.acceptedRisks";
+    Reason::RiskNotAccepted.stalled(format!("{fix}: {}{first}", codes(findings)))
 }
 
 /// A finding for each kind that the API server will not show.
@@ -40,5 +35,5 @@ pub fn unobserved(refusals: &Refusals) -> Vec<Finding> {
 pub fn blindness(unobserved: &[Finding]) -> Option<Standing> {
     let (first, others) = unobserved.split_first()?;
     let others = if others.is_empty() { String::new() } else { format!("; status.findings has {} more", others.len()) };
-    Some(Standing::stalled(first.code.clone(), format!("{}{others}", first.message)))
+    Some(first.code.clone().stalled(format!("{}{others}", first.message)))
 }

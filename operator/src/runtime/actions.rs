@@ -12,12 +12,12 @@ use super::pods::{Removal, remove_pod};
 use super::probes::Checker;
 use crate::addons;
 use crate::api::{
-    GuardedNodeNetwork, Writer, annotate, by_podnet, delete_manifest, json_patch, posted, proxy_config_patch,
-    proxy_restart_patch, remove_taint, unless_changed,
+    GuardedNodeNetwork, Writer, annotate, by_podnet, delete_manifest, posted, proxy_config_patch, proxy_restart_patch,
+    remove_taint, set_at,
 };
 use crate::manifests::probe_pod;
 use crate::model::{Action, subnets_to_text};
-use crate::names::{self, NAMESPACE};
+use crate::names::{self, KUBE_PROXY, NAMESPACE};
 
 /// Carries out one action.
 pub async fn act(writer: &Writer<'_>, checker: &Checker, action: &Action) -> kube::Result<()> {
@@ -28,9 +28,7 @@ pub async fn act(writer: &Writer<'_>, checker: &Checker, action: &Action) -> kub
             let object = json!({"metadata": {"annotations": annotations}, "spec": {"subnets": subnets}});
             writer.put::<GuardedNodeNetwork>(node, *version, object).await
         }
-        Action::DeleteNodeNetwork { node, version } => {
-            writer.send(writer.api::<GuardedNodeNetwork>().delete(node, &unless_changed(*version))).await.map(drop)
-        }
+        Action::DeleteNodeNetwork { node, version } => writer.delete::<GuardedNodeNetwork>(node, *version).await,
         Action::Publish { part, version } => {
             writer.put_map(&part.name(), *version, part.encode(), json!({names::PEERS_LABEL: "true"})).await
         }
@@ -50,22 +48,16 @@ pub async fn act(writer: &Writer<'_>, checker: &Checker, action: &Action) -> kub
                 "lastTransitionTime": now,
             });
             let patch = Patch::Strategic(json!({"metadata": {"uid": uid}, "status": {"conditions": [condition]}}));
-            let patched = writer.send(writer.api::<Node>().patch_status(node, &by_podnet(), &patch)).await;
-            patched.map(|node| writer.cache.learn(node))
+            writer.patch_status::<Node>(node, patch).await
         }
         Action::AddTaint { node, version, key, effect, is_first } => {
             let taint = json!({"key": key, "effect": effect});
             let (path, value) = if *is_first { ("/spec/taints", json!([taint])) } else { ("/spec/taints/-", taint) };
-            let patch = json_patch(json!([
-                {"op": "replace", "path": "/metadata/resourceVersion", "value": version.to_string()},
-                {"op": "add", "path": path, "value": value},
-            ]))?;
-            patch_node(node, patch).await
+            patch_node(node, set_at(*version, path, value)?).await
         }
         Action::RemoveTaint { node, key, index } => patch_node(node, remove_taint(key, *index)?).await,
         Action::LabelNode { node, uid, key, value } => {
-            let patch = json!({"metadata": {"uid": uid, "labels": {*key: value}}});
-            patch_node(node, Patch::Merge(patch)).await
+            patch_node(node, Patch::Merge(json!({"metadata": {"uid": uid, "labels": {*key: value}}}))).await
         }
         Action::DropCutOff { node } => patch_node(node, annotate(names::CUT_OFF_ANNOTATION, None)).await,
         Action::WritePool(_) | Action::RecreateNode { .. } | Action::RehearseRecreation { .. } => {
@@ -93,10 +85,7 @@ pub async fn act(writer: &Writer<'_>, checker: &Checker, action: &Action) -> kub
             patch_node(node, Patch::Merge(patch)).await
         }
 
-        Action::DropSavedNode(version) => writer
-            .send(writer.api::<ConfigMap>().delete(names::SAVED_NODE_MAP, &unless_changed(*version)))
-            .await
-            .map(drop),
+        Action::DropSavedNode(version) => writer.delete::<ConfigMap>(names::SAVED_NODE_MAP, *version).await,
         Action::ApplyDefinition { name } => apply_definition(writer, name).await,
         Action::RestartAgent { key, uid } => remove_pod(writer, key, uid, Removal::Delete).await,
         Action::Evict { key, uid } => remove_pod(writer, key, uid, Removal::Evict).await,
@@ -112,17 +101,16 @@ pub async fn act(writer: &Writer<'_>, checker: &Checker, action: &Action) -> kub
             checker.start(writer, round);
             Ok(())
         }
-        Action::WriteProxyConfig { version, text } => writer
-            .patch::<ConfigMap>(names::KUBE_PROXY, by_podnet(), proxy_config_patch(*version, text))
-            .await
-            .map(drop),
+        Action::WriteProxyConfig { version, text } => {
+            writer.patch::<ConfigMap>(KUBE_PROXY, by_podnet(), proxy_config_patch(*version, text)).await.map(drop)
+        }
         Action::RecordProxy(record) => {
             let patch = annotate(names::ORIGINAL_ANNOTATION, record.as_ref().map(|record| json!(record)));
-            writer.patch::<DaemonSet>(names::KUBE_PROXY, by_podnet(), patch).await.map(drop)
+            writer.patch::<DaemonSet>(KUBE_PROXY, by_podnet(), patch).await.map(drop)
         }
         Action::PatchProxy { restart_for, min_ready_seconds } => {
             let patch = proxy_restart_patch(restart_for, *min_ready_seconds);
-            writer.patch::<DaemonSet>(names::KUBE_PROXY, by_podnet(), patch).await.map(drop)
+            writer.patch::<DaemonSet>(KUBE_PROXY, by_podnet(), patch).await.map(drop)
         }
     }
 }

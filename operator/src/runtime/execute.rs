@@ -7,13 +7,13 @@ use std::time::{Duration, Instant};
 use futures::{FutureExt, StreamExt};
 use k8s_openapi::api::core::v1::ObjectReference;
 use kube::runtime::events::{self, EventType, Recorder};
-use podnet_crds::{CONFIG_NAME, NetworkConfigStatus};
+use podnet_crds::CONFIG_NAME;
 use serde_json::json;
 
 use super::actions::act;
 use super::metrics::Metrics;
 use super::probes::Checker;
-use crate::api::{CONCURRENCY, GuardedConfig, Source, Writer, by_podnet, json_patch, status_code, succeeded};
+use crate::api::{CONCURRENCY, GuardedConfig, Source, Writer, set_at, status_code, succeeded};
 use crate::decide::{Decision, Event};
 use crate::model::{Snapshot, Version, clip};
 use crate::names;
@@ -98,7 +98,11 @@ impl<'a> Executor<'a> {
         let results: Vec<Option<()>> = results.buffer_unordered(CONCURRENCY).collect().await;
         if let Some((uid, _, version)) = &basis.config {
             if let Some(status) = &decision.status {
-                self.succeeded("write the status", self.put_status(*version, status).await)?;
+                let patch = set_at(*version, "/status", json!(status)).ok()?;
+                self.succeeded(
+                    "write the status",
+                    self.writer.patch_status::<GuardedConfig>(CONFIG_NAME, patch).await,
+                )?;
             }
             for event in decision.events {
                 self.succeeded("record an event", self.record(uid, event).await);
@@ -118,19 +122,6 @@ impl<'a> Executor<'a> {
         let identity = live.clone().map(Source::compact).map(|config| (config.uid, config.generation));
         live.into_iter().for_each(|config| self.writer.cache.learn(config));
         Ok(identity == basis.config.clone().map(|(uid, generation, _)| (uid, generation)))
-    }
-
-    async fn put_status(&self, version: Version, status: &NetworkConfigStatus) -> kube::Result<()> {
-        let patch = json_patch(json!([
-            {"op": "replace", "path": "/metadata/resourceVersion", "value": version.to_string()},
-            {"op": "add", "path": "/status", "value": status},
-        ]))?;
-        let config = self
-            .writer
-            .send(self.writer.api::<GuardedConfig>().patch_status(CONFIG_NAME, &by_podnet(), &patch))
-            .await?;
-        self.writer.cache.learn(config);
-        Ok(())
     }
 
     async fn record(&self, uid: &str, event: Event) -> kube::Result<()> {

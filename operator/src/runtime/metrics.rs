@@ -1,15 +1,17 @@
 //! The operator's Prometheus metrics. No label names a pod or a node, so their number does not grow with the cluster.
 
 use std::collections::BTreeMap;
-use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use podnet_crds::Phase;
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::registry::Registry;
+use smart_default::SmartDefault;
+use strum::VariantArray;
 
 use crate::decide::{RangeUse, Readings};
 use crate::model::{Attempt, Repair, Report, Snapshot};
@@ -25,6 +27,7 @@ const PHASES: [Phase; 8] = {
 };
 
 /// What one process has counted, and what it last read of the network while leading.
+#[derive(SmartDefault)]
 pub struct Metrics {
     leader: Gauge,
     errors: Family<Labels, Counter>,
@@ -32,24 +35,10 @@ pub struct Metrics {
     repairs: Family<Labels, Counter>,
     /// `None` until the first list of a term, whose counts are not news.
     counted: Mutex<Option<RepairCounts>>,
+    #[default(Histogram::new(exponential_buckets(0.001, 4.0, 7)))]
     decisions: Histogram,
     last_decision: Gauge,
     readings: Mutex<Option<Readings>>,
-}
-
-impl Default for Metrics {
-    fn default() -> Self {
-        Self {
-            leader: Gauge::default(),
-            errors: Family::default(),
-            probes: Family::default(),
-            repairs: Family::default(),
-            counted: Mutex::default(),
-            last_decision: Gauge::default(),
-            decisions: Histogram::new(exponential_buckets(0.001, 4.0, 7)),
-            readings: Mutex::default(),
-        }
-    }
 }
 
 impl Metrics {
@@ -58,7 +47,7 @@ impl Metrics {
         self.leader.set(leads.into());
         self.read(None);
         self.completed();
-        *self.counted.lock().unwrap_or_else(PoisonError::into_inner) = None;
+        *self.counted.lock() = None;
     }
 
     /// Records a pass that saw every kind, and left the state and the status as it decided.
@@ -74,9 +63,9 @@ impl Metrics {
         let reports = snapshot.node_networks.iter().filter_map(|(node, it)| Some((node, &it.report.as_ref()?.repairs)));
         let now: RepairCounts =
             reports.filter(|(_, it)| !it.is_empty()).map(|(node, it)| (node.into(), it.clone())).collect();
-        let mut counted = self.counted.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut counted = self.counted.lock();
         let before = counted.as_ref().unwrap_or(&now);
-        for what in Repair::ALL.map(Repair::name) {
+        for what in Repair::VARIANTS.iter().map(Repair::to_string) {
             let count =
                 |counts: &RepairCounts, node: &str| counts.get(node).and_then(|it| it.get(&what)).copied().unwrap_or(0);
             // An agent that restarts counts from nothing.
@@ -90,7 +79,7 @@ impl Metrics {
 
     /// Replaces the readings of the network.
     pub fn read(&self, readings: Option<Readings>) {
-        *self.readings.lock().unwrap_or_else(PoisonError::into_inner) = readings;
+        *self.readings.lock() = readings;
     }
 
     /// Records how long a decision took.
@@ -143,7 +132,7 @@ impl Metrics {
             let help = "When the leader last decided with every kind in view, and recorded the result";
             registry.register("last_decision_timestamp_seconds", help, self.last_decision.clone());
         }
-        if let Some(readings) = &*self.readings.lock().unwrap_or_else(PoisonError::into_inner) {
+        if let Some(readings) = &*self.readings.lock() {
             register_network(&mut registry, readings);
         }
         let mut text = String::new();

@@ -2,7 +2,7 @@
 //!
 //! The orders go through `exec`, by way of kubelet, so they arrive even when the pod network is what is broken.
 
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, ensure};
@@ -10,6 +10,7 @@ use futures::FutureExt;
 use k8s_openapi::api::core::v1::Pod;
 use kube::api::AttachParams;
 use kube::{Api, Client};
+use parking_lot::Mutex;
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 use tokio::task::JoinSet;
 
@@ -34,7 +35,7 @@ impl Checker {
 
     /// Starts a round, unless one is in progress. Its report goes into the snapshot.
     pub fn start(&self, writer: &Writer, round: &Round) {
-        let mut running = self.running.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut running = self.running.lock();
         if running.is_empty() || running.try_join_next().is_some() {
             let (cache, metrics) = (writer.cache.clone(), self.metrics.clone());
             running.spawn(run(writer.client.clone(), round.clone()).map(move |report| {

@@ -145,7 +145,7 @@ impl World {
         let object = json!({
             "metadata": {"annotations": {"podnet.dev/subnets": text.join(",")}},
             "spec": {"subnets": subnets},
-            "status": {"observedGeneration": 1, "agentUID": format!("podnet-agent-{n}"), "ready": true},
+            "status": {"observedGeneration": 1, "agentUID": format!("podnet-agent-{n}"), "ready": true, "capabilities": ["Supervisor"]},
         });
         self.put(&format!("NodeNetwork/n{n}"), object)
     }

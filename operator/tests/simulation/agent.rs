@@ -38,7 +38,11 @@ type Verdict = Result<(), &'static str>;
 
 impl Agent {
     pub fn new(uid: &str) -> Self {
-        Self { status: NodeNetworkStatus { agent_uid: uid.into(), ..NodeNetworkStatus::default() }, ..Self::default() }
+        let capabilities = vec!["Supervisor".into()];
+        Self {
+            status: NodeNetworkStatus { agent_uid: uid.into(), capabilities, ..NodeNetworkStatus::default() },
+            ..Self::default()
+        }
     }
 
     /// One pass. Returns whether it is ready, and leaves a report in the API server if one is due.

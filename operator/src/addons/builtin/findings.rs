@@ -2,13 +2,11 @@
 
 use podnet_crds::{AddonType, Backend, Network, NetworkConfigSpec};
 
+use super::Builtin;
 use crate::model::{CONFIG, Cluster, Finding, Reason, State};
 use crate::plan::{Advisor, unused_pod_cidrs};
 
-/// Its findings.
-pub struct Findings;
-
-impl Advisor for Findings {
+impl Advisor for Builtin {
     fn fixed_settings(&self, spec: &NetworkConfigSpec, state: &State) -> Vec<Finding> {
         let runs = state.applied.addon == AddonType::Builtin || state.running().is_some();
         Vec::from_iter(backend_change(spec, state.settings.backend).filter(|_| runs))

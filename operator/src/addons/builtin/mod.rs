@@ -9,17 +9,32 @@ mod nat;
 mod resident;
 #[cfg(target_os = "linux")]
 mod routes;
-mod setup;
 
-use podnet_crds::AddonType;
+use podnet_crds::{AddonType, NetworkConfigSpec};
 
-use super::Addon;
-use crate::model::Addressing;
+use super::{Addon, Setup};
+use crate::model::{Addressing, Settings, State, Template};
 
-/// Its parts.
+/// Implements each of its parts.
+struct Builtin;
+
+/// Its entry in the registry.
 pub const ADDON: Addon = Addon {
-    setup: &setup::Installation,
+    setup: &Builtin,
     #[cfg(target_os = "linux")]
-    resident: Some(&resident::OnHost),
-    ..Addon::new(AddonType::Builtin, Addressing::Agent, &findings::Findings)
+    resident: Some(&Builtin),
+    ..Addon::new(AddonType::Builtin, Addressing::Agent, &Builtin)
 };
+
+impl Setup for Builtin {
+    fn configure(&self, spec: &NetworkConfigSpec, last: &State, settings: &mut Settings, template: &mut Template) {
+        // A spec that is set back in the middle of a move says nothing about the side that nodes are still on.
+        let is_midway = last.running().is_some_and(|migration| migration.to.addon == AddonType::Builtin);
+        if last.applied.addon == AddonType::Builtin || is_midway {
+            settings.backend = last.settings.backend;
+        }
+        if spec.addon.kind != AddonType::Builtin && is_midway {
+            template.mtu = last.template.mtu;
+        }
+    }
+}

@@ -36,11 +36,8 @@ pub fn chains(header: &Header, own: &[IpNet], serving: &[IpNet]) -> Vec<Chain> {
                 handover.push(Rule::new(family, tests, [Effect::FlipMark(PROXY_MARK), source]));
             }
             let outside = own.iter().map(|subnet| not(Test::From(*subnet)));
-            outbound.push(Rule::new(
-                family,
-                Vec::from_iter([tunnel].into_iter().chain(outside).chain([Test::FromHost])),
-                [source],
-            ));
+            let tests = Vec::from_iter([tunnel].into_iter().chain(outside).chain([Test::FromHost]));
+            outbound.push(Rule::new(family, tests, [source]));
         }
         let spared = of_family(&[&pods[..], &header.non_masquerade, &cidr::split(multicast)].concat(), family);
         outbound.extend(spared.into_iter().map(|range| Rule::new(family, [Test::To(range)], [Effect::Accept])));

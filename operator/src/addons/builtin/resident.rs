@@ -6,21 +6,18 @@ use podnet_crds::cidr::Family;
 use podnet_crds::{Subnet, SubnetState, SubnetUse};
 
 use super::config::{self, CONFIG};
-use super::nat;
 use super::routes::{self, Identity};
+use super::{Builtin, nat};
 use crate::host::{
-    Disk, Hop, Host, Keeper, Orders, PRIMARY, Problem, Profile, Resident, Serving, Setback, cni, command, host_routes,
+    Disk, Hop, Host, Keeper, Orders, PRIMARY, Profile, Resident, Served, Serving, Setback, cni, command, host_routes,
     remove,
 };
 use crate::model::{CONF_DIR, Peer, Reason, Repair, serving, some_of};
 
 const CONNECTION_LIMIT: usize = 256;
 
-/// Its side of the host.
-pub struct OnHost;
-
 #[async_trait(?Send)]
-impl Resident for OnHost {
+impl Resident for Builtin {
     fn profile(&self) -> Profile {
         Profile { config: CONFIG, network: cni::NETWORK, ..Profile::default() }
     }
@@ -29,13 +26,7 @@ impl Resident for OnHost {
         subnets.iter().map(|subnet| host.pods_in(subnet)).sum()
     }
 
-    async fn serve(
-        &self,
-        keeper: &mut Keeper,
-        orders: &Orders<'_>,
-        host: Host,
-        report: &mut Serving<'_>,
-    ) -> Result<(), Setback> {
+    async fn serve(&self, keeper: &mut Keeper, orders: &Orders<'_>, host: Host, report: Serving<'_>) -> Served {
         let Orders { header, own, .. } = *orders;
         let serving = serving(own, orders.spec.map(|(_, subnets)| subnets), &config::configured(&keeper.disk));
         let serves = |held: &IpNet| serving.iter().any(|subnet| Family::of_range(*subnet) == Family::of_range(*held));
@@ -59,14 +50,14 @@ impl Resident for OnHost {
             let message =
                 format!("no route to {}: fix that node's address, or delete its Node", some_of(&desired.unroutable));
             let reason = if isolated { Reason::Isolated } else { Reason::PeerNotRoutable };
-            return Err(Setback::Unfinished(Problem::new(reason, message)));
+            return Err(Setback::Unfinished(reason.problem(message)));
         }
         report.node.in_use = if header.audit { audit(&host, own, &serving).await? } else { Vec::new() };
         let full = serving.iter().find(|subnet| config::is_exhausted(&keeper.disk, **subnet)).map(|full| {
             let message = format!("every address of {full} is taken: move pods off, or give nodes larger subnets");
-            Problem::new(Reason::AddressesExhausted, message)
+            Reason::AddressesExhausted.problem(message)
         });
-        let lacking = (!complete).then(|| Problem::new(Reason::NoSubnet, "the node has no Active subnet"));
+        let lacking = (!complete).then(|| Reason::NoSubnet.problem("the node has no Active subnet"));
         let shadow =
             host_routes::shadow(&host, |subnet| desired.routes.get(subnet).is_some_and(|hop| *hop != Hop::Unreachable));
         lacking.or(full).or(desired.bad_mtu).or(shadow).map_or(Ok(()), |problem| Err(Setback::Faulty(problem)))

@@ -7,9 +7,9 @@ use podnet_crds::cidr::Family;
 use podnet_crds::{AddonType, Backend};
 
 use crate::host::{
-    Desired, Entry, Hop, Host, Link, LinkKind, PRIMARY, Problem, VXLAN_PORT, mac, next_hop, tunnel_end, underlay,
+    Desired, Entry, Hop, Host, Link, LinkKind, PRIMARY, VXLAN_PORT, mac, next_hop, tunnel_end, underlay,
 };
-use crate::model::{Header, Peer, Reason, Table};
+use crate::model::{Header, Peer, Problem, Reason, Table};
 
 /// Who is asking, and with which settings.
 pub struct Identity<'a> {
@@ -69,7 +69,7 @@ fn choose_mtu(identity: &Identity, link: &str, most: u32) -> (u32, Option<Proble
             let message = format!(
                 "{link} carries pod packets of {least} to {most} bytes, not {mtu}: fix or unset spec.addon.mtu"
             );
-            (most, Some(Problem::new(Reason::InvalidMTU, message)))
+            (most, Some(Reason::InvalidMTU.problem(message)))
         }
         mtu => (mtu.unwrap_or(most), None),
     }

@@ -7,18 +7,44 @@ use ipnet::IpNet;
 use podnet_crds::cidr::{self, Family, overlaps};
 use podnet_crds::{AddonType, Network, NetworkConfigSpec};
 
-use super::objects::{Calico, DAEMON_SET, IpPool, PoolOwner};
-use super::selectors;
+use super::objects::{DAEMON_SET, IpPool, PoolOwner, Stores};
+use super::{Calico, selectors};
 use crate::addons::{Found, Setup};
 use crate::model::{CONFIG, Cluster, Finding, ObjectRef, Reason, Settings, Snapshot, some_of};
 use crate::plan::{Advisor, Proposal, StrategyKind, changes_meaning, controller_manager};
 
-/// Its findings.
-pub struct Findings;
-
-impl Advisor for Findings {
+impl Advisor for Calico {
     fn check_at_rest(&self, cluster: &Cluster, spec: &NetworkConfigSpec, applied: &Network) -> Vec<Finding> {
-        at_rest(cluster, spec, applied)
+        let (snapshot, calico) = (cluster.snapshot, Stores::of(cluster.snapshot));
+        if let Err(finding) = usable(snapshot) {
+            return vec![finding];
+        }
+        let mut findings: Vec<Finding> =
+            applied.cidrs.iter().filter_map(|range| applied_pool(snapshot, *range)).collect();
+        for range in &applied.cidrs {
+            let used: u64 = calico.blocks_in(*range).map(|(_, block)| u64::from(block.used)).sum();
+            if used >> (range.max_prefix_len() - range.prefix_len()).min(63) > 0 {
+                let message = format!("every address of {range} is taken: move to a larger range");
+                findings.push(Reason::RangeTooSmall.error(CONFIG, message));
+            }
+        }
+        let listed = Settings::from_spec(spec).service_ranges;
+        for (name, pool) in calico.pools().filter(|(_, pool)| !applied.cidrs.contains(&pool.cidr)) {
+            let (object, range) = (ObjectRef::new("IPPool", name), pool.cidr);
+            let mut services = snapshot.service_ranges.values().flatten().chain(&listed);
+            if let Some(services) = services.find(|services| overlaps(**services, range)) {
+                let message = format!(
+                    "{range} overlaps the Service range {services}: move its pods to another pool, and delete it"
+                );
+                findings.push(Reason::OverlapsServiceCIDR.note(object, message));
+            } else if pool.for_pods && !pool.disabled {
+                let message =
+                    format!("pods may also get addresses in {range}; podnet leaves this pool and its pods alone");
+                findings.push(Reason::OtherPool.note(object, message));
+            }
+        }
+        findings.extend(orphaned_blocks(snapshot));
+        findings
     }
 
     fn check_target(&self, cluster: &Cluster, _: &NetworkConfigSpec, proposal: &Proposal) -> Vec<Finding> {
@@ -27,7 +53,7 @@ impl Advisor for Findings {
     }
 }
 
-impl Setup for Findings {
+impl Setup for Calico {
     fn find(&self, snapshot: &Snapshot, wanted: &[IpNet]) -> Option<Found> {
         Some(Found { object: "Calico's pools".into(), network: network(snapshot, wanted), needs_consent: None })
     }
@@ -35,7 +61,7 @@ impl Setup for Findings {
 
 /// Whether there is a Calico whose addresses come from pools that podnet can see.
 fn usable(snapshot: &Snapshot) -> Result<(), Finding> {
-    let calico = Calico::of(snapshot);
+    let calico = Stores::of(snapshot);
     let Some((namespace, install)) = calico.install() else {
         let message = "there is no calico-node DaemonSet, and podnet does not install Calico: install it by its manifest \
                        or the Tigera operator, or set spec.addon.type to another addon";
@@ -69,16 +95,14 @@ fn network(snapshot: &Snapshot, wanted: &[IpNet]) -> Result<Network, Finding> {
     for family in [Family::V4, Family::V6] {
         let asked = wanted.iter().find(|range| Family::of_range(**range) == family);
         let pools =
-            Calico::of(snapshot).pools().map(|(_, pool)| pool).filter(|pool| Family::of_range(pool.cidr) == family);
+            Stores::of(snapshot).pools().map(|(_, pool)| pool).filter(|pool| Family::of_range(pool.cidr) == family);
         let pools: Vec<&IpPool> = pools.filter(|pool| pool.for_pods && !pool.disabled).collect();
         let pool = match (pools.iter().find(|pool| Some(&pool.cidr) == asked), pools.as_slice()) {
             _ if asked.is_none() && (!wanted.is_empty() || pools.is_empty()) => continue,
             (Some(pool), _) | (None, [pool]) => pool,
             (None, []) => {
-                return Err(mismatch(
-                    CONFIG,
-                    format!("Calico has no enabled {family} pool: create one, or remove that range"),
-                ));
+                let message = format!("Calico has no enabled {family} pool: create one, or remove that range");
+                return Err(mismatch(CONFIG, message));
             }
             (None, _) => {
                 let ranges = some_of(pools.iter().map(|pool| pool.cidr));
@@ -103,7 +127,7 @@ fn mismatch(object: ObjectRef, message: String) -> Finding {
 
 /// Whether the applied range's pool is there and can give out addresses.
 fn applied_pool(snapshot: &Snapshot, range: IpNet) -> Option<Finding> {
-    let Some((name, pool)) = Calico::of(snapshot).pool(range) else {
+    let Some((name, pool)) = Stores::of(snapshot).pool(range) else {
         let fix = "create it again, or run `podnet uninstall` and install podnet with the range in use";
         return Some(mismatch(CONFIG, format!("Calico has no pool for {range} any more: {fix}")));
     };
@@ -120,40 +144,9 @@ fn applied_pool(snapshot: &Snapshot, range: IpNet) -> Option<Finding> {
     Some(mismatch(ObjectRef::new("IPPool", name), message))
 }
 
-/// The findings while nothing is to move.
-fn at_rest(cluster: &Cluster, spec: &NetworkConfigSpec, applied: &Network) -> Vec<Finding> {
-    let (snapshot, calico) = (cluster.snapshot, Calico::of(cluster.snapshot));
-    if let Err(finding) = usable(snapshot) {
-        return vec![finding];
-    }
-    let mut findings: Vec<Finding> = applied.cidrs.iter().filter_map(|range| applied_pool(snapshot, *range)).collect();
-    for range in &applied.cidrs {
-        let used: u64 = calico.blocks_in(*range).map(|(_, block)| u64::from(block.used)).sum();
-        if used >> (range.max_prefix_len() - range.prefix_len()).min(63) > 0 {
-            let message = format!("every address of {range} is taken: move to a larger range");
-            findings.push(Reason::RangeTooSmall.error(CONFIG, message));
-        }
-    }
-    let listed = Settings::from_spec(spec).service_ranges;
-    for (name, pool) in calico.pools().filter(|(_, pool)| !applied.cidrs.contains(&pool.cidr)) {
-        let (object, range) = (ObjectRef::new("IPPool", name), pool.cidr);
-        let mut services = snapshot.service_ranges.values().flatten().chain(&listed);
-        if let Some(services) = services.find(|services| overlaps(**services, range)) {
-            let message =
-                format!("{range} overlaps the Service range {services}: move its pods to another pool, and delete it");
-            findings.push(Reason::OverlapsServiceCIDR.note(object, message));
-        } else if pool.for_pods && !pool.disabled {
-            let message = format!("pods may also get addresses in {range}; podnet leaves this pool and its pods alone");
-            findings.push(Reason::OtherPool.note(object, message));
-        }
-    }
-    findings.extend(orphaned_blocks(snapshot));
-    findings
-}
-
 fn orphaned_blocks(snapshot: &Snapshot) -> Vec<Finding> {
     let mut by_node: BTreeMap<&str, Vec<IpNet>> = BTreeMap::new();
-    for (_, block) in Calico::of(snapshot).blocks() {
+    for (_, block) in Stores::of(snapshot).blocks() {
         if let Some(node) = block.node.as_deref().filter(|node| snapshot.nodes.get(node).is_none()) {
             by_node.entry(node).or_default().push(block.cidr);
         }
@@ -168,7 +161,7 @@ fn orphaned_blocks(snapshot: &Snapshot) -> Vec<Finding> {
 
 /// The findings for a move between pools.
 fn before_move(cluster: &Cluster, proposal: &Proposal) -> Vec<Finding> {
-    let (snapshot, calico) = (cluster.snapshot, Calico::of(cluster.snapshot));
+    let (snapshot, calico) = (cluster.snapshot, Stores::of(cluster.snapshot));
     if let Err(finding) = usable(snapshot) {
         return vec![finding];
     }
@@ -207,7 +200,7 @@ fn before_move(cluster: &Cluster, proposal: &Proposal) -> Vec<Finding> {
 
 fn overlapping_pools(snapshot: &Snapshot, proposal: &Proposal) -> Vec<Finding> {
     let pairs =
-        proposal.change.to.cidrs.iter().flat_map(|new| Calico::of(snapshot).pools().map(move |pool| (*new, pool)));
+        proposal.change.to.cidrs.iter().flat_map(|new| Stores::of(snapshot).pools().map(move |pool| (*new, pool)));
     let finding = |(new, (name, pool)): (IpNet, (&str, &IpPool))| {
         let (family, range, size) = (Family::of_range(new), pool.cidr, pool.block_size);
         let is_applied = proposal.change.from.cidrs.contains(&range);
@@ -232,7 +225,7 @@ fn overlapping_pools(snapshot: &Snapshot, proposal: &Proposal) -> Vec<Finding> {
 
 /// Whatever asks Calico for an address of the pool for `old`.
 pub fn pins(snapshot: &Snapshot, old: IpNet) -> Vec<Finding> {
-    let (calico, mut findings) = (Calico::of(snapshot), Vec::new());
+    let (calico, mut findings) = (Stores::of(snapshot), Vec::new());
     let name = calico.pool(old).map(|(name, _)| name);
     let is_old = |pin: &&String| {
         let range = pin.parse::<IpNet>().or_else(|_| pin.parse::<IpAddr>().map(IpNet::from));
@@ -259,7 +252,7 @@ pub fn pins(snapshot: &Snapshot, old: IpNet) -> Vec<Finding> {
 }
 
 fn named_in_policies(snapshot: &Snapshot, old: IpNet, new: IpNet) -> Vec<Finding> {
-    let calico = Calico::of(snapshot);
+    let calico = Stores::of(snapshot);
     let kinds = [
         ("NetworkPolicy.projectcalico.org", &snapshot.addon_policies),
         ("GlobalNetworkPolicy", &snapshot.global_policies),

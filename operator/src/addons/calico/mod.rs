@@ -13,11 +13,14 @@ use podnet_crds::AddonType;
 use super::Addon;
 use crate::model::Addressing;
 
-/// Its parts.
+/// Implements each of its parts.
+struct Calico;
+
+/// Its entry in the registry.
 pub const ADDON: Addon = Addon {
     daemon_set: Some(objects::DAEMON_SET),
-    setup: &findings::Findings,
-    objects: &sources::Sources,
-    tracker: Some(&nodes::Nodes),
-    ..Addon::new(AddonType::Calico, Addressing::Pools, &findings::Findings)
+    setup: &Calico,
+    objects: &Calico,
+    tracker: Some(&Calico),
+    ..Addon::new(AddonType::Calico, Addressing::Pools, &Calico)
 };

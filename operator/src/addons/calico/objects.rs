@@ -13,7 +13,7 @@ pub const DAEMON_SET: &str = "calico-node";
 
 /// One store for each of its kinds. Its policies are with the snapshot's others.
 #[derive(Clone, Debug, Default)]
-pub struct Calico {
+pub struct Stores {
     pub installs: Store<Install>,
     /// The CNI config, where the manifest keeps it and where the Tigera operator does.
     pub manifest_configs: Store<CniConfig>,
@@ -87,10 +87,10 @@ pub struct Block {
     pub holder: Option<Box<(IpAddr, String)>>,
 }
 
-impl Calico {
+impl Stores {
     /// Those in a snapshot.
     pub fn of(snapshot: &Snapshot) -> &Self {
-        static NONE: LazyLock<Calico> = LazyLock::new(Calico::default);
+        static NONE: LazyLock<Stores> = LazyLock::new(Stores::default);
         snapshot.foreign.get().unwrap_or(&NONE)
     }
 

@@ -6,7 +6,7 @@ use ipnet::IpNet;
 use podnet_crds::cidr::Family;
 use serde_json::{Value, json};
 
-use super::objects::{Calico, IpPool, PoolOwner};
+use super::objects::{IpPool, PoolOwner, Stores};
 use super::writes::POOL_WRITES;
 use super::{findings, selectors};
 use crate::fleet::Member;
@@ -33,7 +33,7 @@ struct Move<'a> {
 }
 
 fn moves<'a>(facts: &'a Facts<'a>) -> Vec<Move<'a>> {
-    let (calico, migration) = (Calico::of(facts.cluster.snapshot), facts.migration);
+    let (calico, migration) = (Stores::of(facts.cluster.snapshot), facts.migration);
     let of_range = |old: &IpNet| {
         let new = migration.target().range(Family::of_range(*old)).filter(|new| new != old)?;
         Some(Move { facts, old: *old, new, origin: calico.pool(*old), target: calico.pool(new) })
@@ -72,7 +72,7 @@ impl Strategy for Pools {
 
     /// The old addresses that Calico still counts as given out. It knows of sandboxes that the API server has forgotten.
     fn still_used(&self, facts: &Facts) -> Vec<Obstacle> {
-        let calico = Calico::of(facts.cluster.snapshot);
+        let calico = Stores::of(facts.cluster.snapshot);
         let blocks =
             moves(facts).into_iter().flat_map(|it| calico.blocks_in(it.old)).filter(|(_, block)| block.used > 0);
         let held = blocks.map(|(name, block)| {
@@ -145,7 +145,7 @@ fn switch(facts: &Facts, steps: &mut Steps) -> bool {
 /// calico-node reconsiders its tunnel address when a pool comes or goes, but not when a label or a selector changes. So
 /// a disabled pool of one documentation address exists while it is `needed`. Returns whether it is absent.
 fn nudge(facts: &Facts, needed: bool, steps: &mut Steps) -> bool {
-    let (pools, name) = (&Calico::of(facts.cluster.snapshot).pools, NUDGE_POOL.to_owned());
+    let (pools, name) = (&Stores::of(facts.cluster.snapshot).pools, NUDGE_POOL.to_owned());
     let change = match pools.get(NUDGE_POOL).and_then(Option::as_ref).zip(pools.version(NUDGE_POOL)) {
         None if !needed => return true,
         None => {
@@ -175,7 +175,7 @@ fn set_label(name: &str, node: &Node, value: Option<&String>) -> Action {
 
 /// Takes podnet's label off the nodes, unless a pool still goes by it.
 pub fn unlabel(snapshot: &Snapshot) -> Vec<Action> {
-    let unused = !Calico::of(snapshot).pools().any(|(_, pool)| selectors::is_split(&pool.selector));
+    let unused = !Stores::of(snapshot).pools().any(|(_, pool)| selectors::is_split(&pool.selector));
     let labelled = snapshot.nodes.iter().filter(|(_, node)| unused && node.labels.contains_key(POOL_LABEL));
     labelled.map(|(name, node)| set_label(name, node, None)).collect()
 }
@@ -197,10 +197,8 @@ impl Move<'_> {
             (None, Some((_, model))) => Some(self.create(model, split(model, true), steps)),
             (None, None) => Some(self.missing()),
         };
-        target
-            .into_iter()
-            .chain(self.origin.and_then(|origin| self.select(origin, &split(origin.1, false), steps)))
-            .collect()
+        let origin = self.origin.and_then(|origin| self.select(origin, &split(origin.1, false), steps));
+        target.into_iter().chain(origin).collect()
     }
 
     fn missing(&self) -> Obstacle {
@@ -210,7 +208,7 @@ impl Move<'_> {
 
     /// Retiring, in an order in which every node always has a pool. Returns what is still to do.
     fn retire(&self, unused: bool, steps: &mut Steps) -> Vec<Obstacle> {
-        let calico = Calico::of(self.facts.cluster.snapshot);
+        let calico = Stores::of(self.facts.cluster.snapshot);
         let Some(target) = self.target.filter(|(_, pool)| !pool.disabled) else { return vec![self.missing()] };
         let restoring = self.select(target, selectors::original(&target.1.selector), steps);
         if let Some((owner, (name, _))) = self.owner().zip(self.origin) {
@@ -239,10 +237,8 @@ impl Move<'_> {
     /// Gives a pool a selector, unless it has that.
     fn select(&self, (name, pool): NamedPool, selector: &str, steps: &mut Steps) -> Option<Obstacle> {
         if pool.disabled && pool.cidr == self.new {
-            return Some(
-                Reason::PoolMismatch
-                    .at(ObjectRef::new("IPPool", name), "pods are to move to it, and it is disabled: enable it"),
-            );
+            let message = "pods are to move to it, and it is disabled: enable it";
+            return Some(Reason::PoolMismatch.at(ObjectRef::new("IPPool", name), message));
         }
         (!selectors::same(&pool.selector, selector)).then(|| match pool.owner {
             Some(owner) => {
@@ -258,11 +254,8 @@ impl Move<'_> {
         let mut spec = model.spec.as_object().cloned().unwrap_or_default();
         spec.remove("disabled");
         let block_size = self.facts.migration.target().mask(Family::of_range(self.new));
-        spec.extend(
-            [("cidr", json!(self.new)), ("blockSize", block_size.into()), ("nodeSelector", selector.into())]
-                .map(|(field, value)| (field.into(), value)),
-        );
-        let spec = Value::from(spec);
+        let mut spec = Value::from(spec);
+        (spec["cidr"], spec["blockSize"], spec["nodeSelector"]) = (json!(self.new), block_size.into(), selector.into());
         match model.owner {
             Some(PoolOwner::Tigera) => {
                 ask(PoolOwner::Tigera, &name, &format!("add {}", installation_entry(&name, spec)), steps)
@@ -273,7 +266,7 @@ impl Move<'_> {
     }
 
     fn edit(&self, name: &str, spec: Value, steps: &mut Steps) -> Obstacle {
-        let version = Calico::of(self.facts.cluster.snapshot).pools.version(name).unwrap_or(0);
+        let version = Stores::of(self.facts.cluster.snapshot).pools.version(name).unwrap_or(0);
         write(self.facts, name, PoolWrite::Edit { name: name.into(), version, spec }, steps)
     }
 }

@@ -8,7 +8,8 @@ use podnet_crds::AddonType;
 use podnet_crds::cidr::Family;
 use serde_json::Value;
 
-use super::objects::{Block, Calico, CniConfig, DAEMON_SET, Install, IpPool, PoolOwner};
+use super::Calico;
+use super::objects::{Block, CniConfig, DAEMON_SET, Install, IpPool, PoolOwner, Stores};
 use crate::addons::Objects;
 use crate::api::{Raw, Visitor, annotation, foreign, instant};
 use crate::model::{IpBlock, Items, Need, Policy, Seen, Selector, Snapshot, Time};
@@ -45,7 +46,7 @@ foreign!(GlobalSet = GROUP, "GlobalNetworkSet", "globalnetworksets";
 foreign!(BgpPeer = GROUP, "BGPPeer", "bgppeers";
     |it| &mut own(it).bgp_peers => () = drop; NEEDS = "bgppeers.crd.projectcalico.org");
 
-fn own(snapshot: &mut Snapshot) -> &mut Calico {
+fn own(snapshot: &mut Snapshot) -> &mut Stores {
     snapshot.foreign_mut()
 }
 
@@ -70,13 +71,10 @@ pub fn each(visitor: &mut impl Visitor) {
     visitor.visit::<BgpPeer>();
 }
 
-/// Its objects.
-pub struct Sources;
-
-impl Objects for Sources {
+impl Objects for Calico {
     fn kinds<'a>(&self, snapshot: &'a Snapshot, is_named: bool) -> Vec<Seen<'a>> {
         use Need::{Install, Moves, Readiness};
-        let calico = Calico::of(snapshot);
+        let calico = Stores::of(snapshot);
         let tracked: &[Need] = if is_named { &[Readiness, Install, Moves] } else { &[Install] };
         let kinds: [Seen; _] = [
             ("Calico DaemonSet", calico.installs.sight(), tracked),
@@ -115,13 +113,9 @@ fn texts(list: &Value) -> impl Iterator<Item = String> {
 
 /// The pools, by name or range, and the addresses that a Pod or Namespace asks Calico for.
 fn pins(meta: &ObjectMeta) -> Vec<String> {
-    let keys = [
-        "cni.projectcalico.org/ipv4pools",
-        "cni.projectcalico.org/ipv6pools",
-        "cni.projectcalico.org/ipAddrs",
-        "cni.projectcalico.org/ipAddrsNoIpam",
-    ];
-    let lists = keys.into_iter().filter_map(|key| serde_json::from_str::<Vec<String>>(annotation(meta, key)?).ok());
+    let keys = ["ipv4pools", "ipv6pools", "ipAddrs", "ipAddrsNoIpam"];
+    let keys = meta.annotations.iter().flat_map(|_| keys).map(|key| format!("cni.projectcalico.org/{key}"));
+    let lists = keys.filter_map(|key| serde_json::from_str::<Vec<String>>(annotation(meta, &key)?).ok());
     lists.flatten().collect()
 }
 
@@ -230,11 +224,8 @@ fn policy(Raw { spec, .. }: Raw) -> Policy {
     let blocks =
         |list: &Value| Vec::from_iter(list.items().filter_map(range).map(|cidr| IpBlock { cidr, except: Vec::new() }));
     let rules = lists.into_iter().map(|(name, list)| (name, blocks(list))).filter(|(_, blocks)| !blocks.is_empty());
-    Policy {
-        selector: selector(spec["selector"].as_str().unwrap_or_default()),
-        restricts: true,
-        rules: rules.collect(),
-    }
+    let selector = selector(spec["selector"].as_str().unwrap_or_default());
+    Policy { selector, restricts: true, rules: rules.collect() }
 }
 
 /// Selects at least the pods that Calico's selector does: a term that is not a plain test of a label is left out.

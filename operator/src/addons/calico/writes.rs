@@ -82,8 +82,6 @@ async fn refuse_overlap(writer: &Writer<'_>, name: &str, cidr: ipnet::IpNet) -> 
 
 /// Deletes objects unless they have changed, as a block does when it gives out an address.
 async fn delete_all<K: Source>(writer: &Writer<'_>, objects: &[(String, Version)]) -> kube::Result<()> {
-    let delete = async |(name, version): &(String, Version)| {
-        writer.send(writer.api::<K>().delete_opt(name, &unless_changed(*version))).await.map(drop)
-    };
+    let delete = async |(name, version): &(String, Version)| writer.delete::<K>(name, *version).await;
     futures::stream::iter(objects).map(Ok).try_for_each_concurrent(CONCURRENCY, delete).await
 }

@@ -2,15 +2,15 @@
 
 use podnet_crds::{AddonType, MigrateBy, Network, NetworkConfigSpec, NodeAllocator, cidr};
 
+use super::Flannel;
 use super::recreation::recreation_hazard;
 use super::settings::{backend, is_adopted, wanted};
 use super::sources::usual;
 use crate::model::{
     CONFIG, Cluster, Component, Finding, ObjectRef, Obstacle, Reason, Snapshot, State, allocating_managers,
 };
-use crate::plan::{Advisor, Change, Proposal};
+use crate::plan::{Advisor, Change, MANAGER, Proposal};
 
-const MANAGER: ObjectRef = ObjectRef::fixed("Pod", "kube-system/kube-controller-manager");
 const HAND_OVER: &str = "set --allocate-node-cidrs=false on every controller manager, leaving --cluster-cidr as it is, \
                          then set spec.addon.flannel.nodeAllocator to Podnet";
 
@@ -18,10 +18,7 @@ const HAND_OVER: &str = "set --allocate-node-cidrs=false on every controller man
 const RIVAL: &str = "a second Flannel, which podnet has not adopted and leaves alone, can undo what podnet's sets up: \
                      delete it, and stop whatever installed it";
 
-/// Its findings.
-pub struct Findings;
-
-impl Advisor for Findings {
+impl Advisor for Flannel {
     fn fixed_settings(&self, spec: &NetworkConfigSpec, state: &State) -> Vec<Finding> {
         let refusal = |running| {
             let message = format!(

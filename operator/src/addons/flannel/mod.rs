@@ -8,6 +8,8 @@ mod resident;
 pub mod settings;
 mod setup;
 pub mod sources;
+#[cfg(target_os = "linux")]
+mod supervisor;
 pub mod writes;
 
 use podnet_crds::AddonType;
@@ -15,15 +17,20 @@ use podnet_crds::AddonType;
 use super::Addon;
 use crate::model::Addressing;
 
-/// Its parts.
+/// Implements each of its parts.
+struct Flannel;
+
+/// Its entry in the registry.
 pub const ADDON: Addon = Addon {
     daemon_set: Some(settings::NAME),
     namespace: Some("kube-flannel"),
-    setup: &setup::Installation,
-    objects: &sources::Sources,
-    manifests: Some(&manifests::Pods),
-    rehoming: Some(&recreation::Recreation),
+    setup: &Flannel,
+    objects: &Flannel,
+    manifests: Some(&Flannel),
+    rehoming: Some(&Flannel),
     #[cfg(target_os = "linux")]
-    resident: Some(&resident::OnHost),
-    ..Addon::new(AddonType::Flannel, Addressing::PodCidr, &findings::Findings)
+    resident: Some(&Flannel),
+    #[cfg(target_os = "linux")]
+    supervisor: Some(&Flannel),
+    ..Addon::new(AddonType::Flannel, Addressing::PodCidr, &Flannel)
 };

@@ -3,15 +3,21 @@
 use ipnet::IpNet;
 use podnet_crds::cidr;
 
+use super::Flannel;
 use crate::manifests::selects;
 use crate::migrate::{Facts, Rehoming, Steps};
 use crate::model::{Action, Cluster, Kubelet, Migration, Node, ObjectRef, Obstacle, Reason, State, Step, home};
 use crate::names;
 
-/// Saves the Node, deletes it and creates it again.
-pub struct Recreation;
+/// The taints that the chart's operator tolerates, beside podnet's own.
+const OPERATOR_TOLERATES: [&str; 4] = [
+    "node-role.kubernetes.io/control-plane",
+    "CriticalAddonsOnly",
+    "node.kubernetes.io/not-ready",
+    "node.kubernetes.io/network-unavailable",
+];
 
-impl Rehoming for Recreation {
+impl Rehoming for Flannel {
     fn may_start(&self, facts: &Facts, name: &str, steps: &mut Steps) -> bool {
         let (snapshot, wanted) = (facts.cluster.snapshot, pod_cidrs(facts.cluster, facts.migration, name));
         let due = snapshot.nodes.get(name).zip(wanted);
@@ -54,11 +60,8 @@ impl Rehoming for Recreation {
             return steps.require(under_way);
         };
         if node.deleting {
-            return steps.require(recreating(
-                facts,
-                name,
-                "the controller manager has yet to finish deleting the Node",
-            ));
+            let message = "the controller manager has yet to finish deleting the Node";
+            return steps.require(recreating(facts, name, message));
         }
         if cidr::same(&node.pod_cidrs, &pod_cidrs) {
             return true;
@@ -66,12 +69,11 @@ impl Rehoming for Recreation {
         if let Some(hazard) = hazard(facts, name, node).filter(|_| !node.pod_cidrs.is_empty()) {
             return steps.require(hazard);
         }
-        steps.actions.push(
-            match node.pod_cidrs.is_empty() && facts.cluster.map_version(names::SAVED_NODE_MAP).is_none() {
-                true => Action::SetPodCidrs { node: name.into(), uid: node.uid.clone(), pod_cidrs },
-                false => Action::RecreateNode { node: name.into(), pod_cidrs },
-            },
-        );
+        let is_bare = node.pod_cidrs.is_empty() && facts.cluster.map_version(names::SAVED_NODE_MAP).is_none();
+        steps.actions.push(match is_bare {
+            true => Action::SetPodCidrs { node: name.into(), uid: node.uid.clone(), pod_cidrs },
+            false => Action::RecreateNode { node: name.into(), pod_cidrs },
+        });
         steps.require(under_way)
     }
 
@@ -113,24 +115,12 @@ fn recreating(facts: &Facts, name: &str, message: &str) -> Vec<Obstacle> {
 
 /// Why a Node must not be deleted, even for a moment.
 pub fn recreation_hazard(cluster: &Cluster, name: &str, node: &Node) -> Option<String> {
-    // The taints that the chart's operator tolerates.
-    let tolerated = |key: &str| {
-        key.starts_with("podnet.dev/")
-            || [
-                "node-role.kubernetes.io/control-plane",
-                "CriticalAddonsOnly",
-                "node.kubernetes.io/not-ready",
-                "node.kubernetes.io/network-unavailable",
-            ]
-            .contains(&key)
-    };
+    let tolerated = |key: &str| key.starts_with("podnet.dev/") || OPERATOR_TOLERATES.contains(&key);
     let operator = cluster.snapshot.pods.in_namespace(names::NAMESPACE).find(|(_, pod)| pod.is(names::OPERATOR));
     let could_host = |(other, node): (&str, &Node)| {
         let hosts = cluster.pods_on(other).iter().any(|(_, pod)| pod.is(names::OPERATOR));
-        let selected = operator
-            .iter()
-            .flat_map(|(_, pod)| &pod.shape.node_selector)
-            .all(|(key, value)| node.labels.get(key) == Some(value));
+        let mut selector = operator.iter().flat_map(|(_, pod)| &pod.shape.node_selector);
+        let selected = selector.all(|(key, value)| node.labels.get(key) == Some(value));
         let open =
             selected && node.taints.iter().all(|taint| taint.effect == "PreferNoSchedule" || tolerated(&taint.key));
         other != name && node.kubelet != Kubelet::Unreachable && selects(&Default::default(), node) && (hosts || open)

@@ -7,21 +7,19 @@ use hyper::{Method, StatusCode};
 use ipnet::IpNet;
 use podnet_crds::{AddonType, cidr};
 
+use super::Flannel;
 use super::settings::{HEALTH_PORT, LEASE_DIR};
 use crate::host::http::{self, Declined};
 use crate::host::{
-    Host, Keeper, LinkKind, OrderFile, Orders, Problem, Profile, Resident, Serving, Setback, host_routes,
+    Host, Keeper, LinkKind, OrderFile, Orders, Profile, Resident, Served, Serving, Setback, host_routes,
 };
 use crate::model::{Reason, some_of};
 
 /// Flannel's CNI config.
 pub const CONFIG: &str = "10-flannel.conflist";
 
-/// Its side of the host.
-pub struct OnHost;
-
 #[async_trait(?Send)]
-impl Resident for OnHost {
+impl Resident for Flannel {
     fn profile(&self) -> Profile {
         Profile { config: CONFIG, network: "cbr0", plugins: &["flannel"], ..Profile::default() }
     }
@@ -31,20 +29,14 @@ impl Resident for OnHost {
         host.links.iter().filter(|link| link.kind == LinkKind::Veth && link.bridge == Some(bridge.index)).count()
     }
 
-    async fn serve(
-        &self,
-        keeper: &mut Keeper,
-        orders: &Orders<'_>,
-        host: Host,
-        report: &mut Serving<'_>,
-    ) -> Result<(), Setback> {
+    async fn serve(&self, keeper: &mut Keeper, orders: &Orders<'_>, host: Host, report: Serving<'_>) -> Served {
         let (disk, role) = (&keeper.disk, orders.role);
-        let faulty = |reason, message: String| Err(Setback::Faulty(Problem::new(reason, message)));
+        let faulty = |reason: Reason, message: String| Err(Setback::Faulty(reason.problem(message)));
         // flanneld exits on a Node that has no podCIDR in its range.
         if !role.ranges.iter().all(|range| orders.own.subnets.iter().any(|subnet| range.contains(subnet))) {
             return faulty(Reason::NoSubnet, "the Node has no podCIDR in its range".into());
         }
-        OrderFile(disk, AddonType::Flannel).run(&cidr::join(&role.ranges))?;
+        OrderFile::of(disk, AddonType::Flannel).run(&cidr::join(&role.ranges))?;
         // Before v0.28.9 there is no /readyz, and /healthz says only that flanneld runs.
         let alive = match http::request(HEALTH_PORT, Method::GET, "/readyz").await {
             Err(error) if error.downcast_ref() == Some(&Declined(StatusCode::NOT_FOUND)) => {
@@ -56,10 +48,7 @@ impl Resident for OnHost {
         let lease = std::fs::read_to_string(disk.path(LEASE_DIR, "subnet.env")).unwrap_or_default();
         let values = |keys: [&str; 2]| {
             let lines = lease.lines().filter_map(|line| line.split_once('='));
-            lines
-                .filter(|(key, _)| keys.contains(key))
-                .flat_map(|(_, value)| cidr::split(value))
-                .collect::<Vec<IpNet>>()
+            Vec::from_iter(lines.filter(|(key, _)| keys.contains(key)).flat_map(|(_, value)| cidr::split(value)))
         };
         let (ranges, subnets) =
             (values(["FLANNEL_NETWORK", "FLANNEL_IPV6_NETWORK"]), values(["FLANNEL_SUBNET", "FLANNEL_IPV6_SUBNET"]));
@@ -89,12 +78,12 @@ impl Resident for OnHost {
         if !missing.is_empty() {
             let message =
                 format!("flanneld has no route to {}: delete this node's podnet-flannel pod", some_of(missing));
-            return Err(Setback::Unfinished(Problem::new(Reason::PeerNotRoutable, message)));
+            return Err(Setback::Unfinished(Reason::PeerNotRoutable.problem(message)));
         }
         host_routes::shadow(&host, |subnet| others.contains(subnet)).map_or(Ok(()), |it| Err(Setback::Faulty(it)))
     }
 
     async fn leave(&self, keeper: &mut Keeper, ranges: &str) -> anyhow::Result<bool> {
-        OrderFile(&keeper.disk, AddonType::Flannel).clean(ranges)
+        OrderFile::of(&keeper.disk, AddonType::Flannel).clean(ranges)
     }
 }

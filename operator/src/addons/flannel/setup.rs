@@ -4,6 +4,7 @@ use ipnet::IpNet;
 use podnet_crds::cidr::Family;
 use podnet_crds::{AddonType, Network, NetworkConfigSpec};
 
+use super::Flannel;
 use super::manifests::workload;
 use super::settings::{NAME, is_adopted, running, wanted};
 use super::sources::{USUAL_DAEMON_SET, usual};
@@ -11,10 +12,7 @@ use crate::addons::{Found, Setup, remove_unused};
 use crate::fleet::Fleet;
 use crate::model::{Action, Cluster, KeyedPod, Node, ObjectRef, Settings, Snapshot, State, Template};
 
-/// Its part of the state.
-pub struct Installation;
-
-impl Setup for Installation {
+impl Setup for Flannel {
     fn find(&self, snapshot: &Snapshot, _: &[IpNet]) -> Option<Found> {
         let (key, installed) = running(snapshot)?;
         let network = |(ranges, _): (Vec<IpNet>, _)| {

@@ -4,6 +4,7 @@ use std::sync::LazyLock;
 
 use serde_json::Value;
 
+use super::Flannel;
 use crate::addons::Objects;
 use crate::api::{Raw, Visitor, foreign, instant};
 use crate::model::{Need, Seen, Snapshot, Store, Time};
@@ -51,10 +52,7 @@ pub fn each(visitor: &mut impl Visitor) {
     visitor.visit::<UsualConfig>();
 }
 
-/// Its objects.
-pub struct Sources;
-
-impl Objects for Sources {
+impl Objects for Flannel {
     fn kinds<'a>(&self, snapshot: &'a Snapshot, is_named: bool) -> Vec<Seen<'a>> {
         let needs: &[Need] = if is_named { &[Need::Install, Need::Moves] } else { &[Need::Install] };
         let Stores { sets, configs } = usual(snapshot);

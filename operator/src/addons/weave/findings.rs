@@ -4,14 +4,12 @@ use std::collections::BTreeSet;
 
 use podnet_crds::{AddonType, Network, NetworkConfigSpec};
 
+use super::Weave;
 use super::settings::{fixed_change, object, running, wanted};
 use crate::model::{CONFIG, Cluster, Finding, ObjectRef, Reason, State, some_of};
 use crate::plan::{Advisor, Proposal};
 
-/// Its findings.
-pub struct Findings;
-
-impl Advisor for Findings {
+impl Advisor for Weave {
     fn fixed_settings(&self, spec: &NetworkConfigSpec, state: &State) -> Vec<Finding> {
         let refusal = |(field, value, why)| {
             let message =

@@ -9,18 +9,25 @@ mod report;
 mod resident;
 pub mod settings;
 mod setup;
+#[cfg(target_os = "linux")]
+mod supervisor;
 
 use podnet_crds::AddonType;
 
 use super::Addon;
 use crate::model::Addressing;
 
-/// Its parts.
+/// Implements each of its parts.
+struct Weave;
+
+/// Its entry in the registry.
 pub const ADDON: Addon = Addon {
     daemon_set: Some(settings::NAME),
-    setup: &setup::Installation,
-    manifests: Some(&manifests::Pods),
+    setup: &Weave,
+    manifests: Some(&Weave),
     #[cfg(target_os = "linux")]
-    resident: Some(&resident::OnHost),
-    ..Addon::new(AddonType::Weave, Addressing::Ring, &findings::Findings)
+    resident: Some(&Weave),
+    #[cfg(target_os = "linux")]
+    supervisor: Some(&Weave),
+    ..Addon::new(AddonType::Weave, Addressing::Ring, &Weave)
 };

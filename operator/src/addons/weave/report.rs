@@ -6,8 +6,7 @@ use ipnet::{IpNet, Ipv4Subnets};
 use podnet_crds::{AddonReport, cidr};
 use serde::Deserialize;
 
-use crate::host::Problem;
-use crate::model::{Reason, Role, clip, some_of};
+use crate::model::{Problem, Reason, Role, clip, some_of};
 
 const CLAIM_LIMIT: usize = 512;
 
@@ -68,7 +67,7 @@ pub fn judge(
             "Weave runs in {}, not {range}: drain the node, delete /var/lib/weave on it and reboot",
             report.ipam.range
         );
-        return Err(Problem::new(Reason::WrongRange, message));
+        return Err(Reason::WrongRange.problem(message));
     }
     let last = |owned: &Owned| Ipv4Addr::from_bits(owned.token.to_bits().saturating_add(owned.size.max(1) - 1));
     let span = |owned: &Owned| Ipv4Subnets::new(owned.token, last(owned), 0);
@@ -92,7 +91,7 @@ pub fn judge(
              each node, delete /var/lib/weave and reboot",
             some_of(rivals)
         );
-        return Err(Problem::new(Reason::SplitRing, message));
+        return Err(Reason::SplitRing.problem(message));
     }
     if ring.is_empty() {
         let message = match role.founders {
@@ -101,21 +100,17 @@ pub fn judge(
             }
             None => "Weave has not reached a peer that has the address ring: open TCP 6783 between the nodes".into(),
         };
-        return Err(Problem::new(Reason::AwaitingRing, message));
+        return Err(Reason::AwaitingRing.problem(message));
     }
     if has_peers && !connections().any(|connection| connection.state == "established") {
-        return Err(Problem::new(
-            Reason::PeerNotRoutable,
-            "Weave has no connection to a peer: open TCP 6783 and UDP 6783-6784 between the nodes",
-        ));
+        return Err(Reason::PeerNotRoutable
+            .problem("Weave has no connection to a peer: open TCP 6783 and UDP 6783-6784 between the nodes"));
     }
     let waits = report.ipam.pending_allocates.as_ref().is_some_and(|pending| !pending.is_empty());
     match gateway {
-        _ if waits && ring.iter().all(|owned| !owned.is_known_peer) => Err(Problem::new(
-            Reason::AddressesExhausted,
-            "unreachable peers own every address: bring them back, or `weave rmpeer` them",
-        )),
-        None => Err(Problem::new(Reason::AwaitingRing, "Weave's bridge has no address yet")),
+        _ if waits && ring.iter().all(|owned| !owned.is_known_peer) => Err(Reason::AddressesExhausted
+            .problem("unreachable peers own every address: bring them back, or `weave rmpeer` them")),
+        None => Err(Reason::AwaitingRing.problem("Weave's bridge has no address yet")),
         Some(_) => Ok(()),
     }
 }

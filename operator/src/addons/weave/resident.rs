@@ -10,16 +10,17 @@ use netlink_packet_netfilter::nftables::InetHookNumber;
 use podnet_crds::cidr::{self, Family};
 use podnet_crds::{AddonReport, AddonType};
 
+use super::Weave;
 use super::report::judge;
 use crate::host::http::request;
 use crate::host::{
-    Chain, Disk, Effect, Host, Keeper, OrderFile, Orders, Problem, Profile, Resident, Rule, Serving, Setback, TCP,
-    Test, not,
+    Chain, Disk, Effect, Host, Keeper, Order, OrderFile, Orders, Profile, Resident, Rule, Served, Serving, Setback,
+    TCP, Test, not,
 };
-use crate::model::{Reason, Role};
+use crate::model::{Problem, Reason, Role};
 
 /// The CNI config that Weave writes.
-const CONFIG: &str = "10-weave.conflist";
+pub const CONFIG: &str = "10-weave.conflist";
 /// The nftables table.
 const TABLE: &str = "podnet-weave";
 /// The port of Weave's API on 127.0.0.1.
@@ -27,11 +28,8 @@ const API_PORT: u16 = 6784;
 const MESH_PORT: u16 = 6783;
 const VETH_PREFIX: &str = "vethwepl";
 
-/// Its side of the host.
-pub struct OnHost;
-
 #[async_trait(?Send)]
-impl Resident for OnHost {
+impl Resident for Weave {
     fn profile(&self) -> Profile {
         let (table, veth_prefix, plugins) = (Some(TABLE), Some(VETH_PREFIX), &["weave-net", "weave-ipam"]);
         Profile { config: CONFIG, network: "weave", plugins, table, veth_prefix, filters: true }
@@ -41,22 +39,16 @@ impl Resident for OnHost {
         host.links.iter().filter(|link| link.name.starts_with(VETH_PREFIX)).count()
     }
 
-    async fn serve(
-        &self,
-        keeper: &mut Keeper,
-        orders: &Orders<'_>,
-        host: Host,
-        report: &mut Serving<'_>,
-    ) -> Result<(), Setback> {
+    async fn serve(&self, keeper: &mut Keeper, orders: &Orders<'_>, host: Host, report: Serving<'_>) -> Served {
         keeper.keep_table(TABLE, chains(orders, orders.role)).await?;
         run(&keeper.disk, orders, &host, report.addon).await.map_err(Setback::Faulty)
     }
 
     /// Takes Weave off the host, which its next pod does. Returns whether that has happened.
     async fn leave(&self, keeper: &mut Keeper, ranges: &str) -> anyhow::Result<bool> {
-        let file = OrderFile(&keeper.disk, AddonType::Weave);
+        let file = OrderFile::of(&keeper.disk, AddonType::Weave);
         // This hands the node's addresses to a peer, so that the shrinking mesh can still give them out.
-        if !file.is_leaving() && request(API_PORT, Method::GET, "/status").await.is_ok() {
+        if !matches!(file.last(), Some(Order::Clean(_))) && request(API_PORT, Method::GET, "/status").await.is_ok() {
             request(API_PORT, Method::DELETE, "/peer").await.context("Weave did not hand over its addresses")?;
             // Weave answers before it has told its peers.
             tokio::time::sleep(Duration::from_millis(500)).await;
@@ -90,9 +82,9 @@ fn chains(orders: &Orders, role: &Role) -> Vec<Chain> {
 async fn run(disk: &Disk, orders: &Orders<'_>, host: &Host, status: &mut AddonReport) -> Result<(), Problem> {
     let role = orders.role;
     let init = role.founders.map_or("observer".into(), |founders| format!("consensus={founders}"));
-    OrderFile(disk, AddonType::Weave).run(&format!("{} {init}", cidr::join(&role.ranges)))?;
+    OrderFile::of(disk, AddonType::Weave).run(&format!("{} {init}", cidr::join(&role.ranges)))?;
     let report = request(API_PORT, Method::GET, "/report").await.and_then(|body| Ok(serde_json::from_slice(&body)?));
-    let report = report.map_err(|error| Problem::new(Reason::AddonDown, format!("Weave is not up: {error:#}")))?;
+    let report = report.map_err(|error| Reason::AddonDown.problem(format!("Weave is not up: {error:#}")))?;
     let roles = orders.table.peers.values().flat_map(|peer| &peer.role);
     let has_peers = roles.filter(|it| it.ranges == role.ranges && it.turn.is_empty()).count() > 1;
     let bridge = host.named("weave").map(|link| link.index);
@@ -101,6 +93,6 @@ async fn run(disk: &Disk, orders: &Orders<'_>, host: &Host, status: &mut AddonRe
     judge(&report, role, has_peers, gateway.map(|(_, address)| *address), status)?;
     match disk.has_config(CONFIG) {
         true => Ok(()),
-        false => Err(Problem::new(Reason::AddonDown, format!("{CONFIG} is missing: delete this node's weave-net pod"))),
+        false => Err(Reason::AddonDown.problem(format!("{CONFIG} is missing: delete this node's weave-net pod"))),
     }
 }

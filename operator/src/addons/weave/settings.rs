@@ -59,7 +59,7 @@ pub fn running(snapshot: &Snapshot) -> Option<Result<(IpNet, WeaveSettings), Str
 fn installed(pod: &Value) -> Result<(IpNet, WeaveSettings), String> {
     let container = |name: &str| pod["containers"].named(name);
     let router = container("weave").ok_or("it has no container named weave")?;
-    let is_podnets = router["command"][3] == "podnet-start";
+    let is_podnets = router["command"].items().any(|word| word == "podnet-start" || word == "supervise");
     if !is_podnets && (router["args"].is_array() || router["command"].as_array().is_some_and(|words| words.len() > 1)) {
         return Err("its weave container has arguments: move them to EXTRA_ARGS".into());
     }

@@ -3,17 +3,14 @@
 use ipnet::IpNet;
 use podnet_crds::{AddonType, Network, NetworkConfigSpec};
 
-use super::founding;
 use super::manifests::workload;
 use super::settings::{NAME, object, running, wanted};
+use super::{Weave, founding};
 use crate::addons::{Found, Setup, remove_unused};
 use crate::fleet::{Aim, Fleet, Member};
 use crate::model::{Action, Adopted, Cluster, Founding, Settings, Snapshot, State, Template};
 
-/// Its part of the state.
-pub struct Installation;
-
-impl Setup for Installation {
+impl Setup for Weave {
     fn find(&self, snapshot: &Snapshot, _: &[IpNet]) -> Option<Found> {
         let network = |(range, _)| Network { cidrs: vec![range], addon: AddonType::Weave, ..Network::default() };
         let mut found = Found::adoptable("Weave Net", object(), running(snapshot)?.map(network));

@@ -36,15 +36,8 @@ pub fn explained<T>(result: kube::Result<T>) -> anyhow::Result<T> {
 
 impl Teardown {
     /// Deletes an object, if it exists.
-    pub async fn delete(
-        &self,
-        api_version: &str,
-        kind: &str,
-        namespace: Option<&str>,
-        name: &str,
-    ) -> anyhow::Result<()> {
-        let manifest =
-            json!({"apiVersion": api_version, "kind": kind, "metadata": {"namespace": namespace, "name": name}});
+    pub async fn delete(&self, version: &str, kind: &str, namespace: Option<&str>, name: &str) -> anyhow::Result<()> {
+        let manifest = json!({"apiVersion": version, "kind": kind, "metadata": {"namespace": namespace, "name": name}});
         let deleted = timed(delete_manifest(&self.client, &manifest)).await;
         deleted.map_err(|error| anyhow!("cannot delete {kind} {name}: {}", describe(&error)))
     }
@@ -80,11 +73,8 @@ impl Teardown {
             if behind.is_empty() {
                 return Ok(());
             }
-            ensure!(
-                started.elapsed() < self.timeout,
-                "{name} pods {what} on {}: look at them, then run this again",
-                some_of(behind)
-            );
+            let (is_in_time, nodes) = (started.elapsed() < self.timeout, some_of(&behind));
+            ensure!(is_in_time, "{name} pods {what} on {nodes}: look at them, then run this again");
             tokio::time::sleep(Duration::from_millis(500)).await;
             for name in behind.into_iter().take(ASKED) {
                 match explained(timed(Node::scope(self.client.clone()).get_opt(&name)).await)?.map(Source::compact) {

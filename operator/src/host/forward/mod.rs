@@ -12,8 +12,7 @@ use std::time::{Duration, Instant};
 use ipnet::IpNet;
 use podnet_crds::cidr;
 
-use super::Problem;
-use crate::model::Reason;
+use crate::model::{Problem, Reason};
 use edit::Outcome;
 
 /// The least time between two looks. kube-proxy can have a hundred thousand chains.
@@ -50,6 +49,6 @@ impl Forwarding {
     pub fn problem(&self) -> Option<Problem> {
         let (chain, (_, ranges)) = (self.closed.first()?, self.looked.as_ref()?);
         let fix = format!("have the host's firewall forward traffic from and to {}", cidr::join(ranges));
-        Some(Problem::new(Reason::ForwardingBlocked, format!("podnet cannot add its rules to {chain}: {fix}")))
+        Some(Reason::ForwardingBlocked.problem(format!("podnet cannot add its rules to {chain}: {fix}")))
     }
 }

@@ -42,10 +42,8 @@ async fn chains() -> anyhow::Result<Vec<(Place, bool)>> {
 }
 
 fn expressions(rule: &RuleMessage) -> impl Iterator<Item = &Expressions> {
-    let lists = rule
-        .attributes
-        .iter()
-        .filter_map(|it| if let RuleAttribute::Expressions(list) = it { Some(list) } else { None });
+    let attributes = rule.attributes.iter();
+    let lists = attributes.filter_map(|it| if let RuleAttribute::Expressions(list) = it { Some(list) } else { None });
     let elements =
         lists.flatten().filter_map(|it| if let ListAttribute::Element(parts) = it { Some(parts) } else { None });
     elements.flatten().filter_map(|it| if let ExpressionAttribute::Data(data) = it { Some(data) } else { None })
@@ -100,6 +98,7 @@ fn classify(rule: &RuleMessage) -> Found {
 /// Whether a table that only its owner may change, as firewalld's, has been told of these ranges.
 async fn names_ranges(place: &Place, wanted: &[Accept]) -> anyhow::Result<bool> {
     let rules = nftables::rules(place.family, &place.table, None).await?;
+    let compared = |it: &Cmp| if let Cmp::Data(DataAttribute::Value(bytes)) = it { Some(bytes.clone()) } else { None };
     let (mut values, mut is_address) = (Vec::new(), false);
     for expression in rules.iter().flat_map(expressions) {
         match expression {
@@ -107,11 +106,7 @@ async fn names_ranges(place: &Place, wanted: &[Accept]) -> anyhow::Result<bool> 
                 is_address = parts.contains(&Payload::Base(NETWORK_HEADER))
                     && ADDRESS_OFFSETS.iter().any(|offset| parts.contains(&Payload::Offset(*offset)));
             }
-            Expressions::Cmp(parts) if is_address => values.extend(
-                parts
-                    .iter()
-                    .filter_map(|it| if let Cmp::Data(DataAttribute::Value(bytes)) = it { Some(bytes) } else { None }),
-            ),
+            Expressions::Cmp(parts) if is_address => values.extend(parts.iter().filter_map(compared)),
             Expressions::Bitwise(_) => {}
             _ => is_address = false,
         }
@@ -122,7 +117,7 @@ async fn names_ranges(place: &Place, wanted: &[Accept]) -> anyhow::Result<bool> 
             std::iter::successors(Some(accept.range), IpNet::supernet).take_while(|range| range.prefix_len() >= 8);
         wider.into_iter().any(|range| {
             let (whole, bytes) = (octets(range.network()), usize::from(range.prefix_len()).div_ceil(8));
-            values.iter().any(|value| **value == whole || **value == whole[..bytes])
+            values.iter().any(|value| *value == whole || *value == whole[..bytes])
         })
     };
     Ok(wanted.iter().all(is_named))
@@ -139,12 +134,9 @@ pub async fn mend(ranges: &[IpNet], outcome: &mut Outcome) -> anyhow::Result<()>
         };
         let rules = nftables::rules(place.family, &place.table, Some(&place.chain)).await?;
         let Some(edit) = plan(policy_drops, &Vec::from_iter(rules.iter().map(classify)), &wanted) else { continue };
-        let handle = |index: usize| {
-            rules[index]
-                .attributes
-                .iter()
-                .find_map(|it| if let RuleAttribute::Handle(handle) = it { Some(*handle) } else { None })
-        };
+        let of_attribute =
+            |it: &RuleAttribute| if let RuleAttribute::Handle(handle) = it { Some(*handle) } else { None };
+        let handle = |index: usize| rules[index].attributes.iter().find_map(of_attribute);
         let add = |accept: &Accept| {
             let test = if accept.is_source { Test::From(accept.range) } else { Test::To(accept.range) };
             let rule = Rule::new(Family::of_range(accept.range), [test], [Effect::Count, Effect::Accept]);

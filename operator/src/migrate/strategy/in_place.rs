@@ -17,12 +17,8 @@ impl Strategy for InPlace {
         let is_wider = aim.is(&migration.to, Addressing::PodCidr) && migration.is_forward();
         // A rollback may have just given a node a subnet that the others do not route yet.
         let switch = migration.is_forward() || machine::is_past_canary(migration);
-        Aim {
-            base: if is_wider { &migration.to } else { aim.base },
-            switch,
-            audit: migration.phase == Phase::Verifying,
-            ..aim
-        }
+        let base = if is_wider { &migration.to } else { aim.base };
+        Aim { base, switch, audit: migration.phase == Phase::Verifying, ..aim }
     }
 
     fn probes<'a>(&self, facts: &Facts<'a>) -> Probes<'a> {

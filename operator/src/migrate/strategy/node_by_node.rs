@@ -85,11 +85,8 @@ impl Strategy for NodeByNode {
     /// The node whose turn it is gets a network.
     fn settle(&self, facts: &Facts) -> Steps {
         let mut steps = Steps::default();
-        facts
-            .migration
-            .turn()
-            .filter(|turn| turn.step != Step::Probing)
-            .inspect(|turn| self.go_on(facts, turn, &mut steps));
+        let unsettled = facts.migration.turn().filter(|turn| turn.step != Step::Probing);
+        unsettled.inspect(|turn| self.go_on(facts, turn, &mut steps));
         steps
     }
 }
@@ -118,13 +115,8 @@ impl NodeByNode {
             // Draining runs the side that the node came from, so going back to it gives the node its network again.
             let back = rehoming.must_keep(facts, node);
             if back || rehoming.rehome(facts, node, steps) {
-                enter(
-                    facts,
-                    node,
-                    Some(if back { Step::Draining } else { Step::Joining }),
-                    turn.old_pod.clone(),
-                    steps,
-                );
+                let step = if back { Step::Draining } else { Step::Joining };
+                enter(facts, node, Some(step), turn.old_pod.clone(), steps);
             }
             return;
         }

@@ -49,10 +49,8 @@ impl Strategy for Replacement {
         if facts.fleet.members.iter().any(|member| sides::has_moved(facts, member.name) && member.is_usable()) {
             return checks::pass(facts, steps);
         }
-        await_user(
-            vec![Reason::AwaitingReplacement.at(CONFIG, format!("add a node: it joins in {}", facts.migration.to))],
-            steps,
-        )
+        let message = format!("add a node: it joins in {}", facts.migration.to);
+        await_user(vec![Reason::AwaitingReplacement.at(CONFIG, message)], steps)
     }
 
     /// Waits for the old nodes, and their pods, to go.

@@ -13,12 +13,8 @@ pub fn aim<'a>(migration: &'a Migration, aim: Aim<'a>) -> Aim<'a> {
     let sides = migration.drain.as_ref();
     // A rollback must not wait for a transit that may be the very thing that failed.
     let is_split = migration.is_forward() || sides.is_some_and(|it| it.sides.values().any(|side| *side == Side::To));
-    Aim {
-        sides,
-        transit: is_split && !machine::is_retiring(migration),
-        steers: !machine::is_preparing(migration),
-        ..aim
-    }
+    let transit = is_split && !machine::is_retiring(migration);
+    Aim { sides, transit, steers: !machine::is_preparing(migration), ..aim }
 }
 
 /// Gives each new node a side: the new one from the phase `first` on. Forgets the nodes that are gone for good.

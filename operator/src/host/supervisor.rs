@@ -1,0 +1,96 @@
+//! Runs in an addon's containers, and starts, restarts or removes the addon as the agent orders.
+//!
+//! So one DaemonSet serves both sides of a migration. The programs that it calls are those of the addon's image.
+
+use std::path::Path;
+use std::time::Duration;
+
+use anyhow::Context;
+use async_trait::async_trait;
+use ipnet::IpNet;
+
+use super::{Order, OrderFile, command, has_link, remove, replace, update};
+use crate::manifests::{Mode, SUPERVISOR_COPY, SUPERVISOR_SOURCE};
+
+/// How often the orders are read.
+pub const POLL: Duration = Duration::from_millis(200);
+const BUILT_IN_CHAINS: [&str; 5] = ["PREROUTING", "INPUT", "FORWARD", "OUTPUT", "POSTROUTING"];
+
+/// An addon's side of its own pod.
+#[async_trait(?Send)]
+pub trait Supervisor {
+    /// Runs the addon on the `terms` of an order. It returns only once `file` has another, or fails.
+    async fn run(&self, mode: Mode, terms: &str, file: &OrderFile, args: &[String]) -> anyhow::Result<()>;
+
+    /// Takes its network in `ranges` off the host.
+    async fn clean(&self, ranges: &[IpNet]) -> anyhow::Result<()>;
+}
+
+/// Copies this program and its libraries to where the addon's containers start it.
+pub fn install_supervisor() -> anyhow::Result<()> {
+    for file in
+        std::fs::read_dir(SUPERVISOR_SOURCE).context("the image has no supervisor: build it with `make image`")?
+    {
+        let file = file?;
+        replace(&Path::new(SUPERVISOR_COPY).join(file.file_name()), &std::fs::read(file.path())?, 0o755)?;
+    }
+    Ok(())
+}
+
+/// Follows the orders for ever, or only cleans the host.
+pub async fn supervise(addon: &dyn Supervisor, mode: Mode, file: &OrderFile, args: &[String]) -> anyhow::Result<()> {
+    loop {
+        match (mode, file.last()) {
+            (Mode::Clean, _) => return addon.clean(&file.present().unwrap_or_default()).await,
+            (_, Some(Order::Run(terms))) => {
+                remove(&file.answer())?;
+                addon.run(mode, &terms, file, args).await?;
+            }
+            (Mode::Lead, Some(Order::Clean(_))) if let Some(ranges) = file.present() => {
+                match addon.clean(&ranges).await {
+                    Ok(()) => update(&file.answer(), "")?,
+                    Err(error) => tracing::warn!("cannot clean the host yet: {error:#}"),
+                }
+            }
+            _ => {}
+        }
+        tokio::time::sleep(POLL).await;
+    }
+}
+
+/// Deletes those of these links that exist.
+pub async fn remove_links(links: &[&str]) -> anyhow::Result<()> {
+    for link in links.iter().filter(|link| has_link(link)) {
+        command::run("ip", &["link", "del", link], "").await?;
+    }
+    Ok(())
+}
+
+/// Makes the [`removals`] with one iptables backend, if the image and the kernel have it.
+pub async fn remove_rules(iptables: &str, prefix: &str, marks: &[&str]) -> anyhow::Result<()> {
+    let saved = command::run(&format!("{iptables}-save"), &[], "").await.unwrap_or_default();
+    for table in removals(&saved, prefix, marks) {
+        command::run(&format!("{iptables}-restore"), &["--noflush", "--wait", "10"], &table).await?;
+    }
+    Ok(())
+}
+
+/// For each `saved` table with chains whose names start with `prefix`: the input that deletes those, every rule that
+/// leads to one, and the rules of built-in chains that hold one of `marks`. All others stay, so kube-proxy loses none.
+pub fn removals(saved: &str, prefix: &str, marks: &[&str]) -> Vec<String> {
+    let deletion = |line: &str| {
+        let (chain, rule) = line.strip_prefix("-A ")?.split_once(' ')?;
+        let leads = ["-j", "-g"].iter().any(|jump| line.contains(&format!(" {jump} {prefix}")));
+        let is_marked = BUILT_IN_CHAINS.contains(&chain) && marks.iter().any(|mark| rule.contains(mark));
+        (!chain.starts_with(prefix) && (leads || is_marked)).then(|| format!("-D {chain} {rule}\n"))
+    };
+    let of_table = |table: &str| {
+        let chains = table.lines().filter_map(|line| line.strip_prefix(':')?.split(' ').next());
+        let own = chains.filter(|chain| chain.starts_with(prefix));
+        let [flush, delete] =
+            ["-F", "-X"].map(|verb| String::from_iter(own.clone().map(|it| format!("{verb} {it}\n"))));
+        let (name, rules) = (table.lines().find(|line| line.starts_with('*'))?, table.lines().filter_map(deletion));
+        (!flush.is_empty()).then(|| format!("{name}\n{}{flush}{delete}COMMIT\n", String::from_iter(rules)))
+    };
+    saved.split("\nCOMMIT").filter_map(of_table).collect()
+}

@@ -1,0 +1,121 @@
+//! The pods of an addon that podnet runs. Their containers start through a copy of the podnet binary, the supervisor.
+
+use podnet_crds::AddonType;
+use serde_json::{Value, json};
+
+use super::{IPTABLES_LOCK, Label, STATE_DIR, api_env, daemon_set, image, pull_policy};
+use crate::model::{Items, Template, Workload, digest};
+use crate::names;
+
+/// The first version of the supervisor was a shell script, and part of its pods' revision. This one is not.
+pub const SCRIPT_VERSION: &str = "3";
+/// Where podnet's image has the binary with its libraries and their loader, and where an addon's pod has the copy.
+pub const SUPERVISOR_SOURCE: &str = "/usr/lib/podnet";
+pub const SUPERVISOR_COPY: &str = "/pod/podnet";
+/// Where an addon's containers see their orders.
+pub const ORDERS_DIR: &str = "/podnet";
+/// The init container that makes the copy.
+const INSTALLER: &str = "supervisor";
+
+/// What a container's supervisor does.
+#[derive(Clone, Copy, Debug, PartialEq, strum::Display, strum::EnumString)]
+pub enum Mode {
+    /// It runs the addon, and cleans the host when told to.
+    Lead,
+    /// It runs another part of the addon.
+    Follow,
+    /// It cleans the host, and ends.
+    Clean,
+}
+
+/// A volume: its name, the host's path, the container's path, and its type. Without a type it is read-only.
+pub type HostPath = (&'static str, String, String, &'static str);
+/// A container that takes an addon off its host, and what it mounts.
+pub type Cleaner = (Value, Vec<HostPath>);
+
+/// The name of an addon's directory in the agent's state.
+pub fn folder(addon: AddonType) -> String {
+    format!("{addon:?}").to_lowercase()
+}
+
+/// What every container of an addon mounts, and then its `own` directories.
+pub fn host_paths(addon: AddonType, own: &[(&'static str, &str, &str)]) -> Vec<HostPath> {
+    let (orders, lock) = (format!("{STATE_DIR}/{}", folder(addon)), IPTABLES_LOCK.to_owned());
+    let directories = [("orders", &*orders, ORDERS_DIR)].into_iter().chain(own.iter().copied());
+    let directories = directories.map(|(name, path, seen_as)| (name, path.into(), seen_as.into(), "DirectoryOrCreate"));
+    directories.chain([("xtables-lock", lock.clone(), lock, "FileOrCreate")]).collect()
+}
+
+/// The volumes for some paths, and the one that the pod's containers share.
+pub fn volumes(paths: &[HostPath]) -> Vec<Value> {
+    let on_host =
+        paths.iter().map(|(name, path, _, kind)| json!({"name": name, "hostPath": {"path": path, "type": kind}}));
+    on_host.chain([json!({"name": "pod", "emptyDir": {}})]).collect()
+}
+
+/// Gives an addon's `container` its supervisor and its mounts. Its `args` go to the addon.
+pub fn supervised(
+    template: &Template,
+    addon: AddonType,
+    mode: Mode,
+    paths: &[HostPath],
+    mut container: Value,
+) -> Value {
+    // The addon's image has another C library, or none.
+    let start = format!("{SUPERVISOR_COPY}/ld.so --library-path {SUPERVISOR_COPY} {SUPERVISOR_COPY}/podnet");
+    let mounts =
+        paths.iter().map(|(name, _, path, kind)| json!({"name": name, "mountPath": path, "readOnly": kind.is_empty()}));
+    let api =
+        api_env(template).into_iter().filter(|ours| container["env"].items().all(|it| it["name"] != ours["name"]));
+    container["env"] = api.chain(container["env"].items().cloned()).collect();
+    container["command"] = format!("{start} supervise {} {mode} --", folder(addon)).split(' ').collect();
+    container["volumeMounts"] = mounts.chain([json!({"name": "pod", "mountPath": "/pod"})]).collect();
+    container["imagePullPolicy"] = pull_policy(template).into();
+    container["terminationMessagePolicy"] = "FallbackToLogsOnError".into();
+    container
+}
+
+/// The init container that copies the supervisor into the pod.
+pub fn installer(template: &Template) -> Value {
+    json!({
+        "name": INSTALLER,
+        "image": image(template),
+        "imagePullPolicy": pull_policy(template),
+        "command": ["podnet", "supervise"],
+        "securityContext": {"runAsUser": 65532, "allowPrivilegeEscalation": false, "capabilities": {"drop": ["ALL"]}},
+        "volumeMounts": [{"name": "pod", "mountPath": "/pod"}],
+    })
+}
+
+/// An addon's `rights` and DaemonSet. The supervisor is no part of the revision, so a new podnet restarts no addon.
+pub fn addon_workload(template: &Template, label: Label, mut pod: Value, rights: Vec<Value>) -> Workload {
+    (pod["priorityClassName"], pod["hostNetwork"]) = ("system-node-critical".into(), true.into());
+    pod["enableServiceLinks"] = false.into();
+    let revision = digest(pod.to_string(), 10);
+    pod["initContainers"] = [installer(template)].into_iter().chain(pod["initContainers"].items().cloned()).collect();
+    let mut workload = daemon_set(template, label, revision, pod);
+    workload.manifests[0]["metadata"]["annotations"] = json!({names::SCRIPT_ANNOTATION: SCRIPT_VERSION});
+    workload.manifests[0]["spec"]["template"]["metadata"]["labels"][names::SUPERVISOR_LABEL] =
+        digest(image(template), 10).into();
+    workload.manifests.splice(..0, rights);
+    workload
+}
+
+/// The image that a pod spec takes its supervisor from. `None` for one with the first release's script.
+pub fn supervisor_image(pod: &Value) -> Option<&str> {
+    pod["initContainers"].named(INSTALLER)?["image"].as_str()
+}
+
+/// Leaves a workload the supervisor or the script that its `live` pod spec has.
+pub fn keep_supervisor(workload: &mut Workload, live: &Value) {
+    let (Some(pod), image) = (workload.pod_template(), supervisor_image(live)) else { return };
+    pod["metadata"]["labels"][names::SUPERVISOR_LABEL] = digest(image.unwrap_or_default(), 10).into();
+    if let Some(image) = image {
+        return pod["spec"]["initContainers"][0]["image"] = image.into();
+    }
+    pod["spec"]["initContainers"] = pod["spec"]["initContainers"].items().skip(1).cloned().collect();
+    for container in pod["spec"]["containers"].as_array_mut().into_iter().flatten() {
+        let known = live["containers"].items().find(|it| it["name"] == container["name"]);
+        known.inspect(|known| container["command"] = known["command"].clone());
+    }
+}

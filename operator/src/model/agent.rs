@@ -1,0 +1,34 @@
+//! The words in an agent's report.
+
+use podnet_crds::NodeNetworkStatus;
+
+/// What an agent can do. An older one ignores a field that it does not know, and still echoes the checkpoint.
+#[derive(Clone, Copy, Debug, PartialEq, strum::Display, strum::VariantArray)]
+pub enum Capability {
+    /// Its image can supervise an addon, which takes all of a network off a host that leaves it.
+    Supervisor,
+}
+
+impl Capability {
+    /// Whether the agent that wrote `report` has it.
+    pub fn is_in(self, report: &NodeNetworkStatus) -> bool {
+        report.capabilities.contains(&self.to_string())
+    }
+}
+
+/// What an agent has put back on its host. Its name is in the log, the NodeNetwork's status and the metric.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, strum::Display, strum::VariantArray)]
+#[strum(serialize_all = "lowercase")]
+pub enum Repair {
+    /// podnet's devices, with their addresses, routes and neighbours.
+    Routes,
+    /// podnet's own nftables tables.
+    Rules,
+    /// The rules that accept pod traffic in a chain that would drop it.
+    Forwarding,
+    Sysctls,
+    Plugins,
+    Config,
+    /// The host's end of a pod's link, its route, or the lease of its address.
+    Pod,
+}
