@@ -3,7 +3,7 @@ apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
   annotations:
-    podnet.dev/schema-revision: "2"
+    podnet.dev/schema-revision: "3"
   name: nodenetworks.podnet.dev
 spec:
   group: podnet.dev
@@ -112,6 +112,12 @@ spec:
               agentUID:
                 description: The UID of the agent pod that wrote this.
                 type: string
+              capabilities:
+                description: What the agent can do beyond the first release, such as `Supervisor`. A change that needs more waits for its rollout.
+                items:
+                  type: string
+                maxItems: 64
+                type: array
               checkpoint:
                 description: The last checkpoint of the peer table that is fully in force on this node.
                 type: string

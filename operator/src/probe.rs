@@ -1,8 +1,7 @@
 //! What runs inside a probe pod: an echo server, and the checks that the operator asks for.
 
 use std::io::{Error, ErrorKind, Result};
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
-use std::time::Duration;
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 
 use futures::StreamExt;
 use socket2::{Domain, Protocol, Socket, Type};
@@ -10,7 +9,7 @@ use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::{TcpListener, TcpStream, UdpSocket};
 use tokio::time::timeout;
 
-use crate::model::{Attempt, ECHO_PORT, Failures};
+use crate::prelude::*;
 
 /// Enough for several full segments at any MTU in use.
 const ECHO_BYTES: usize = 32 * 1024;
@@ -21,10 +20,8 @@ const DNS_QUERY: [u8; 17] = [0x70, 0x6e, 0, 0, 0, 1, 0, 0, 0, 0, 0, 0, 0, 0, 2, 
 
 /// Tells each caller the address that it came from, and echoes what it sends.
 pub async fn serve() -> Result<()> {
-    let listener = match TcpListener::bind((Ipv6Addr::UNSPECIFIED, ECHO_PORT)).await {
-        Ok(listener) => listener,
-        Err(_) => TcpListener::bind((Ipv4Addr::UNSPECIFIED, ECHO_PORT)).await?,
-    };
+    let anywhere = [SocketAddr::from((Ipv6Addr::UNSPECIFIED, ECHO_PORT)), (Ipv4Addr::UNSPECIFIED, ECHO_PORT).into()];
+    let listener = TcpListener::bind(&anywhere[..]).await?;
     loop {
         let (mut stream, caller) = listener.accept().await?;
         tokio::spawn(timeout(Duration::from_secs(5), async move {

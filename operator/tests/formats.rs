@@ -120,3 +120,24 @@ fn the_annotations_that_outlive_a_state() {
     let cut_off = json!({"addon": "Builtin", "newest": "2030-01-01T00:00:00Z", "addresses": ["10.244.1.2"]});
     assert_eq!(json!(serde_json::from_value::<CutOff>(cut_off.clone()).unwrap()), cut_off);
 }
+
+/// The agent of one release writes these for the supervisor, or the start script, of another.
+#[cfg(target_os = "linux")]
+#[test]
+fn an_addons_orders() {
+    use podnet::host::{Order, OrderFile};
+    let directory = tempfile::tempdir().unwrap();
+    let (file, ranges) = (OrderFile(directory.path().into()), podnet_crds::cidr::split("10.32.0.0/12"));
+    let written = || std::fs::read_to_string(directory.path().join("orders")).unwrap();
+    assert_eq!((file.last(), file.present()), (None, None));
+    file.run("10.32.0.0/12 consensus=3").unwrap();
+    assert_eq!(written(), "run 10.32.0.0/12 consensus=3\n");
+    assert_eq!(
+        (file.last(), file.present()),
+        (Some(Order::Run("10.32.0.0/12 consensus=3".into())), Some(ranges.clone()))
+    );
+    assert!(!file.clean("10.32.0.0/12").unwrap());
+    assert_eq!((written().as_str(), file.present()), ("clean 10.32.0.0/12\n", Some(ranges)));
+    std::fs::write(directory.path().join("cleaned"), "").unwrap();
+    assert_eq!((file.clean("10.32.0.0/12").unwrap(), file.present()), (true, None));
+}

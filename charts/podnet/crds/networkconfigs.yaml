@@ -3,7 +3,7 @@ apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
   annotations:
-    podnet.dev/schema-revision: "2"
+    podnet.dev/schema-revision: "3"
   name: networkconfigs.podnet.dev
 spec:
   group: podnet.dev

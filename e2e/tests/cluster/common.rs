@@ -116,6 +116,7 @@ pub fn completed(cluster: &Cluster) -> Value {
 
 #[track_caller]
 pub fn assert_all_in(pods: &[Pod], ranges: &[&str]) {
+    assert!(!pods.is_empty(), "no pod was found");
     let ranges: Vec<IpNet> = ranges.iter().map(|range| range.parse().unwrap()).collect();
     for pod in pods {
         assert!(ranges.iter().all(|range| pod.ips.iter().any(|ip| range.contains(ip))), "{pod:?} is not in {ranges:?}");

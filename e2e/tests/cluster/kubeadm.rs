@@ -74,7 +74,8 @@ fn a_kubeadm_cluster_migrates_and_lives_through_what_its_owner_does_next() {
     cluster.halt(2);
     cluster.join(2);
     wait_until("the pods of node2 to start again", secs(120), || {
-        workload.pods().iter().filter(|pod| pod.node == "node2").all(|pod| pod.ready && pod.restarts > 0)
+        let pods = Vec::from_iter(workload.pods().into_iter().filter(|pod| pod.node == "node2"));
+        !pods.is_empty() && pods.iter().all(|pod| pod.ready && pod.restarts > 0)
     });
     assert_works(&cluster, &workload, NEW);
 

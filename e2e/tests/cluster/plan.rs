@@ -43,9 +43,11 @@ fn plan_works_without_podnet_and_an_install_over_another_addon_is_refused() {
     let from_file = plan(&["-f", &cluster.write_file("clean.yaml", clean)]);
     assert_eq!((from_file.0, &from_file.1["findings"]), (Some(0), &report["findings"]));
     assert_eq!(plan(&["-f", &cluster.write_file("saved.yaml", saved)]), from_file);
-    assert!(cluster.writes_since(mark).iter().all(|write| !write.resource.starts_with("podnet")
-        && write.verb != "delete"
-        && !write.name.contains("podnet")));
+    // The test's own write shows that the log has caught up, and that this is the caller's name in it.
+    cluster.kubectl(&["create", "configmap", "sentinel"]);
+    let own = || Vec::from_iter(cluster.writes_since(mark).into_iter().filter(|write| write.user == "admin"));
+    wait_until("the audit log to have the sentinel", secs(30), || own().iter().any(|write| write.name == "sentinel"));
+    assert_eq!(own().len(), 1, "{:#?}", own());
 
     // Left to the user, kube-proxy counts as done only once it has restarted.
     set_proxy_config(&cluster, &proxy_config(&cluster).replace(OLD, ""));

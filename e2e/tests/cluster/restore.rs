@@ -11,7 +11,7 @@ fn a_restore_cuts_no_pod_off_and_no_subnet_is_given_out_twice() {
     let cluster = Cluster::builder("restore").nodes(2).pod_cidr(None).start();
     let workload = running(&cluster, &spec(&[OLD]));
     cluster.back_up_etcd();
-    cluster.kubectl(&["patch", "daemonset", "caller", "-p", r#"{"spec": {"minReadySeconds": 1}}"#]);
+
     cluster.join(3);
     cluster.wait_config("three ready nodes", secs(120), |config| config["status"]["nodes"]["ready"] == 3);
     let (lost, subnet) = (cluster.start_server_pod("lost", 3, None), cluster.subnets()["node3"][0].cidr);

@@ -1,19 +1,12 @@
 //! What podnet asks of an addon. Every method has an answer for one that has nothing to say.
 
-use std::net::IpAddr;
-
-use ipnet::IpNet;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
-use podnet_crds::{AddonType, Network, NetworkConfigSpec};
 
 use crate::fleet::{Aim, Fleet, Tracker};
 use crate::manifests::{AddonDir, Cleaner};
 use crate::migrate::Rehoming;
-use crate::model::{
-    Action, Addressing, Cluster, Finding, Founding, ObjectRef, Reason, Seen, Settings, Snapshot, State, Template, Time,
-    Workload,
-};
 use crate::plan::Advisor;
+use crate::prelude::*;
 
 /// One addon: its parts, each behind a small trait.
 pub struct Addon {
@@ -33,8 +26,6 @@ pub struct Addon {
     pub rehoming: Option<&'static dyn Rehoming>,
     #[cfg(target_os = "linux")]
     pub resident: Option<&'static dyn crate::host::Resident>,
-    #[cfg(target_os = "linux")]
-    pub supervisor: Option<&'static dyn crate::host::Supervisor>,
 }
 
 impl Addon {
@@ -53,8 +44,6 @@ impl Addon {
             rehoming: None,
             #[cfg(target_os = "linux")]
             resident: None,
-            #[cfg(target_os = "linux")]
-            supervisor: None,
         }
     }
 }
@@ -143,11 +132,8 @@ impl Found {
     pub fn adoptable(title: &str, object: ObjectRef, network: Result<Network, String>) -> Self {
         let refusal = |message: String| Reason::ForeignNetwork.error(object.clone(), message);
         let ask = format!("{title} runs in this cluster: set spec.addon.adopt to true to take it over, or remove it");
-        Self {
-            network: network.map_err(|why| refusal(format!("{title} cannot be adopted, since {why}"))),
-            needs_consent: Some(refusal(ask)),
-            object: object.to_string(),
-        }
+        let network = network.map_err(|why| refusal(format!("{title} cannot be adopted, since {why}")));
+        Self { network, needs_consent: Some(refusal(ask)), object: object.to_string() }
     }
 }
 

@@ -1,19 +1,12 @@
 //! Names the addons, and puts their answers together for the layers above.
 
-use ipnet::IpNet;
-use podnet_crds::{AddonType, Network, NetworkConfigSpec};
-use serde_json::Value;
-
 use super::{Addon, Manifests, builtin, calico, flannel, weave};
 use crate::api::{Visitor, Writer};
 use crate::fleet::{Aim, Fleet};
 use crate::manifests::{AddonDir, agent_workload, cleanup_daemon_set};
 use crate::migrate::{InPlace, NodeByNode, Replacement, Strategy, aim_of};
-use crate::model::{
-    Action, Addressing, CONFIG, Cluster, Finding, Install, Migration, Reason, Snapshot, State, Survey, Template,
-    Workload,
-};
 use crate::plan::{Change, Pair, Proposal, StrategyKind, examine};
+use crate::prelude::*;
 
 /// Every addon, in the order in which a cluster is searched for them.
 pub fn all() -> impl Iterator<Item = &'static Addon> {
@@ -66,10 +59,8 @@ pub fn each_node_source(kind: AddonType, visitor: &mut impl Visitor) {
 pub async fn write(writer: &Writer<'_>, action: &Action) -> kube::Result<()> {
     match action {
         Action::WritePool(write) => calico::writes::write_pool(writer, write).await,
-        Action::RecreateNode { node, pod_cidrs } => flannel::writes::recreate(writer, node, pod_cidrs, false).await,
-        Action::RehearseRecreation { node, pod_cidrs } => {
-            flannel::writes::recreate(writer, node, pod_cidrs, true).await
-        }
+        Action::RecreateNode { node, pod_cidrs } => flannel::writes::recreate(writer, node, pod_cidrs).await,
+        Action::RehearseRecreation { node, pod_cidrs } => flannel::writes::rehearse(writer, node, pod_cidrs).await,
         _ => Ok(()),
     }
 }
@@ -94,12 +85,9 @@ pub fn survey(snapshot: &Snapshot) -> Survey<'_> {
 
 /// Works out the change from one network to another, and examines it.
 pub fn propose<'a>(cluster: &Cluster<'a>, spec: &NetworkConfigSpec, from: Network, to: Network) -> Proposal<'a> {
-    let pair = Pair {
-        origin: of(from.addon).advisor,
-        target: of(to.addon).advisor,
-        refusal: unsupported(from.addon, to.addon),
-    };
-    examine(cluster, spec, Change::new(from, to, spec, addressing), pair, &survey(cluster.snapshot))
+    let (origin, target) = (of(from.addon).advisor, of(to.addon).advisor);
+    let pair = Pair { origin, target, refusal: unsupported(from.addon, to.addon), survey: survey(cluster.snapshot) };
+    examine(cluster, spec, Change::new(from, to, spec, addressing), pair)
 }
 
 /// Where a state has the nodes be.
@@ -129,7 +117,6 @@ fn agent_dirs(template: &Template) -> Vec<AddonDir> {
     manifests().filter_map(|it| it.agent_dir(template)).collect()
 }
 
-/// The agent.
 pub fn agent(template: &Template) -> Workload {
     agent_workload(template, &agent_dirs(template))
 }

@@ -4,15 +4,9 @@
 //! routed until the table lists it again or the operator says to forget it. All this is on disk, since a restore
 //! often restarts the agent.
 
-use std::collections::{BTreeMap, BTreeSet};
-
-use ipnet::IpNet;
-use podnet_crds::{LostHost, Restored, cidr};
-use serde_json::json;
-
 use crate::host::{Disk, names_in, remove};
 use crate::manifests::STATE_DIR;
-use crate::model::{Data, Header, Part, Peer, Shard, Table, Version, shard_name};
+use crate::prelude::*;
 
 const PARTS: &str = "table";
 const LOST: &str = "lost";

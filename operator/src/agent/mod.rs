@@ -5,26 +5,19 @@
 mod history;
 mod sync;
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::time::Duration;
 
-use anyhow::Context;
 use futures::FutureExt;
 use futures::future::OptionFuture;
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::api::{ListParams, PatchParams};
 use kube::{Api, Client};
-use podnet_crds::NodeNetworkStatus;
-use serde_json::json;
 use strum::VariantArray;
 
-use crate::addons::flannel::settings::HEALTH_PORT;
 use crate::api::{Cache, GuardedNodeNetwork, Health, Source, set_at, succeeded, timed};
 use crate::host::{Disk, Keeper, Orders, Pods, Resident, netlink, plugins};
-use crate::manifests::HOST_ROOT;
-use crate::model::{BIN_DIR, CONF_DIR, Capability, Map, NodeNetwork, Part, Table, Version, digest};
-use crate::names;
+use crate::manifests::{HEALTH_PORT, HOST_ROOT};
+use crate::prelude::*;
 use history::History;
 use sync::Node;
 

@@ -1,15 +1,11 @@
 //! One pass of the agent: reads the host, makes the changes, and says how the node stands.
 
-use anyhow::Context;
-use ipnet::IpNet;
-use podnet_crds::{AddonReport, AddonType, NodeNetworkStatus, Remnant, cidr};
-
 use crate::addons;
 use crate::host::{
     Host, Keeper, OrderFile, Orders, PRIMARY, Pods, Resident, Serving, Setback, TRANSIT, cni, containerd, host_ports,
     host_routes, plugins, transit,
 };
-use crate::model::{Addressing, Duty, Problem, Reason, Role, clip};
+use crate::prelude::*;
 
 /// One host.
 pub struct Node {

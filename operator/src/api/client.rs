@@ -1,16 +1,13 @@
 //! Connects to the API server the way kubectl does.
 
 use std::path::PathBuf;
-use std::time::Duration;
 
-use anyhow::Context;
 use kube::api::{ApiResource, DeleteParams, DynamicObject, GroupVersionKind, Patch};
 use kube::config::{KubeConfigOptions, Kubeconfig};
 use kube::{Api, Client, Config};
-use serde_json::{Value, json};
 
-use crate::model::Version;
 use crate::names::RESTART_ANNOTATION;
+use crate::prelude::*;
 
 /// How long one request may take.
 pub const REQUEST_TIMEOUT: Duration = Duration::from_secs(15);
@@ -88,7 +85,6 @@ pub async fn delete_manifest(client: &Client, manifest: &Value) -> kube::Result<
     api.delete_opt(name, &DeleteParams::background()).await.map(drop)
 }
 
-/// A JSON patch.
 pub fn json_patch(operations: Value) -> kube::Result<Patch<Value>> {
     serde_json::from_value(operations).map(Patch::Json).map_err(kube::Error::SerdeError)
 }

@@ -1,11 +1,10 @@
 //! Reads the parts that all Kubernetes objects have.
 
 use chrono::DateTime;
-use ipnet::IpNet;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1 as meta;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 
-use crate::model::{Owner, Selector, Time};
+use crate::prelude::*;
 
 /// The one place where Kubernetes' timestamps become ours.
 pub fn instant(stamp: Option<&meta::Time>) -> Option<Time> {
@@ -20,7 +19,6 @@ pub fn last_write(meta: &ObjectMeta, subresource: &str) -> Time {
     latest.or(instant(meta.creation_timestamp.as_ref())).unwrap_or_default()
 }
 
-/// One annotation.
 pub fn annotation<'a>(meta: &'a ObjectMeta, key: &str) -> Option<&'a str> {
     meta.annotations.as_ref()?.get(key).map(String::as_str)
 }
@@ -31,7 +29,6 @@ pub fn controller(meta: &ObjectMeta) -> Option<Owner> {
     Some(Owner { kind: owner.kind.clone(), name: owner.name.clone() })
 }
 
-/// A label selector.
 pub fn selector(selector: Option<meta::LabelSelector>) -> Selector {
     Selector(selector.and_then(|selector| selector.try_into().ok()))
 }
@@ -48,11 +45,8 @@ pub fn mentions<'a>(texts: impl IntoIterator<Item = &'a String>) -> Vec<IpNet> {
         let word = word.trim_end_matches(['.', ':']);
         word.parse::<IpNet>().ok().or_else(|| word.rsplit_once(':')?.1.parse().ok())
     };
-    let mut ranges: Vec<IpNet> = words.filter(|word| word.contains('/')).filter_map(range).map(|r| r.trunc()).collect();
-    ranges.sort();
-    ranges.dedup();
-    ranges.truncate(256);
-    ranges
+    let ranges = words.filter(|word| word.contains('/')).filter_map(range).map(|range| range.trunc());
+    BTreeSet::from_iter(ranges).into_iter().take(256).collect()
 }
 
 #[cfg(test)]

@@ -10,11 +10,5 @@ mod transport;
 pub mod watch;
 pub mod writer;
 
-pub use client::*;
-pub use health::*;
-pub use lease::*;
-pub use metadata::*;
-pub use source::*;
 pub(crate) use source::{foreign, source};
-pub use watch::*;
-pub use writer::*;
+pub use {client::*, health::*, lease::*, metadata::*, source::*, watch::*, writer::*};

@@ -7,9 +7,8 @@ use kube::api::ListParams;
 use kube::{Api, Client, Resource};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
-use serde_json::Value;
 
-use crate::model::{Snapshot, Store, Version};
+use crate::prelude::*;
 
 /// A kind of object that feeds the snapshot.
 pub trait Source: Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned + Send + Sync + 'static {
@@ -76,21 +75,21 @@ pub struct Raw {
 
 /// Implements [`Source`] for a kind: its store in the snapshot, and the function that cuts it down.
 macro_rules! source {
-    ($kind:ty => $store:ident: $compact:ty = $read:expr $(, in $namespace:expr)?) => {
+    ($kind:ty => $store:ident: $($rest:tt)*) => {
+        source!($kind => (|it| &mut it.$store): $($rest)*);
+    };
+    ($kind:ty => ($store:expr): $compact:ty = $read:expr $(, in $namespace:expr)? $(; $constant:ident = $value:expr)*) => {
         impl $crate::api::Source for $kind {
             type Compact = $compact;
-
+            $(const $constant: Option<&str> = Some($value);)*
             $(fn scope(client: kube::Client) -> kube::Api<Self> {
                 kube::Api::namespaced(client, $namespace)
             })?
-
-            fn store(snapshot: &mut $crate::model::Snapshot) -> &mut $crate::model::Store<$compact> {
-                &mut snapshot.$store
+            fn store(snapshot: &mut Snapshot) -> &mut Store<$compact> {
+                ($store as fn(&mut Snapshot) -> &mut Store<$compact>)(snapshot)
             }
-
             fn compact(self) -> $compact {
-                let read: fn(Self) -> $compact = $read;
-                read(self)
+                ($read as fn(Self) -> $compact)(self)
             }
         }
     };
@@ -134,20 +133,8 @@ macro_rules! foreign {
             }
         }
 
-        impl $crate::api::Source for $type {
-            type Compact = $compact;
-            $(const $constant: Option<&str> = Some($value);)*
-
-            fn store(snapshot: &mut $crate::model::Snapshot) -> &mut $crate::model::Store<$compact> {
-                let find: fn(&mut $crate::model::Snapshot) -> &mut $crate::model::Store<$compact> = $store;
-                find(snapshot)
-            }
-
-            fn compact(self) -> $compact {
-                let read: fn($crate::api::Raw) -> $compact = $read;
-                read(self.0)
-            }
-        }
+        $crate::api::source!($type => ($store): $compact = |it| ($read as fn($crate::api::Raw) -> $compact)(it.0)
+            $(; $constant = $value)*);
     };
 }
 

@@ -1,9 +1,7 @@
 //! Keeps a [`Snapshot`] current from lists and watches.
 
 use std::any::type_name;
-use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
 
 use futures::StreamExt;
 use kube::Api;
@@ -13,7 +11,7 @@ use tokio::sync::Notify;
 
 use super::compacted::Compacted;
 use super::{REQUEST_TIMEOUT, Source, WATCH_SECONDS, describe, is_throttled, status_code, timed};
-use crate::model::{Sight, Snapshot, Version};
+use crate::prelude::*;
 
 /// How long the API server must refuse a kind before that is reported. It refuses everything for a moment as it starts.
 const REFUSAL: Duration = Duration::from_secs(10);
@@ -28,16 +26,9 @@ pub struct Outage {
     pub message: String,
     pub since: Instant,
     /// When it last failed.
-    latest: Instant,
+    pub latest: Instant,
     /// Since when it has failed with this code.
     alike_since: Instant,
-}
-
-impl Outage {
-    /// The first and the last failure.
-    pub fn span(&self) -> (Instant, Instant) {
-        (self.since, self.latest)
-    }
 }
 
 /// A snapshot that watches write and one reader waits on.
@@ -52,7 +43,6 @@ pub struct Cache {
 }
 
 impl Cache {
-    /// The snapshot.
     pub fn lock(&self) -> MutexGuard<'_, Snapshot> {
         self.snapshot.lock()
     }
@@ -175,13 +165,8 @@ impl Cache {
     }
 
     /// One watch request, until it ends or its connection breaks.
-    async fn watch<K: Source>(
-        &self,
-        api: &Api<Compacted<K>>,
-        of: &ListParams,
-        version: &mut String,
-    ) -> kube::Result<()> {
-        let mut events = timed(api.watch(&watch_params(of), version)).await?.boxed();
+    async fn watch<K: Source>(&self, api: &Api<Compacted<K>>, of: &ListParams, at: &mut String) -> kube::Result<()> {
+        let mut events = timed(api.watch(&watch_params(of), at)).await?.boxed();
         let recovered = self.recover::<K>();
         if K::store(&mut self.lock()).refuse(None) || recovered {
             self.touch();
@@ -191,14 +176,14 @@ impl Cache {
                 Some(Ok(WatchEvent::Added(object) | WatchEvent::Modified(object))) => (object, true),
                 Some(Ok(WatchEvent::Deleted(object))) => (object, false),
                 Some(Ok(WatchEvent::Bookmark(mark))) => {
-                    *version = mark.metadata.resource_version;
+                    *at = mark.metadata.resource_version;
                     continue;
                 }
                 Some(Ok(WatchEvent::Error(status))) => return Err(kube::Error::Api(status)),
                 None | Some(Err(kube::Error::ReadEvents(_))) => return Ok(()),
                 Some(Err(error)) => return Err(error),
             };
-            *version = object.version.to_string();
+            *at = object.version.to_string();
             if self.observe(object, exists) {
                 self.touch();
             }

@@ -2,16 +2,14 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::Duration;
 
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::api::{DeleteParams, Patch, PatchParams, PostParams, Preconditions};
 use kube::{Api, Client};
-use serde_json::{Value, json};
 
 use super::{Cache, Election, Health, Source, describe, is_throttled, status_code, timed};
-use crate::model::{Data, Version};
 use crate::names::MANAGER;
+use crate::prelude::*;
 
 /// How many requests are in flight at once.
 pub const CONCURRENCY: usize = 32;
@@ -58,14 +56,12 @@ impl Writer<'_> {
         K::scope(self.client.clone())
     }
 
-    /// Patches an object.
     pub async fn patch<K: Source>(&self, name: &str, params: PatchParams, patch: Patch<Value>) -> kube::Result<K> {
         let object = self.send(self.api::<K>().patch(name, &params, &patch)).await?;
         self.cache.learn(object.clone());
         Ok(object)
     }
 
-    /// Patches an object's status.
     pub async fn patch_status<K: Source>(&self, name: &str, patch: Patch<Value>) -> kube::Result<()> {
         self.send(self.api::<K>().patch_status(name, &by_podnet(), &patch)).await.map(|it| self.cache.learn(it))
     }

@@ -3,12 +3,9 @@
 use std::io::Read;
 use std::path::Path;
 
-use anyhow::{Context, anyhow, bail, ensure};
-use podnet_crds::{CONFIG_NAME, Network, NetworkConfigSpec};
 use regex::Regex;
-use serde_json::Value;
 
-use crate::model::{Items, clip};
+use crate::prelude::*;
 
 const MOST_BYTES: u64 = 4 << 20;
 const API_VERSION: &str = "podnet.dev/v1alpha1";
@@ -20,10 +17,8 @@ pub fn read(path: &Path) -> anyhow::Result<NetworkConfigSpec> {
             if path == "-" { Box::new(std::io::stdin()) } else { Box::new(std::fs::File::open(path)?) };
         let mut bytes = Vec::new();
         source.take(MOST_BYTES + 1).read_to_end(&mut bytes)?;
-        ensure!(
-            bytes.len() as u64 <= MOST_BYTES,
-            "the file is larger than 4 MiB: give one that holds just the NetworkConfig"
-        );
+        let fits = bytes.len() as u64 <= MOST_BYTES;
+        ensure!(fits, "the file is larger than 4 MiB: give one that holds just the NetworkConfig");
         parse(&decode(&bytes)?)
     };
     load().with_context(|| path.display().to_string())

@@ -1,13 +1,7 @@
 //! Finds the pod range of a cluster that podnet does not run. Kubernetes has no API for it.
 
-use std::net::IpAddr;
-
-use ipnet::IpNet;
-use podnet_crds::Network;
-use podnet_crds::cidr::{self, Family};
-
-use crate::model::{Component, Node, Snapshot, flag};
-use crate::{addons, names};
+use crate::addons;
+use crate::prelude::*;
 
 /// The network in use, and where its ranges were found. `given` overrides them.
 pub fn current(snapshot: &Snapshot, given: &[IpNet]) -> Option<(Network, String)> {

@@ -2,6 +2,8 @@
 
 mod config_file;
 mod discover;
+#[cfg(target_os = "linux")]
+mod on_node;
 mod output;
 mod plan;
 mod status;
@@ -13,13 +15,10 @@ use std::io::IsTerminal;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use anyhow::Context;
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand, ValueEnum};
-use podnet_crds::{Network, to_yaml};
 
 use crate::api::Connection;
-use crate::host::{OrderFile, install_supervisor, supervise};
-use crate::model::Install;
+use crate::prelude::*;
 use crate::{addons, runtime};
 use output::{Exit, print};
 
@@ -73,33 +72,9 @@ enum Command {
         #[arg(long, value_name = "IP", default_value = "127.0.0.1")]
         metrics_address: std::net::IpAddr,
     },
-    /// Run the node agent. The operator starts it
     #[cfg(target_os = "linux")]
-    Agent {
-        #[command(flatten)]
-        settings: crate::agent::Settings,
-        /// The UID of the agent's pod
-        #[arg(long, env = "PODNET_POD_UID")]
-        pod_uid: String,
-
-        /// Remove podnet from the host instead
-        #[arg(long)]
-        clean_up: bool,
-        /// The format of the log
-        #[arg(long, value_enum, default_value = "text")]
-        log_format: LogFormat,
-    },
-    /// Run inside an addon's pod. With no addon, copy this program there
-    #[cfg(target_os = "linux")]
-    #[command(hide = true)]
-    Supervise { addon: Option<String>, mode: Option<crate::manifests::Mode>, args: Vec<String> },
-    /// Run inside a migration's probe pod
-    #[cfg(target_os = "linux")]
-    #[command(hide = true)]
-    Probe {
-        #[arg(value_parser = ["serve", "run"])]
-        mode: String,
-    },
+    #[command(flatten)]
+    OnNode(on_node::Command),
 }
 
 /// What the chart passes on to the agent.
@@ -126,7 +101,7 @@ struct InstallArgs {
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
-enum LogFormat {
+pub enum LogFormat {
     Text,
     /// One object on each line
     Json,
@@ -145,7 +120,6 @@ impl From<InstallArgs> for Install {
     }
 }
 
-/// Runs the command line.
 pub fn main() -> ExitCode {
     let as_plugin = std::env::args_os().next().is_some_and(|path| path.to_string_lossy().contains("kubectl-podnet"));
     let command = Cli::command().bin_name(if as_plugin { "kubectl podnet" } else { "podnet" });
@@ -175,15 +149,6 @@ fn start_logging(format: LogFormat) {
     }
 }
 
-#[cfg(target_os = "linux")]
-async fn until_stopped(format: LogFormat, work: impl Future<Output = anyhow::Result<()>>) -> anyhow::Result<()> {
-    start_logging(format);
-    tokio::select! {
-        result = work => result,
-        () = runtime::stop_signal() => Ok(()),
-    }
-}
-
 async fn run(Cli { command, connection }: Cli) -> anyhow::Result<Exit> {
     match command {
         Command::Plan(args) => return plan::run(args, &connection).await,
@@ -192,15 +157,12 @@ async fn run(Cli { command, connection }: Cli) -> anyhow::Result<Exit> {
         Command::Uninstall(args) => uninstall::run(args, connection.client().await?).await?,
         Command::Render { filename, install } => {
             let spec = config_file::read(&filename)?;
-            let network = Network::from_spec(&spec)?;
-            if network.addon.is_tracked() {
-                eprintln!(
-                    "podnet: there is nothing to render: podnet tracks {:?}, and does not install it",
-                    network.addon
-                );
+            let Network { addon, cidrs, .. } = Network::from_spec(&spec)?;
+            if addon.is_tracked() {
+                eprintln!("podnet: there is nothing to render: podnet tracks {addon:?}, and does not install it");
                 return Ok(Exit::Done);
             }
-            let workloads = addons::workloads(&addons::template(&spec, &install.into()), &network.cidrs);
+            let workloads = addons::workloads(&addons::template(&spec, &install.into()), &cidrs);
             print(&workloads.iter().flat_map(|it| &it.manifests).map(to_yaml).collect::<Result<String, _>>()?)?;
         }
         Command::Crds => print(&podnet_crds::definitions().iter().map(to_yaml).collect::<Result<String, _>>()?)?,
@@ -217,26 +179,7 @@ async fn run(Cli { command, connection }: Cli) -> anyhow::Result<Exit> {
             runtime::run(connection.client().await?, install.into(), identity, listen).await;
         }
         #[cfg(target_os = "linux")]
-        Command::Agent { settings, clean_up: true, log_format, .. } => {
-            until_stopped(log_format, crate::agent::clean_up(settings)).await?
-        }
-        #[cfg(target_os = "linux")]
-        Command::Agent { settings, pod_uid, log_format, .. } => {
-            until_stopped(log_format, crate::agent::run(connection.client().await?, settings, pod_uid)).await?
-        }
-        #[cfg(target_os = "linux")]
-        Command::Supervise { addon: Some(name), mode: Some(mode), args } => {
-            let addon = addons::all().find(|it| crate::manifests::folder(it.kind) == name).and_then(|it| it.supervisor);
-            let (addon, file) =
-                (addon.context("podnet runs no such addon")?, OrderFile(crate::manifests::ORDERS_DIR.into()));
-            until_stopped(LogFormat::Text, supervise(addon, mode, &file, &args)).await?
-        }
-        #[cfg(target_os = "linux")]
-        Command::Supervise { .. } => install_supervisor()?,
-        #[cfg(target_os = "linux")]
-        Command::Probe { mode } if mode == "run" => crate::probe::run().await?,
-        #[cfg(target_os = "linux")]
-        Command::Probe { .. } => until_stopped(LogFormat::Text, async { Ok(crate::probe::serve().await?) }).await?,
+        Command::OnNode(command) => on_node::run(command, &connection).await?,
     }
     Ok(Exit::Done)
 }

@@ -3,8 +3,8 @@
 use std::io::Write;
 
 use clap::ValueEnum;
-use podnet_crds::to_yaml;
-use serde_json::Value;
+
+use crate::prelude::*;
 
 /// How a command ended. The numbers are API; 1 is any failure and 2 a usage error.
 #[derive(Clone, Copy, Debug, PartialEq)]

@@ -3,22 +3,17 @@
 use std::fmt::Write;
 use std::path::PathBuf;
 
-use anyhow::{Context, anyhow};
 use futures::FutureExt;
 use futures::future::LocalBoxFuture;
-use ipnet::IpNet;
 use kube::{Api, Client};
-use podnet_crds::cidr::{self, Family};
-use podnet_crds::{AddonType, Network, NetworkConfigSpec, Severity};
 use serde::Serialize;
-use serde_json::json;
 
 use super::output::{Exit, Format};
 use super::{config_file, discover, view};
 use crate::api::{Cache, Connection, Source, Visitor, describe, status_code};
 use crate::migrate::machine;
-use crate::model::{Cluster, Finding, Snapshot};
 use crate::plan::{Capacity, Proposal, clashes, codes, unaccepted};
+use crate::prelude::*;
 use crate::{addons, observe};
 
 const PODS_SHOWN: usize = 20;
@@ -84,7 +79,6 @@ impl Visitor for Loads<'_> {
     }
 }
 
-/// Runs the command.
 pub async fn run(args: Args, connection: &Connection) -> anyhow::Result<Exit> {
     let from_file = args.filename.as_deref().map(config_file::read).transpose()?;
     let cache = Cache::default();

@@ -3,17 +3,14 @@
 use std::io::IsTerminal;
 use std::sync::Arc;
 
-use anyhow::{Context, anyhow};
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
 use kube::Client;
 use kube::api::ListParams;
-use podnet_crds::{Phase, SubnetState};
-use serde_json::json;
 
 use super::output::{Format, print};
 use super::view::{self, Row};
 use crate::api::{Cache, GuardedConfig, Source, describe, status_code};
-use crate::model::Config;
+use crate::prelude::*;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -25,7 +22,6 @@ pub struct Args {
     output: Format,
 }
 
-/// Runs the command.
 pub async fn run(args: Args, client: Client) -> anyhow::Result<()> {
     let cache = Arc::new(Cache::default());
     if args.watch {
@@ -35,10 +31,8 @@ pub async fn run(args: Args, client: Client) -> anyhow::Result<()> {
             () = crate::runtime::stop_signal() => Ok(()),
         };
     }
-    let loads = futures::try_join!(
-        cache.load(GuardedConfig::scope(client.clone()), ListParams::default()),
-        view::read_nodes(cache.clone(), client, None)
-    );
+    let config = cache.load(GuardedConfig::scope(client.clone()), ListParams::default());
+    let loads = futures::try_join!(config, view::read_nodes(cache.clone(), client, None));
     loads.map_err(|error| match status_code(&error) {
         Some(404) => anyhow!("podnet's CRDs are not in this cluster: install the chart"),
         _ => anyhow!(describe(&error)),

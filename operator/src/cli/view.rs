@@ -6,12 +6,12 @@ use futures::future::{BoxFuture, try_join_all};
 use k8s_openapi::api::core::v1::{ConfigMap, Node, Pod};
 use kube::Client;
 use kube::api::ListParams;
-use podnet_crds::{Finding, Obstacle, Phase, Subnet};
+use podnet_crds::{Finding, Obstacle};
 use serde::Serialize;
 
 use crate::addons;
 use crate::api::{Cache, GuardedNodeNetwork, Source, Visitor};
-use crate::model::{Cluster, Config, Need, Reason, Sight, Snapshot, State};
+use crate::prelude::*;
 
 /// One node's readiness.
 #[derive(Serialize)]

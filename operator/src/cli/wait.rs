@@ -1,9 +1,7 @@
 //! `podnet wait`.
 
 use std::sync::Arc;
-use std::time::Duration;
 
-use anyhow::bail;
 use kube::Client;
 use kube::api::ListParams;
 use podnet_crds::Obstacle;
@@ -11,7 +9,7 @@ use podnet_crds::Obstacle;
 use super::output::{Exit, print};
 use super::view;
 use crate::api::{Cache, GuardedConfig, Source};
-use crate::model::Snapshot;
+use crate::prelude::*;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -26,7 +24,6 @@ pub struct Args {
     selector: Option<String>,
 }
 
-/// Runs the command.
 pub async fn run(args: Args, client: Client) -> anyhow::Result<Exit> {
     let cache = Arc::new(Cache::default());
     tokio::spawn(cache.clone().follow(GuardedConfig::scope(client.clone()), ListParams::default()));

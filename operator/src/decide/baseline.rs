@@ -1,30 +1,22 @@
 //! The state to start from: the stored one, one rebuilt after a loss, an adopted addon's, or a fresh one.
 
-use podnet_crds::{Network, NetworkConfigSpec, Phase};
-
 use crate::addons::{self, Found};
 use crate::fleet::layout;
-use crate::model::{Cluster, Finding, Install, Migration, Settings, State};
-use crate::names;
 use crate::plan::{Change, clashes, occupants};
+use crate::prelude::*;
 
-fn fresh(spec: &NetworkConfigSpec, applied: Network, install: &Install) -> State {
+/// The state that a spec asks for, with nothing adopted.
+pub fn fresh(spec: &NetworkConfigSpec, applied: Network, install: &Install) -> State {
     let template = addons::template(spec, install);
     State { applied, settings: Settings::from_spec(spec), template, ..State::default() }
 }
 
 /// What to apply to a cluster with nothing stored, and why not. An addon that runs already is applied as it is.
-pub fn first_install(
-    cluster: &Cluster,
-    spec: &NetworkConfigSpec,
-    wanted: Network,
-    install: &Install,
-) -> (State, Vec<Finding>) {
+pub fn first_install(cluster: &Cluster, spec: &NetworkConfigSpec, mut state: State) -> (State, Vec<Finding>) {
     let (snapshot, named) = (cluster.snapshot, addons::of(spec.addon.kind));
     // A tracked addon that the spec does not name may be there only to enforce policy.
     let others = addons::all().filter(|addon| !addon.kind.is_tracked());
-    let found = [named].into_iter().chain(others).find_map(|addon| addon.setup.find(snapshot, &wanted.cidrs));
-    let mut state = fresh(spec, wanted, install);
+    let found = [named].into_iter().chain(others).find_map(|addon| addon.setup.find(snapshot, &state.applied.cidrs));
     let findings = match found {
         None => {
             named.setup.take_over(snapshot, &mut state);

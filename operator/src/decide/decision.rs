@@ -1,9 +1,6 @@
 //! What a decision asks for.
 
-use ipnet::IpNet;
-use podnet_crds::NetworkConfigStatus;
-
-use crate::model::{Action, Snapshot, State};
+use crate::prelude::*;
 
 /// The result of one pass.
 #[derive(Debug, Default)]
@@ -53,11 +50,8 @@ impl Decision {
         let events = state.migration.iter().filter(|_| moved_on).map(|migration| {
             let kind = if migration.is_forward() { "Migration" } else { "Rollback" };
             let verb = if migration.is_running() { "move to" } else { "are in" };
-            Event {
-                warning: false,
-                reason: format!("{kind}{:?}", migration.phase),
-                message: format!("plan {}: pods {verb} {}", migration.plan, migration.target()),
-            }
+            let message = format!("plan {}: pods {verb} {}", migration.plan, migration.target());
+            Event { warning: false, reason: format!("{kind}{:?}", migration.phase), message }
         });
         Self { events: events.collect(), state: Some(state), ..Self::default() }
     }

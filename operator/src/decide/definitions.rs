@@ -1,8 +1,6 @@
 //! Keeps the CRDs current, since Helm installs them and never upgrades them.
 
-use podnet_crds::SCHEMA_REVISION;
-
-use crate::model::{Action, Snapshot};
+use crate::prelude::*;
 
 const NAMES: [&str; 2] = ["networkconfigs.podnet.dev", "nodenetworks.podnet.dev"];
 

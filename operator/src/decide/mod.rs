@@ -37,8 +37,8 @@ pub fn decide(snapshot: &Snapshot, install: &Install, now: Time) -> Decision {
     let (aim, mut next) = (addons::aim(state), state.clone());
     let mut fleet = addons::fleet(&cluster, &aim);
     let running = state.running().map(|migration| {
-        let (strategy, mut facts) =
-            (addons::strategy(migration), Facts::new(&cluster, aim, migration, &fleet, &review.halts));
+        let (strategy, mut facts) = (addons::strategy(migration), Facts::new(&cluster, aim, migration, &fleet));
+        facts.halts = &review.halts;
         facts.holdups = addons::of(migration.from.addon).advisor.holdups(snapshot, state);
         facts.probes = strategy.probes(&facts);
         (strategy, facts)

@@ -1,18 +1,13 @@
 //! Reads the user's spec: accepts it, refuses it, proposes a migration, or starts a rollback.
 
-use podnet_crds::{Direction, Network, NetworkConfigSpec, Phase, Severity};
-
-use super::baseline::{carry_revisions, first_install, forget_others, recall};
+use super::baseline::{carry_revisions, first_install, forget_others, fresh, recall};
 use crate::addons;
 use crate::fleet::layout;
 use crate::migrate::machine::{self, Milestones};
-use crate::model::{
-    CONFIG, Cluster, Finding, Install, Migration, Need, ObjectRef, Reason, Refusals, Settings, Standing, State, Stored,
-    Template,
-};
 use crate::plan::{
     Change, Proposal, StrategyKind, blindness, clashes, codes, halt, standing_findings, unaccepted, unobserved,
 };
+use crate::prelude::*;
 
 /// What the spec means for the network.
 #[derive(Default)]
@@ -63,7 +58,7 @@ fn read_spec<'a>(cluster: &Cluster<'a>, install: &Install, halts: Vec<Finding>) 
         Err(message) => return review.refused(vec![Reason::InvalidSpec.error(CONFIG, message)]),
     };
     let Some(mut state) = review.state.take() else {
-        let (state, findings) = first_install(cluster, spec, wanted, install);
+        let (state, findings) = first_install(cluster, spec, fresh(spec, wanted, install));
         let review = review.refused(findings);
         return Review { state: review.standing.is_none().then_some(state), ..review };
     };
@@ -78,7 +73,7 @@ fn read_spec<'a>(cluster: &Cluster<'a>, install: &Install, halts: Vec<Finding>) 
             let own = addons::of(wanted.addon).advisor.check_at_rest(cluster, spec, &wanted);
             review.refused([clashes(cluster, spec, &wanted), own, fixed].concat())
         }
-        None => review.propose(cluster, spec, wanted, fixed, &mut state),
+        None => review.refused(fixed).propose(cluster, spec, wanted, &mut state),
     };
     if !review.findings.iter().any(|finding| finding.severity == Severity::Error && !review.halts.contains(finding)) {
         state.settings = Settings::from_spec(spec);
@@ -98,24 +93,16 @@ fn read_spec<'a>(cluster: &Cluster<'a>, install: &Install, halts: Vec<Finding>) 
 impl<'a> Review<'a> {
     /// Records findings. An Error among them refuses the spec.
     fn refused(mut self, findings: Vec<Finding>) -> Self {
-        let error = findings.iter().find(|finding| finding.severity == Severity::Error);
-        self.standing = error.map(|error| error.code.clone().stalled(&error.message));
         self.findings.extend(findings);
+        let error = self.findings.iter().find(|finding| finding.severity == Severity::Error);
+        self.standing = error.map(|error| error.code.clone().stalled(&error.message));
         self
     }
 
     /// Preflight and AwaitingApproval. They are worked out afresh in each pass, so an approval meets current facts.
-    fn propose(
-        self,
-        cluster: &Cluster<'a>,
-        spec: &NetworkConfigSpec,
-        wanted: Network,
-        mut findings: Vec<Finding>,
-        state: &mut State,
-    ) -> Self {
+    fn propose(self, cluster: &Cluster<'a>, spec: &NetworkConfigSpec, wanted: Network, state: &mut State) -> Self {
         let proposal = addons::propose(cluster, spec, state.applied.clone(), wanted);
-        findings.extend(proposal.findings.iter().cloned());
-        let mut review = self.refused(findings);
+        let mut review = self.refused(proposal.findings.clone());
         let (plan, given) = (&proposal.plan, spec.migration.approved_plan());
         let spent = state.spent_approval.as_ref() == Some(plan);
         let risks = unaccepted(&review.findings, spec.migration.accepted_risks());
@@ -156,13 +143,7 @@ impl<'a> Review<'a> {
     }
 
     /// What the spec means for a running migration.
-    fn steer(
-        self,
-        cluster: &Cluster<'a>,
-        spec: &NetworkConfigSpec,
-        wanted: &Network,
-        migration: &mut Migration,
-    ) -> Self {
+    fn steer(self, cluster: &Cluster, spec: &NetworkConfigSpec, wanted: &Network, migration: &mut Migration) -> Self {
         let mut review = self;
         if machine::can_roll_back(migration) && *wanted == migration.from {
             machine::roll_back(migration, cluster.now);

@@ -1,17 +1,13 @@
 //! Puts the config's status together. The conditions follow kstatus, which Flux and Helm read.
 
 use chrono::SubsecRound;
-use ipnet::IpNet;
-use podnet_crds::{Condition, MigrationStatus, Network, NetworkConfigStatus, NodeCounts, Phase, Severity};
 
 use super::review::Review;
 use super::{Decision, Event, RangeUse, Readings};
 use crate::fleet::{Fleet, Member};
 use crate::migrate::{Course, Steps};
-use crate::model::{
-    Action, Cluster, Config, Level, Migration, Obstacle, Reason, Refusals, Standing, State, Time, clip,
-};
 use crate::plan::{blindness, unobserved};
+use crate::prelude::*;
 
 /// The most entries in a list.
 const LIST_LIMIT: usize = 12;

@@ -1,11 +1,7 @@
 //! Where the nodes should be, and what each is told. A migration's strategy sets that for each phase.
 
-use ipnet::IpNet;
-use podnet_crds::Network;
-use podnet_crds::cidr::Family;
-
 use super::is_agent;
-use crate::model::{Addressing, AddressingOf, Cluster, Drain, Duty, Migration, Role, State, Step, active};
+use crate::prelude::*;
 
 /// When the peer table carries a phase's checkpoint.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -80,7 +76,10 @@ impl<'a> Aim<'a> {
     /// The network that a node is on.
     pub fn network(&self, node: &str) -> &'a Network {
         let side = self.sides.and_then(|drain| drain.sides.get(node));
-        self.state.running().zip(side).map_or(self.base, |(migration, side)| migration.side(*side))
+        self.state
+            .running()
+            .zip(side)
+            .map_or(self.base, |(it, side)| if *side == Side::From { &it.from } else { &it.to })
     }
 
     /// The step of a node's turn, if it has the turn.

@@ -1,26 +1,15 @@
 //! Judges a node by its agent's word.
 
-use podnet_crds::NodeNetworkStatus;
-
 use super::{AddonPod, Aim, Member, belongs, is_partial, layout, pod_trouble, reason_of};
 use crate::manifests::image;
-use crate::model::{
-    Addressing, Capability, Cause, Cluster, KeyedPod, Kubelet, Node, Reason, State, Workload, active, digest, elapsed,
-    some_of,
-};
-use crate::names;
+use crate::prelude::*;
 
 /// How long a step that takes a moment may take before it counts as a fault.
 const PATIENCE_SECONDS: i64 = 20;
 
 /// Judges a node by its agent's word.
-pub fn by_agent<'a>(
-    cluster: &'a Cluster<'a>,
-    aim: &Aim<'a>,
-    workloads: &[Workload],
-    name: &'a str,
-    node: &'a Node,
-) -> Member<'a> {
+pub fn by_agent<'a>(cluster: &'a Cluster, aim: &Aim<'a>, workloads: &[Workload], node: KeyedNode<'a>) -> Member<'a> {
+    let (name, node) = node;
     let pod_of = |daemon_set: &str| {
         let pods = cluster.pods_on(name).iter().copied().filter(|(_, pod)| belongs(pod, daemon_set));
         pods.filter(|(key, pod)| !cluster.snapshot.memory.is_leaving(key, pod)).max_by_key(|(_, pod)| pod.created)

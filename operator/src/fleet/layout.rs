@@ -2,10 +2,8 @@
 //!
 //! That file may not be the one in force, so it never moves anything that is seen to work.
 
-use podnet_crds::{Cni, NetworkConfigSpec};
-
 use crate::manifests::selects;
-use crate::model::{BIN_DIR, CONF_DIR, Cluster, KeyedPod, Kubelet, Layout, Node, Template, elapsed};
+use crate::prelude::*;
 
 /// How long kubelet may take to notice a CNI config, and a pod to get its address.
 const PATIENCE_SECONDS: i64 = 15;

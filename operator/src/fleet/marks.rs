@@ -1,10 +1,8 @@
 //! What podnet keeps on Node objects: the copy of their subnets, `NetworkUnavailable` and its taints.
 
-use ipnet::IpNet;
-
 use super::{Aim, Fleet, Member, is_partial, reason_of};
-use crate::model::{Action, Addressing, Cluster, Node, Reason, Step, active, allocating_managers};
 use crate::names::{MOVING_TAINT, STARTUP_TAINT, UNMOVED_TAINT};
+use crate::prelude::*;
 
 /// Brings what podnet keeps on every Node up to date, apart from the taints.
 pub fn keep(cluster: &Cluster, aim: &Aim, fleet: &Fleet) -> Vec<Action> {

@@ -1,9 +1,6 @@
 //! One node, and why it is or is not ready.
 
-use podnet_crds::{Network, NodeNetworkStatus, Subnet};
-
-use crate::model::{Addressing, Cause, Cluster, Hitch, KeyedPod, Kubelet, Node, ObjectRef, Obstacle, Pod, Reason};
-use crate::names;
+use crate::prelude::*;
 
 /// One node.
 pub struct Member<'a> {

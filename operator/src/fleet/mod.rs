@@ -11,6 +11,4 @@ pub mod rollout;
 mod roster;
 pub mod subnets;
 
-pub use aim::*;
-pub use member::*;
-pub use roster::*;
+pub use {aim::*, member::*, roster::*};

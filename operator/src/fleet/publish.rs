@@ -1,17 +1,8 @@
 //! Keeps the peer table equal to the nodes' holdings.
 
-use std::collections::BTreeMap;
-
-use ipnet::IpNet;
-use podnet_crds::cidr::{self, Family};
-use podnet_crds::{AddonReport, Network};
-
 use super::{Aim, Due, Fleet, is_agent, restore};
 use crate::manifests::selects;
-use crate::model::{
-    Action, Addressing, Cluster, Duty, Header, KeyedPod, Kubelet, Migration, Part, Peer, Pool, Role, SHARD_SIZE, Shard,
-    Step, home,
-};
+use crate::prelude::*;
 
 /// Writes the parts of the table that differ from what they should be.
 pub fn publish(cluster: &Cluster, fleet: &Fleet, aim: &Aim) -> Vec<Action> {

@@ -1,10 +1,7 @@
 //! Renders the addon, and replaces its pods no faster than is safe.
 
-use podnet_crds::Rollout;
-
 use super::{Fleet, Member, is_agent};
-use crate::model::{Action, Cluster, KeyedPod, Progress, Reason, Standing, State, Workload, elapsed};
-use crate::names;
+use crate::prelude::*;
 
 /// How long the first node must run a new revision before others follow, to catch a crash just after start.
 const SOAK_SECONDS: i64 = 5;

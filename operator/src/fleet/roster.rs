@@ -1,13 +1,8 @@
 //! The nodes that should have the pod network.
 
-use std::collections::BTreeSet;
-
-use ipnet::IpNet;
-use podnet_crds::Network;
-
 use super::{Aim, Member, belongs, judge};
 use crate::manifests::{Occupied, keep_supervisor, selects, stay_on};
-use crate::model::{Action, Cluster, Node, Reason, State, Workload};
+use crate::prelude::*;
 
 /// Stands in for the agent with an addon that podnet does not run.
 pub trait Tracker {
@@ -36,27 +31,26 @@ pub struct Fleet<'a> {
 impl<'a> Fleet<'a> {
     /// Judges every node.
     pub fn new(
-        cluster: &'a Cluster<'a>,
+        cluster: &'a Cluster,
         aim: &Aim<'a>,
-        mut workloads: Vec<Workload>,
+        workloads: Vec<Workload>,
         tracker: Option<&'a dyn Tracker>,
     ) -> Self {
         let (state, mut members, mut excluded) = (aim.state, Vec::new(), Vec::new());
         let agent_revision = workloads.first().map(|agent| agent.revision.clone()).unwrap_or_default();
-        workloads.retain(|_| tracker.is_none());
+        let mut workloads = if tracker.is_none() { workloads } else { Vec::new() };
         for (name, node) in cluster.snapshot.nodes.iter() {
             match tracker {
                 _ if !selects(&state.template, node) => excluded.push(name),
                 Some(tracker) => members.push(tracker.judge(cluster, state, name, node)),
-                None => members.push(judge::by_agent(cluster, aim, &workloads, name, node)),
+                None => members.push(judge::by_agent(cluster, aim, &workloads, (name, node))),
             }
         }
-        let occupied: Vec<(&str, &Node)> = occupied(cluster, state).collect();
+        let occupied: Vec<KeyedNode> = occupied(cluster, state).collect();
         for workload in &mut workloads {
             let has_pod = |name: &str| cluster.pods_on(name).iter().any(|(_, pod)| belongs(pod, workload.name));
             let nodes = occupied.iter().map(|&(name, node)| Occupied { name, node, lacks_pod: !has_pod(name) });
-            let nodes: Vec<Occupied> = nodes.collect();
-            stay_on(workload, &state.template, &nodes);
+            stay_on(workload, &state.template, &Vec::from_iter(nodes));
             workload.keep_label(&state.equivalents);
             // An image that is mistyped, or of an earlier release, would keep every new pod of the addon from starting.
             let live =
@@ -87,7 +81,7 @@ impl<'a> Fleet<'a> {
 }
 
 /// The nodes that a label or a taint has excluded while pods on them use the network.
-pub fn occupied<'a>(cluster: &Cluster<'a>, state: &State) -> impl Iterator<Item = (&'a str, &'a Node)> {
+pub fn occupied<'a>(cluster: &Cluster<'a>, state: &State) -> impl Iterator<Item = KeyedNode<'a>> {
     cluster.snapshot.nodes.iter().filter(|(name, node)| {
         !selects(&state.template, node)
             && cluster.is_set_up(name)

@@ -1,14 +1,8 @@
 //! The allocator: which subnets each node should hold, and in which state.
 
-use std::collections::{BTreeMap, BTreeSet};
-
-use ipnet::IpNet;
-use podnet_crds::cidr::{self, Family};
-use podnet_crds::{Network, Subnet, SubnetState};
-
 use super::restore::{self, Lost};
 use super::{Aim, Fleet, Member, publish};
-use crate::model::{Action, Addressing, Cluster, Pool, Settings, State, active, elapsed, home};
+use crate::prelude::*;
 
 /// How long a new Node is given to get its `podCIDR` from the controller manager.
 const POD_CIDR_SECONDS: i64 = 3;
@@ -37,8 +31,7 @@ pub fn allocate<'a>(cluster: &Cluster<'a>, fleet: &Fleet<'a>, aim: &Aim<'a>) -> 
     if fleet.tracker.is_some() {
         return Allocation::default();
     }
-    let mut wanted = cluster.holdings.clone();
-    let starved = fill(cluster, fleet, aim, &mut wanted);
+    let (wanted, starved) = fill(cluster, fleet, aim);
     let mut actions = publish::publish(cluster, fleet, aim);
     for (node, mut subnets) in wanted {
         let (stored, version) =
@@ -81,14 +74,9 @@ fn activate(subnets: &mut [Subnet], aim: &Aim, member: &Member) {
     }
 }
 
-/// Gives each node the subnets that it lacks. Returns the nodes for which the target has none left.
-fn fill<'a>(
-    cluster: &Cluster<'a>,
-    fleet: &Fleet<'a>,
-    aim: &Aim<'a>,
-    wanted: &mut BTreeMap<&'a str, Vec<Subnet>>,
-) -> BTreeSet<String> {
-    let state = aim.state;
+/// The holdings with the subnets that nodes lack, and the nodes for which the target has none left.
+fn fill<'a>(cluster: &Cluster<'a>, fleet: &Fleet<'a>, aim: &Aim<'a>) -> (Holdings<'a>, BTreeSet<String>) {
+    let (state, mut wanted) = (aim.state, cluster.holdings.clone());
     // Some addons use a Node's podCIDR whatever podnet would choose, except while podnet itself is replacing that Node.
     let is_bound = |member: &Member, network: &Network| {
         let unset = member.node.pod_cidrs.is_empty() && state.settings.sets_pod_cidrs;
@@ -108,7 +96,7 @@ fn fill<'a>(
     let needy: Vec<&Member> = fleet.members.iter().filter(lacks).collect();
     let mut starved = BTreeSet::new();
     if needy.is_empty() || restore::holds_allocation(cluster, state, fleet) {
-        return starved;
+        return (wanted, starved);
     }
     let (mut pool, lost) = (off_limits(cluster, state), Lost::new(cluster));
     // After a restore of etcd, a host gets back what it had, and nobody else gets that.
@@ -172,7 +160,7 @@ fn fill<'a>(
             }
         }
     }
-    starved
+    (wanted, starved)
 }
 
 /// Every held subnet, and every address that is not for pods. A refused spec's ranges count too.

@@ -2,15 +2,13 @@
 //!
 //! containerd and CRI-O both keep a file for each, until they have torn it down.
 
-use std::collections::BTreeMap;
-use std::net::IpAddr;
 use std::path::PathBuf;
 
-use ipnet::IpNet;
 use serde::Deserialize;
 
 use super::{Disk, Host, Link, LinkKind, names_in};
 use crate::manifests::CNI_CACHE_DIR;
+use crate::prelude::*;
 
 /// One pod's place on one network.
 #[derive(Debug, Default, Deserialize)]
@@ -74,12 +72,10 @@ impl Attachment {
         format!("{}/{}", arg("K8S_POD_NAMESPACE"), arg("K8S_POD_NAME"))
     }
 
-    /// Its addresses.
     pub fn addresses(&self) -> &[Address] {
         &self.result.ips
     }
 
-    /// Its host ports.
     pub fn host_ports(&self) -> impl Iterator<Item = &HostPort> {
         self.capability_args.port_mappings.iter().flatten()
     }

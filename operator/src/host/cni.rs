@@ -3,11 +3,9 @@
 use std::fs;
 use std::os::unix::fs::MetadataExt;
 
-use serde_json::{Value, json};
-
 use super::{Disk, names_in, remove};
 use crate::manifests::{FIRST_CONF_DIR, RUN_DIR};
-use crate::model::CONF_DIR;
+use crate::prelude::*;
 
 /// How the name of the hold ends.
 const HOLD: &str = "podnet-hold.conflist";
@@ -32,11 +30,6 @@ fn copies(config: &mut Value) -> impl Iterator<Item = &mut Value> {
 /// Whether podnet's own network gives out addresses.
 pub fn is_open(disk: &Disk) -> bool {
     disk.path(RUN_DIR, "ready").exists()
-}
-
-/// Stops new pods from getting an address. Running pods are untouched.
-pub fn close(disk: &Disk) -> anyhow::Result<()> {
-    remove(&disk.path(RUN_DIR, "ready"))
 }
 
 /// The config that the container runtime would use instead of `own`.

@@ -1,12 +1,11 @@
 //! Runs programs, and reads the connections that the kernel tracks.
 
-use std::net::IpAddr;
 use std::process::Stdio;
-use std::time::Duration;
 
-use anyhow::{Context, ensure};
 use tokio::io::AsyncWriteExt;
 use tokio::process::Command;
+
+use crate::prelude::*;
 
 /// A program that ended badly.
 #[derive(Debug, thiserror::Error)]
@@ -39,8 +38,5 @@ pub async fn connections_from(own: IpAddr) -> anyhow::Result<Vec<IpAddr>> {
     let args = ["-L", "-f", family, "-p", "tcp", "--state", "ESTABLISHED", "--reply-dst", &own.to_string()];
     let listing = run("conntrack", &args, "").await?;
     let replier = |line: &str| line.split(' ').filter_map(|word| word.strip_prefix("src=")).nth(1)?.parse().ok();
-    let mut ends: Vec<IpAddr> = listing.lines().filter_map(replier).collect();
-    ends.sort();
-    ends.dedup();
-    Ok(ends)
+    Ok(Vec::from_iter(BTreeSet::from_iter(listing.lines().filter_map(replier))))
 }

@@ -1,12 +1,9 @@
 //! What the host's network should be, and the changes that get it there. No I/O.
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::net::{IpAddr, Ipv6Addr};
-
-use ipnet::IpNet;
+use std::net::Ipv6Addr;
 
 use super::{Change, Entry, Hop, Host, Link, Mac};
-use crate::model::{Peer, Problem, Reason, hash};
+use crate::prelude::*;
 
 /// The host's network as it should be.
 #[derive(Debug)]

@@ -3,18 +3,12 @@
 //! portmap writes its rules once, as a pod starts, so a reload of the firewall ends them for good. These come after
 //! portmap's, and so see only the connections that it no longer translates.
 
-use std::net::IpAddr;
-
-use ipnet::IpNet;
 use netlink_packet_netfilter::nftables::InetHookNumber;
-use podnet_crds::cidr::Family;
-use serde_json::Value;
 
 use super::attachments::{Attachment, HostPort};
 use super::{Chain, Effect, Rule, SCTP, TCP, Test, UDP};
-use crate::model::Items;
+use crate::prelude::*;
 
-/// The nftables table.
 pub const TABLE: &str = "podnet-host-ports";
 
 /// Whether a CNI config has host ports, with no condition on them that the copy would leave out.

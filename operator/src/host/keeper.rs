@@ -1,8 +1,6 @@
 //! Keeps the parts of the host that every addon relies on, and counts what had to be put back.
 
-use ipnet::IpNet;
 use netlink_packet_netfilter::nftables::InetHookNumber;
-use podnet_crds::cidr::Family;
 
 use super::forward::Forwarding;
 use super::netlink::Netlink;
@@ -10,10 +8,11 @@ use super::nftables::Tables;
 use super::plugins::Bundle;
 use super::repairs::Repairs;
 use super::{
-    Chain, Change, Desired, Disk, Effect, Hop, Host, Orders, Plane, Rule, TCP, TRANSIT, Test, cni, has_link, not,
-    sysctl, transit,
+    Chain, Change, Desired, Disk, Effect, Hop, Host, Link, Orders, Plane, Rule, TCP, TRANSIT, Test, has_link, not,
+    remove, sysctl, transit,
 };
-use crate::model::{Problem, Repair};
+use crate::manifests::RUN_DIR;
+use crate::prelude::*;
 
 /// The table that refuses calls to unused addresses.
 const UNUSED_TABLE: &str = "podnet-unused";
@@ -43,10 +42,10 @@ pub struct Keeper {
 }
 
 impl Keeper {
-    /// Stops new pods from getting an address.
+    /// Stops new pods from getting an address. Running pods are untouched.
     pub fn close(&mut self) -> anyhow::Result<()> {
         self.repairs.unsettle(Repair::Config, "");
-        cni::close(&self.disk)
+        remove(&self.disk.path(RUN_DIR, "ready"))
     }
 
     /// The plugins, and forwarding on the links that pod traffic arrives by.
@@ -57,8 +56,8 @@ impl Keeper {
         let carries = |address| orders.own.addresses.contains(address) || podnet_crds::cidr::covers(ranges, *address);
         let links =
             host.addresses.iter().filter(|(_, address)| carries(address)).filter_map(|(link, _)| host.link(*link));
-        let links = links.filter(|link| link.name != "lo");
-        let changed = sysctl::ensure_forwarding(&self.disk, ranges, links.map(|link| link.name.as_str()))?;
+        let links: Vec<&Link> = links.filter(|link| link.name != "lo").collect();
+        let changed = sysctl::ensure_forwarding(&self.disk, ranges, &links)?;
         self.repairs.settle(Repair::Sysctls, "", ranges, changed);
         Ok(())
     }

@@ -24,12 +24,4 @@ mod supervisor;
 mod sysctl;
 pub mod transit;
 
-pub use desired::*;
-pub use disk::*;
-pub use keeper::*;
-pub use network::*;
-pub use orders::*;
-pub use pods::*;
-pub use resident::*;
-pub use rules::*;
-pub use supervisor::*;
+pub use {desired::*, disk::*, keeper::*, network::*, orders::*, pods::*, resident::*, rules::*, supervisor::*};

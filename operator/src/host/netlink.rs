@@ -1,11 +1,9 @@
 //! Reads and changes links, addresses, routes and neighbours over netlink.
 
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+use std::net::{Ipv4Addr, Ipv6Addr};
 use std::sync::Arc;
 
-use anyhow::Context;
 use futures::{StreamExt, TryStreamExt};
-use ipnet::IpNet;
 use rtnetlink::packet_core::{
     NLM_F_DUMP, NLM_F_REQUEST, NetlinkBuffer, NetlinkDeserializable, NetlinkHeader, NetlinkMessage, NetlinkPayload,
     NetlinkSerializable,
@@ -25,6 +23,7 @@ use rtnetlink::{Handle, LinkBridge, LinkUnspec, LinkVxlan, MulticastGroup, Neigh
 use tokio::sync::Notify;
 
 use super::{Change, Entry, Hop, Host, Link, LinkKind, Mac, PRIMARY, Plane, TRANSIT};
+use crate::prelude::*;
 
 /// The kernel's limit on one part of a dump.
 const LARGEST_DATAGRAM: usize = 32 * 1024;
@@ -206,7 +205,6 @@ where
 }
 
 impl Netlink {
-    /// Connects.
     pub fn new() -> std::io::Result<Self> {
         let (connection, handle, _) = rtnetlink::new_connection()?;
         tokio::spawn(connection);

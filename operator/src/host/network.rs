@@ -1,9 +1,6 @@
 //! The host's network as plain values, and the changes that can be made to it.
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::net::IpAddr;
-
-use ipnet::IpNet;
+use crate::prelude::*;
 
 /// A device, with the routes that go with it.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -43,7 +40,6 @@ pub struct Host {
 }
 
 impl Host {
-    /// A link by index.
     pub fn link(&self, index: u32) -> Option<&Link> {
         self.links.iter().find(|link| link.index == index)
     }
@@ -58,12 +54,10 @@ impl Host {
         self.other_routes.iter().filter(|route| subnet.contains(&route.0) && self.is_pod_route(route)).count()
     }
 
-    /// A link by name.
     pub fn named(&self, name: &str) -> Option<&Link> {
         self.links.iter().find(|link| link.name == name)
     }
 
-    /// The plane's device.
     pub fn device(&self) -> Option<&Link> {
         self.named(self.plane.device)
     }

@@ -3,22 +3,23 @@
 //! The `nft` program is not used: it parses every set on the host, and crashes on those that a later version wrote.
 //! That rules out the `nftables` crate, which runs it; and `rustables` is under the GPL.
 
-use std::collections::BTreeMap;
 use std::io::ErrorKind;
 
-use anyhow::Context;
 use netlink_packet_netfilter::nftables::{
-    ChainAttribute, ChainMessage, GenAttribute, GenMessage, Hook, NfTablesMessage, RuleAttribute, RuleMessage,
-    TableAttribute, TableMessage,
+    ChainAttribute, ChainMessage, GenAttribute, GenMessage, Hook, NfTablesMessage as Message, RuleAttribute,
+    RuleMessage, TableAttribute, TableMessage,
 };
 use netlink_packet_netfilter::none::ControlMessage;
-use netlink_packet_netfilter::{NetfilterHeader, NetfilterMessage, NetfilterMessageInner, NetfilterProtoFamily};
+use netlink_packet_netfilter::{
+    NetfilterHeader, NetfilterMessage, NetfilterMessageInner, NetfilterProtoFamily as Proto,
+};
 use rtnetlink::packet_core::{NLM_F_APPEND, NLM_F_CREATE, NLM_F_DUMP, NetlinkMessage, NetlinkPayload};
 use rtnetlink::sys::protocols::NETLINK_NETFILTER;
 use rtnetlink::sys::{Socket, SocketAddr};
 
 use super::netlink::{ask, serialize};
 use super::{Chain, Rule};
+use crate::prelude::*;
 
 /// The number of the nftables subsystem, which a batch names.
 const SUBSYSTEM: u16 = 10;
@@ -26,13 +27,13 @@ const SUBSYSTEM: u16 = 10;
 /// A chain, by its table.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Place {
-    pub family: NetfilterProtoFamily,
+    pub family: Proto,
     pub table: String,
     pub chain: String,
 }
 
 /// One step of a transaction.
-pub struct Step(NetfilterProtoFamily, NfTablesMessage, u16);
+pub struct Step(Proto, Message, u16);
 
 impl Place {
     fn rule(&self, more: impl IntoIterator<Item = RuleAttribute>) -> RuleMessage {
@@ -42,32 +43,27 @@ impl Place {
 
     /// Adds a rule before the one with a handle, or else at the end.
     pub fn add(&self, rule: &Rule, comment: Option<&str>, before: Option<u64>) -> Step {
-        let expressions = rule.expressions(self.family == NetfilterProtoFamily::Inet);
+        let expressions = rule.expressions(self.family == Proto::Inet);
         let mut attributes = vec![RuleAttribute::Expressions(expressions.into_iter().map(Into::into).collect())];
         // The form in which nft and iptables keep a comment: its type, its length, and the text with a final zero.
         let as_data = |text: &str| [&[0, text.len() as u8 + 1], text.as_bytes(), &[0]].concat();
         attributes.extend(comment.map(as_data).map(RuleAttribute::UserData));
         attributes.extend(before.map(RuleAttribute::Position));
         let flags = if before.is_some() { NLM_F_CREATE } else { NLM_F_CREATE | NLM_F_APPEND };
-        Step(self.family, NfTablesMessage::NewRule(self.rule(attributes)), flags)
+        Step(self.family, Message::NewRule(self.rule(attributes)), flags)
     }
 
     /// Deletes the rule with a handle.
     pub fn delete(&self, handle: u64) -> Step {
-        Step(self.family, NfTablesMessage::DeleteRule(self.rule([RuleAttribute::Handle(handle)])), 0)
+        Step(self.family, Message::DeleteRule(self.rule([RuleAttribute::Handle(handle)])), 0)
     }
 }
 
-fn message(family: NetfilterProtoFamily, inner: NfTablesMessage) -> NetfilterMessage {
+fn message(family: Proto, inner: Message) -> NetfilterMessage {
     NetfilterMessage::new(NetfilterHeader::new(family, 0, 0), inner)
 }
 
-async fn read(
-    family: NetfilterProtoFamily,
-    request: NfTablesMessage,
-    flags: u16,
-    mut take: impl FnMut(NetfilterProtoFamily, NfTablesMessage),
-) -> anyhow::Result<()> {
+async fn read(family: Proto, request: Message, flags: u16, mut take: impl FnMut(Proto, Message)) -> anyhow::Result<()> {
     let take = |reply: NetfilterMessage| {
         if let NetfilterMessageInner::NfTables(inner) = reply.inner {
             take(reply.header.family, inner);
@@ -78,44 +74,44 @@ async fn read(
 
 /// A number that changes with every change to any table.
 pub async fn generation() -> anyhow::Result<Option<u32>> {
-    let (request, mut found) = (NfTablesMessage::GetGen(GenMessage { attributes: Vec::new() }), None);
+    let (request, mut found) = (Message::GetGen(GenMessage { attributes: Vec::new() }), None);
     let take = |_, reply| {
-        if let NfTablesMessage::NewGen(GenMessage { attributes }) = reply {
+        if let Message::NewGen(GenMessage { attributes }) = reply {
             found = attributes.iter().find_map(|it| if let GenAttribute::Id(id) = it { Some(*id) } else { None });
         }
     };
-    read(NetfilterProtoFamily::Unspec, request, 0, take).await?;
+    read(Proto::Unspec, request, 0, take).await?;
     Ok(found)
 }
 
 /// Shows every chain on the host to `take`.
-pub async fn each_chain(mut take: impl FnMut(NetfilterProtoFamily, Vec<ChainAttribute>)) -> anyhow::Result<()> {
+pub async fn each_chain(mut take: impl FnMut(Proto, Vec<ChainAttribute>)) -> anyhow::Result<()> {
     let take = |family, reply| {
-        if let NfTablesMessage::NewChain(chain) = reply {
+        if let Message::NewChain(chain) = reply {
             take(family, chain.attributes);
         }
     };
-    let request = NfTablesMessage::GetChain(ChainMessage { attributes: Vec::new() });
-    read(NetfilterProtoFamily::Unspec, request, NLM_F_DUMP, take).await
+    let request = Message::GetChain(ChainMessage { attributes: Vec::new() });
+    read(Proto::Unspec, request, NLM_F_DUMP, take).await
 }
 
 /// The rules of a table, or of one of its chains, in order.
-pub async fn rules(family: NetfilterProtoFamily, table: &str, chain: Option<&str>) -> anyhow::Result<Vec<RuleMessage>> {
+pub async fn rules(family: Proto, table: &str, chain: Option<&str>) -> anyhow::Result<Vec<RuleMessage>> {
     let chain = chain.map(|name| RuleAttribute::Chain(name.into()));
     let (attributes, mut found) = ([RuleAttribute::Table(table.into())].into_iter().chain(chain).collect(), Vec::new());
     let take = |_, reply| {
-        if let NfTablesMessage::NewRule(rule) = reply {
+        if let Message::NewRule(rule) = reply {
             found.push(rule);
         }
     };
-    read(family, NfTablesMessage::GetRule(RuleMessage { attributes }), NLM_F_DUMP, take).await?;
+    read(family, Message::GetRule(RuleMessage { attributes }), NLM_F_DUMP, take).await?;
     Ok(found)
 }
 
 /// Takes all the steps, or none.
 pub fn commit(steps: impl IntoIterator<Item = Step>) -> std::io::Result<()> {
     let bracket = |control: ControlMessage| {
-        let header = NetfilterHeader::new(NetfilterProtoFamily::Unspec, 0, SUBSYSTEM);
+        let header = NetfilterHeader::new(Proto::Unspec, 0, SUBSYSTEM);
         serialize(NetfilterMessage::new(header, NetfilterMessageInner::None(control)), 0)
     };
     let mut bytes = bracket(ControlMessage::BatchBegin);
@@ -142,22 +138,21 @@ type Listing = (Vec<TableAttribute>, Vec<RuleMessage>);
 async fn list(table: &str) -> anyhow::Result<Listing> {
     let (name, mut own) = (TableAttribute::Name(table.into()), Vec::new());
     let take = |_, reply| match reply {
-        NfTablesMessage::NewTable(found) if found.attributes.contains(&name) => own = found.attributes,
+        Message::NewTable(found) if found.attributes.contains(&name) => own = found.attributes,
         _ => {}
     };
-    let request = NfTablesMessage::GetTable(TableMessage { attributes: Vec::new() });
-    read(NetfilterProtoFamily::Inet, request, NLM_F_DUMP, take).await?;
-    Ok((own, rules(NetfilterProtoFamily::Inet, table, None).await?))
+    let request = Message::GetTable(TableMessage { attributes: Vec::new() });
+    read(Proto::Inet, request, NLM_F_DUMP, take).await?;
+    Ok((own, rules(Proto::Inet, table, None).await?))
 }
 
 /// The steps that give an `inet` table exactly these chains. With none, there is no table.
 fn replace(table: &str, chains: &[Chain]) -> Vec<Step> {
-    let step = |message, flags| Step(NetfilterProtoFamily::Inet, message, flags);
+    let step = |message, flags| Step(Proto::Inet, message, flags);
     let named = || TableMessage { attributes: vec![TableAttribute::Name(table.into())] };
     // Adding the table first makes deleting it succeed whether or not it was there.
-    let mut steps =
-        vec![step(NfTablesMessage::NewTable(named()), NLM_F_CREATE), step(NfTablesMessage::DeleteTable(named()), 0)];
-    steps.extend(chains.first().map(|_| step(NfTablesMessage::NewTable(named()), NLM_F_CREATE)));
+    let mut steps = vec![step(Message::NewTable(named()), NLM_F_CREATE), step(Message::DeleteTable(named()), 0)];
+    steps.extend(chains.first().map(|_| step(Message::NewTable(named()), NLM_F_CREATE)));
     for chain in chains {
         let attributes = vec![
             ChainAttribute::Table(table.into()),
@@ -165,8 +160,8 @@ fn replace(table: &str, chains: &[Chain]) -> Vec<Step> {
             ChainAttribute::Hook(vec![Hook::Number(chain.hook.into()), Hook::Priority(chain.priority as u32)]),
             ChainAttribute::Type(chain.kind.into()),
         ];
-        steps.push(step(NfTablesMessage::NewChain(ChainMessage { attributes }), NLM_F_CREATE));
-        let place = Place { family: NetfilterProtoFamily::Inet, table: table.into(), chain: chain.name.into() };
+        steps.push(step(Message::NewChain(ChainMessage { attributes }), NLM_F_CREATE));
+        let place = Place { family: Proto::Inet, table: table.into(), chain: chain.name.into() };
         steps.extend(chain.rules.iter().map(|rule| place.add(rule, None, None)));
     }
     steps

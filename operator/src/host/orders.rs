@@ -3,12 +3,9 @@
 use std::fs;
 use std::path::PathBuf;
 
-use ipnet::IpNet;
-use podnet_crds::{AddonType, Subnet, cidr};
-
 use super::{Disk, update};
 use crate::manifests::{STATE_DIR, folder};
-use crate::model::{Header, Peer, Role, Table};
+use crate::prelude::*;
 
 /// What the operator has asked of this node.
 pub struct Orders<'a> {
@@ -53,7 +50,6 @@ impl OrderFile {
         self.0.join("cleaned")
     }
 
-    /// Has the addon run.
     pub fn run(&self, terms: &str) -> anyhow::Result<()> {
         update(&self.0.join("orders"), &format!("run {terms}\n"))
     }

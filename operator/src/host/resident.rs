@@ -1,11 +1,9 @@
 //! What the agent asks of an addon on its host.
 
 use async_trait::async_trait;
-use ipnet::IpNet;
-use podnet_crds::{AddonReport, NodeNetworkStatus, Subnet};
 
-use super::{Disk, Host, Keeper, Orders};
-use crate::model::Problem;
+use super::{Disk, Host, Keeper, Orders, Supervisor};
+use crate::prelude::*;
 
 /// What an addon has on a host.
 #[derive(Default)]
@@ -21,6 +19,8 @@ pub struct Profile {
     pub veth_prefix: Option<&'static str>,
     /// It has its own rules for forwarding, and accepting its traffic without them would lift its policies.
     pub filters: bool,
+    /// What runs in its own pod, if it has one.
+    pub supervisor: Option<&'static dyn Supervisor>,
 }
 
 /// An addon's side of the host.

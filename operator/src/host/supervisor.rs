@@ -3,14 +3,12 @@
 //! So one DaemonSet serves both sides of a migration. The programs that it calls are those of the addon's image.
 
 use std::path::Path;
-use std::time::Duration;
 
-use anyhow::Context;
 use async_trait::async_trait;
-use ipnet::IpNet;
 
 use super::{Order, OrderFile, command, has_link, remove, replace, update};
-use crate::manifests::{Mode, SUPERVISOR_COPY, SUPERVISOR_SOURCE};
+use crate::manifests::{Mode, ORDERS_DIR, SUPERVISOR_COPY, SUPERVISOR_SOURCE};
+use crate::prelude::*;
 
 /// How often the orders are read.
 pub const POLL: Duration = Duration::from_millis(200);
@@ -38,7 +36,8 @@ pub fn install_supervisor() -> anyhow::Result<()> {
 }
 
 /// Follows the orders for ever, or only cleans the host.
-pub async fn supervise(addon: &dyn Supervisor, mode: Mode, file: &OrderFile, args: &[String]) -> anyhow::Result<()> {
+pub async fn supervise(addon: &dyn Supervisor, mode: Mode, args: &[String]) -> anyhow::Result<()> {
+    let file = &OrderFile(ORDERS_DIR.into());
     loop {
         match (mode, file.last()) {
             (Mode::Clean, _) => return addon.clean(&file.present().unwrap_or_default()).await,

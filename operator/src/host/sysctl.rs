@@ -2,11 +2,9 @@
 
 use std::fs;
 
-use anyhow::Context;
-use ipnet::IpNet;
-
-use super::{Disk, names_in};
+use super::{Disk, Link, names_in};
 use crate::manifests::SYSCTL_DIR;
+use crate::prelude::*;
 
 fn is(disk: &Disk, setting: &str, value: &str) -> bool {
     fs::read_to_string(disk.path(SYSCTL_DIR, setting)).is_ok_and(|found| found.trim() == value)
@@ -16,11 +14,7 @@ fn is(disk: &Disk, setting: &str, value: &str) -> bool {
 ///
 /// For IPv6 it also turns duplicate address detection off on new interfaces: until that ends on a pod's veth, the host
 /// cannot find the pod, whose first calls are lost. IPv4 has a switch for each interface too, so those of `links` are set.
-pub fn ensure_forwarding<'a>(
-    disk: &Disk,
-    ranges: &[IpNet],
-    links: impl Iterator<Item = &'a str>,
-) -> anyhow::Result<Vec<String>> {
+pub fn ensure_forwarding(disk: &Disk, ranges: &[IpNet], links: &[&Link]) -> anyhow::Result<Vec<String>> {
     let settings = |range: &IpNet| match range {
         IpNet::V4(_) => &[("ipv4/ip_forward", "1")][..],
         IpNet::V6(_) => &[("ipv6/conf/all/forwarding", "1"), ("ipv6/conf/default/accept_dad", "0")],
@@ -35,7 +29,7 @@ pub fn ensure_forwarding<'a>(
         changed.push(format!("net/{setting}"));
     }
     let has_ipv4 = ranges.iter().any(|range| range.addr().is_ipv4());
-    for setting in links.filter(|_| has_ipv4).map(|link| format!("ipv4/conf/{link}/forwarding")) {
+    for setting in links.iter().filter(|_| has_ipv4).map(|link| format!("ipv4/conf/{}/forwarding", link.name)) {
         // The interface may just have gone.
         if is(disk, &setting, "0") && fs::write(disk.path(SYSCTL_DIR, &setting), "1").is_ok() {
             changed.push(format!("net/{setting}"));

@@ -1,19 +1,13 @@
 //! The tunnel between the two sides of a node-by-node migration. It knows sides and addresses, and no addon.
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::net::IpAddr;
-
-use ipnet::IpNet;
 use netlink_packet_netfilter::nftables::InetHookNumber;
-use podnet_crds::cidr::{self, Family};
 
 use super::{
     Chain, Desired, Effect, Entry, Hop, Host, Link, LinkKind, Orders, Rule, TRANSIT, Test, VXLAN_PORT, mac, next_hop,
     not, of_family, tunnel_end,
 };
-use crate::model::{Problem, Role};
+use crate::prelude::*;
 
-/// The nftables table.
 pub const TABLE: &str = "podnet-transit";
 
 /// Routes to every node on the other side, for the addresses that it holds.

@@ -1,29 +1,11 @@
 //! The agent's DaemonSet, and the one that cleans up after it.
 
-use serde_json::{Value, json};
-
-use super::{Cleaner, api_env, daemon_set, field_env, image, installer, pull_policy, pull_secrets, volumes};
-use crate::model::{BIN_DIR, CONF_DIR, CONTAINERD_DIR, Items, Template, Workload, digest};
-use crate::names;
+use super::parts::*;
+use super::{Cleaner, installer, volumes};
+use crate::prelude::*;
 
 /// The port on 127.0.0.1 where the agent answers kubelet's probes.
 pub const HEALTH_PORT: u16 = 9742;
-/// Where the agent's container sees the host's directories.
-pub const HOST_ROOT: &str = "/host";
-/// Where it sees [`Layout::linked_bin_dir`](crate::model::layout::Layout::linked_bin_dir), below that.
-pub const LINKED_BIN_DIR: &str = "/linked-bin";
-/// Where it sees the usual directory of configs, in which it began, once another has been found.
-pub const FIRST_CONF_DIR: &str = "/first-conf";
-/// Where the container runtime records each pod's network.
-pub const CNI_CACHE_DIR: &str = "/var/lib/cni";
-/// What the agent keeps across reboots.
-pub const STATE_DIR: &str = "/var/lib/podnet";
-/// What a reboot must erase.
-pub const RUN_DIR: &str = "/run/podnet";
-/// The host's network settings, which a container's own /proc has read-only.
-pub const SYSCTL_DIR: &str = "/proc/sys/net";
-/// The lock that every legacy iptables on a host takes.
-pub const IPTABLES_LOCK: &str = "/run/xtables.lock";
 
 /// A directory of the host that the agent reads for an addon: its volume's name, and its path.
 pub type AddonDir = (&'static str, &'static str);
@@ -114,7 +96,6 @@ fn pod_spec(template: &Template, dirs: &[AddonDir], args: Vec<String>) -> Value 
     pod
 }
 
-/// The `podnet-agent` DaemonSet.
 pub fn agent_workload(template: &Template, dirs: &[AddonDir]) -> Workload {
     let args: Vec<String> = template.mtu.iter().map(|mtu| format!("--mtu={mtu}")).collect();
     let containerd_dir = Some(template.layout.containerd_dir.as_str()).filter(|path| *path != CONTAINERD_DIR);

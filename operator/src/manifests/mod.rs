@@ -6,8 +6,4 @@ mod placement;
 mod probe;
 mod supervised;
 
-pub use agent::*;
-pub use parts::*;
-pub use placement::*;
-pub use probe::*;
-pub use supervised::*;
+pub use {agent::*, parts::*, placement::*, probe::*, supervised::*};

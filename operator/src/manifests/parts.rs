@@ -1,15 +1,26 @@
 //! What every workload is made of.
 
-use std::collections::BTreeSet;
-
-use serde_json::{Value, json};
-
 use super::place;
-use crate::model::{Items, Template, Workload};
-use crate::names;
+use crate::prelude::*;
 
 /// The image used when neither the spec nor the chart names one: what `make image` builds.
 pub const DEFAULT_IMAGE: &str = "podnet:dev";
+/// Where the agent's container sees the host's directories.
+pub const HOST_ROOT: &str = "/host";
+/// Where it sees [`Layout::linked_bin_dir`](crate::model::layout::Layout::linked_bin_dir), below that.
+pub const LINKED_BIN_DIR: &str = "/linked-bin";
+/// Where it sees the usual directory of configs, in which it began, once another has been found.
+pub const FIRST_CONF_DIR: &str = "/first-conf";
+/// Where the container runtime records each pod's network.
+pub const CNI_CACHE_DIR: &str = "/var/lib/cni";
+/// What the agent keeps across reboots.
+pub const STATE_DIR: &str = "/var/lib/podnet";
+/// What a reboot must erase.
+pub const RUN_DIR: &str = "/run/podnet";
+/// The host's network settings, which a container's own /proc has read-only.
+pub const SYSCTL_DIR: &str = "/proc/sys/net";
+/// The lock that every legacy iptables on a host takes.
+pub const IPTABLES_LOCK: &str = "/run/xtables.lock";
 
 /// A label and its value.
 pub type Label = (&'static str, &'static str);

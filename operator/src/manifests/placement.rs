@@ -1,12 +1,6 @@
 //! Which nodes the agent and the addon run on.
 
-use std::collections::BTreeSet;
-
-use podnet_crds::{Toleration, TolerationOperator};
-use serde_json::{Value, json};
-
-use crate::model::{Node, Taint, Template, Workload};
-use crate::names;
+use crate::prelude::*;
 
 const OS_LABEL: &str = "kubernetes.io/os";
 

@@ -1,10 +1,7 @@
 //! The probe pods that a migration checks the network with.
 
-use serde_json::{Value, json};
-
 use super::{image, labels, pull_policy, pull_secrets};
-use crate::model::{Labels, Template};
-use crate::names;
+use crate::prelude::*;
 
 /// An unprivileged pod on the pod network of `node`. It has no priority, so it never displaces a workload.
 pub fn probe_pod(template: &Template, revision: &str, name: &str, node: &str, annotations: &Labels) -> Value {

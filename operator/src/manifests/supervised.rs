@@ -1,11 +1,7 @@
 //! The pods of an addon that podnet runs. Their containers start through a copy of the podnet binary, the supervisor.
 
-use podnet_crds::AddonType;
-use serde_json::{Value, json};
-
 use super::{IPTABLES_LOCK, Label, STATE_DIR, api_env, daemon_set, image, pull_policy};
-use crate::model::{Items, Template, Workload, digest};
-use crate::names;
+use crate::prelude::*;
 
 /// The first version of the supervisor was a shell script, and part of its pods' revision. This one is not.
 pub const SCRIPT_VERSION: &str = "3";
@@ -53,14 +49,9 @@ pub fn volumes(paths: &[HostPath]) -> Vec<Value> {
     on_host.chain([json!({"name": "pod", "emptyDir": {}})]).collect()
 }
 
-/// Gives an addon's `container` its supervisor and its mounts. Its `args` go to the addon.
-pub fn supervised(
-    template: &Template,
-    addon: AddonType,
-    mode: Mode,
-    paths: &[HostPath],
-    mut container: Value,
-) -> Value {
+/// Gives an addon's `own` container its supervisor and its mounts. Its `args` go to the addon.
+pub fn supervised(template: &Template, addon: AddonType, mode: Mode, paths: &[HostPath], own: Value) -> Value {
+    let mut container = own;
     // The addon's image has another C library, or none.
     let start = format!("{SUPERVISOR_COPY}/ld.so --library-path {SUPERVISOR_COPY} {SUPERVISOR_COPY}/podnet");
     let mounts =
@@ -92,7 +83,7 @@ pub fn addon_workload(template: &Template, label: Label, mut pod: Value, rights:
     (pod["priorityClassName"], pod["hostNetwork"]) = ("system-node-critical".into(), true.into());
     pod["enableServiceLinks"] = false.into();
     let revision = digest(pod.to_string(), 10);
-    pod["initContainers"] = [installer(template)].into_iter().chain(pod["initContainers"].items().cloned()).collect();
+    pod["initContainers"] = pod["initContainers"].items().cloned().chain([installer(template)]).collect();
     let mut workload = daemon_set(template, label, revision, pod);
     workload.manifests[0]["metadata"]["annotations"] = json!({names::SCRIPT_ANNOTATION: SCRIPT_VERSION});
     workload.manifests[0]["spec"]["template"]["metadata"]["labels"][names::SUPERVISOR_LABEL] =
@@ -110,10 +101,11 @@ pub fn supervisor_image(pod: &Value) -> Option<&str> {
 pub fn keep_supervisor(workload: &mut Workload, live: &Value) {
     let (Some(pod), image) = (workload.pod_template(), supervisor_image(live)) else { return };
     pod["metadata"]["labels"][names::SUPERVISOR_LABEL] = digest(image.unwrap_or_default(), 10).into();
-    if let Some(image) = image {
-        return pod["spec"]["initContainers"][0]["image"] = image.into();
+    let Some(steps) = pod["spec"]["initContainers"].as_array_mut() else { return };
+    if let (Some(image), Some(installer)) = (image, steps.last_mut()) {
+        return installer["image"] = image.into();
     }
-    pod["spec"]["initContainers"] = pod["spec"]["initContainers"].items().skip(1).cloned().collect();
+    steps.pop();
     for container in pod["spec"]["containers"].as_array_mut().into_iter().flatten() {
         let known = live["containers"].items().find(|it| it["name"] == container["name"]);
         known.inspect(|known| container["command"] = known["command"].clone());

@@ -1,13 +1,8 @@
 //! The facts about nodes and endpoints that end a phase, each as the list of what is still missing.
 
-use std::collections::HashMap;
-use std::net::IpAddr;
-
-use podnet_crds::Network;
-
 use super::Facts;
 use crate::fleet::Member;
-use crate::model::{ObjectRef, Obstacle, Pod, Reason, home};
+use crate::prelude::*;
 
 /// Nodes that have not confirmed this phase's peer table, faults first.
 pub fn short_of_checkpoint(facts: &Facts) -> Vec<Obstacle> {

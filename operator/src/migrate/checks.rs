@@ -1,17 +1,9 @@
 //! Chooses the connectivity checks, and judges their results.
 
-use std::collections::{BTreeSet, HashSet};
-
-use podnet_crds::cidr::Family;
-
 use super::machine::{self, Checks};
 use super::{Facts, Steps};
 use crate::fleet::Member;
-use crate::model::{
-    Action, Addressing, Attempt, CONFIG, Check, Endpoints, KeyedPod, ObjectRef, Obstacle, Pod, Policy, Prober, Reason,
-    Report, Round, Subject, elapsed, some_of,
-};
-use crate::names;
+use crate::prelude::*;
 
 const API_SERVICE: &str = "default/kubernetes";
 /// How long a pass is good for.
@@ -176,10 +168,8 @@ fn judge(facts: &Facts, report: &Report, steps: &mut Steps) -> Vec<Obstacle> {
             unknown.push(what);
             continue;
         }
-        let fix = match reason {
-            Reason::SilentPod => "; if the pod ignores ICMP by design, add SilentPod to acceptedRisks",
-            _ => "",
-        };
+        let hint = "; if the pod ignores ICMP by design, add SilentPod to acceptedRisks";
+        let fix = if reason == Reason::SilentPod { hint } else { "" };
         let message = format!(
             "{} on {} cannot reach {what} ({}): {why}. Let the range through the firewalls between them, or set the range back{fix}",
             some_of(&prober.addresses),

@@ -1,13 +1,10 @@
 //! One pass over a running migration: asks its strategy for the steps and the machine for the next phase.
 
-use podnet_crds::Phase;
-
 use super::machine::{self, Wait};
 use super::{Facts, Steps, Strategy, barriers, kube_proxy};
 use crate::fleet::Aim;
-use crate::model::{Action, Migration, Progress, Reason, Standing, State};
-use crate::names;
 use crate::plan::{StrategyKind, halt};
+use crate::prelude::*;
 
 /// How a running migration stands, for the status.
 pub struct Course {
@@ -117,7 +114,7 @@ fn score(facts: &Facts, steps: &Steps) -> i64 {
     let is_first_try =
         |action: &&Action| matches!(action, Action::Evict { key, .. } if !memory.disruptions.contains_key(key));
     let pods = (facts.movers.len() + staying).saturating_sub(steps.actions.iter().filter(is_first_try).count());
-    let nodes = steps.blockers.iter().filter(|blocker| blocker.object.is_node()).count();
+    let nodes = steps.blockers.iter().filter(|blocker| blocker.object.kind == "Node").count();
     let proxies = facts.cluster.snapshot.daemon_set(names::KUBE_PROXY);
     let proxies = proxies.filter(|_| facts.migration.kube_proxy.is_some()).map_or(0, |proxies| proxies.outdated);
     -((pods + nodes) as i64 + i64::from(proxies))

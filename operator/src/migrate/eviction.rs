@@ -1,10 +1,7 @@
 //! Chooses the pods to evict: a batch of nodes at a time, within budgets, and never by force.
 
-use std::collections::{BTreeSet, HashMap, HashSet};
-use std::net::IpAddr;
-
 use super::{Facts, Steps};
-use crate::model::{Action, Answer, CONFIG, KeyedPod, ObjectRef, Obstacle, Pod, Reason, Workloads, elapsed};
+use crate::prelude::*;
 
 /// How long past its grace period a pod may linger before the next batch starts without it.
 const LINGER_SECONDS: i64 = 30;
@@ -25,8 +22,9 @@ struct Tally<'a> {
 }
 
 /// What a strategy says of its evictions.
-#[derive(Clone, Copy)]
-pub struct Terms {
+pub struct Terms<'a> {
+    /// The nodes to evict from now.
+    pub batch: HashSet<&'a str>,
     /// There is no other node to keep a replica on, and the user has accepted that.
     pub downtime: bool,
     /// The pods' own nodes give out new addresses already.
@@ -39,18 +37,12 @@ struct Rules<'d, 'a> {
     workloads: Workloads<'a>,
     /// The backends of DNS and of webhooks, each with its Service.
     critical: HashMap<IpAddr, &'a str>,
-    terms: Terms,
+    terms: &'d Terms<'d>,
 }
 
-/// Evicts those of `pods` that are on the nodes of `batch`. Once it has nothing to do there, returns the next nodes.
-pub fn evict_batch(
-    facts: &Facts,
-    pods: &[KeyedPod],
-    batch: &HashSet<&str>,
-    terms: Terms,
-    steps: &mut Steps,
-) -> Vec<String> {
-    let memory = &facts.cluster.snapshot.memory;
+/// Evicts those of `pods` that are in the batch. Once it has nothing to do there, returns the next nodes.
+pub fn evict_batch(facts: &Facts, pods: &[KeyedPod], terms: &Terms, steps: &mut Steps) -> Vec<String> {
+    let (memory, batch) = (&facts.cluster.snapshot.memory, &terms.batch);
     // Until kube-proxy has reconnected, it would go on sending calls to an evicted pod.
     if memory.unsettled_until.is_some_and(|until| facts.cluster.now < until) {
         let message = "the API server was away, and kube-proxy may not be watching it again yet";
@@ -117,7 +109,7 @@ pub fn evict_batch(
 }
 
 impl<'d, 'a> Rules<'d, 'a> {
-    fn new(facts: &'d Facts<'a>, terms: Terms) -> Self {
+    fn new(facts: &'d Facts<'a>, terms: &'d Terms) -> Self {
         let snapshot = facts.cluster.snapshot;
         let services: HashSet<&str> =
             snapshot.webhooks().map(|(_, hook)| hook.service.as_str()).chain(snapshot.dns_services()).collect();

@@ -1,13 +1,8 @@
-//! What a strategy is given: how a running migration and its cluster stand in one pass.
+//! What a strategy is given in one pass, and what it returns.
 
-use std::collections::BTreeSet;
-use std::net::IpAddr;
-
-use podnet_crds::{MigrationSpec, Network, NetworkConfigSpec, cidr};
-
-use super::machine;
+use super::machine::{self, Milestones};
 use crate::fleet::{Aim, Fleet, Member, range_full};
-use crate::model::{Action, Cluster, Finding, KeyedPod, Migration, ObjectRef, Obstacle, Pool, Prober, Reason};
+use crate::prelude::*;
 
 /// The facts of one pass.
 pub struct Facts<'a> {
@@ -46,14 +41,8 @@ pub struct Probes<'a> {
 }
 
 impl<'a> Facts<'a> {
-    /// Looks at where the migration is. The hold-ups, the probes and the starved nodes are filled in as they are known.
-    pub fn new(
-        cluster: &'a Cluster<'a>,
-        aim: Aim<'a>,
-        migration: &'a Migration,
-        fleet: &'a Fleet<'a>,
-        halts: &'a [Finding],
-    ) -> Self {
+    /// Looks at where the migration is. The halts, hold-ups, probes and starved nodes are filled in as they are known.
+    pub fn new(cluster: &'a Cluster<'a>, aim: Aim<'a>, migration: &'a Migration, fleet: &'a Fleet<'a>) -> Self {
         let asked = cluster.snapshot.spec();
         let is_unapproved = |asked: &NetworkConfigSpec| {
             asked.migration.approved_plan() != migration.plan && Network::from_spec(asked).as_ref() == Ok(&migration.to)
@@ -63,7 +52,7 @@ impl<'a> Facts<'a> {
         // A node that is between networks gets its new one first. That evicts nothing.
         let between = !machine::is_preparing(migration) && migration.is_between_networks();
         spec.paused = (spec.paused || withdrawn || asked.is_none()) && !between;
-        let (mut leaving, holdups, movers, starved, probes): (Pool, _, _, _, _) = Default::default();
+        let (mut leaving, halts, holdups, movers, starved, probes): (Pool, _, _, _, _, _) = Default::default();
         cluster.holdings.keys().flat_map(|node| cluster.leaving(node, aim.target)).for_each(|it| leaving.block(it));
         let facts =
             Self { cluster, aim, migration, fleet, spec, withdrawn, halts, holdups, movers, starved, probes, leaving };
@@ -98,5 +87,34 @@ impl<'a> Facts<'a> {
             true => Reason::RangeFull.at(ObjectRef::node(member.name), range_full(self.aim.target)),
             false => member.obstacle(reason, message),
         }
+    }
+}
+
+/// What one pass of a phase comes up with.
+#[derive(Default)]
+pub struct Steps {
+    pub reached: Milestones,
+    pub actions: Vec<Action>,
+    /// Everything waited for. The first is quoted in the conditions.
+    pub blockers: Vec<Obstacle>,
+    /// How many more pods are waited for.
+    pub unnamed_blockers: u32,
+    pub notes: Vec<Finding>,
+    /// The nodes to evict from next.
+    pub batch: Option<Vec<String>>,
+    /// The next step of a node-by-node move.
+    pub drain: Option<Drain>,
+    /// It is the user's move, for this reason, so there is no deadline.
+    pub awaits_user: Option<Reason>,
+    /// A connectivity check failed.
+    pub failed: bool,
+}
+
+impl Steps {
+    /// Waits for `obstacles`. Returns whether there are none.
+    pub fn require(&mut self, obstacles: Vec<Obstacle>) -> bool {
+        let clear = obstacles.is_empty();
+        self.blockers.extend(obstacles);
+        clear
     }
 }

@@ -1,8 +1,6 @@
 //! The migration's state machine: which phase follows which, and on what fact.
 
-use podnet_crds::{Direction, MigrationSpec, PausePoint, Phase};
-
-use crate::model::{Migration, Time};
+use crate::prelude::*;
 
 /// What has been observed. Each phase reads only the facts that end it.
 #[derive(Clone, Copy, Debug, Default)]
@@ -53,19 +51,13 @@ pub fn next(phase: Phase, direction: Direction, reached: &Milestones, spec: &Mig
         Phase::Retiring => (reached.old_dropped, Phase::Completed),
         Phase::Completed => (false, Phase::Completed),
     };
-    match pause_point(following).filter(|point| forward && spec.pause_before.contains(point)) {
+    let points = [(Phase::Moving, PausePoint::Moving), (Phase::Retiring, PausePoint::Retiring)];
+    let point = points.into_iter().find_map(|(before, point)| (before == following).then_some(point));
+    match point.filter(|point| forward && spec.pause_before.contains(point)) {
         _ if spec.paused && phase != Phase::Preflight => Err(Wait::Paused),
         _ if !finished => Err(Wait::Unfinished),
         Some(point) => Err(Wait::PausedBefore(point)),
         None => Ok(following),
-    }
-}
-
-fn pause_point(phase: Phase) -> Option<PausePoint> {
-    match phase {
-        Phase::Moving => Some(PausePoint::Moving),
-        Phase::Retiring => Some(PausePoint::Retiring),
-        _ => None,
     }
 }
 

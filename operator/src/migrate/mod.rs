@@ -10,6 +10,4 @@ pub mod machine;
 pub mod probes;
 pub mod strategy;
 
-pub use driver::*;
-pub use facts::*;
-pub use strategy::*;
+pub use {driver::*, facts::*, strategy::*};

@@ -15,13 +15,18 @@ const RECREATION_SECONDS: i64 = 10;
 /// A pod and its key.
 pub type KeyedPod<'a> = (&'a str, &'a Pod);
 
+/// A Node and its name.
+pub type KeyedNode<'a> = (&'a str, &'a Node);
+/// Each node's subnets.
+pub type Holdings<'a> = BTreeMap<&'a str, Vec<Subnet>>;
+
 /// One pass's view.
 pub struct Cluster<'a> {
     pub snapshot: &'a Snapshot,
     pub now: Time,
     pub table: Table<'a>,
     /// The subnets of every node that is known by name, oldest first. No two overlap.
-    pub holdings: BTreeMap<&'a str, Vec<Subnet>>,
+    pub holdings: Holdings<'a>,
     pub taken: Pool,
     pods: HashMap<&'a str, Vec<KeyedPod<'a>>>,
 }
@@ -38,7 +43,6 @@ impl<'a> Cluster<'a> {
         Self { snapshot, now, table, holdings, taken, pods }
     }
 
-    /// A node's subnets.
     pub fn subnets(&self, node: &str) -> &[Subnet] {
         self.holdings.get(node).map_or(&[], Vec::as_slice)
     }
@@ -168,7 +172,7 @@ pub fn is_switched(subnets: &[Subnet], network: &Network) -> bool {
 ///
 /// Agents use only what the peer table lists, so it wins a conflict; then comes the NodeNetwork, then the Node's
 /// annotation. A stray write by an earlier leader therefore loses before any pod can use it.
-fn settle<'a>(snapshot: &'a Snapshot, table: &Table<'a>) -> (BTreeMap<&'a str, Vec<Subnet>>, Pool) {
+fn settle<'a>(snapshot: &'a Snapshot, table: &Table<'a>) -> (Holdings<'a>, Pool) {
     let mut taken = Pool::default();
     let mut published: BTreeMap<&str, Vec<IpNet>> = BTreeMap::new();
     for (node, peer) in &table.peers {

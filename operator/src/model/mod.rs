@@ -24,26 +24,28 @@ pub mod text;
 pub mod verdicts;
 pub mod workload;
 
-pub use action::*;
-pub use addons::*;
-pub use agent::*;
-pub use checks::*;
-pub use cluster::*;
-pub use components::*;
-pub use layout::*;
-pub use memory::*;
-pub use object_ref::*;
-pub use objects::*;
-pub use peers::*;
-pub use pool::*;
-pub use reason::*;
-pub use replicas::*;
-pub use roles::*;
-pub use sealed::{Data, digest, hash};
-pub use sight::*;
-pub use snapshot::*;
-pub use state::*;
-pub use store::*;
-pub use text::*;
-pub use verdicts::*;
-pub use workload::*;
+pub use {
+    action::*,
+    addons::*,
+    agent::*,
+    checks::*,
+    cluster::*,
+    components::*,
+    layout::*,
+    memory::*,
+    object_ref::*,
+    objects::*,
+    peers::*,
+    pool::*,
+    reason::*,
+    replicas::*,
+    roles::*,
+    sealed::{Data, digest, hash},
+    sight::*,
+    snapshot::*,
+    state::*,
+    store::*,
+    text::*,
+    verdicts::*,
+    workload::*,
+};

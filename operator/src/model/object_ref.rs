@@ -10,7 +10,6 @@ pub struct ObjectRef {
     pub key: Cow<'static, str>,
 }
 
-/// The NetworkConfig.
 pub const CONFIG: ObjectRef = ObjectRef::fixed("NetworkConfig", podnet_crds::CONFIG_NAME);
 
 impl ObjectRef {
@@ -24,19 +23,12 @@ impl ObjectRef {
         Self { kind: Cow::Borrowed(kind), key: Cow::Borrowed(key) }
     }
 
-    /// A Node.
     pub fn node(name: &str) -> Self {
         Self::new("Node", name)
     }
 
-    /// A Pod.
     pub fn pod(key: &str) -> Self {
         Self::new("Pod", key)
-    }
-
-    /// Whether it is a Node.
-    pub fn is_node(&self) -> bool {
-        self.kind == "Node"
     }
 }
 

@@ -15,7 +15,6 @@ use serde_json::Value;
 use super::{Part, ProxyRecord, Stored};
 use crate::names;
 
-/// The NetworkConfig.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Config {
     pub uid: String,
@@ -27,7 +26,6 @@ pub struct Config {
     pub gone: Vec<String>,
 }
 
-/// A Node.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Node {
     pub uid: String,
@@ -95,7 +93,6 @@ impl Kubelet {
     }
 }
 
-/// A taint.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Taint {
     pub key: String,
@@ -103,7 +100,6 @@ pub struct Taint {
     pub effect: String,
 }
 
-/// A NodeNetwork.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct NodeNetwork {
     pub generation: i64,
@@ -132,7 +128,6 @@ pub fn subnets_from_text(text: &str) -> Option<Vec<Subnet>> {
     text.split_terminator(',').take(16).map(subnet).collect()
 }
 
-/// A Pod.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Pod {
     pub uid: String,
@@ -168,7 +163,6 @@ pub enum Hitch {
 }
 
 impl Waiting {
-    /// What its reason means.
     pub fn hitch(&self) -> Hitch {
         match self.reason.as_str() {
             "ContainerCreating" | "PodInitializing" => Hitch::Starting,
@@ -283,7 +277,6 @@ pub struct ProxyConfig {
     pub changed: Time,
 }
 
-/// A DaemonSet.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct DaemonSet {
     pub uid: String,
@@ -327,7 +320,6 @@ pub struct Budget {
     pub allowed: u32,
 }
 
-/// A NetworkPolicy.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Policy {
     pub selector: Selector,
@@ -337,7 +329,6 @@ pub struct Policy {
     pub rules: Vec<(String, Vec<IpBlock>)>,
 }
 
-/// An ipBlock.
 #[derive(Clone, Debug, PartialEq)]
 pub struct IpBlock {
     pub cidr: IpNet,
@@ -353,7 +344,6 @@ pub struct Webhook {
     pub fails_closed: bool,
 }
 
-/// A Service.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Service {
     /// Each cluster IP with the first port.
@@ -381,7 +371,6 @@ pub struct Definition {
     pub deleting: bool,
 }
 
-/// An object's labels.
 pub type Labels = BTreeMap<String, String>;
 
 /// A selector that may be absent or unreadable, and then matches nothing.
@@ -395,7 +384,6 @@ impl Selector {
     }
 }
 
-/// An instant.
 pub type Time = chrono::DateTime<chrono::Utc>;
 
 /// Whether at least `seconds` lie between `since` and `now`.

@@ -62,6 +62,11 @@ pub fn shard_name(index: usize) -> String {
     format!("{PEERS_MAP}-{index}")
 }
 
+/// The index in such a name.
+pub fn shard_index(name: &str) -> Option<usize> {
+    Some(name.strip_prefix(PEERS_MAP)?.strip_prefix('-')?.parse::<u16>().ok()?.into())
+}
+
 impl Part {
     /// The name of its ConfigMap.
     pub fn name(&self) -> String {
@@ -90,7 +95,7 @@ impl Part {
         if name == PEERS_MAP {
             return serde_json::from_str(content).ok().map(Self::Header);
         }
-        let index = name.strip_prefix(PEERS_MAP)?.strip_prefix('-')?.parse::<u16>().ok()?.into();
+        let index = shard_index(name)?;
         let entry = |line: &str| {
             let mut fields = line.splitn(4, ' ');
             let name = fields.next()?.to_owned();

@@ -119,8 +119,14 @@ pub enum Step {
 }
 
 impl Step {
-    /// The word for a wait in this step, which is its name.
+    /// The word for a wait in this step.
     pub fn reason(self) -> Reason {
-        format!("{self:?}").as_str().into()
+        match self {
+            Self::Draining => Reason::Draining,
+            Self::Leaving => Reason::Leaving,
+            Self::Recreating => Reason::Recreating,
+            Self::Joining => Reason::Joining,
+            Self::Probing => Reason::Probing,
+        }
     }
 }

@@ -48,7 +48,6 @@ impl Snapshot {
         self.foreign.entry().or_default()
     }
 
-    /// The NetworkConfig.
     pub fn config(&self) -> Option<&Config> {
         self.configs.get(CONFIG_NAME)
     }

@@ -2,7 +2,7 @@
 //!
 //! Every later release must read this whole: add fields with defaults, and never rename one.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use ipnet::IpNet;
 use podnet_crds::{Backend, Direction, Network, NetworkConfigSpec, Phase, Resources, SecretName, Toleration, cidr};
@@ -68,12 +68,8 @@ pub struct Settings {
 impl Settings {
     /// The settings that a spec asks for.
     pub fn from_spec(spec: &NetworkConfigSpec) -> Self {
-        let ranges = |texts: &[String]| {
-            let mut ranges: Vec<IpNet> = texts.iter().filter_map(|text| cidr::parse(text).ok()).collect();
-            ranges.sort();
-            ranges.dedup();
-            ranges
-        };
+        let sorted = |texts: &[String]| BTreeSet::from_iter(texts.iter().filter_map(|text| cidr::parse(text).ok()));
+        let ranges = |texts| Vec::from_iter(sorted(texts));
         Self {
             backend: spec.addon.backend(),
             service_ranges: ranges(&spec.service_cidrs),
@@ -211,11 +207,6 @@ impl Migration {
         if self.is_forward() { &self.to } else { &self.from }
     }
 
-    /// The network of one side.
-    pub fn side(&self, side: Side) -> &Network {
-        if side == Side::From { &self.from } else { &self.to }
-    }
-
     /// The side that nodes are going to.
     pub fn target_side(&self) -> Side {
         if self.is_forward() { Side::To } else { Side::From }
@@ -306,11 +297,9 @@ impl State {
         else {
             return Stored::Damaged;
         };
-        if content["format"].as_u64().is_none_or(|format| format > FORMAT) {
-            return Stored::Newer(format!(
-                "it has format {}, and this release reads up to {FORMAT}",
-                content["format"]
-            ));
+        let format = &content["format"];
+        if format.as_u64().is_none_or(|format| format > FORMAT) {
+            return Stored::Newer(format!("it has format {format}, and this release reads up to {FORMAT}"));
         }
         serde_json::from_value(content).map_or_else(|error| Stored::Newer(error.to_string()), Stored::Whole)
     }

@@ -60,7 +60,6 @@ impl<T> Store<T> {
         std::mem::replace(&mut self.refusal, why) != self.refusal
     }
 
-    /// One object.
     pub fn get(&self, key: &str) -> Option<&T> {
         self.entries.get(key).map(|entry| &entry.value)
     }

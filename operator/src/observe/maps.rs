@@ -1,11 +1,9 @@
 //! ConfigMaps: podnet's own, kube-proxy's, kubeadm's, and any that names a range.
 
 use k8s_openapi::api::core::v1::ConfigMap;
-use serde_json::Value;
 
 use crate::api::{last_write, mentions, source};
-use crate::model::{Data, Items, Kubeadm, Map, Part, ProxyConfig, State};
-use crate::names;
+use crate::prelude::*;
 
 source!(ConfigMap => maps: Map = map, in names::NAMESPACE);
 
@@ -31,7 +29,7 @@ fn kubeadm(data: &Data) -> Option<Kubeadm> {
     const FLAG: &str = "allocate-node-cidrs";
     let config: Value = serde_saphyr::from_str(data.get("ClusterConfiguration")?).ok()?;
     let args = &config["controllerManager"]["extraArgs"];
-    let allocates = args.items().filter(|arg| arg["name"] == FLAG).last().map_or(&args[FLAG], |arg| &arg["value"]);
+    let allocates = args.items().rfind(|arg| arg["name"] == FLAG).map_or(&args[FLAG], |arg| &arg["value"]);
     let allocates = allocates.as_str().map_or_else(|| allocates.to_string(), str::to_lowercase);
     Some(Kubeadm {
         pod_subnet: podnet_crds::cidr::split(config["networking"]["podSubnet"].as_str().unwrap_or_default()),

@@ -3,12 +3,11 @@
 use k8s_openapi::api::core::v1 as core;
 use kube::Resource;
 use kube::core::ObjectMeta;
-use podnet_crds::SCHEMA_REVISION_ANNOTATION;
 
 use crate::addons;
 use crate::api::{DefinitionMeta, GuardedConfig, GuardedNodeNetwork, annotation, instant, last_write, source};
-use crate::model::{CONTAINERD_DIR, Config, Definition, Kubelet, Node, NodeNetwork, Taint, clip, subnets_from_text};
 use crate::names::{CUT_OFF_ANNOTATION, GONE_ANNOTATION, SUBNETS_ANNOTATION};
+use crate::prelude::*;
 
 source!(GuardedConfig => configs: Config = config);
 source!(GuardedNodeNetwork => node_networks: NodeNetwork = node_network);
@@ -19,10 +18,7 @@ fn config(object: GuardedConfig) -> Config {
     let (uid, generation) = (object.meta().uid.clone().unwrap_or_default(), object.meta().generation.unwrap_or(0));
     let gone = annotation(object.meta(), GONE_ANNOTATION).unwrap_or_default().split([',', ' ', '\n']);
     let gone = gone.filter(|name| !name.is_empty()).map(String::from).collect();
-    let (spec, status) = match object.0 {
-        Ok(config) => (Ok(config.spec), config.status),
-        Err(invalid) => (Err(invalid.error), None),
-    };
+    let (spec, status) = object.0.map_or_else(|invalid| (Err(invalid.error), None), |it| (Ok(it.spec), it.status));
     Config { uid, generation, spec, status: status.unwrap_or_default(), gone }
 }
 

@@ -1,6 +1,5 @@
 //! Pods.
 
-use std::collections::HashSet;
 use std::sync::{Arc, LazyLock};
 
 use k8s_openapi::api::core::v1 as core;
@@ -8,8 +7,8 @@ use parking_lot::Mutex;
 
 use crate::addons;
 use crate::api::{annotation, controller, instant, mentions, source};
-use crate::model::{Component, Pod, Shape, Waiting, clip};
 use crate::names::NAMESPACE;
+use crate::prelude::*;
 
 static SHAPES: LazyLock<Mutex<HashSet<Arc<Shape>>>> = LazyLock::new(Mutex::default);
 

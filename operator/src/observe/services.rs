@@ -2,7 +2,6 @@
 
 use std::net::SocketAddr;
 
-use ipnet::IpNet;
 use k8s_openapi::api::admissionregistration::v1::{
     MutatingWebhookConfiguration, ValidatingWebhookConfiguration, WebhookClientConfig,
 };
@@ -10,11 +9,10 @@ use k8s_openapi::api::core::v1 as core;
 use k8s_openapi::api::discovery::v1::EndpointSlice;
 use k8s_openapi::api::networking::v1::{NetworkPolicy, NetworkPolicyPeer, ServiceCIDR};
 use kube::ResourceExt;
-use podnet_crds::cidr;
 
 use crate::api::{selector, source};
-use crate::model::{Endpoints, IpBlock, Policy, Service, Webhook};
 use crate::names::NAMESPACE;
+use crate::prelude::*;
 
 fn ranges(texts: Option<Vec<String>>) -> Vec<IpNet> {
     texts.iter().flatten().flat_map(|text| cidr::split(text)).collect()
@@ -36,11 +34,9 @@ fn service(object: core::Service) -> Service {
     let serves_dns = spec.ports.iter().flatten().any(|it| it.port == 53 && it.protocol.as_deref() == Some("UDP"));
     let port = spec.ports.iter().flatten().find_map(|port| u16::try_from(port.port).ok()).unwrap_or(0);
     let addresses = spec.cluster_ips.iter().flatten().filter_map(|address| address.parse().ok());
-    Service {
-        sockets: addresses.map(|address| SocketAddr::new(address, port)).collect(),
-        is_dns: serves_dns && (in_system || is_labelled),
-        source_ranges: ranges(spec.load_balancer_source_ranges),
-    }
+    let sockets = addresses.map(|address| SocketAddr::new(address, port)).collect();
+    let is_dns = serves_dns && (in_system || is_labelled);
+    Service { sockets, is_dns, source_ranges: ranges(spec.load_balancer_source_ranges) }
 }
 
 fn endpoints(object: EndpointSlice) -> Endpoints {
@@ -72,11 +68,8 @@ fn policy(object: NetworkPolicy) -> Policy {
     let limits_egress = applies("Egress") && !spec.egress.iter().flatten().any(|r| open(&r.to, &r.ports));
     let ingress = spec.ingress.into_iter().flatten().enumerate().filter_map(|(i, r)| rule("ingress", i, r.from));
     let egress = spec.egress.into_iter().flatten().enumerate().filter_map(|(i, r)| rule("egress", i, r.to));
-    Policy {
-        restricts: limits_ingress || limits_egress,
-        selector: selector(Some(spec.pod_selector.unwrap_or_default())),
-        rules: ingress.chain(egress).collect(),
-    }
+    let selector = selector(Some(spec.pod_selector.unwrap_or_default()));
+    Policy { restricts: limits_ingress || limits_egress, selector, rules: ingress.chain(egress).collect() }
 }
 
 source!(ValidatingWebhookConfiguration => validating_webhooks: Vec<Webhook> =

@@ -5,12 +5,11 @@ use k8s_openapi::api::core::v1::ReplicationController;
 use k8s_openapi::api::policy::v1::PodDisruptionBudget;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
-use podnet_crds::Amount;
 
+use crate::addons;
 use crate::api::{annotation, controller, count, instant, selector, source};
 use crate::manifests::SCRIPT_VERSION;
-use crate::model::{Budget, Controller, DaemonSet};
-use crate::{addons, names};
+use crate::prelude::*;
 
 fn replicated(meta: &ObjectMeta, replicas: Option<i32>) -> Controller {
     Controller { replicas: replicas.map_or(1, count), owner: controller(meta) }

@@ -1,12 +1,9 @@
 //! How many nodes and pods a network has room for.
 
-use ipnet::IpNet;
-use podnet_crds::cidr::{self, Family};
-use podnet_crds::{Network, NetworkConfigSpec};
 use serde::Serialize;
 
 use crate::manifests::selects;
-use crate::model::{Cluster, Install, Template, home};
+use crate::prelude::*;
 
 /// How a cluster fits into one range.
 #[derive(Debug, Serialize)]

@@ -1,16 +1,7 @@
 //! A change of the network as a value: what differs, and the strategy that it needs.
 
-use std::net::IpAddr;
-
-use ipnet::IpNet;
-use podnet_crds::cidr::{self, Family};
-use podnet_crds::{Direction, MigrateBy, Network, NetworkConfigSpec, Phase};
-
 use crate::manifests::selects;
-use crate::model::{
-    Addressing, AddressingOf, Capability, Cluster, Drain, Kubelet, Migration, Node, ObjectRef, Obstacle, Reason,
-    Template, Time, digest,
-};
+use crate::prelude::*;
 
 /// One way in which two networks differ.
 #[derive(Clone, Copy, Debug, PartialEq)]

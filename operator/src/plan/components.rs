@@ -1,12 +1,7 @@
 //! Findings about kube-proxy and the controller manager, which each have their own idea of the pod range.
 
-use podnet_crds::{KubeProxyMode, NetworkConfigSpec, cidr};
-
 use super::Change;
-use crate::model::{
-    Cluster, Component, Finding, ObjectRef, Reason, Snapshot, allocating_managers, flag, manageable_proxy, misses,
-    some_of,
-};
+use crate::prelude::*;
 
 /// Stands for a controller manager that cannot be seen.
 pub const MANAGER: ObjectRef = ObjectRef::fixed("Pod", "kube-system/kube-controller-manager");

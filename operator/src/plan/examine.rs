@@ -1,18 +1,13 @@
-//! Runs every check of a change.
+//! Runs every check of a change, the addons' own among them.
 
-use podnet_crds::NetworkConfigSpec;
-
-use super::{Capacity, Change, Pair, capacity, clashes, components, mentions, plan_id, pods, policies, ranges, sides};
-use crate::model::{Cluster, Finding, Install, KeyedPod, Obstacle, Reason, Survey, Template, some_of};
+use super::{
+    Capacity, Change, capacity, clashes, components, controller_manager, mentions, plan_id, pods, policies, ranges,
+    sides,
+};
+use crate::prelude::*;
 
 /// Examines a change. The operator and `podnet plan` both do so here.
-pub fn examine<'a>(
-    cluster: &Cluster<'a>,
-    spec: &NetworkConfigSpec,
-    change: Change,
-    pair: Pair,
-    survey: &Survey,
-) -> Proposal<'a> {
+pub fn examine<'a>(cluster: &Cluster<'a>, spec: &NetworkConfigSpec, change: Change, pair: Pair) -> Proposal<'a> {
     let moves = |(_, pod): &KeyedPod| !pod.is_probe() && pod.addresses.iter().any(|address| change.moves(*address));
     let (plan, pods) = (plan_id(&change.from, &change.to), cluster.addressed_pods().filter(moves).collect());
     let proposal = Proposal { plan, pods, capacity: capacity(cluster, spec, &change.to), change, findings: Vec::new() };
@@ -27,7 +22,7 @@ pub fn examine<'a>(
         components::kube_proxy(cluster, spec, &proposal.change),
         pair.origin.check_origin(cluster, &proposal),
         pair.target.check_target(cluster, spec, &proposal),
-        mentions::old_range(cluster, spec, &proposal.change, survey),
+        mentions::old_range(cluster, spec, &proposal.change, &pair.survey),
     ]
     .concat();
     let outdated = proposal.change.strategy.outdated_agents(cluster, &Template::new(spec, &Install::default()));
@@ -46,4 +41,50 @@ pub struct Proposal<'a> {
     pub capacity: Vec<Capacity>,
     /// Worst first.
     pub findings: Vec<Finding>,
+}
+
+/// An addon's own findings.
+pub trait Advisor {
+    /// The settings in a spec of its type that cannot change.
+    fn fixed_settings(&self, _spec: &NetworkConfigSpec, _state: &State) -> Vec<Finding> {
+        Vec::new()
+    }
+
+    /// Its findings before podnet installs it.
+    fn check_install(&self, _cluster: &Cluster, _spec: &NetworkConfigSpec) -> Vec<Finding> {
+        Vec::new()
+    }
+
+    /// Its findings while it is in force.
+    fn check_at_rest(&self, cluster: &Cluster, spec: &NetworkConfigSpec, applied: &Network) -> Vec<Finding>;
+
+    /// Its findings for a move off one of its networks.
+    fn check_origin(&self, _cluster: &Cluster, _proposal: &Proposal) -> Vec<Finding> {
+        Vec::new()
+    }
+
+    /// Its findings for a move onto one.
+    fn check_target(&self, cluster: &Cluster, _spec: &NetworkConfigSpec, _proposal: &Proposal) -> Vec<Finding> {
+        controller_manager(cluster)
+    }
+
+    /// Those of them that halt the move even after pods have begun to leave.
+    fn check_running(&self, _cluster: &Cluster, _change: &Change) -> Vec<Finding> {
+        Vec::new()
+    }
+
+    /// What Preparing has to wait for before a move off one of its networks.
+    fn holdups(&self, _snapshot: &Snapshot, _state: &State) -> Vec<Obstacle> {
+        Vec::new()
+    }
+}
+
+/// The two addons of a change.
+pub struct Pair<'a> {
+    pub origin: &'static dyn Advisor,
+    pub target: &'static dyn Advisor,
+    /// Why podnet cannot move from the one to the other.
+    pub refusal: Option<Finding>,
+    /// How well every kind is known, theirs included.
+    pub survey: Survey<'a>,
 }

@@ -1,13 +1,9 @@
 //! Everything else that names the old range, and what could not be looked at.
 
-use std::collections::BTreeMap;
-
-use ipnet::IpNet;
-use podnet_crds::NetworkConfigSpec;
 use podnet_crds::cidr::overlaps;
 
 use super::Change;
-use crate::model::{CONFIG, Cluster, Finding, ObjectRef, Reason, Settings, Survey, Workloads};
+use crate::prelude::*;
 
 /// ConfigMaps, pod arguments and environment, and Service source ranges that cover some of the old range and not the new.
 pub fn old_range(cluster: &Cluster, spec: &NetworkConfigSpec, change: &Change, survey: &Survey) -> Vec<Finding> {

@@ -1,6 +1,5 @@
 //! What a spec would change, and the findings about that. Each finding names an object and the fix. No I/O.
 
-mod advisor;
 mod capacity;
 mod change;
 mod components;
@@ -13,13 +12,14 @@ mod sides;
 mod standing;
 mod verdict;
 
-pub use advisor::*;
-pub use capacity::*;
-pub use change::*;
-pub use components::{MANAGER, controller_manager};
-pub use examine::*;
-pub use policies::changes_meaning;
-pub use ranges::{clashes, occupants, unused_pod_cidrs};
-pub use sides::has_one_open_node;
-pub use standing::standing_findings;
-pub use verdict::*;
+pub use {
+    capacity::*,
+    change::*,
+    components::{MANAGER, controller_manager},
+    examine::*,
+    policies::changes_meaning,
+    ranges::{clashes, occupants, unused_pod_cidrs},
+    sides::has_one_open_node,
+    standing::standing_findings,
+    verdict::*,
+};

@@ -1,12 +1,7 @@
 //! Findings about the pods that must restart.
 
-use std::collections::{BTreeMap, HashSet};
-use std::net::IpAddr;
-
-use podnet_crds::Amount;
-
 use super::Proposal;
-use crate::model::{Budget, Cluster, Finding, ObjectRef, Reason, Workloads};
+use crate::prelude::*;
 
 /// Kubernetes rounds a budget's percentages up.
 fn pods(amount: &Amount, total: u32) -> u64 {

@@ -1,10 +1,9 @@
 //! NetworkPolicy rules whose `ipBlock`s mean something else in the new range.
 
-use ipnet::IpNet;
 use podnet_crds::cidr::overlaps;
 
 use super::Change;
-use crate::model::{Cluster, Finding, IpBlock, ObjectRef, Reason};
+use crate::prelude::*;
 
 #[derive(Clone, Copy, Debug, PartialEq, PartialOrd)]
 enum Allows {

@@ -1,13 +1,9 @@
 //! Findings about the range itself: what it overlaps, and whether the cluster fits in it.
 
-use std::collections::BTreeMap;
-
-use ipnet::IpNet;
-use podnet_crds::cidr::{self, Family, overlaps};
-use podnet_crds::{HostRoute, Network, NetworkConfigSpec, Severity};
+use podnet_crds::cidr::overlaps;
 
 use super::{Capacity, Change, Difference, Proposal, pods_per_node};
-use crate::model::{CONFIG, Cluster, Finding, KeyedPod, ObjectRef, Reason, Settings, some_of};
+use crate::prelude::*;
 
 /// Overlaps with Service ranges, reserved ranges and node addresses.
 pub fn clashes(cluster: &Cluster, spec: &NetworkConfigSpec, network: &Network) -> Vec<Finding> {

@@ -1,11 +1,10 @@
 //! Whether two networks can run side by side, and what a node-by-node move costs.
 
-use podnet_crds::NetworkConfigSpec;
-use podnet_crds::cidr::{self, Family, overlaps};
+use podnet_crds::cidr::overlaps;
 
 use super::{Proposal, StrategyKind};
 use crate::manifests::selects;
-use crate::model::{CONFIG, Cluster, Finding, Install, Node, Reason, Template};
+use crate::prelude::*;
 
 /// Whether at most one node takes ordinary pods, so that draining it leaves them nowhere to go.
 pub fn has_one_open_node(cluster: &Cluster, template: &Template) -> bool {

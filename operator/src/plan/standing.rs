@@ -1,13 +1,8 @@
 //! Findings that hold whatever the spec asks for: what the network in force leaves exposed.
 
-use ipnet::IpNet;
-use podnet_crds::cidr::{self, Family};
-use podnet_crds::{AddonType, Network, Severity};
-
 use super::components::{proxy_settings, restart_advice};
 use crate::fleet::{Aim, occupied, restore};
-use crate::model::{Addressing, Cluster, Finding, Kubeadm, Map, ObjectRef, Reason, misses};
-use crate::names;
+use crate::prelude::*;
 
 /// The findings about the network in force.
 pub fn standing_findings(cluster: &Cluster, aim: &Aim) -> Vec<Finding> {

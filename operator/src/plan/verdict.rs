@@ -1,10 +1,6 @@
 //! What findings mean for the work: which must be accepted, and how things stand while they stop it.
 
-use std::collections::BTreeSet;
-
-use podnet_crds::Severity;
-
-use crate::model::{Finding, ObjectRef, Reason, Refusals, Standing};
+use crate::prelude::*;
 
 /// The Risks whose code is not among `accepted`.
 pub fn unaccepted(findings: &[Finding], accepted: &[String]) -> Vec<Finding> {

@@ -5,7 +5,6 @@ use k8s_openapi::api::apps::v1::DaemonSet;
 use k8s_openapi::api::core::v1::{ConfigMap, Node, Pod};
 use kube::Api;
 use kube::api::{DeleteParams, Patch, Preconditions};
-use serde_json::json;
 
 use super::apply::{apply_addon, apply_definition};
 use super::pods::{Removal, remove_pod};
@@ -16,10 +15,9 @@ use crate::api::{
     remove_taint, set_at,
 };
 use crate::manifests::probe_pod;
-use crate::model::{Action, subnets_to_text};
-use crate::names::{self, KUBE_PROXY, NAMESPACE};
+use crate::names::{KUBE_PROXY, NAMESPACE};
+use crate::prelude::*;
 
-/// Carries out one action.
 pub async fn act(writer: &Writer<'_>, checker: &Checker, action: &Action) -> kube::Result<()> {
     let patch_node = async |node: &str, patch| writer.patch::<Node>(node, by_podnet(), patch).await.map(drop);
     match action {

@@ -2,21 +2,17 @@
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
-use std::time::{Duration, Instant};
 
 use futures::{FutureExt, StreamExt};
-use k8s_openapi::api::core::v1::ObjectReference;
+use kube::Resource;
 use kube::runtime::events::{self, EventType, Recorder};
-use podnet_crds::CONFIG_NAME;
-use serde_json::json;
 
 use super::actions::act;
 use super::metrics::Metrics;
 use super::probes::Checker;
 use crate::api::{CONCURRENCY, GuardedConfig, Source, Writer, set_at, status_code, succeeded};
 use crate::decide::{Decision, Event};
-use crate::model::{Snapshot, Version, clip};
-use crate::names;
+use crate::prelude::*;
 
 /// How a pass went.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -65,7 +61,7 @@ impl<'a> Executor<'a> {
     /// An executor that writes through `writer`.
     pub fn new(writer: Writer<'a>, metrics: Arc<Metrics>) -> Self {
         let recorder = Recorder::new(writer.client.clone(), names::OPERATOR.into());
-        Self { writer, checker: Checker::new(metrics.clone()), metrics, recorder }
+        Self { writer, checker: Checker { metrics: metrics.clone(), running: Default::default() }, metrics, recorder }
     }
 
     /// Carries out a decision. No action starts after `time`, so a joining node never waits behind thousands of writes.
@@ -99,10 +95,8 @@ impl<'a> Executor<'a> {
         if let Some((uid, _, version)) = &basis.config {
             if let Some(status) = &decision.status {
                 let patch = set_at(*version, "/status", json!(status)).ok()?;
-                self.succeeded(
-                    "write the status",
-                    self.writer.patch_status::<GuardedConfig>(CONFIG_NAME, patch).await,
-                )?;
+                let written = self.writer.patch_status::<GuardedConfig>(CONFIG_NAME, patch).await;
+                self.succeeded("write the status", written)?;
             }
             for event in decision.events {
                 self.succeeded("record an event", self.record(uid, event).await);
@@ -126,13 +120,8 @@ impl<'a> Executor<'a> {
 
     async fn record(&self, uid: &str, event: Event) -> kube::Result<()> {
         tracing::info!(reason = event.reason, "{}", event.message);
-        let config = ObjectReference {
-            api_version: Some("podnet.dev/v1alpha1".into()),
-            kind: Some("NetworkConfig".into()),
-            name: Some(CONFIG_NAME.into()),
-            uid: Some(uid.into()),
-            ..ObjectReference::default()
-        };
+        let mut config = NetworkConfig::new(CONFIG_NAME, Default::default()).object_ref(&());
+        config.uid = Some(uid.into());
         let type_ = if event.warning { EventType::Warning } else { EventType::Normal };
         let note = Some(clip(&event.message, 1000));
         let event = events::Event { type_, reason: event.reason, note, action: "Reconcile".into(), secondary: None };

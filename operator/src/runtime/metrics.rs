@@ -1,10 +1,6 @@
 //! The operator's Prometheus metrics. No label names a pod or a node, so their number does not grow with the cluster.
 
-use std::collections::BTreeMap;
-use std::time::Duration;
-
 use parking_lot::Mutex;
-use podnet_crds::Phase;
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
@@ -14,7 +10,7 @@ use smart_default::SmartDefault;
 use strum::VariantArray;
 
 use crate::decide::{RangeUse, Readings};
-use crate::model::{Attempt, Repair, Report, Snapshot};
+use crate::prelude::*;
 
 type Labels = Vec<(&'static str, String)>;
 

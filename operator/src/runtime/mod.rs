@@ -9,7 +9,6 @@ mod probes;
 
 use std::net::SocketAddr;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
 
 use chrono::Utc;
 use kube::Client;
@@ -18,7 +17,7 @@ use tokio::task::JoinSet;
 
 use crate::api::{Cache, DefinitionMeta, Election, Health, Scrape, Source, Visitor, Writer};
 use crate::decide::decide;
-use crate::model::Install;
+use crate::prelude::*;
 use crate::{addons, observe};
 use execute::{Executor, Outcome};
 use metrics::Metrics;
@@ -134,7 +133,8 @@ async fn lead(client: &Client, install: &Install, election: &Election, health: &
         let (mut decision, basis, has_config, sees_all) = {
             let (mut snapshot, now) = (cache.lock(), Utc::now());
             snapshot.remember(now);
-            let away = outage.iter().filter(|it| !matches!(it.code, Some(403 | 404 | 429))).map(|it| it.span());
+            let away =
+                outage.iter().filter(|it| !matches!(it.code, Some(403 | 404 | 429))).map(|it| (it.since, it.latest));
             let settled = away.chain(election.last_outage()).map(|(began, ended)| now + time_to_settle(began, ended));
             snapshot.memory.unsettled_until = settled.chain(snapshot.memory.unsettled_until).max();
             snapshot.memory.restored_at = election.last_restore();

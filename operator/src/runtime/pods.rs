@@ -4,10 +4,9 @@ use chrono::Utc;
 use k8s_openapi::api::core::v1::Pod;
 use kube::Api;
 use kube::api::{DeleteParams, Preconditions};
-use serde_json::{Value, json};
 
 use crate::api::{Writer, describe, is_throttled, posted, status_code};
-use crate::model::Answer;
+use crate::prelude::*;
 
 /// How a pod is taken away.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -24,7 +23,7 @@ pub async fn remove_pod(writer: &Writer<'_>, key: &str, uid: &str, removal: Remo
     let pods: Api<Pod> = Api::namespaced(writer.client.clone(), namespace);
     let params = DeleteParams::default().preconditions(Preconditions { uid: Some(uid.into()), resource_version: None });
     let result = match removal {
-        // An adopted Weave pod ignores SIGTERM, and would take its whole grace period.
+        // An adopted addon's pod may ignore SIGTERM, and would take its whole grace period.
         Removal::Delete => writer.send(pods.delete(name, &params.grace_period(2))).await.map(drop),
         Removal::DeleteAtOnce => writer.send(pods.delete(name, &params.grace_period(0))).await.map(drop),
         Removal::Evict => {

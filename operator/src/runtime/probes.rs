@@ -3,9 +3,7 @@
 //! The orders go through `exec`, by way of kubelet, so they arrive even when the pod network is what is broken.
 
 use std::sync::Arc;
-use std::time::Duration;
 
-use anyhow::{Context, ensure};
 use futures::FutureExt;
 use k8s_openapi::api::core::v1::Pod;
 use kube::api::AttachParams;
@@ -16,23 +14,18 @@ use tokio::task::JoinSet;
 
 use super::metrics::Metrics;
 use crate::api::{Writer, timed};
-use crate::model::{Attempt, Failures, Report, Round};
-use crate::names;
+use crate::prelude::*;
 
 const ROUND_TIMEOUT: Duration = Duration::from_secs(120);
 
 /// Runs one round at a time, beside the passes.
 pub struct Checker {
-    metrics: Arc<Metrics>,
-    running: Mutex<JoinSet<()>>,
+    /// Where it counts the results.
+    pub metrics: Arc<Metrics>,
+    pub running: Mutex<JoinSet<()>>,
 }
 
 impl Checker {
-    /// One that counts the results in `metrics`.
-    pub fn new(metrics: Arc<Metrics>) -> Self {
-        Self { metrics, running: Mutex::default() }
-    }
-
     /// Starts a round, unless one is in progress. Its report goes into the snapshot.
     pub fn start(&self, writer: &Writer, round: &Round) {
         let mut running = self.running.lock();

@@ -29,14 +29,16 @@ fn a_node_with_pods_keeps_its_role_and_its_addon_pod() {
     let taint = |effect: &str| json!({"spec": {"taints": [{"key": "leaving", "effect": effect}]}});
     let placement = |world: &World| -> Value { world.objects[DAEMON_SET]["spec"]["template"]["spec"].clone() };
     for (change, kept_by) in [
-        (taint("NoSchedule"), ""),
-        (taint("NoExecute"), r#""key":"leaving""#),
-        (json!({"metadata": {"labels": {"pool": "b"}}}), r#""values":["n2"]"#),
+        (taint("NoSchedule"), None),
+        (taint("NoExecute"), Some(r#""key":"leaving""#)),
+        (json!({"metadata": {"labels": {"pool": "b"}}}), Some(r#""values":["n2"]"#)),
     ] {
         let mut world = pooled();
+        let before = placement(&world);
         world.put("Node/n2", change).raises("NodeExcluded", Note, "It stays routed");
         assert_eq!(duty(&mut world, "n2"), Some(Duty::Serve));
-        assert!(placement(&world).to_string().contains(kept_by), "{:#}", placement(&world));
+        let after = placement(&world);
+        assert!(kept_by.map_or(after == before, |text| after.to_string().contains(text)), "{after:#}");
         let restarts = |action: &Action| matches!(action, Action::RestartAgent { key, .. } if key.ends_with("-2"));
         assert!(!world.settle().iter().any(restarts));
 

@@ -7,6 +7,7 @@ mod expect;
 #[path = "../weaving/mod.rs"]
 mod weaving;
 
+mod agents;
 mod exclusion;
 mod kubeadm;
 mod layout;

@@ -1,10 +1,8 @@
 //! Builtin's findings.
 
-use podnet_crds::{AddonType, Backend, Network, NetworkConfigSpec};
-
 use super::Builtin;
-use crate::model::{CONFIG, Cluster, Finding, Reason, State};
 use crate::plan::{Advisor, unused_pod_cidrs};
+use crate::prelude::*;
 
 impl Advisor for Builtin {
     fn fixed_settings(&self, spec: &NetworkConfigSpec, state: &State) -> Vec<Finding> {

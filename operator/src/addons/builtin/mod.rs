@@ -1,19 +1,11 @@
 //! podnet's own network, which the agent carries.
 
-#[cfg(target_os = "linux")]
-mod config;
 mod findings;
 #[cfg(target_os = "linux")]
-mod nat;
-#[cfg(target_os = "linux")]
-mod resident;
-#[cfg(target_os = "linux")]
-mod routes;
-
-use podnet_crds::{AddonType, NetworkConfigSpec};
+mod host;
 
 use super::{Addon, Setup};
-use crate::model::{Addressing, Settings, State, Template};
+use crate::prelude::*;
 
 /// Implements each of its parts.
 struct Builtin;

@@ -1,17 +1,12 @@
 //! Compares the spec with Calico's install and pools, and finds what is tied to the old pool.
 
-use std::collections::BTreeMap;
-use std::net::IpAddr;
-
-use ipnet::IpNet;
-use podnet_crds::cidr::{self, Family, overlaps};
-use podnet_crds::{AddonType, Network, NetworkConfigSpec};
+use podnet_crds::cidr::overlaps;
 
 use super::objects::{DAEMON_SET, IpPool, PoolOwner, Stores};
 use super::{Calico, selectors};
 use crate::addons::{Found, Setup};
-use crate::model::{CONFIG, Cluster, Finding, ObjectRef, Reason, Settings, Snapshot, some_of};
 use crate::plan::{Advisor, Proposal, StrategyKind, changes_meaning, controller_manager};
+use crate::prelude::*;
 
 impl Advisor for Calico {
     fn check_at_rest(&self, cluster: &Cluster, spec: &NetworkConfigSpec, applied: &Network) -> Vec<Finding> {

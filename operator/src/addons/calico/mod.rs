@@ -8,10 +8,8 @@ mod selectors;
 pub mod sources;
 pub mod writes;
 
-use podnet_crds::AddonType;
-
 use super::Addon;
-use crate::model::Addressing;
+use crate::prelude::*;
 
 /// Implements each of its parts.
 struct Calico;

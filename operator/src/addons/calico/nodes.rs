@@ -1,13 +1,9 @@
 //! A node's readiness, from its calico-node pod and its tunnel address.
 
-use ipnet::IpNet;
-use podnet_crds::cidr::Family;
-
 use super::objects::{DAEMON_SET, Stores};
 use super::{Calico, pools, selectors};
 use crate::fleet::{AddonPod, Member, Tracker, pod_trouble};
-use crate::model::{Action, Addressing, Cause, Cluster, KeyedPod, Kubelet, Node, Reason, State, elapsed};
-use crate::names;
+use crate::prelude::*;
 
 /// How long calico-node may take to turn ready. Its manifest probes it every ten seconds.
 const PATIENCE_SECONDS: i64 = 40;

@@ -1,12 +1,8 @@
 //! Calico's objects, cut down to what decisions need.
 
-use std::net::IpAddr;
 use std::sync::LazyLock;
 
-use ipnet::IpNet;
-use serde_json::Value;
-
-use crate::model::{Policy, Snapshot, Store, Time};
+use crate::prelude::*;
 
 /// Calico's DaemonSet, in whichever namespace.
 pub const DAEMON_SET: &str = "calico-node";
@@ -42,7 +38,6 @@ pub struct Install {
     pub all_updated: bool,
 }
 
-/// Calico's CNI config.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct CniConfig {
     /// Its IPAM plugin. Empty if this is no config of Calico's.
@@ -50,7 +45,6 @@ pub struct CniConfig {
     pub pins: Vec<String>,
 }
 
-/// An IPPool.
 #[derive(Clone, Debug, PartialEq)]
 pub struct IpPool {
     pub created: Time,
@@ -75,7 +69,6 @@ pub enum PoolOwner {
     Tool(&'static str),
 }
 
-/// An IPAMBlock.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Block {
     pub cidr: IpNet,
@@ -88,7 +81,6 @@ pub struct Block {
 }
 
 impl Stores {
-    /// Those in a snapshot.
     pub fn of(snapshot: &Snapshot) -> &Self {
         static NONE: LazyLock<Stores> = LazyLock::new(Stores::default);
         snapshot.foreign.get().unwrap_or(&NONE)

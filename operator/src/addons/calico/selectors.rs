@@ -14,13 +14,8 @@ pub fn is_split(selector: &str) -> bool {
 
 /// The selector as it was before podnet changed it.
 pub fn original(selector: &str) -> &str {
-    let own = match selector.rfind(POOL_LABEL) {
-        Some(at) => {
-            let rest = selector[..at].trim_end().trim_end_matches("&&").trim();
-            rest.strip_prefix('(').and_then(|inner| inner.strip_suffix(')')).unwrap_or(rest)
-        }
-        None => selector,
-    };
+    let rest = selector.rsplit_once(POOL_LABEL).map(|(rest, _)| rest.trim_end().trim_end_matches("&&").trim());
+    let own = rest.map_or(selector, |rest| rest.strip_prefix('(').and_then(|it| it.strip_suffix(')')).unwrap_or(rest));
     if own.trim().is_empty() { ALL } else { own }
 }
 

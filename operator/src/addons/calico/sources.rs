@@ -1,18 +1,12 @@
 //! Calico's objects. They are read where Calico stores them, since its own API server is optional.
 
-use std::net::IpAddr;
-
-use ipnet::IpNet;
 use kube::core::{Expression, ObjectMeta};
-use podnet_crds::AddonType;
-use podnet_crds::cidr::Family;
-use serde_json::Value;
 
 use super::Calico;
 use super::objects::{Block, CniConfig, DAEMON_SET, Install, IpPool, PoolOwner, Stores};
 use crate::addons::Objects;
 use crate::api::{Raw, Visitor, annotation, foreign, instant};
-use crate::model::{IpBlock, Items, Need, Policy, Seen, Selector, Snapshot, Time};
+use crate::prelude::*;
 
 /// The group of the CRDs that Calico stores its objects in.
 pub const GROUP: &str = "crd.projectcalico.org";
@@ -27,7 +21,7 @@ foreign!(OperatorConfig = "", "ConfigMap", "configmaps";
     |it| &mut own(it).operator_configs => CniConfig = |raw| cni_config(&raw.data["config"]);
     NAME = "cni-config"; NEEDS = POOLS);
 foreign!(Namespace = "", "Namespace", "namespaces";
-    |it| &mut own(it).namespaces => Vec<String> = |raw| pins(&raw.metadata); NEEDS = POOLS);
+    |it| &mut own(it).namespaces => Vec<String> = |raw| Calico.pins(&raw.metadata); NEEDS = POOLS);
 foreign!(Pool = GROUP, "IPPool", "ippools";
     |it| &mut own(it).pools => Option<IpPool> = pool; NEEDS = POOLS);
 foreign!(IpamBlock = GROUP, "IPAMBlock", "ipamblocks";
@@ -56,7 +50,6 @@ pub fn for_nodes(visitor: &mut impl Visitor) {
     visitor.visit::<Pool>();
 }
 
-/// Visits every kind.
 pub fn each(visitor: &mut impl Visitor) {
     for_nodes(visitor);
     visitor.visit::<ManifestConfig>();
@@ -91,8 +84,12 @@ impl Objects for Calico {
         kinds[..if is_named || calico.install().is_some() { kinds.len() } else { 1 }].into()
     }
 
-    fn pins(&self, pod: &ObjectMeta) -> Vec<String> {
-        pins(pod)
+    /// The pools, by name or range, and the addresses that a Pod or Namespace asks Calico for.
+    fn pins(&self, meta: &ObjectMeta) -> Vec<String> {
+        let keys = ["ipv4pools", "ipv6pools", "ipAddrs", "ipAddrsNoIpam"];
+        let keys = meta.annotations.iter().flat_map(|_| keys).map(|key| format!("cni.projectcalico.org/{key}"));
+        let lists = keys.filter_map(|key| serde_json::from_str::<Vec<String>>(annotation(meta, &key)?).ok());
+        lists.flatten().collect()
     }
 
     fn tunnels(&self, node: &ObjectMeta) -> Option<(Vec<IpAddr>, Time)> {
@@ -105,18 +102,6 @@ impl Objects for Calico {
 fn range(text: &Value) -> Option<IpNet> {
     let text = text.as_str()?;
     text.parse::<IpNet>().map(|range| range.trunc()).or_else(|_| text.parse::<IpAddr>().map(IpNet::from)).ok()
-}
-
-fn texts(list: &Value) -> impl Iterator<Item = String> {
-    list.items().filter_map(Value::as_str).map(String::from)
-}
-
-/// The pools, by name or range, and the addresses that a Pod or Namespace asks Calico for.
-fn pins(meta: &ObjectMeta) -> Vec<String> {
-    let keys = ["ipv4pools", "ipv6pools", "ipAddrs", "ipAddrsNoIpam"];
-    let keys = meta.annotations.iter().flat_map(|_| keys).map(|key| format!("cni.projectcalico.org/{key}"));
-    let lists = keys.filter_map(|key| serde_json::from_str::<Vec<String>>(annotation(meta, &key)?).ok());
-    lists.flatten().collect()
 }
 
 fn is_tunnel(key: &str) -> bool {
@@ -154,10 +139,8 @@ fn cni_config(text: &Value) -> CniConfig {
     let after_key = text.as_str().and_then(|text| text.split_once("\"ipam\"")?.1.split_once(':'));
     let values = after_key.and_then(|(_, rest)| serde_json::Deserializer::from_str(rest).into_iter().next()?.ok());
     let ipam: Value = values.unwrap_or_default();
-    CniConfig {
-        ipam: ipam["type"].as_str().unwrap_or_default().into(),
-        pins: texts(&ipam["ipv4_pools"]).chain(texts(&ipam["ipv6_pools"])).collect(),
-    }
+    let pins = ["ipv4_pools", "ipv6_pools"].iter().flat_map(|key| ipam[key].items()).filter_map(Value::as_str);
+    CniConfig { ipam: ipam["type"].as_str().unwrap_or_default().into(), pins: pins.map(String::from).collect() }
 }
 
 fn owner(meta: &ObjectMeta) -> Option<PoolOwner> {

@@ -4,11 +4,10 @@ use futures::{StreamExt, TryStreamExt};
 use kube::api::{ApiResource, DynamicObject, GroupVersionKind, ListParams, Patch};
 use kube::{Api, ResourceExt};
 use podnet_crds::cidr::overlaps;
-use serde_json::json;
 
 use super::sources::{Affinity, IpamBlock, Pool};
 use crate::api::{CONCURRENCY, Source, Writer, by_podnet, describe, posted, status_code, unless_changed};
-use crate::model::{PoolWrite, Version};
+use crate::prelude::*;
 
 /// The key under which the last objection to a [`PoolWrite`] is remembered.
 pub const POOL_WRITES: &str = "calico-pools";

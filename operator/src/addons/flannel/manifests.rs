@@ -1,9 +1,5 @@
 //! Flannel's RBAC and DaemonSet.
 
-use ipnet::IpNet;
-use podnet_crds::{AddonType, NetworkConfigSpec};
-use serde_json::{Value, json};
-
 use super::Flannel;
 use super::settings::{HEALTH_PORT, LEASE_DIR, NAME, with};
 use crate::addons::Manifests;
@@ -11,8 +7,7 @@ use crate::manifests::{
     AddonDir, CNI_CACHE_DIR, Cleaner, HostPath, Mode, addon_workload, field_env, host_paths, pull_policy, pull_secrets,
     rbac, supervised, volumes,
 };
-use crate::model::{BIN_DIR, CONF_DIR, FlannelSettings, Layout, Template, Workload};
-use crate::names;
+use crate::prelude::*;
 
 impl Manifests for Flannel {
     fn begin(&self, spec: &NetworkConfigSpec, template: &mut Template) {

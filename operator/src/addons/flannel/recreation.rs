@@ -1,13 +1,9 @@
 //! Gives a drained Flannel node the `podCIDR` of its new side.
 
-use ipnet::IpNet;
-use podnet_crds::cidr;
-
 use super::Flannel;
 use crate::manifests::selects;
 use crate::migrate::{Facts, Rehoming, Steps};
-use crate::model::{Action, Cluster, Kubelet, Migration, Node, ObjectRef, Obstacle, Reason, State, Step, home};
-use crate::names;
+use crate::prelude::*;
 
 /// The taints that the chart's operator tolerates, beside podnet's own.
 const OPERATOR_TOLERATES: [&str; 4] = [

@@ -1,12 +1,8 @@
 //! Flannel's settings: those that a spec asks for, and those of an install that podnet did not make.
 
-use ipnet::IpNet;
-use podnet_crds::{Backend, NetworkConfigSpec, cidr};
-use serde_json::{Value, json};
-
 use super::sources::{USUAL_CONFIG, UsualFlannel, usual};
 use crate::manifests::named_secrets;
-use crate::model::{FlannelSettings, Items, Snapshot, State};
+use crate::prelude::*;
 
 /// The DaemonSet, its ServiceAccount and its roles.
 pub const NAME: &str = "podnet-flannel";
@@ -23,11 +19,8 @@ pub fn with(mut base: FlannelSettings, spec: &NetworkConfigSpec) -> FlannelSetti
     if let Some(other) = asked.backend.filter(|asked| *asked != backend(&base)) {
         base.net_conf["Backend"] = json!({"Type": if other == Backend::Vxlan { "vxlan" } else { "host-gw" }});
     }
-    FlannelSettings {
-        image: asked.image.unwrap_or(base.image),
-        plugin_image: asked.plugin_image.unwrap_or(base.plugin_image),
-        ..base
-    }
+    let plugin_image = asked.plugin_image.unwrap_or(base.plugin_image);
+    FlannelSettings { image: asked.image.unwrap_or(base.image), plugin_image, ..base }
 }
 
 /// What the spec asks for. Its unset fields take an adopted install's values.
@@ -35,7 +28,6 @@ pub fn wanted(spec: &NetworkConfigSpec, state: &State) -> FlannelSettings {
     with(state.adopted_flannel.clone().unwrap_or_default(), spec)
 }
 
-/// The backend.
 pub fn backend(settings: &FlannelSettings) -> Backend {
     if settings.net_conf["Backend"]["Type"] == "host-gw" { Backend::HostGateway } else { Backend::Vxlan }
 }

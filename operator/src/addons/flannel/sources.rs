@@ -2,12 +2,10 @@
 
 use std::sync::LazyLock;
 
-use serde_json::Value;
-
 use super::Flannel;
 use crate::addons::Objects;
 use crate::api::{Raw, Visitor, foreign, instant};
-use crate::model::{Need, Seen, Snapshot, Store, Time};
+use crate::prelude::*;
 
 /// The DaemonSet of Flannel's own manifest and chart.
 pub const USUAL_DAEMON_SET: &str = "kube-flannel-ds";
@@ -30,7 +28,6 @@ pub struct Stores {
     pub configs: Store<Value>,
 }
 
-/// Those in a snapshot.
 pub fn usual(snapshot: &Snapshot) -> &Stores {
     static NONE: LazyLock<Stores> = LazyLock::new(Stores::default);
     snapshot.foreign.get().unwrap_or(&NONE)
@@ -46,7 +43,6 @@ fn read(Raw { metadata, spec, .. }: Raw) -> UsualFlannel {
     UsualFlannel { created, uid: metadata.uid.unwrap_or_default(), pod: spec["template"]["spec"].clone() }
 }
 
-/// Visits both kinds.
 pub fn each(visitor: &mut impl Visitor) {
     visitor.visit::<UsualDaemonSet>();
     visitor.visit::<UsualConfig>();

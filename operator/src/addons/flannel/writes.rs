@@ -1,24 +1,22 @@
 //! Re-creates a Node with another `podCIDR`, which cannot be changed in place.
 
-use std::time::Duration;
-
-use ipnet::IpNet;
 use k8s_openapi::api::core::v1::{ConfigMap, Node};
 use kube::api::{DeleteParams, Patch, PatchParams, PostParams, Preconditions};
-use podnet_crds::cidr;
-use serde_json::{Value, json};
 
 use crate::api::{Writer, status_code};
 use crate::names::{MANAGER, NAMESPACE, SAVED_NODE_MAP};
+use crate::prelude::*;
 
 /// How long to stay with a deleted Node, so that its replacement follows at once. A later pass carries on after that.
 const LINGER_POLLS: u32 = 100;
 
-/// Re-creates a Node, or only `rehearses` that. Keeps any objection for the status.
-pub async fn recreate(writer: &Writer<'_>, name: &str, pod_cidrs: &[IpNet], rehearses: bool) -> kube::Result<()> {
-    if !rehearses {
-        return writer.note_refusal(SAVED_NODE_MAP, replace(writer, name, pod_cidrs).await);
-    }
+/// Re-creates a Node. Keeps any objection for the status.
+pub async fn recreate(writer: &Writer<'_>, name: &str, pod_cidrs: &[IpNet]) -> kube::Result<()> {
+    writer.note_refusal(SAVED_NODE_MAP, replace(writer, name, pod_cidrs).await)
+}
+
+/// The same as a dry run.
+pub async fn rehearse(writer: &Writer<'_>, name: &str, pod_cidrs: &[IpNet]) -> kube::Result<()> {
     writer.note_refusal(SAVED_NODE_MAP, try_out(writer, name, pod_cidrs).await)?;
     writer.cache.lock().memory.rehearsed = Some(name.into());
     writer.cache.touch();

@@ -1,13 +1,9 @@
 //! Weave's findings.
 
-use std::collections::BTreeSet;
-
-use podnet_crds::{AddonType, Network, NetworkConfigSpec};
-
 use super::Weave;
 use super::settings::{fixed_change, object, running, wanted};
-use crate::model::{CONFIG, Cluster, Finding, ObjectRef, Reason, State, some_of};
 use crate::plan::{Advisor, Proposal};
+use crate::prelude::*;
 
 impl Advisor for Weave {
     fn fixed_settings(&self, spec: &NetworkConfigSpec, state: &State) -> Vec<Finding> {
@@ -42,11 +38,8 @@ impl Advisor for Weave {
         let Some(settings) = stored.or_else(|| Some(running(snapshot)?.ok()?.1)) else { return Vec::new() };
         let mut findings = Vec::new();
         if settings.password_secret.is_some() {
-            let until = if stays {
-                "until the migration ends".into()
-            } else {
-                format!("and {next:?} encrypts nothing afterwards")
-            };
+            let afterwards = format!("and {next:?} encrypts nothing afterwards");
+            let until = if stays { "until the migration ends" } else { &afterwards };
             let message = format!(
                 "Weave encrypts pod traffic, but traffic between the two sides is in the clear, {until}: secure the \
                  nodes' network"

@@ -1,16 +1,12 @@
 //! Weave's RBAC and DaemonSet.
 
-use ipnet::IpNet;
-use podnet_crds::{AddonType, NetworkConfigSpec, cidr};
-use serde_json::{Value, json};
-
 use super::Weave;
 use super::settings::{NAME, with};
 use crate::addons::Manifests;
 use crate::manifests::{
     Cleaner, HostPath, Mode, addon_workload, field_env, host_paths, pull_secrets, rbac, supervised, volumes,
 };
-use crate::model::{Items, Layout, Template, WeaveSettings, Workload};
+use crate::prelude::*;
 
 /// The ServiceAccount and its roles.
 const ACCOUNT: &str = "podnet-weave";

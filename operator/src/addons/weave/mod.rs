@@ -1,21 +1,17 @@
-//! Weave Net.
+//! Weave Net: its parts, and how podnet finds and adopts it.
 
 mod findings;
 mod founding;
+#[cfg(target_os = "linux")]
+mod host;
 mod manifests;
-#[cfg(target_os = "linux")]
-mod report;
-#[cfg(target_os = "linux")]
-mod resident;
 pub mod settings;
-mod setup;
-#[cfg(target_os = "linux")]
-mod supervisor;
 
-use podnet_crds::AddonType;
-
-use super::Addon;
-use crate::model::Addressing;
+use super::{Addon, Found, Setup, remove_unused};
+use crate::fleet::{Aim, Fleet, Member};
+use crate::prelude::*;
+use manifests::workload;
+use settings::{NAME, object, running, wanted};
 
 /// Implements each of its parts.
 struct Weave;
@@ -27,7 +23,44 @@ pub const ADDON: Addon = Addon {
     manifests: Some(&Weave),
     #[cfg(target_os = "linux")]
     resident: Some(&Weave),
-    #[cfg(target_os = "linux")]
-    supervisor: Some(&Weave),
+
     ..Addon::new(AddonType::Weave, Addressing::Ring, &Weave)
 };
+
+impl Setup for Weave {
+    fn find(&self, snapshot: &Snapshot, _: &[IpNet]) -> Option<Found> {
+        let network = |(range, _)| Network { cidrs: vec![range], addon: AddonType::Weave, ..Network::default() };
+        let mut found = Found::adoptable("Weave Net", object(), running(snapshot)?.map(network));
+        found.needs_consent.take_if(|_| snapshot.daemon_set(NAME).is_some_and(|it| it.managed));
+        Some(found)
+    }
+
+    fn take_over(&self, snapshot: &Snapshot, state: &mut State) {
+        if let Some(Ok((_, settings))) = running(snapshot) {
+            let revision = workload(&state.template, &settings, &[]).revision;
+            state.template.weave = Some(settings.clone());
+            state.adopted = Some(Adopted { settings, revision });
+        }
+    }
+
+    fn forget(&self, state: &mut State) {
+        (state.template.weave, state.adopted) = (None, None);
+    }
+
+    fn configure(&self, spec: &NetworkConfigSpec, last: &State, _: &mut Settings, template: &mut Template) {
+        let named = spec.addon.kind == AddonType::Weave;
+        template.weave = last.template.weave.clone().map(|kept| if named { wanted(spec, last) } else { kept });
+    }
+
+    fn founding(&self, cluster: &Cluster, aim: &Aim) -> Option<Founding> {
+        let sides = aim.state.running().into_iter().flat_map(|migration| [migration.target(), migration.origin()]);
+        let meshes = sides.chain([&aim.state.applied]).filter(|mesh| mesh.addon == AddonType::Weave);
+        meshes.into_iter().find_map(|mesh| founding::founders(cluster, aim, mesh))
+    }
+
+    fn chores(&self, cluster: &Cluster, state: &State, fleet: &Fleet) -> Vec<Action> {
+        let stuck = fleet.members.iter().filter(|member| founding::is_stuck_founder(cluster, state, member));
+        let unused = remove_unused(cluster, fleet, NAME, || workload(&state.template, &Default::default(), &[]));
+        stuck.filter_map(Member::addon_pod).map(Action::restart).chain(unused).collect()
+    }
+}

@@ -1,12 +1,7 @@
 //! Weave's settings: those that a spec asks for, and those of an install that podnet did not make.
 
-use ipnet::IpNet;
-use podnet_crds::{NetworkConfigSpec, cidr};
-use serde_json::{Value, json};
-
 use crate::manifests::named_secrets;
-use crate::model::{Items, ObjectRef, Snapshot, State, WeaveSettings};
-use crate::names;
+use crate::prelude::*;
 
 /// The DaemonSet. It has the name and selector of the usual install, so that adopting one keeps its pods.
 pub const NAME: &str = "weave-net";

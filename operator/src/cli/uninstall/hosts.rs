@@ -1,20 +1,15 @@
 //! The uninstall's work on the hosts and their Nodes.
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::time::{Duration, Instant};
-
-use anyhow::{anyhow, ensure};
 use k8s_openapi::api::apps::v1::DaemonSet;
 use k8s_openapi::api::core::v1::{Node, Pod};
 use kube::api::{ListParams, Patch, PatchParams};
 use kube::{Api, Client};
-use podnet_crds::AddonType;
-use serde_json::{Value, json};
 
-use crate::addons;
 use crate::api::{Cache, Source, annotate, delete_manifest, describe, remove_taint, status_code, timed};
-use crate::model::{self, CutOff, Kubelet, Snapshot, Store, Template, some_of};
-use crate::names::{self, CLEANUP, CLEANUP_LABEL, NAME_LABEL, NAMESPACE};
+use crate::manifests::Label;
+use crate::names::{CLEANUP, CLEANUP_LABEL, NAME_LABEL, NAMESPACE};
+use crate::prelude::*;
+use crate::{addons, model};
 
 /// How many of the nodes that are waited for are asked about in each round.
 const ASKED: usize = 5;
@@ -55,12 +50,7 @@ impl Teardown {
     }
 
     /// Waits until `holds` is true of the pods with a label on each host, or the host turns out to be unreachable.
-    async fn await_pods(
-        &mut self,
-        (label, name): (&str, &str),
-        what: &str,
-        holds: impl Fn(&[bool]) -> bool,
-    ) -> anyhow::Result<()> {
+    async fn await_pods(&mut self, (label, name): Label, what: &str, holds: fn(&[bool]) -> bool) -> anyhow::Result<()> {
         let (started, pods) = (Instant::now(), Api::<Pod>::namespaced(self.client.clone(), NAMESPACE));
         let params = ListParams::default().labels(&format!("{label}={name}"));
         loop {
@@ -87,7 +77,7 @@ impl Teardown {
     }
 
     /// Waits until no reachable host has a pod whose `label` is `name`.
-    pub async fn await_no_pods(&mut self, label: &str, name: &str) -> anyhow::Result<()> {
+    pub async fn await_no_pods(&mut self, label: &'static str, name: &'static str) -> anyhow::Result<()> {
         self.await_pods((label, name), "are still running", <[bool]>::is_empty).await
     }
 

@@ -2,26 +2,22 @@
 
 mod hosts;
 
-use std::collections::BTreeSet;
 use std::io::{BufRead, IsTerminal};
-use std::time::Duration;
 
-use anyhow::{bail, ensure};
 use k8s_openapi::api::apps::v1::DaemonSet;
 use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::api::core::v1::{ConfigMap, Node};
 use kube::api::{ListParams, Patch, PatchParams};
 use kube::{Api, Client};
-use serde_json::json;
 
 use super::output::print;
-use crate::addons;
 use crate::api::{
     Cache, Source, annotate, delete_manifest, proxy_config_patch, proxy_restart_patch, status_code, timed,
 };
 use crate::manifests::supervisor_image;
-use crate::model::{self, Map, Snapshot, State, Stored, some_of, with_proxy_range};
-use crate::names::{self, AGENT, KUBE_PROXY, NAME_LABEL, NAMESPACE, OPERATOR, UNINSTALL_MAP};
+use crate::names::{AGENT, KUBE_PROXY, NAME_LABEL, NAMESPACE, OPERATOR, UNINSTALL_MAP};
+use crate::prelude::*;
+use crate::{addons, model};
 use hosts::{Teardown, explained};
 
 #[derive(clap::Args)]
@@ -34,7 +30,6 @@ pub struct Args {
     timeout: Duration,
 }
 
-/// Runs the command.
 pub async fn run(args: Args, client: Client) -> anyhow::Result<()> {
     let mut teardown = Teardown { client, timeout: args.timeout, hosts: BTreeSet::new(), away: BTreeSet::new() };
     let snapshot = read(&mut teardown).await?;
@@ -61,10 +56,8 @@ pub async fn run(args: Args, client: Client) -> anyhow::Result<()> {
     // The operator went on working while the question was open.
     let snapshot = read(&mut teardown).await?;
     let state = snapshot.state().or(unfinished(&snapshot));
-    ensure!(
-        state.is_some() || teardown.hosts == teardown.away,
-        "the podnet-state ConfigMap is gone: install the chart again, then repeat this"
-    );
+    let can_clean = state.is_some() || teardown.hosts == teardown.away;
+    ensure!(can_clean, "the podnet-state ConfigMap is gone: install the chart again, then repeat this");
     restore_kube_proxy(&teardown, &snapshot).await?;
     // A pod cannot be torn down once its node has no CNI config.
     for probe in [names::CONTROL_PROBE, names::CANARY_PROBE] {
@@ -211,12 +204,7 @@ async fn remove_objects(teardown: &Teardown, snapshot: &Snapshot, is_last_run: b
         objects.extend(["RoleBinding", "Role"].map(|kind| (rbac, kind, own, account)));
         objects.push(("v1", "ServiceAccount", own, account));
     }
-    let is_table = |name: &&str| {
-        let rest = name.strip_prefix(names::PEERS_MAP);
-        rest.is_some_and(|rest| {
-            rest.is_empty() || rest.strip_prefix('-').is_some_and(|index| index.parse::<u16>().is_ok())
-        })
-    };
+    let is_table = |name: &&str| *name == names::PEERS_MAP || shard_index(name).is_some();
     let table = snapshot.maps.iter().filter_map(|(key, _)| key.strip_prefix("kube-system/")).filter(is_table);
     let maps = table.chain([names::SAVED_NODE_MAP, names::STATE_MAP]).chain(is_last_run.then_some(UNINSTALL_MAP));
     objects.extend(maps.map(|name| ("v1", "ConfigMap", own, name)));

@@ -1,7 +1,6 @@
 //! Works out how a chain has to change. No I/O.
 
-use ipnet::IpNet;
-use podnet_crds::cidr::Family;
+use crate::prelude::*;
 
 /// How each of podnet's rules is known, whatever has saved and restored it.
 const COMMENT: &str = "podnet accepts ";
@@ -60,7 +59,7 @@ pub fn plan(policy_drops: bool, rules: &[Found], wanted: &[Accept]) -> Option<Ed
     let remove: Vec<usize> = (0..rules.len()).filter(|index| matches!(rules[*index], Found::Own(_))).collect();
     let wanted: Vec<Found> = wanted.iter().map(|accept| Found::Own(accept.comment())).collect();
     let is_open = !policy_drops && before.is_none() && remove.is_empty();
-    // Calico keeps such rules of its own last, and would move them back each time.
+    // A policy engine may keep such rules of its own last, and would move them back each time.
     let reached = &rules[..before.unwrap_or(rules.len())];
     let end = reached.iter().rposition(|rule| *rule != Found::Harmless).map_or(0, |last| last + 1);
     let is_in_order = remove.len() == wanted.len() && reached[..end].ends_with(&wanted);

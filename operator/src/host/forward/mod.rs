@@ -7,12 +7,7 @@ mod edit;
 mod legacy;
 mod nft;
 
-use std::time::{Duration, Instant};
-
-use ipnet::IpNet;
-use podnet_crds::cidr;
-
-use crate::model::{Problem, Reason};
+use crate::prelude::*;
 use edit::Outcome;
 
 /// The least time between two looks. kube-proxy can have a hundred thousand chains.

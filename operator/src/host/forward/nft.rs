@@ -2,18 +2,17 @@
 
 use std::io::ErrorKind;
 
-use ipnet::IpNet;
 use netlink_packet_netfilter::NetfilterProtoFamily;
 use netlink_packet_netfilter::nftables::{
     ChainAttribute, Cmp, DataAttribute, ExpressionAttribute, Expressions, Hook, Immediate, InetHookNumber,
     ListAttribute, Payload, RuleAttribute, RuleMessage, Verdict, VerdictAttribute,
 };
-use podnet_crds::cidr::Family;
 use rtnetlink::packet_core::{DefaultNla, Nla};
 
 use super::edit::{Accept, Found, Outcome, plan};
 use crate::host::nftables::{self, Place};
 use crate::host::{ACCEPT, Effect, NETWORK_HEADER, Rule, Test, octets};
+use crate::prelude::*;
 
 /// The kernel's number for that verdict.
 const DROP: u32 = 0;
@@ -123,7 +122,6 @@ async fn names_ranges(place: &Place, wanted: &[Accept]) -> anyhow::Result<bool> 
     Ok(wanted.iter().all(is_named))
 }
 
-/// Mends every chain.
 pub async fn mend(ranges: &[IpNet], outcome: &mut Outcome) -> anyhow::Result<()> {
     for (place, policy_drops) in chains().await? {
         let wanted = match place.family {

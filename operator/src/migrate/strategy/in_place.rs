@@ -1,14 +1,11 @@
 //! The move in which every node holds a subnet of both networks, and its pods restart from the one into the other.
 
-use podnet_crds::{Phase, SubnetState};
-
 use crate::fleet::{Aim, Member};
 use crate::migrate::eviction::{self, Terms};
 use crate::migrate::probes::{self, Siting};
 use crate::migrate::{Facts, Probes, Steps, Strategy, barriers, checks, machine};
-use crate::model::{Addressing, Labels, Migration, Reason, is_switched};
+use crate::prelude::*;
 
-/// The strategy.
 pub struct InPlace;
 
 impl Strategy for InPlace {
@@ -77,7 +74,7 @@ pub fn evict(facts: &Facts, steps: &mut Steps) -> bool {
     }
     let limit = facts.spec.max_concurrent_nodes.of(facts.fleet.members.len());
     let batch = facts.migration.batch.iter().take(limit).map(String::as_str).collect();
-    let next = eviction::evict_batch(facts, &facts.movers, &batch, Terms { downtime: false, switched: true }, steps);
+    let next = eviction::evict_batch(facts, &facts.movers, &Terms { batch, downtime: false, switched: true }, steps);
     // A failed check goes ahead of the pods that wait.
     let waiting = std::mem::take(&mut steps.blockers);
     if !next.is_empty() && (machine::is_retiring(facts.migration) || checks::pass(facts, steps)) {

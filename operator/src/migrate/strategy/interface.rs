@@ -1,11 +1,9 @@
 //! What every kind of move has to say, and the order in which it is asked.
 
-use podnet_crds::Phase;
-
 use crate::fleet::{Aim, Due};
 use crate::migrate::machine::{self, Milestones};
-use crate::migrate::{Facts, Probes, barriers, checks, kube_proxy};
-use crate::model::{Action, Addressing, Cluster, Drain, Finding, Migration, Obstacle, Reason};
+use crate::migrate::{Facts, Probes, Steps, barriers, checks, kube_proxy};
+use crate::prelude::*;
 
 /// One kind of move. It gets facts and returns steps. A method for a phase says whether that phase's work is done.
 pub trait Strategy {
@@ -94,33 +92,4 @@ pub fn aim_of<'a>(strategy: &dyn Strategy, migration: &'a Migration, rest: Aim<'
     let (target, withdraw) = (migration.target(), machine::is_retiring(migration));
     let serving = if migration.phase < first { &migration.from } else { target };
     strategy.aim(migration, Aim { target, serving, withdraw, free: false, due, ..rest })
-}
-
-/// What one pass of a phase comes up with.
-#[derive(Default)]
-pub struct Steps {
-    pub reached: Milestones,
-    pub actions: Vec<Action>,
-    /// Everything waited for. The first is quoted in the conditions.
-    pub blockers: Vec<Obstacle>,
-    /// How many more pods are waited for.
-    pub unnamed_blockers: u32,
-    pub notes: Vec<Finding>,
-    /// The nodes to evict from next.
-    pub batch: Option<Vec<String>>,
-    /// The next step of a node-by-node move.
-    pub drain: Option<Drain>,
-    /// It is the user's move, for this reason, so there is no deadline.
-    pub awaits_user: Option<Reason>,
-    /// A connectivity check failed.
-    pub failed: bool,
-}
-
-impl Steps {
-    /// Waits for `obstacles`. Returns whether there are none.
-    pub fn require(&mut self, obstacles: Vec<Obstacle>) -> bool {
-        let clear = obstacles.is_empty();
-        self.blockers.extend(obstacles);
-        clear
-    }
 }

@@ -6,7 +6,4 @@ mod node_by_node;
 mod replacement;
 mod sides;
 
-pub use in_place::InPlace;
-pub use interface::*;
-pub use node_by_node::*;
-pub use replacement::*;
+pub use {in_place::InPlace, interface::*, node_by_node::*, replacement::*};

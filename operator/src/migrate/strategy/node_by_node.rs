@@ -1,15 +1,12 @@
 //! The move in which each node in turn is drained, leaves its network, joins the other and is probed.
 
-use podnet_crds::Phase;
-
 use super::sides;
 use crate::fleet::{Aim, Member};
 use crate::migrate::eviction::{self, Terms};
 use crate::migrate::probes::{self, Siting};
 use crate::migrate::{Facts, Probes, Steps, Strategy, checks, machine};
-use crate::model::{Action, Cluster, KeyedPod, Migration, ObjectRef, Obstacle, Reason, State, Step, Turn, elapsed};
-use crate::names;
 use crate::plan::has_one_open_node;
+use crate::prelude::*;
 
 /// How long a new pod of the addon is given to clean the host.
 const CLEANING_SECONDS: i64 = 60;
@@ -175,7 +172,12 @@ fn finish(facts: &Facts, step: Step, turn: &Turn, member: &Member, steps: &mut S
             let all: Vec<KeyedPod> = pods.iter().chain(stranded).copied().collect();
             let downtime =
                 facts.accepts(&Reason::Downtime) && has_one_open_node(facts.cluster, &facts.aim.state.template);
-            eviction::evict_batch(facts, &all, &[member.name].into(), Terms { downtime, switched: false }, steps);
+            eviction::evict_batch(
+                facts,
+                &all,
+                &Terms { batch: [member.name].into(), downtime, switched: false },
+                steps,
+            );
             pods.is_empty()
                 && (settled || steps.require(wait(Reason::AddressInUse, "pod sandboxes remain on the host")))
         }

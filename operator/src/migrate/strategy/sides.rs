@@ -1,12 +1,9 @@
 //! What the moves have in common in which each node is on one of two sides, with a tunnel between those.
 
-use podnet_crds::Phase;
-
 use crate::fleet::Aim;
 use crate::manifests::selects;
 use crate::migrate::{Facts, Steps, barriers, machine};
-use crate::model::{Addressing, Cluster, Duty, Migration, Role, Side, Step, Turn};
-use crate::names;
+use crate::prelude::*;
 
 /// Has each node serve from its own side.
 pub fn aim<'a>(migration: &'a Migration, aim: Aim<'a>) -> Aim<'a> {

@@ -1,15 +1,9 @@
 //! The devices and routes that Builtin needs on a host. No I/O.
 
-use std::collections::BTreeSet;
-
-use ipnet::IpNet;
-use podnet_crds::cidr::Family;
-use podnet_crds::{AddonType, Backend};
-
 use crate::host::{
     Desired, Entry, Hop, Host, Link, LinkKind, PRIMARY, VXLAN_PORT, mac, next_hop, tunnel_end, underlay,
 };
-use crate::model::{Header, Peer, Problem, Reason, Table};
+use crate::prelude::*;
 
 /// Who is asking, and with which settings.
 pub struct Identity<'a> {
@@ -26,11 +20,8 @@ pub fn desired(identity: &Identity, header: &Header, table: &Table, host: &Host)
     let (local, tunnel_mtu) = tunnel_end(own, host)?;
     let underlay = underlay(host, local)?;
     let (mtu, bad_mtu) = choose_mtu(identity, &underlay.name, if tunnel { tunnel_mtu } else { underlay.mtu });
-    let kind = if tunnel {
-        LinkKind::Vxlan { vni: PRIMARY.vni, port: VXLAN_PORT, local: Some(local) }
-    } else {
-        LinkKind::Bridge
-    };
+    let vxlan = LinkKind::Vxlan { vni: PRIMARY.vni, port: VXLAN_PORT, local: Some(local) };
+    let kind = if tunnel { vxlan } else { LinkKind::Bridge };
     let mut desired = Desired {
         device: Link { name: PRIMARY.device.into(), kind, mac: mac(node), mtu, up: true, ..Link::default() },
         addresses: own.subnets.iter().map(IpNet::network).collect(),

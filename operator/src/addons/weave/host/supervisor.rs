@@ -4,17 +4,15 @@ use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::Command;
 
-use anyhow::{Context, ensure};
 use async_trait::async_trait;
-use ipnet::IpNet;
 
-use super::Weave;
-use super::resident::CONFIG;
+use super::CONFIG;
+use crate::addons::weave::Weave;
 use crate::host::{
     Disk, OrderFile, POLL, Supervisor, command, has_link, names_in, remove, remove_links, remove_rules, update,
 };
 use crate::manifests::{HOST_ROOT, Mode};
-use crate::model::{BIN_DIR, CONF_DIR};
+use crate::prelude::*;
 
 /// The rules that Weave adds to built-in chains. The last drops what an encrypted mesh would have sent in the clear.
 const MARKS: [&str; 4] = ["-i weave ", "-o weave ", "Weave Net", "--pol none -m mark --mark 0x20000/0x20000 -j DROP"];
@@ -32,10 +30,8 @@ impl Supervisor for Weave {
             }
             return Err(Command::new("/usr/bin/launch.sh").exec()).context("cannot start the policy controller");
         }
-        ensure!(
-            Command::new("/home/weave/init.sh").status()?.success(),
-            "Weave's init.sh failed: see its output above"
-        );
+        let ended = Command::new("/home/weave/init.sh").status().context("cannot run Weave's init.sh")?;
+        ensure!(ended.success(), "Weave's init.sh has ended with {ended}: see its output above");
         update(initialised, "")?;
         // This creates Weave's ConfigMap, without which the launch script fails on a new cluster.
         let _ = Command::new("/home/weave/kube-utils").arg("-check-peer-new").status();

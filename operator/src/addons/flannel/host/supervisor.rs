@@ -2,20 +2,16 @@
 
 use std::path::Path;
 
-use anyhow::{Context, bail};
 use async_trait::async_trait;
-use ipnet::IpNet;
-use podnet_crds::cidr::{self, Family};
 use rustix::process::{Pid, Signal, kill_process};
-use serde_json::{Value, json};
 
-use super::Flannel;
-use super::resident::CONFIG;
+use super::CONFIG;
+use crate::addons::flannel::Flannel;
 use crate::host::{
     Order, OrderFile, POLL, Supervisor, command, of_family, remove, remove_links, remove_rules, replace, update,
 };
 use crate::manifests::Mode;
-use crate::model::CONF_DIR;
+use crate::prelude::*;
 
 const PLUGIN: &str = "/opt/cni/bin/flannel";
 const LEASES: [&str; 3] = ["/run/flannel/subnet.env", "/var/lib/cni/flannel", "/var/lib/cni/networks/cbr0"];

@@ -1,12 +1,11 @@
 //! Judges Weave by what it says of itself. No I/O.
 
-use std::net::{IpAddr, Ipv4Addr};
+use std::net::Ipv4Addr;
 
-use ipnet::{IpNet, Ipv4Subnets};
-use podnet_crds::{AddonReport, cidr};
+use ipnet::Ipv4Subnets;
 use serde::Deserialize;
 
-use crate::model::{Problem, Reason, Role, clip, some_of};
+use crate::prelude::*;
 
 const CLAIM_LIMIT: usize = 512;
 
@@ -54,13 +53,7 @@ struct Owned {
 }
 
 /// Whether Weave works in its role. What it says of the ring goes into `status`.
-pub fn judge(
-    report: &Report,
-    role: &Role,
-    has_peers: bool,
-    gateway: Option<IpAddr>,
-    status: &mut AddonReport,
-) -> Result<(), Problem> {
+pub fn judge(report: &Report, role: &Role, has_peers: bool, status: &mut AddonReport) -> Result<(), Problem> {
     let (ring, range) = (report.ipam.entries.as_deref().unwrap_or_default(), cidr::join(&role.ranges));
     if cidr::split(&report.ipam.range) != role.ranges {
         let message = format!(
@@ -76,10 +69,8 @@ pub fn judge(
     status.ring = !ring.is_empty();
     status.claims = IpNet::aggregate(&claims).into_iter().take(CLAIM_LIMIT).collect();
     let absent = ring.iter().filter(|owned| !owned.is_known_peer);
-    status.absent_owners = absent.map(|owned| format!("{} {}", owned.peer, clip(&owned.nickname, 253))).collect();
-    status.absent_owners.sort();
-    status.absent_owners.dedup();
-    status.absent_owners.truncate(16);
+    let absent = absent.map(|owned| format!("{} {}", owned.peer, clip(&owned.nickname, 253)));
+    status.absent_owners = BTreeSet::from_iter(absent).into_iter().take(16).collect();
 
     let connections = || report.router.connections.iter().flatten();
     // Weave has no code for this refusal, only its text.
@@ -107,12 +98,9 @@ pub fn judge(
             .problem("Weave has no connection to a peer: open TCP 6783 and UDP 6783-6784 between the nodes"));
     }
     let waits = report.ipam.pending_allocates.as_ref().is_some_and(|pending| !pending.is_empty());
-    match gateway {
-        _ if waits && ring.iter().all(|owned| !owned.is_known_peer) => Err(Reason::AddressesExhausted
-            .problem("unreachable peers own every address: bring them back, or `weave rmpeer` them")),
-        None => Err(Reason::AwaitingRing.problem("Weave's bridge has no address yet")),
-        Some(_) => Ok(()),
-    }
+    let message = "unreachable peers own every address: bring them back, or `weave rmpeer` them";
+    let is_exhausted = waits && ring.iter().all(|owned| !owned.is_known_peer);
+    if is_exhausted { Err(Reason::AddressesExhausted.problem(message)) } else { Ok(()) }
 }
 
 #[cfg(test)]
@@ -131,8 +119,7 @@ mod tests {
             json!({"Router": {"Name": "a", "Connections": connections}, "IPAM": {"Range": range, "Entries": entries}});
         let (role, mut status) =
             (Role { ranges: cidr::split("10.32.0.0/12"), ..Role::default() }, AddonReport::default());
-        let result =
-            judge(&serde_json::from_value(report).unwrap(), &role, true, "10.32.0.1".parse().ok(), &mut status);
+        let result = judge(&serde_json::from_value(report).unwrap(), &role, true, &mut status);
         (result.err().map_or("Ready".into(), |problem| problem.reason.to_string()), status)
     }
 

@@ -1,11 +1,9 @@
 //! The agent beside Flannel: tells it which ranges to run in, and judges whether it works.
 
-use std::collections::HashSet;
+mod supervisor;
 
 use async_trait::async_trait;
 use hyper::{Method, StatusCode};
-use ipnet::IpNet;
-use podnet_crds::{AddonType, cidr};
 
 use super::Flannel;
 use super::settings::{HEALTH_PORT, LEASE_DIR};
@@ -13,7 +11,7 @@ use crate::host::http::{self, Declined};
 use crate::host::{
     Host, Keeper, LinkKind, OrderFile, Orders, Profile, Resident, Served, Serving, Setback, host_routes,
 };
-use crate::model::{Reason, some_of};
+use crate::prelude::*;
 
 /// Flannel's CNI config.
 pub const CONFIG: &str = "10-flannel.conflist";
@@ -21,7 +19,8 @@ pub const CONFIG: &str = "10-flannel.conflist";
 #[async_trait(?Send)]
 impl Resident for Flannel {
     fn profile(&self) -> Profile {
-        Profile { config: CONFIG, network: "cbr0", plugins: &["flannel"], ..Profile::default() }
+        let plugins = &["flannel"];
+        Profile { config: CONFIG, network: "cbr0", plugins, supervisor: Some(&Flannel), ..Profile::default() }
     }
 
     fn sandboxes(&self, host: &Host, _: &[IpNet]) -> usize {

@@ -1,18 +1,19 @@
 //! The agent as the Builtin addon.
 
-use async_trait::async_trait;
-use ipnet::IpNet;
-use podnet_crds::cidr::Family;
-use podnet_crds::{Subnet, SubnetState, SubnetUse};
+mod config;
+mod nat;
+mod routes;
 
-use super::config::{self, CONFIG};
-use super::routes::{self, Identity};
-use super::{Builtin, nat};
+use async_trait::async_trait;
+
+use super::Builtin;
 use crate::host::{
     Disk, Hop, Host, Keeper, Orders, PRIMARY, Profile, Resident, Served, Serving, Setback, cni, command, host_routes,
     remove,
 };
-use crate::model::{CONF_DIR, Peer, Reason, Repair, serving, some_of};
+use crate::prelude::*;
+use config::CONFIG;
+use routes::Identity;
 
 const CONNECTION_LIMIT: usize = 256;
 

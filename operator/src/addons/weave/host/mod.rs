@@ -1,27 +1,23 @@
 //! The agent beside Weave: tells it when to start and in which range, and judges whether it works.
 
-use std::time::Duration;
+mod report;
+mod supervisor;
 
-use anyhow::Context;
 use async_trait::async_trait;
 use hyper::Method;
-use ipnet::IpNet;
 use netlink_packet_netfilter::nftables::InetHookNumber;
-use podnet_crds::cidr::{self, Family};
-use podnet_crds::{AddonReport, AddonType};
 
 use super::Weave;
-use super::report::judge;
 use crate::host::http::request;
 use crate::host::{
     Chain, Disk, Effect, Host, Keeper, Order, OrderFile, Orders, Profile, Resident, Rule, Served, Serving, Setback,
     TCP, Test, not,
 };
-use crate::model::{Problem, Reason, Role};
+use crate::prelude::*;
+use report::judge;
 
 /// The CNI config that Weave writes.
 pub const CONFIG: &str = "10-weave.conflist";
-/// The nftables table.
 const TABLE: &str = "podnet-weave";
 /// The port of Weave's API on 127.0.0.1.
 const API_PORT: u16 = 6784;
@@ -32,7 +28,15 @@ const VETH_PREFIX: &str = "vethwepl";
 impl Resident for Weave {
     fn profile(&self) -> Profile {
         let (table, veth_prefix, plugins) = (Some(TABLE), Some(VETH_PREFIX), &["weave-net", "weave-ipam"]);
-        Profile { config: CONFIG, network: "weave", plugins, table, veth_prefix, filters: true }
+        Profile {
+            config: CONFIG,
+            network: "weave",
+            plugins,
+            table,
+            veth_prefix,
+            filters: true,
+            supervisor: Some(&Weave),
+        }
     }
 
     fn sandboxes(&self, host: &Host, _: &[IpNet]) -> usize {
@@ -88,10 +92,12 @@ async fn run(disk: &Disk, orders: &Orders<'_>, host: &Host, status: &mut AddonRe
     let roles = orders.table.peers.values().flat_map(|peer| &peer.role);
     let has_peers = roles.filter(|it| it.ranges == role.ranges && it.turn.is_empty()).count() > 1;
     let bridge = host.named("weave").map(|link| link.index);
-    let gateway =
-        host.addresses.iter().find(|(link, address)| Some(*link) == bridge && cidr::covers(&role.ranges, *address));
-    judge(&report, role, has_peers, gateway.map(|(_, address)| *address), status)?;
+    let is_gateway = |(link, address): &(u32, IpAddr)| Some(*link) == bridge && cidr::covers(&role.ranges, *address);
+    judge(&report, role, has_peers, status)?;
     match disk.has_config(CONFIG) {
+        _ if !host.addresses.iter().any(is_gateway) => {
+            Err(Reason::AwaitingRing.problem("Weave's bridge has no address yet"))
+        }
         true => Ok(()),
         false => Err(Reason::AddonDown.problem(format!("{CONFIG} is missing: delete this node's weave-net pod"))),
     }

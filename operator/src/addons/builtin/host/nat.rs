@@ -1,12 +1,9 @@
 //! Builtin's address translation. No I/O.
 
-use ipnet::IpNet;
 use netlink_packet_netfilter::nftables::InetHookNumber;
-use podnet_crds::Backend;
-use podnet_crds::cidr::{self, Family};
 
 use crate::host::{Chain, Effect, PRIMARY, Rule, Test, not, of_family};
-use crate::model::Header;
+use crate::prelude::*;
 
 /// The table that translates addresses.
 pub const TABLE: &str = "podnet";

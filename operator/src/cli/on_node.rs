@@ -1,0 +1,63 @@
+//! The commands that podnet's own pods run.
+
+use super::{LogFormat, start_logging};
+use crate::api::Connection;
+use crate::host::{install_supervisor, supervise};
+use crate::manifests::{Mode, folder};
+use crate::prelude::*;
+use crate::{addons, agent, probe, runtime};
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// Run the node agent. The operator starts it
+    Agent {
+        #[command(flatten)]
+        settings: agent::Settings,
+        /// The UID of the agent's pod
+        #[arg(long, env = "PODNET_POD_UID")]
+        pod_uid: String,
+
+        /// Remove podnet from the host instead
+        #[arg(long)]
+        clean_up: bool,
+        /// The format of the log
+        #[arg(long, value_enum, default_value = "text")]
+        log_format: LogFormat,
+    },
+    /// Run inside an addon's pod. With no addon, copy this program there
+    #[command(hide = true)]
+    Supervise { addon: Option<String>, mode: Option<Mode>, args: Vec<String> },
+    /// Run inside a migration's probe pod
+    #[command(hide = true)]
+    Probe {
+        #[arg(value_parser = ["serve", "run"])]
+        mode: String,
+    },
+}
+
+async fn until_stopped(format: LogFormat, work: impl Future<Output = anyhow::Result<()>>) -> anyhow::Result<()> {
+    start_logging(format);
+    tokio::select! {
+        result = work => result,
+        () = runtime::stop_signal() => Ok(()),
+    }
+}
+
+pub async fn run(command: Command, connection: &Connection) -> anyhow::Result<()> {
+    match command {
+        Command::Agent { settings, clean_up: true, log_format, .. } => {
+            until_stopped(log_format, agent::clean_up(settings)).await
+        }
+        Command::Agent { settings, pod_uid, log_format, .. } => {
+            until_stopped(log_format, agent::run(connection.client().await?, settings, pod_uid)).await
+        }
+        Command::Supervise { addon: Some(name), mode: Some(mode), args } => {
+            let addon =
+                addons::all().find(|it| folder(it.kind) == name).and_then(|it| it.resident?.profile().supervisor);
+            until_stopped(LogFormat::Text, supervise(addon.context("podnet runs no such addon")?, mode, &args)).await
+        }
+        Command::Supervise { .. } => install_supervisor(),
+        Command::Probe { mode } if mode == "run" => probe::run().await,
+        Command::Probe { .. } => until_stopped(LogFormat::Text, async { Ok(probe::serve().await?) }).await,
+    }
+}
