@@ -29,8 +29,8 @@ lint: tools
 	$(WITH_TOOLS) helm lint --strict charts/podnet --set networkConfig.create=true \
 		--set 'networkConfig.spec.podNetwork.cidrs={10.244.0.0/16}'
 
-# The image takes iptables, conntrack and the CNI plugins from this machine's Debian packages.
-PACKED := /usr/sbin/xtables-legacy-multi /usr/sbin/conntrack /usr/lib/cni/ptp /usr/bin/patchelf
+# The image takes iptables, nft, ip, conntrack and the CNI plugins from this machine's Debian packages.
+PACKED := /usr/sbin/xtables-legacy-multi /usr/sbin/conntrack /usr/sbin/nft /usr/bin/ip /usr/lib/cni/ptp /usr/bin/patchelf
 image: build $(if $(filter-out $(wildcard $(PACKED)),$(PACKED)),tools)
 	image/build $(OUT)/podnet target/podnet-image.tar podnet:dev
 
@@ -38,7 +38,7 @@ generate: tools
 	PODNET_GENERATE=1 cargo test $(CARGO) --workspace --test generated
 	$(WITH_TOOLS) charts/render >install.yaml
 
-# BENCH="allocator live throughput scale" chooses among them.
+# BENCH="allocator live throughput detection scale soak" chooses among them.
 bench: tools build
 	cargo bench $(CARGO) --workspace --bench bench -- $(BENCH)
 

@@ -15,6 +15,13 @@ groups:
         annotations:
           summary: "The pod network has a fault on {{ $value }} node(s)"
           description: "`podnet status` names each node, the cause and the fix."
+      - alert: PodnetPeerUnreachable
+        expr: max by (symptom) (podnet_unreachable_nodes) > 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "Pod packets are lost on {{ $value }} node(s): {{ $labels.symptom }}"
+          description: "`podnet status` names each node, the cause and the fix. `podnet check` tests more paths."
       - alert: PodnetMigrationStalled
         expr: max(podnet_condition{type="Stalled"}) == 1 and max(podnet_condition{type="Migrating"}) == 1
         for: 5m

@@ -8,7 +8,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::cidr::Family;
-use crate::{Amount, DEFAULT_MASK_V4, DEFAULT_MASK_V6, NetworkConfigStatus, rules};
+use crate::{Amount, Checks, DEFAULT_MASK_V4, DEFAULT_MASK_V6, NetworkConfigStatus, rules};
 
 /// The pod network that the cluster should have.
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -42,6 +42,9 @@ pub struct NetworkConfigSpec {
     /// What carries pod traffic, and on which nodes.
     #[serde(default)]
     pub addon: Addon,
+    /// How real traffic is tested, at rest and in a migration.
+    #[serde(default)]
+    pub checks: Checks,
     /// How a changed addon pod reaches the nodes.
     #[serde(default)]
     pub rollout: Rollout,

@@ -73,6 +73,7 @@ pub fn definitions() -> [Value; 2] {
         column("Draining", "string", ".spec.subnets[?(@.state==\"Draining\")].cidr", 0),
         column("Ready", "boolean", ".status.ready", 0),
         column("Reason", "string", ".status.reason", 0),
+        column("Unreached", "string", ".status.paths.faults[*].peer", 0),
         column("MTU", "integer", ".status.mtu", 1),
     ]);
     [config, node]

@@ -1,6 +1,7 @@
 //! The `podnet.dev/v1alpha1` API: [`NetworkConfig`], [`NodeNetwork`] and the CRDs generated from them.
 
 mod amount;
+mod checks;
 pub mod cidr;
 mod config;
 mod definitions;
@@ -10,6 +11,7 @@ mod rules;
 mod status;
 
 pub use amount::Amount;
+pub use checks::*;
 pub use config::*;
 pub use definitions::*;
 pub use network::*;

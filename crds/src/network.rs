@@ -7,7 +7,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::cidr::{self, CidrError, Family};
-use crate::{AddonType, NetworkConfigSpec};
+use crate::{AddonType, NetworkConfigSpec, TargetError};
 
 /// Builtin's prefix length for a node's IPv4 subnet.
 pub const DEFAULT_MASK_V4: u8 = 24;
@@ -51,10 +51,12 @@ pub enum SpecError {
         "spec.podNetwork: {0} is smaller than the /{1} that one node gets: use a wider range, or raise nodeMaskSize{2}"
     )]
     SmallerThanMask(IpNet, u8, Family),
+    #[error(transparent)]
+    Target(#[from] TargetError),
 }
 
 impl Network {
-    /// The network that a spec asks for. Checks every range in the spec.
+    /// The network that a spec asks for. Checks every range and target in the spec.
     pub fn from_spec(spec: &NetworkConfigSpec) -> Result<Self, SpecError> {
         for (field, texts) in [
             ("serviceCIDRs", &spec.service_cidrs),
@@ -63,6 +65,7 @@ impl Network {
         ] {
             texts.iter().try_for_each(|text| cidr::parse(text).map(drop)).map_err(|e| SpecError::Range(field, e))?;
         }
+        spec.checks.validate()?;
         match spec.addon.mtu.map(|_| spec.addon.kind) {
             Some(AddonType::Flannel) => return Err(SpecError::FlannelMtu),
             Some(AddonType::Calico) => return Err(SpecError::CalicoMtu),

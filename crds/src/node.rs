@@ -8,7 +8,7 @@ use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{AddonType, Cni, rules};
+use crate::{AddonType, Cni, PathReport, rules};
 
 /// The subnets that a node holds. The operator writes this; edits are put back.
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -62,6 +62,9 @@ pub struct NodeNetworkStatus {
     #[serde(skip_serializing_if = "String::is_empty")]
     #[schemars(length(max = 1024))]
     pub message: String,
+    /// What the standing checks find. The operator compares all nodes' reports, and names the node at fault in the config's status.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub paths: Option<PathReport>,
     /// The MTU that new pods get.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub mtu: Option<u32>,

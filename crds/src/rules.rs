@@ -2,13 +2,14 @@
 //!
 //! Messages use `format`: joining strings with `+` exceeds the API server's cost budget.
 
+use regex::Regex;
 use schemars::{Schema, SchemaGenerator, json_schema};
 use serde_json::{Value, json};
 
 use crate::DIRECTORY_PATTERN;
 use crate::cidr::SPECIAL_RANGES;
 
-const NAME: &str = "^[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$";
+pub(crate) const NAME: &str = "^[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$";
 
 fn rule(rule: &str, message: &str) -> Value {
     json!({"rule": rule, "messageExpression": message})
@@ -125,4 +126,71 @@ pub(crate) fn labels(_: &mut SchemaGenerator) -> Schema {
         "maxProperties": 32,
         "additionalProperties": {"type": "string", "pattern": format!("^$|{NAME}")},
     })
+}
+
+pub(crate) const ONE_KIND: &str = "give exactly one of http and tcp";
+
+pub(crate) fn target_rules() -> Value {
+    json!([{"rule": "has(self.http) != has(self.tcp)", "message": ONE_KIND}])
+}
+
+/// A pattern that a text must match, and what to say if it does not.
+type Demand = (String, &'static str);
+
+const PORT: &str = "(6553[0-5]|655[0-2][0-9]|65[0-4][0-9]{2}|6[0-4][0-9]{3}|[1-5][0-9]{4}|[1-9][0-9]{0,3})";
+const PLAIN: &str = "it has a space or a character outside ASCII: remove it, or percent-encode it in a URL";
+const BAD_HOST: &str = "the host is neither a name nor an address: give IPv4 as four numbers up to 255 without leading \
+                        zeros, and IPv6 in brackets";
+
+/// A name whose last label has a letter, or an address.
+fn host() -> String {
+    let (octet, group) = ("(25[0-5]|2[0-4][0-9]|1[0-9]{2}|[1-9]?[0-9])", "[0-9A-Fa-f]{1,4}");
+    let groups = format!("({group}(:{group}){{0,6}})?");
+    let name = "([A-Za-z0-9_-]+[.])*[0-9_-]*[A-Za-z][A-Za-z0-9_-]*[.]?";
+    format!(r"({name}|({octet}[.]){{3}}{octet}|\[({group}(:{group}){{7}}|{groups}::{groups})\])")
+}
+
+pub(crate) fn url_demands() -> Vec<Demand> {
+    vec![
+        ("^[!-~]*$".into(), PLAIN),
+        ("^https?://".into(), "it is no URL: begin it with http:// or https://"),
+        (
+            "^[a-z]+://[^/?#@]*([/?#]|$)".into(),
+            "it holds credentials, which every reader of the config would see: remove them",
+        ),
+        (format!("^[a-z]+://{}([:/?#]|$)", host()), BAD_HOST),
+        (format!(r"^[a-z]+://(\[[^/]*\]|[^:/?#\[]+)(:{PORT})?([/?#]|$)"), "the port is out of bounds: use 1 to 65535"),
+        ("^[^<>`\"]*$".into(), "it has a quote or an angle bracket: percent-encode it"),
+    ]
+}
+
+pub(crate) fn host_and_port_demands() -> Vec<Demand> {
+    vec![
+        ("^[!-~]*$".into(), PLAIN),
+        ("^[^/]*$".into(), "it has a scheme or a path: give only the host and the port, such as 10.20.0.7:5432"),
+        (format!(":{PORT}$"), "it has no port from 1 to 65535: add one, as in 10.20.0.7:5432"),
+        (format!("^{}:[0-9]+$", host()), BAD_HOST),
+    ]
+}
+
+/// The message of the first demand that `text` does not meet.
+pub(crate) fn first_broken(demands: &[Demand], text: &str) -> Option<&'static str> {
+    demands.iter().find(|(pattern, _)| !Regex::new(pattern).is_ok_and(|it| it.is_match(text))).map(|demand| demand.1)
+}
+
+/// One rule for each demand. A rule is silent while the one before it is broken, which would mislead it.
+fn text_meeting(demands: &[Demand], most: u32) -> Schema {
+    let rules = demands.iter().enumerate().map(|(index, (pattern, message))| {
+        let earlier = demands[..index].last().map(|(earlier, _)| format!("!self.matches(r'{earlier}') || "));
+        json!({"rule": format!("{}self.matches(r'{pattern}')", earlier.unwrap_or_default()), "message": message})
+    });
+    json_schema!({"type": "string", "nullable": true, "maxLength": most, "x-kubernetes-validations": Vec::from_iter(rules)})
+}
+
+pub(crate) fn url(_: &mut SchemaGenerator) -> Schema {
+    text_meeting(&url_demands(), 512)
+}
+
+pub(crate) fn host_and_port(_: &mut SchemaGenerator) -> Schema {
+    text_meeting(&host_and_port_demands(), 260)
 }

@@ -88,7 +88,7 @@ pub struct Condition {
 pub struct NodeCounts {
     /// Nodes that should have the pod network.
     pub total: u32,
-    /// Nodes whose addon pod is current, that can hand out an address, and that have routes to their peers.
+    /// Nodes whose addon pod is current, that can hand out an address, and whose packets reach their peers.
     pub ready: u32,
     /// Nodes whose addon pod is current.
     pub updated: u32,

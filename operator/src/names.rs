@@ -35,6 +35,8 @@ pub const PEERS_LABEL: &str = "podnet.dev/peer-table";
 pub const POOL_LABEL: &str = "podnet.dev/pool";
 /// The label on the Nodes that `podnet uninstall` has yet to clean.
 pub const CLEANUP_LABEL: &str = "podnet.dev/clean-up";
+/// The label on what one run of `podnet check` or `podnet support-bundle` has made. Its value names the run.
+pub const RUN_LABEL: &str = "podnet.dev/run";
 /// The label that holds the hash of an agent pod's template.
 pub const REVISION_LABEL: &str = "podnet.dev/revision";
 /// The label that holds the hash of the image that an addon's pod takes its supervisor from.

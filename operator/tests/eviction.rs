@@ -4,7 +4,7 @@ mod common;
 
 use chrono::TimeDelta;
 use common::*;
-use podnet::model::{Action, Answer, Attempt, Check, Report};
+use podnet::model::{Action, Answer, Check, Report};
 use podnet_crds::{NetworkConfigStatus, Phase};
 use serde_json::json;
 
@@ -209,23 +209,6 @@ fn a_failure_of_the_new_range_halts_and_names_both_nodes() {
         "{blockers:?}"
     );
     world.evicts(&[]);
-}
-
-#[test]
-fn a_filter_on_icmp_is_no_alarm() {
-    let mut world = between_batches();
-    assert!(is_inconclusive(&answer(&mut world, |check, _| matches!(check.attempt, Attempt::Ping(_)))));
-    world.evicts(&["web-1"]);
-}
-
-#[test]
-fn silence_is_excused_only_by_a_policy_over_the_probes() {
-    for (namespace, excused) in [("kube-system", true), ("other", false)] {
-        let mut world = between_batches();
-        world.put(&format!("NetworkPolicy/{namespace}/deny-all"), json!({"spec": {"podSelector": {}}}));
-        let status = answer(&mut world, |_, _| true);
-        assert_eq!((is_inconclusive(&status), status.is("Stalled")), (excused, !excused), "{namespace}");
-    }
 }
 
 #[test]

@@ -79,6 +79,7 @@ fn the_subnets_annotation() {
 #[test]
 fn the_peer_table() {
     let header = Part::Header(Header {
+        checks: false,
         transit: false,
         backend: Backend::HostGateway,
         pod_ranges: cidr::split(OLD),

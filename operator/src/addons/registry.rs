@@ -2,7 +2,7 @@
 
 use super::{Addon, Manifests, builtin, calico, flannel, weave};
 use crate::api::{Visitor, Writer};
-use crate::fleet::{Aim, Fleet};
+use crate::fleet::{Aim, Fleet, paths};
 use crate::manifests::{AddonDir, agent_workload, cleanup_daemon_set};
 use crate::migrate::{InPlace, NodeByNode, Replacement, Strategy, aim_of};
 use crate::plan::{Change, Pair, Proposal, StrategyKind, examine};
@@ -99,7 +99,9 @@ pub fn aim(state: &State) -> Aim<'_> {
 /// Judges every node.
 pub fn fleet<'a>(cluster: &'a Cluster<'a>, aim: &Aim<'a>) -> Fleet<'a> {
     let State { template, applied, .. } = aim.state;
-    Fleet::new(cluster, aim, workloads(template, &applied.cidrs), of(applied.addon).tracker)
+    let mut fleet = Fleet::new(cluster, aim, workloads(template, &applied.cidrs), of(applied.addon).tracker);
+    paths::judge(cluster, aim, &mut fleet, |addon| of(addon).advisor.carrier(aim.state));
+    fleet
 }
 
 /// The template that a spec asks for.

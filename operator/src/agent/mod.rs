@@ -64,7 +64,7 @@ async fn start(settings: Settings) -> anyhow::Result<(Node, Health)> {
     let (tables, forwarding, repairs) = Default::default();
     let keeper =
         Keeper { name: settings.node_name, mtu: settings.mtu, netlink, tables, forwarding, disk, plugins, repairs };
-    let node = Node { keeper, pods: Pods::default(), had_pods: false };
+    let node = Node { keeper, pods: Pods::default(), paths: Default::default(), had_pods: false };
     Ok((node, health))
 }
 
@@ -98,6 +98,7 @@ pub async fn run(client: Client, settings: Settings, pod_uid: String) -> anyhow:
             () = agent.table.changed() => {}
             () = agent.own.changed() => {}
             () = disturbances.notified() => {}
+            () = agent.node.paths.changed.notified() => {}
             () = tokio::time::sleep(if urgent { URGENT_RESYNC } else { RESYNC }) => {}
         }
         tokio::time::sleep(Duration::from_millis(20)).await;
@@ -182,6 +183,15 @@ impl Agent {
             let NodeNetworkStatus { ready, reason, message, .. } = &self.status;
             let message = if *ready && message.is_empty() { "the node's network works" } else { message };
             tracing::info!(ready, reason, "{message}");
+        }
+        let lost = |status: &NodeNetworkStatus| {
+            let faults = status.paths.iter().flat_map(|paths| &paths.faults);
+            Vec::from_iter(faults.map(|it| format!("{} ({}, {})", it.peer, it.family, it.symptom))).join(", ")
+        };
+        match lost(&self.status) {
+            now if now == lost(&before) => {}
+            now if now.is_empty() => tracing::info!("probes are no longer lost"),
+            now => tracing::info!("probes get no answer from {now}"),
         }
         let unreported = network
             .as_ref()

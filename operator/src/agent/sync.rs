@@ -1,6 +1,7 @@
 //! One pass of the agent: reads the host, makes the changes, and says how the node stands.
 
 use crate::addons;
+use crate::host::paths::Paths;
 use crate::host::{
     Host, Keeper, OrderFile, Orders, PRIMARY, Pods, Resident, Serving, Setback, TRANSIT, cni, containerd, host_ports,
     host_routes, plugins, transit,
@@ -11,6 +12,7 @@ use crate::prelude::*;
 pub struct Node {
     pub keeper: Keeper,
     pub pods: Pods,
+    pub paths: Paths,
     /// The last pass found pods on the host.
     pub had_pods: bool,
 }
@@ -65,10 +67,12 @@ impl Node {
             if addressing != Addressing::Agent {
                 transit = self.keeper.keep_transit(orders).await;
             }
-            let verdict = match resident
-                .serve(&mut self.keeper, orders, host, Serving { node: status, addon: &mut report })
-                .await
-            {
+            let (mut access, links) =
+                (None, Host { links: host.links.clone(), tapped: host.tapped.clone(), ..Host::default() });
+            let serving = Serving { node: status, addon: &mut report, access: &mut access };
+            let served = resident.serve(&mut self.keeper, orders, host, serving).await;
+            status.paths = self.paths.keep(&self.keeper, orders, &links, access, &self.pods.occupancy(&links)).await;
+            let verdict = match served {
                 Err(Setback::Unfinished(problem)) => return Err(problem),
                 Err(Setback::Faulty(problem)) => Err(problem),
                 Ok(()) => Ok(()),
@@ -84,6 +88,7 @@ impl Node {
             let message = format!("the network stays on the host for as long as {pods} pods are attached to it");
             Err(Reason::Moving.problem(message))
         } else {
+            status.paths = None;
             report.settled = self.leave(resident, &cidr::join(&orders.role.ranges), &host).await?;
             let moving = Reason::Moving.problem("the node is changing its network");
             Err(status.remnant.as_ref().map_or(moving, wrong_network))
@@ -133,6 +138,7 @@ impl Node {
 
     /// Takes an addon's network off the host. Returns whether it is gone.
     async fn leave(&mut self, resident: &dyn Resident, ranges: &str, host: &Host) -> anyhow::Result<bool> {
+        self.paths.remove(&self.keeper, host).await?;
         self.keeper.keep_ranges(&[], host, true).await?;
         self.keeper.keep_table(host_ports::TABLE, Vec::new()).await?;
         resident.leave(&mut self.keeper, ranges).await

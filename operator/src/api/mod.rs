@@ -2,6 +2,7 @@
 
 pub mod client;
 mod compacted;
+pub mod exec;
 pub mod health;
 pub mod lease;
 pub mod metadata;

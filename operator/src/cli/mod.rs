@@ -1,5 +1,7 @@
 //! The `podnet` command line.
 
+mod bundle;
+mod check;
 mod config_file;
 mod discover;
 #[cfg(target_os = "linux")]
@@ -9,6 +11,7 @@ mod plan;
 mod status;
 mod uninstall;
 mod view;
+mod visit;
 mod wait;
 
 use std::io::IsTerminal;
@@ -44,6 +47,11 @@ enum Command {
     /// Wait until the network, or some nodes, are ready
     #[command(after_help = "Exit codes: 0 ready, 1 failure, 2 usage, 3 timed out, 4 Stalled.")]
     Wait(wait::Args),
+    /// Test the pod network with real traffic from temporary pods. Works with any addon
+    #[command(after_help = "Exit codes: 0 all passed, 1 failure, 2 usage, 4 a check failed.")]
+    Check(check::Args),
+    /// Write one archive with podnet's objects, events and logs, and each node's links, routes and rules
+    SupportBundle(bundle::Args),
     /// Print the addon's manifests for a config, without a cluster
     Render {
         /// A file with a NetworkConfig, or - for standard input
@@ -153,6 +161,8 @@ async fn run(Cli { command, connection }: Cli) -> anyhow::Result<Exit> {
     match command {
         Command::Plan(args) => return plan::run(args, &connection).await,
         Command::Wait(args) => return wait::run(args, connection.client().await?).await,
+        Command::Check(args) => return check::run(args, connection.client().await?).await,
+        Command::SupportBundle(args) => bundle::run(args, connection.client().await?).await?,
         Command::Status(args) => status::run(args, connection.client().await?).await?,
         Command::Uninstall(args) => uninstall::run(args, connection.client().await?).await?,
         Command::Render { filename, install } => {

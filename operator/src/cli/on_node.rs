@@ -27,10 +27,10 @@ pub enum Command {
     /// Run inside an addon's pod. With no addon, copy this program there
     #[command(hide = true)]
     Supervise { addon: Option<String>, mode: Option<Mode>, args: Vec<String> },
-    /// Run inside a migration's probe pod
+    /// Run inside a probe pod
     #[command(hide = true)]
     Probe {
-        #[arg(value_parser = ["serve", "run"])]
+        #[arg(value_parser = ["serve", "run", "wait"])]
         mode: String,
     },
 }
@@ -58,6 +58,7 @@ pub async fn run(command: Command, connection: &Connection) -> anyhow::Result<()
         }
         Command::Supervise { .. } => install_supervisor(),
         Command::Probe { mode } if mode == "run" => probe::run().await,
-        Command::Probe { .. } => until_stopped(LogFormat::Text, async { Ok(probe::serve().await?) }).await,
+        Command::Probe { mode } if mode == "wait" => until_stopped(LogFormat::Text, std::future::pending()).await,
+        Command::Probe { .. } => until_stopped(LogFormat::Text, probe::serve()).await,
     }
 }

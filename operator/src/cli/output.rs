@@ -4,6 +4,7 @@ use std::io::Write;
 
 use clap::ValueEnum;
 
+use crate::api::describe;
 use crate::prelude::*;
 
 /// How a command ended. The numbers are API; 1 is any failure and 2 a usage error.
@@ -12,7 +13,7 @@ pub enum Exit {
     Done = 0,
     /// A wait timed out, or a Risk is not accepted.
     Pending = 3,
-    /// The config is Stalled, or an Error blocks.
+    /// The config is Stalled, an Error blocks, or a check has failed.
     Blocked = 4,
 }
 
@@ -39,4 +40,17 @@ impl Format {
 pub fn print(text: &str) -> anyhow::Result<()> {
     let mut output = std::io::stdout().lock();
     Ok(output.write_all(text.as_bytes()).and_then(|()| output.flush())?)
+}
+
+/// A result whose error is for people.
+pub fn explained<T>(result: kube::Result<T>) -> anyhow::Result<T> {
+    result.map_err(|error| anyhow!(describe(&error)))
+}
+
+/// Columns under their headings, without borders.
+pub fn table<const N: usize>(headings: [&str; N], rows: impl IntoIterator<Item = [String; N]>) -> String {
+    let mut table = comfy_table::Table::new();
+    table.load_style(comfy_table::presets::NOTHING).set_header(headings).add_rows(rows);
+    table.column_iter_mut().for_each(|column| _ = column.set_padding((0, 3)));
+    table.trim_fmt()
 }

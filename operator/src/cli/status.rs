@@ -7,7 +7,7 @@ use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
 use kube::Client;
 use kube::api::ListParams;
 
-use super::output::{Format, print};
+use super::output::{Format, print, table};
 use super::view::{self, Row};
 use crate::api::{Cache, GuardedConfig, Source, describe, status_code};
 use crate::prelude::*;
@@ -41,7 +41,7 @@ pub async fn run(args: Args, client: Client) -> anyhow::Result<()> {
     let config = snapshot.config().context("there is no NetworkConfig named cluster: apply one")?;
     let rows = view::rows(&snapshot).unwrap_or_default();
     let report = json!({"generation": config.generation, "status": config.status, "nodes": rows});
-    args.output.print(&report, || summary(config) + &table(&rows))
+    args.output.print(&report, || summary(config) + &nodes(&rows))
 }
 
 fn summary(config: &Config) -> String {
@@ -61,10 +61,8 @@ fn summary(config: &Config) -> String {
     lines.join("\n") + "\n" + &view::blockers(config) + &findings
 }
 
-fn table(rows: &[Row]) -> String {
-    let mut table = comfy_table::Table::new();
-    table.load_style(comfy_table::presets::NOTHING).set_header(["NODE", "READY", "SUBNETS", "REASON"]);
-    for row in rows {
+fn nodes(rows: &[Row]) -> String {
+    let cells = |row: &Row| {
         let subnets = row.subnets.iter().map(|subnet| match subnet.state {
             SubnetState::Active => subnet.cidr.to_string(),
             state => format!("{} ({state:?})", subnet.cidr),
@@ -72,12 +70,10 @@ fn table(rows: &[Row]) -> String {
         let ready = if row.ready { "yes" } else { "no" };
         let ready = if row.excluded { "excluded" } else { ready };
         let reason = if row.reason.is_empty() { String::new() } else { format!("{}: {}", row.reason, row.message) };
-        table.add_row([&row.name, ready, &subnets.collect::<Vec<_>>().join(", "), &reason]);
-    }
-    for column in table.column_iter_mut() {
-        column.set_padding((0, 3));
-    }
-    if rows.is_empty() { String::new() } else { format!("\n{}\n", table.trim_fmt()) }
+        [row.name.clone(), ready.into(), subnets.collect::<Vec<_>>().join(", "), reason]
+    };
+    let table = table(["NODE", "READY", "SUBNETS", "REASON"], rows.iter().map(cells));
+    if rows.is_empty() { String::new() } else { format!("\n{table}\n") }
 }
 
 async fn watch(cache: &Cache, format: Format) -> anyhow::Result<()> {

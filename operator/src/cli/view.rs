@@ -1,4 +1,4 @@
-//! What `status` and `wait` share: reading each node's readiness, and putting a status into words.
+//! What the commands share: reading each node's readiness, and putting a status into words.
 
 use std::sync::Arc;
 
@@ -90,6 +90,18 @@ pub fn rows(snapshot: &Snapshot) -> Option<Vec<Row>> {
         Row { name: name.into(), ready, excluded: member.is_none(), subnets, reason, message }
     };
     Some(snapshot.nodes.iter().map(row).collect())
+}
+
+/// At most `most` of some nodes, in name order: those that are not ready, and others at random.
+pub fn sample<'a>(snapshot: &Snapshot, mut nodes: Vec<KeyedNode<'a>>, most: usize) -> Vec<KeyedNode<'a>> {
+    let counts = snapshot.config().and_then(|config| config.status.nodes.as_ref());
+    let is_named = |name: &str| {
+        counts.iter().flat_map(|it| &it.not_ready).any(|it| it.object == ObjectRef::node(name).to_string())
+    };
+    nodes.sort_by_cached_key(|(name, node)| (!is_named(name), node.kubelet == Kubelet::Ready, fastrand::u32(..)));
+    nodes.truncate(most);
+    nodes.sort_by_key(|(name, _)| *name);
+    nodes
 }
 
 /// Whether the status describes the present spec.

@@ -19,10 +19,13 @@ pub struct Decision {
 }
 
 /// How the network stands.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Readings {
     pub status: NetworkConfigStatus,
     pub faulty_nodes: u32,
+    pub unmeasured_nodes: usize,
+    /// The symptom of each node that is blamed for lost probes.
+    pub lost: Vec<Symptom>,
     pub ranges: Vec<RangeUse>,
 }
 

@@ -40,6 +40,7 @@ pub fn decide(snapshot: &Snapshot, install: &Install, now: Time) -> Decision {
         let (strategy, mut facts) = (addons::strategy(migration), Facts::new(&cluster, aim, migration, &fleet));
         facts.halts = &review.halts;
         facts.holdups = addons::of(migration.from.addon).advisor.holdups(snapshot, state);
+        facts.enforcing = addons::all().filter(|it| it.advisor.enforces_policy(state)).map(|it| it.kind).collect();
         facts.probes = strategy.probes(&facts);
         (strategy, facts)
     });

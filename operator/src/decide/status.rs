@@ -4,7 +4,7 @@ use chrono::SubsecRound;
 
 use super::review::Review;
 use super::{Decision, Event, RangeUse, Readings};
-use crate::fleet::{Fleet, Member};
+use crate::fleet::{Fleet, Member, Packets, paths};
 use crate::migrate::{Course, Steps};
 use crate::plan::{blindness, unobserved};
 use crate::prelude::*;
@@ -38,6 +38,9 @@ pub fn conclude(
 
     let mut findings = review.findings.clone();
     findings.extend(course.iter().flat_map(|course| course.steps.notes.iter().cloned()));
+    let (unmeasured_nodes, unmeasured) =
+        fleet.zip(state).map(|(fleet, state)| paths::unmeasured(fleet, state)).unwrap_or_default();
+    findings.extend(unmeasured);
     // One of each code comes first, so that the cap hides no code that has to be accepted.
     let mut codes = std::collections::BTreeSet::new();
     findings.sort_by_key(|finding| finding.severity);
@@ -59,7 +62,9 @@ pub fn conclude(
     while stored_size(&status) > SIZE_LIMIT && shorten(&mut status) {}
     let faulty_nodes = members.iter().filter(|member| is_faulty(member)).count() as u32;
     let ranges = state.zip(fleet).map(|(state, fleet)| range_use(cluster, fleet, state.target())).unwrap_or_default();
-    with_status(decision, config, Readings { status, faulty_nodes, ranges })
+    let lost =
+        members.iter().filter_map(|it| if let Packets::Lost(symptom) = it.packets { Some(symptom) } else { None });
+    with_status(decision, config, Readings { status, faulty_nodes, unmeasured_nodes, lost: lost.collect(), ranges })
 }
 
 /// The decision of an operator that cannot judge the nodes. It keeps what a lost state would be rebuilt from, and calls
@@ -82,7 +87,7 @@ pub fn conclude_blind(cluster: &Cluster, refusals: &Refusals, actions: Vec<Actio
         conditions: conditions(cluster, config, &blind, [unknown("Available"), unknown("Degraded"), migrating]),
         ..config.status.clone()
     };
-    with_status(decision, config, Readings { status, faulty_nodes: 0, ranges: Vec::new() })
+    with_status(decision, config, Readings { status, ..Readings::default() })
 }
 
 fn with_status(mut decision: Decision, config: &Config, readings: Readings) -> Decision {

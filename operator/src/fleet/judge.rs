@@ -1,6 +1,6 @@
 //! Judges a node by its agent's word.
 
-use super::{AddonPod, Aim, Member, belongs, is_partial, layout, pod_trouble, reason_of};
+use super::{AddonPod, Aim, Member, Packets, belongs, is_partial, layout, pod_trouble, reason_of};
 use crate::manifests::image;
 use crate::prelude::*;
 
@@ -58,6 +58,7 @@ pub fn by_agent<'a>(cluster: &'a Cluster, aim: &Aim<'a>, workloads: &[Workload],
         routed: report.is_some_and(|report| report.ready || is_partial(report)),
         synced: report.is_some_and(in_force),
         has_supervisor,
+        packets: Packets::Unmeasured,
         cause: None,
     };
     member.cause = member.unreachable().or_else(|| diagnose(&member, cluster, state));

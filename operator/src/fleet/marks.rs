@@ -58,7 +58,7 @@ fn taint(cluster: &Cluster, aim: &Aim, member: Option<&Member>, name: &str, node
     let wanted = [
         (MOVING_TAINT, "NoSchedule", Some(has_turn)),
         (UNMOVED_TAINT, "PreferNoSchedule", Some(unmoved)),
-        (STARTUP_TAINT, "NoSchedule", member.is_some_and(Member::is_usable).then_some(false)),
+        (STARTUP_TAINT, "NoSchedule", member.is_some_and(|it| it.is_usable() && !it.is_untried()).then_some(false)),
     ];
     wanted.into_iter().find_map(|(key, effect, wanted)| {
         match (node.taints.iter().position(|taint| taint.key == key), wanted?) {
@@ -73,10 +73,11 @@ fn taint(cluster: &Cluster, aim: &Aim, member: Option<&Member>, name: &str, node
 }
 
 /// The condition turns True only on evidence. An agent that is down leaves the node's routes in place, and one
-/// misplaced node, which every other fails to route, must not make the whole cluster unschedulable.
+/// misplaced node, which every other fails to route, must not make the whole cluster unschedulable. Lost probes
+/// only keep it from turning False.
 fn network_unavailable(member: &Member) -> Option<Action> {
     let (unavailable, reason, message) = match member.report {
-        _ if member.working => (false, "PodnetReady", "the pod network works on this node"),
+        _ if member.working && !member.is_untried() => (false, "PodnetReady", "the pod network works on this node"),
         Some(report) if !report.ready && !is_partial(report) && reason_of(report) != Reason::SplitRing => {
             (true, &*report.reason, &*report.message)
         }

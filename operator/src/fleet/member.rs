@@ -28,8 +28,20 @@ pub struct Member<'a> {
     pub synced: bool,
     /// Its agent is current, and has said that its image has the supervisor.
     pub has_supervisor: bool,
+    pub packets: Packets,
     /// `None` when the node is ready.
     pub cause: Option<Cause>,
+}
+
+/// What the standing checks say of a node.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Packets {
+    Unmeasured,
+    /// It has only just started, and has not shown that they pass.
+    Awaited,
+    Pass,
+    /// The node is the one at fault.
+    Lost(Symptom),
 }
 
 /// A node's pod of the addon's DaemonSet.
@@ -131,6 +143,12 @@ impl<'a> Member<'a> {
     /// Whether a new pod can start here and reach others.
     pub fn is_usable(&self) -> bool {
         self.working && self.node.kubelet == Kubelet::Ready
+    }
+
+    /// Whether its packets are measured, and none has reached a peer yet. That keeps a new node closed to pods.
+    pub fn is_untried(&self) -> bool {
+        let has_crossed = self.report.and_then(|report| report.paths.as_ref()).is_some_and(|paths| paths.crossed);
+        matches!(self.packets, Packets::Awaited | Packets::Lost(_)) && !has_crossed
     }
 
     /// Whether pods here have a network.

@@ -5,6 +5,7 @@ mod judge;
 pub mod layout;
 pub mod marks;
 mod member;
+pub mod paths;
 pub mod publish;
 pub mod restore;
 pub mod rollout;

@@ -161,6 +161,7 @@ fn header(cluster: &Cluster, aim: &Aim, shards: &[Shard]) -> Option<Header> {
         checkpoint: joined.or(due.map(Migration::checkpoint)).or(previous).unwrap_or_default(),
         forget: table.header.map(|header| header.forget.clone()).unwrap_or_default(),
         audit: aim.audit,
+        checks: !aim.state.settings.skips_checks,
     })
 }
 

@@ -1,6 +1,6 @@
 //! Renders the addon, and replaces its pods no faster than is safe.
 
-use super::{Fleet, Member, is_agent};
+use super::{Fleet, Member, Packets, is_agent};
 use crate::prelude::*;
 
 /// How long the first node must run a new revision before others follow, to catch a crash just after start.
@@ -66,7 +66,12 @@ fn choose<'f, 'a>(cluster: &Cluster, fleet: &'f Fleet<'a>, pace: &Rollout) -> Ve
     };
     let members = || fleet.members.iter().filter(testable).filter(|member| member.is_reachable() || is_suspect(member));
     let soaked = |member: &Member| member.pods().all(|(_, pod)| elapsed(pod.since, cluster.now, SOAK_SECONDS));
-    let proven = members().any(|member| member.updated && member.working && soaked(member));
+    // A revision may be what loses the packets. But a lower MTU mends a path only once every node has it.
+    let passes = |member: &Member| {
+        !member.updated
+            || matches!(member.packets, Packets::Unmeasured | Packets::Pass | Packets::Lost(Symptom::TooLarge))
+    };
+    let proven = members().any(|member| member.updated && member.working && passes(member) && soaked(member));
     let is_up = |(key, pod): KeyedPod| cluster.snapshot.memory.is_dependable(key, pod);
     let runs = |member: &Member| member.agent.is_some_and(is_up);
     let has_agent = |node: &&str| cluster.pods_on(node).iter().any(|pod| is_agent(pod) && is_up(*pod));
@@ -77,7 +82,8 @@ fn choose<'f, 'a>(cluster: &Cluster, fleet: &'f Fleet<'a>, pace: &Rollout) -> Ve
         });
     // A node in its turn is empty, and a pause may keep it so for long.
     let moves = |member: &Member| member.updated && member.has(Reason::Moving);
-    let down = absent + members().filter(|member| (!member.working || !runs(member)) && !moves(member)).count();
+    let down = absent
+        + members().filter(|member| (!member.working || !runs(member) || !passes(member)) && !moves(member)).count();
     // An agent that is up may only be late with its report, so it is not risked while another is down.
     let spare_running = !proven && !members().all(runs);
 

@@ -107,6 +107,10 @@ impl Attachments {
         self.0 = known.map(|(attachment, path)| (path, attachment)).collect();
     }
 
+    pub fn all(&self) -> impl Iterator<Item = &Attachment> {
+        self.0.values()
+    }
+
     /// Those on the network with this name.
     pub fn on(&self, network: &str) -> impl Iterator<Item = &Attachment> {
         self.0.values().filter(move |attachment| attachment.network_name == network)

@@ -8,7 +8,7 @@ use super::nftables::Tables;
 use super::plugins::Bundle;
 use super::repairs::Repairs;
 use super::{
-    Chain, Change, Desired, Disk, Effect, Hop, Host, Link, Orders, Plane, Rule, TCP, TRANSIT, Test, has_link, not,
+    Chain, Change, Desired, Disk, Effect, Hop, Host, Link, Orders, Plane, Rule, TAP, TCP, TRANSIT, Test, has_link, not,
     remove, sysctl, transit,
 };
 use crate::manifests::RUN_DIR;
@@ -56,7 +56,7 @@ impl Keeper {
         let carries = |address| orders.own.addresses.contains(address) || podnet_crds::cidr::covers(ranges, *address);
         let links =
             host.addresses.iter().filter(|(_, address)| carries(address)).filter_map(|(link, _)| host.link(*link));
-        let links: Vec<&Link> = links.filter(|link| link.name != "lo").collect();
+        let links: Vec<&Link> = links.filter(|link| link.name != "lo").chain(host.named(TAP.device)).collect();
         let changed = sysctl::ensure_forwarding(&self.disk, ranges, &links)?;
         self.repairs.settle(Repair::Sysctls, "", ranges, changed);
         Ok(())

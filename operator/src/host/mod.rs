@@ -15,6 +15,7 @@ pub mod netlink;
 mod network;
 mod nftables;
 mod orders;
+pub mod paths;
 pub mod plugins;
 mod pods;
 mod repairs;

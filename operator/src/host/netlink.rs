@@ -22,7 +22,7 @@ use rtnetlink::sys::{Socket, SocketAddr};
 use rtnetlink::{Handle, LinkBridge, LinkUnspec, LinkVxlan, MulticastGroup, NeighbourAddRequest, RouteMessageBuilder};
 use tokio::sync::Notify;
 
-use super::{Change, Entry, Hop, Host, Link, LinkKind, Mac, PRIMARY, Plane, TRANSIT};
+use super::{Change, Entry, Hop, Host, Link, LinkKind, Mac, PRIMARY, Plane, TAP, TRANSIT};
 use crate::prelude::*;
 
 /// The kernel's limit on one part of a dump.
@@ -143,6 +143,7 @@ fn add_route(host: &mut Host, route: &RouteMessage, device: Option<u32>) -> Opti
     }
     let to = IpNet::new(to, route.header.destination_prefix_length).ok()?;
     match via {
+        _ if belongs(route, &TAP) && route.header.table != RouteHeader::RT_TABLE_MAIN => drop(host.tapped.insert(to)),
         _ if route.header.table != RouteHeader::RT_TABLE_MAIN => {}
         _ if belongs(route, &PRIMARY) && metric == FENCE_METRIC => drop(host.fences.insert(to)),
         _ if !belongs(route, &host.plane) => host.other_routes.push((to, link)),
@@ -209,6 +210,11 @@ impl Netlink {
         let (connection, handle, _) = rtnetlink::new_connection()?;
         tokio::spawn(connection);
         Ok(Self(handle))
+    }
+
+    /// For requests that belong to no plane.
+    pub(super) fn handle(&self) -> &Handle {
+        &self.0
     }
 
     /// Reads the host.

@@ -16,6 +16,8 @@ pub struct Plane {
 pub const PRIMARY: Plane = Plane { device: "podnet0", protocol: 209, vni: 7070 };
 /// The tunnel between the two sides of a node-by-node migration.
 pub const TRANSIT: Plane = Plane { device: "podnet-transit", protocol: 210, vni: 7071 };
+/// The host's end of the link by which the standing checks' probes come and go. It is no tunnel.
+pub const TAP: Plane = Plane { device: "podnet-check0", protocol: 211, vni: 0 };
 /// IANA's UDP port for VXLAN.
 pub const VXLAN_PORT: u16 = 4789;
 
@@ -33,6 +35,8 @@ pub struct Host {
     pub routes: BTreeMap<IpNet, Hop>,
     /// The ranges that podnet's last-resort routes refuse, whatever the plane.
     pub fences: BTreeSet<IpNet>,
+    /// The subnets whose probes are routed to the [`TAP`].
+    pub tapped: BTreeSet<IpNet>,
     /// Everyone else's routes in the main table, each with the index of its link.
     pub other_routes: Vec<(IpNet, u32)>,
     /// The permanent entries on the plane's device.

@@ -4,6 +4,7 @@ use anyhow::Result;
 
 use super::attachments::{Attachment, Attachments};
 use super::cni::{self, NETWORK};
+use super::paths::Occupancy;
 use super::{Change, Disk, Host, Keeper, LinkKind, Profile, host_ports, replace};
 use crate::manifests::RUN_DIR;
 use crate::prelude::*;
@@ -111,6 +112,13 @@ impl Pods {
         let message =
             |pods| format!("something removed the host's end of the link to {}: delete those pods", some_of(pods));
         Ok((!detached.is_empty()).then(|| Reason::PodDetached.problem(message(detached))))
+    }
+
+    /// What the pods hold, as of the last look.
+    pub fn occupancy(&self, host: &Host) -> Occupancy {
+        let addresses = self.attachments.all().flat_map(Attachment::addresses).map(|it| it.address.addr()).collect();
+        let links = self.attachments.all().filter_map(|pod| pod.links(host, None)).flatten();
+        Occupancy { addresses, mtu: links.filter(|it| it.kind == LinkKind::Veth).map(|it| it.mtu).max().unwrap_or(0) }
     }
 
     /// Whether the next look should come soon.

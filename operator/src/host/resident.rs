@@ -2,6 +2,7 @@
 
 use async_trait::async_trait;
 
+use super::paths::Access;
 use super::{Disk, Host, Keeper, Orders, Supervisor};
 use crate::prelude::*;
 
@@ -44,10 +45,12 @@ pub trait Resident {
     async fn leave(&self, keeper: &mut Keeper, ranges: &str) -> anyhow::Result<bool>;
 }
 
-/// The parts of a node's status that an addon fills in.
+/// What an addon fills in.
 pub struct Serving<'a> {
     pub node: &'a mut NodeNetworkStatus,
     pub addon: &'a mut AddonReport,
+    /// How its pods are attached, for the standing checks.
+    pub access: &'a mut Option<Access>,
 }
 
 /// How a pass falls short.

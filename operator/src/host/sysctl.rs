@@ -49,3 +49,8 @@ fn keep_router_advertisements(disk: &Disk) {
         }
     }
 }
+
+/// Keeps the host from speaking IPv6 on a link. A kernel without IPv6 has no such setting.
+pub fn silence_ipv6(disk: &Disk, link: &str) {
+    let _ = fs::write(disk.path(SYSCTL_DIR, &format!("ipv6/conf/{link}/disable_ipv6")), "1");
+}

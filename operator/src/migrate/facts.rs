@@ -18,6 +18,8 @@ pub struct Facts<'a> {
     pub halts: &'a [Finding],
     /// What the origin's addon has Preparing wait for.
     pub holdups: Vec<Obstacle>,
+    /// The addons that enforce NetworkPolicy.
+    pub enforcing: Vec<AddonType>,
     /// The pods that still have to restart.
     pub movers: Vec<KeyedPod<'a>>,
     /// The nodes for which the target has no subnet left.
@@ -36,12 +38,14 @@ pub struct Probes<'a> {
     pub ready: Option<Result<[Prober; 2], Vec<Obstacle>>>,
     /// The phase will be held at its end, so checks that have passed need not be repeated.
     pub is_held: bool,
+    /// What takes the control probe out of the old range, once it has called the targets from there a last time.
+    pub release: Option<Action>,
     /// What starts and replaces them.
     pub actions: Vec<Action>,
 }
 
 impl<'a> Facts<'a> {
-    /// Looks at where the migration is. The halts, hold-ups, probes and starved nodes are filled in as they are known.
+    /// Looks at where the migration is. What the addons and the strategy say is filled in as it is known.
     pub fn new(cluster: &'a Cluster<'a>, aim: Aim<'a>, migration: &'a Migration, fleet: &'a Fleet<'a>) -> Self {
         let asked = cluster.snapshot.spec();
         let is_unapproved = |asked: &NetworkConfigSpec| {
@@ -52,10 +56,24 @@ impl<'a> Facts<'a> {
         // A node that is between networks gets its new one first. That evicts nothing.
         let between = !machine::is_preparing(migration) && migration.is_between_networks();
         spec.paused = (spec.paused || withdrawn || asked.is_none()) && !between;
-        let (mut leaving, halts, holdups, movers, starved, probes): (Pool, _, _, _, _, _) = Default::default();
+        let (mut leaving, halts, holdups, enforcing, movers, starved, probes): (Pool, _, _, _, _, _, _) =
+            Default::default();
         cluster.holdings.keys().flat_map(|node| cluster.leaving(node, aim.target)).for_each(|it| leaving.block(it));
-        let facts =
-            Self { cluster, aim, migration, fleet, spec, withdrawn, halts, holdups, movers, starved, probes, leaving };
+        let facts = Self {
+            cluster,
+            aim,
+            migration,
+            fleet,
+            spec,
+            withdrawn,
+            halts,
+            holdups,
+            enforcing,
+            movers,
+            starved,
+            probes,
+            leaving,
+        };
         let movers = cluster.addressed_pods().filter(|(_, pod)| !pod.is_probe() && facts.any_old(&pod.addresses));
         Self { movers: movers.collect(), ..facts }
     }
@@ -74,6 +92,11 @@ impl<'a> Facts<'a> {
     /// Whether the user has accepted a risk, now or with the approval.
     pub fn accepts(&self, risk: &Reason) -> bool {
         risk.is_among(self.spec.accepted_risks()) || risk.is_among(&self.migration.accepted_risks)
+    }
+
+    /// The user's own targets.
+    pub fn targets(&self) -> &'a [Target] {
+        self.cluster.snapshot.spec().map_or(&[], |spec| &spec.checks.targets)
     }
 
     /// Whether a finding holds the migration.

@@ -4,10 +4,12 @@ pub mod barriers;
 pub mod checks;
 mod driver;
 pub mod eviction;
+pub mod excuses;
 mod facts;
 mod kube_proxy;
 pub mod machine;
 pub mod probes;
 pub mod strategy;
+mod verdict;
 
 pub use {driver::*, facts::*, strategy::*};

@@ -81,8 +81,12 @@ pub fn site<'a>(facts: &Facts<'a>, siting: Siting, suits: impl Fn(&Member) -> bo
 
     let new = Some(&siting.annotations);
     let control_may_start = !siting.ahead || is_switched(control.subnets, &migration.from);
-    let control_state =
-        keep(facts, CONTROL_PROBE, control, control_may_start, new.filter(|_| verifying), &mut probes.actions);
+    let is_old =
+        |(key, pod): &KeyedPod| facts.any_old(&pod.addresses) && cluster.snapshot.memory.is_dependable(key, pod);
+    let lingering = find(cluster, CONTROL_PROBE).filter(|pod| verifying && !facts.targets().is_empty() && is_old(pod));
+    probes.release = lingering.map(delete);
+    let renewed = new.filter(|_| verifying && lingering.is_none());
+    let control_state = keep(facts, CONTROL_PROBE, control, control_may_start, renewed, &mut probes.actions);
     let canary_state = keep(facts, CANARY_PROBE, canary, switched(canary), new, &mut probes.actions);
     let addressed = find(cluster, CANARY_PROBE)
         .is_some_and(|(_, pod)| pod.node == canary.name && pod.is_addressed() && !facts.any_old(&pod.addresses));
@@ -119,11 +123,13 @@ fn keep(
     };
     let failed = pod.finished || pod.waiting.as_deref().is_some_and(|it| it.hitch() != Hitch::Starting);
     let outdated = pod.shape.labels.get(names::REVISION_LABEL) != Some(&facts.fleet.agent_revision);
-    let retry = (pod.finished || failed && outdated) && elapsed(pod.created, facts.cluster.now, RETRY_SECONDS);
+    // The image of an earlier release cannot call targets.
+    let retry = (pod.finished || outdated && (failed || !facts.targets().is_empty()))
+        && elapsed(pod.created, facts.cluster.now, RETRY_SECONDS);
     if retry || pod.node != host.name || new.is_some() && facts.any_old(&pod.addresses) {
         actions.push(delete((key, pod)));
     } else if pod.ready && pod.is_addressed() && pod.deletion.is_none() {
-        return Ok(Prober { name, node: host.name.into(), addresses: pod.addresses.clone() });
+        return Ok(Prober { name, node: host.name.into(), addresses: pod.addresses.clone(), is_current: !outdated });
     }
     let detail = pod.waiting.as_deref().filter(|_| failed).map(|it| format!("; {}: {}", it.reason, it.message));
     Err(waiting(&detail.unwrap_or_default()))

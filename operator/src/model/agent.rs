@@ -7,6 +7,8 @@ use podnet_crds::NodeNetworkStatus;
 pub enum Capability {
     /// Its image can supervise an addon, which takes all of a network off a host that leaves it.
     Supervisor,
+    /// It sends and answers the probes of the standing checks, and its image can call the user's targets.
+    Checks,
 }
 
 impl Capability {
@@ -31,4 +33,21 @@ pub enum Repair {
     Config,
     /// The host's end of a pod's link, its route, or the lease of its address.
     Pod,
+}
+
+/// How probes are lost on a path. Its name is in the NodeNetwork's status and the metric.
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, strum::Display, strum::EnumString, strum::VariantArray,
+)]
+pub enum Symptom {
+    /// They do not even pass through the node's own host.
+    Forwarding,
+    /// None arrives, and the peer's own address has stopped answering too.
+    HostDown,
+    /// None arrives, though the peer's own address answers.
+    Filtered,
+    /// None arrives, and the peer's own address has never answered.
+    Silent,
+    /// Small ones arrive, and full-size ones do not.
+    TooLarge,
 }

@@ -2,15 +2,26 @@
 
 use std::net::{IpAddr, SocketAddr};
 
+use ipnet::IpNet;
+use podnet_crds::Target;
 use serde::{Deserialize, Serialize};
 
 use super::Time;
 
 /// The port on which a probe pod echoes.
 pub const ECHO_PORT: u16 = 9744;
+/// The port at which a host itself is tried: of all, it is most often open between nodes.
+pub const KUBELET_PORT: u16 = 10250;
+
+/// The highest address of a subnet that is not taken. Agents answer probes at every address, but a policy engine may
+/// guard one that a pod holds.
+pub fn spare_address(subnet: IpNet, is_taken: impl Fn(&IpAddr) -> bool) -> IpAddr {
+    let mut addresses = subnet.hosts().rev().take(4096);
+    addresses.clone().find(|address| !is_taken(address)).or(addresses.next()).unwrap_or(subnet.addr())
+}
 
 /// One thing for a probe pod to try.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::Display)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, strum::Display)]
 #[serde(rename_all = "camelCase")]
 pub enum Attempt {
     /// An ICMP echo that fills the pod's MTU.
@@ -25,17 +36,44 @@ pub enum Attempt {
     /// A DNS query. Any answer counts.
     #[strum(to_string = "DNS query to {0}")]
     Resolve(SocketAddr),
+    /// A full-size probe to an address in a node's subnet, which that node's agent answers.
+    #[strum(to_string = "full-size UDP to {0}")]
+    Reach(IpAddr),
+    /// The first half of an echo.
+    #[strum(to_string = "full-size TCP to {0}")]
+    Transfer(IpAddr),
+    /// The second, with small packets.
+    #[strum(to_string = "TCP to {0}")]
+    Source(IpAddr),
+    /// A name, through the pod's own resolver.
+    #[strum(to_string = "lookup of {0}")]
+    Lookup(String),
+    /// A URL.
+    #[strum(to_string = "GET")]
+    Get(String),
+    /// A TCP connection to a host and port.
+    #[strum(to_string = "TCP to {0}")]
+    Call(String),
+}
+
+impl Attempt {
+    /// The call to one of the user's targets.
+    pub fn of(target: &Target) -> Option<Self> {
+        target.http.clone().map(Self::Get).or(target.tcp.clone().map(Self::Call))
+    }
 }
 
 /// Who should answer.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Subject {
-    /// The node's own address in one of its subnets.
+    /// A node, in one of its subnets.
     Node,
     /// A pod, by key.
     Pod(String),
     /// A Service, by key.
     Service(String),
+    /// One of the user's targets, by name.
+    Target(String),
 }
 
 /// An attempt and what it stands for.
@@ -43,7 +81,7 @@ pub enum Subject {
 pub struct Check {
     pub attempt: Attempt,
     pub subject: Subject,
-    /// Where the subject is. Empty for a Service.
+    /// Where the subject is. Empty for a Service or a target.
     pub node: String,
 }
 
@@ -53,6 +91,8 @@ pub struct Prober {
     pub name: &'static str,
     pub node: String,
     pub addresses: Vec<IpAddr>,
+    /// It has the agents' present image.
+    pub is_current: bool,
 }
 
 /// The same checks, to run from both probe pods.

@@ -3,6 +3,7 @@
 pub mod action;
 pub mod addons;
 pub mod agent;
+pub mod blame;
 pub mod checks;
 pub mod cluster;
 pub mod components;
@@ -11,6 +12,7 @@ pub mod memory;
 pub mod object_ref;
 pub mod objects;
 pub mod peers;
+pub mod policy;
 pub mod pool;
 pub mod reason;
 pub mod replicas;
@@ -28,6 +30,7 @@ pub use {
     action::*,
     addons::*,
     agent::*,
+    blame::*,
     checks::*,
     cluster::*,
     components::*,
@@ -36,6 +39,7 @@ pub use {
     object_ref::*,
     objects::*,
     peers::*,
+    policy::*,
     pool::*,
     reason::*,
     replicas::*,

@@ -234,6 +234,11 @@ impl Pod {
     pub fn is_probe(&self) -> bool {
         self.is(names::CONTROL_PROBE) || self.is(names::CANARY_PROBE)
     }
+
+    /// Whether it is that, or a pod that a command of podnet's is about to remove again.
+    pub fn is_transient(&self) -> bool {
+        self.is_probe() || self.shape.labels.contains_key(names::RUN_LABEL)
+    }
 }
 
 /// A ConfigMap.
@@ -318,21 +323,6 @@ pub struct Budget {
     pub expected_pods: u32,
     /// Evictions that it allows now.
     pub allowed: u32,
-}
-
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct Policy {
-    pub selector: Selector,
-    /// It keeps some traffic out or in. One that allows everything does not.
-    pub restricts: bool,
-    /// The rules that have ipBlocks, each with a name such as `ingress[0]`.
-    pub rules: Vec<(String, Vec<IpBlock>)>,
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub struct IpBlock {
-    pub cidr: IpNet,
-    pub except: Vec<IpNet>,
 }
 
 /// An admission webhook that a Service serves.

@@ -34,6 +34,9 @@ pub struct Header {
     /// Asks each agent to keep a tunnel to the nodes on the other side.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub transit: bool,
+    /// Asks each agent to send and answer the probes of the standing checks.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub checks: bool,
     /// A new value tells agents to drop the subnets that they kept through a restore of etcd.
     #[serde(skip_serializing_if = "String::is_empty")]
     pub forget: String,

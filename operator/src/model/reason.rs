@@ -51,6 +51,7 @@ pub enum Reason {
     NodeExcluded,
     StoreRestored,
     AgentOutdated,
+    NotMeasured,
     // How the whole network stands.
     NetworkReady,
     WaitingForNodes,
@@ -106,6 +107,7 @@ pub enum Reason {
     WrongRange,
     AwaitingRing,
     SplitRing,
+    PeerUnreachable,
     // What a migration waits for.
     RoutesPending,
     NodeDeleted,

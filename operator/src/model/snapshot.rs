@@ -122,8 +122,12 @@ impl Snapshot {
 
     /// The policies, an addon's too, that may select pods of a namespace.
     pub fn policies_for(&self, namespace: &str) -> impl Iterator<Item = &Policy> {
-        let local = self.policies.in_namespace(namespace).chain(self.addon_policies.in_namespace(namespace));
-        local.map(|(_, policy)| policy).chain(self.global_policies.values())
+        self.policies.in_namespace(namespace).map(|(_, policy)| policy).chain(self.addon_policies_for(namespace))
+    }
+
+    /// Those of them that are of an addon's own kinds.
+    pub fn addon_policies_for(&self, namespace: &str) -> impl Iterator<Item = &Policy> {
+        self.addon_policies.in_namespace(namespace).map(|(_, policy)| policy).chain(self.global_policies.values())
     }
 
     /// Every admission webhook that a Service serves, with its configuration.

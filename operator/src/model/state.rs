@@ -63,6 +63,9 @@ pub struct Settings {
     /// podnet, and not the controller manager, gives Nodes their `podCIDR`.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub sets_pod_cidrs: bool,
+    /// The standing checks are turned off.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub skips_checks: bool,
 }
 
 impl Settings {
@@ -76,6 +79,7 @@ impl Settings {
             reserved_ranges: ranges(&spec.reserved_cidrs),
             non_masquerade: ranges(&spec.non_masquerade_cidrs),
             sets_pod_cidrs: spec.addon.node_allocator() == podnet_crds::NodeAllocator::Podnet,
+            skips_checks: !spec.checks.continuous,
         }
     }
 }

@@ -3,6 +3,7 @@
 mod maps;
 mod own;
 mod pods;
+mod policies;
 mod services;
 mod workloads;
 

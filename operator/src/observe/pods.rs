@@ -66,6 +66,7 @@ fn pod(object: core::Pod) -> Pod {
     let (meta, spec, status) = (object.metadata, object.spec.unwrap_or_default(), object.status.unwrap_or_default());
     let in_system = meta.namespace.as_deref() == Some(NAMESPACE);
     let is_own = in_system && meta.name.as_deref().is_some_and(|name| name.starts_with("podnet-"));
+    let is_own = is_own || meta.labels.as_ref().is_some_and(|labels| labels.contains_key(names::RUN_LABEL));
     let created = instant(meta.creation_timestamp.as_ref()).unwrap_or_default();
     let ready = status.conditions.iter().flatten().find(|condition| condition.type_ == "Ready");
     let texts = spec.containers.iter().chain(spec.init_containers.iter().flatten()).flat_map(|container| {

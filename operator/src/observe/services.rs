@@ -1,4 +1,4 @@
-//! Services, their endpoints and ranges, network policies and admission webhooks.
+//! Services, their endpoints and ranges, and admission webhooks.
 
 use std::net::SocketAddr;
 
@@ -7,10 +7,10 @@ use k8s_openapi::api::admissionregistration::v1::{
 };
 use k8s_openapi::api::core::v1 as core;
 use k8s_openapi::api::discovery::v1::EndpointSlice;
-use k8s_openapi::api::networking::v1::{NetworkPolicy, NetworkPolicyPeer, ServiceCIDR};
+use k8s_openapi::api::networking::v1::ServiceCIDR;
 use kube::ResourceExt;
 
-use crate::api::{selector, source};
+use crate::api::source;
 use crate::names::NAMESPACE;
 use crate::prelude::*;
 
@@ -21,7 +21,6 @@ fn ranges(texts: Option<Vec<String>>) -> Vec<IpNet> {
 source!(ServiceCIDR => service_ranges: Vec<IpNet> = service_ranges);
 source!(core::Service => services: Service = service);
 source!(EndpointSlice => endpoints: Endpoints = endpoints);
-source!(NetworkPolicy => policies: Policy = policy);
 
 fn service_ranges(object: ServiceCIDR) -> Vec<IpNet> {
     ranges(object.spec.and_then(|spec| spec.cidrs))
@@ -48,28 +47,6 @@ fn endpoints(object: EndpointSlice) -> Endpoints {
         addresses: endpoints().flat_map(|e| &e.addresses).filter_map(|address| address.parse().ok()).collect(),
         any_ready: endpoints().any(|e| e.conditions.as_ref().and_then(|state| state.ready) != Some(false)),
     }
-}
-
-fn policy(object: NetworkPolicy) -> Policy {
-    let spec = object.spec.unwrap_or_default();
-    let rule = |side: &str, index: usize, peers: Option<Vec<NetworkPolicyPeer>>| {
-        let blocks = peers.into_iter().flatten().filter_map(|peer| peer.ip_block);
-        let blocks: Vec<IpBlock> = blocks
-            .filter_map(|block| Some(IpBlock { cidr: cidr::split(&block.cidr).pop()?, except: ranges(block.except) }))
-            .collect();
-        (!blocks.is_empty()).then(|| (format!("{side}[{index}]"), blocks))
-    };
-    let applies = |side: &str| spec.policy_types.iter().flatten().any(|kind| kind == side);
-    let open = |peers: &Option<Vec<NetworkPolicyPeer>>, ports: &Option<Vec<_>>| {
-        peers.iter().flatten().count() + ports.iter().flatten().count() == 0
-    };
-    let limits_ingress =
-        (applies("Ingress") || !applies("Egress")) && !spec.ingress.iter().flatten().any(|r| open(&r.from, &r.ports));
-    let limits_egress = applies("Egress") && !spec.egress.iter().flatten().any(|r| open(&r.to, &r.ports));
-    let ingress = spec.ingress.into_iter().flatten().enumerate().filter_map(|(i, r)| rule("ingress", i, r.from));
-    let egress = spec.egress.into_iter().flatten().enumerate().filter_map(|(i, r)| rule("egress", i, r.to));
-    let selector = selector(Some(spec.pod_selector.unwrap_or_default()));
-    Policy { restricts: limits_ingress || limits_egress, selector, rules: ingress.chain(egress).collect() }
 }
 
 source!(ValidatingWebhookConfiguration => validating_webhooks: Vec<Webhook> =

@@ -8,7 +8,7 @@ use crate::prelude::*;
 
 /// Examines a change. The operator and `podnet plan` both do so here.
 pub fn examine<'a>(cluster: &Cluster<'a>, spec: &NetworkConfigSpec, change: Change, pair: Pair) -> Proposal<'a> {
-    let moves = |(_, pod): &KeyedPod| !pod.is_probe() && pod.addresses.iter().any(|address| change.moves(*address));
+    let moves = |(_, pod): &KeyedPod| !pod.is_transient() && pod.addresses.iter().any(|address| change.moves(*address));
     let (plan, pods) = (plan_id(&change.from, &change.to), cluster.addressed_pods().filter(moves).collect());
     let proposal = Proposal { plan, pods, capacity: capacity(cluster, spec, &change.to), change, findings: Vec::new() };
     let mut findings = [
@@ -71,6 +71,16 @@ pub trait Advisor {
     /// Those of them that halt the move even after pods have begun to leave.
     fn check_running(&self, _cluster: &Cluster, _change: &Change) -> Vec<Finding> {
         Vec::new()
+    }
+
+    /// What its traffic between nodes travels as, for a firewall to allow.
+    fn carrier(&self, _state: &State) -> String {
+        "the addon's traffic between the nodes".into()
+    }
+
+    /// Whether it enforces NetworkPolicy.
+    fn enforces_policy(&self, _state: &State) -> bool {
+        false
     }
 
     /// What Preparing has to wait for before a move off one of its networks.

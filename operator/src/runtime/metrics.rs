@@ -100,9 +100,11 @@ impl Metrics {
         for (index, check) in report.round.checks.iter().enumerate() {
             let kind = match check.attempt {
                 Attempt::Ping(_) => "ping",
-                Attempt::Echo(_) => "echo",
+                Attempt::Reach(_) => "agent",
+                Attempt::Echo(_) | Attempt::Transfer(_) | Attempt::Source(_) => "echo",
                 Attempt::Connect(_) => "service",
-                Attempt::Resolve(_) => "dns",
+                Attempt::Resolve(_) | Attempt::Lookup(_) => "dns",
+                Attempt::Get(_) | Attempt::Call(_) => "target",
             };
             for (side, probe) in ["control", "canary"].into_iter().enumerate() {
                 let result = match report.answers.as_ref().ok().and_then(|answers| answers[side].get(index)) {
@@ -146,7 +148,7 @@ fn register_network(registry: &mut Registry, readings: &Readings) {
         }
         registry.register(name, help, family);
     };
-    let Readings { status, faulty_nodes, ranges } = readings;
+    let Readings { status, faulty_nodes, unmeasured_nodes, lost, ranges } = readings;
     let conditions = status.conditions.iter().map(|it| {
         // An agent chooses the reason of its fault, and the encoder escapes nothing.
         let reason = it.reason.chars().filter(char::is_ascii_alphanumeric).collect();
@@ -159,6 +161,10 @@ fn register_network(registry: &mut Registry, readings: &Readings) {
         [("ready", nodes.ready), ("pending", pending), ("faulty", *faulty_nodes), ("excluded", nodes.excluded)]
     });
     gauges("nodes", "Nodes by state", nodes.map(|(state, n)| (vec![("state", state.into())], n.into())).collect());
+
+    let count = |symptom: &Symptom| lost.iter().filter(|it| *it == symptom).count() as u64;
+    let by_symptom = Symptom::VARIANTS.iter().map(|it| (vec![("symptom", it.to_string())], count(it)));
+    gauges("unreachable_nodes", "Nodes that the standing checks blame for lost probes", by_symptom.collect());
 
     let by_range = |value: fn(&RangeUse) -> u64| {
         ranges.iter().map(|range| (vec![("cidr", range.cidr.to_string())], value(range))).collect()
@@ -175,6 +181,7 @@ fn register_network(registry: &mut Registry, readings: &Readings) {
         gauge.set(value.unwrap_or(0).into());
         registry.register(name, help, gauge);
     };
+    gauge("unmeasured_nodes", "Working nodes whose packets no standing check measures", Some(*unmeasured_nodes as u32));
     let rolls_back = migration.map(|it| u32::from(it.direction == podnet_crds::Direction::Rollback));
     gauge("migration_rollback", "Whether that migration has turned round", rolls_back);
     gauge("migration_pods_remaining", "Pods that still have to move", migration.map(|it| it.pods_remaining));

@@ -1,19 +1,15 @@
 //! Runs a round of checks in the probe pods.
-//!
-//! The orders go through `exec`, by way of kubelet, so they arrive even when the pod network is what is broken.
 
 use std::sync::Arc;
 
 use futures::FutureExt;
-use k8s_openapi::api::core::v1::Pod;
-use kube::api::AttachParams;
 use kube::{Api, Client};
 use parking_lot::Mutex;
-use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 use tokio::task::JoinSet;
 
 use super::metrics::Metrics;
-use crate::api::{Writer, timed};
+use crate::api::Writer;
+use crate::api::exec::ask;
 use crate::prelude::*;
 
 const ROUND_TIMEOUT: Duration = Duration::from_secs(120);
@@ -43,24 +39,11 @@ impl Checker {
 /// Has both probe pods try every check.
 async fn run(client: Client, round: Round) -> Report {
     let pods = Api::namespaced(client, names::NAMESPACE);
-    let attempts: Vec<Attempt> = round.checks.iter().map(|check| check.attempt).collect();
+    let attempts: Vec<Attempt> = round.checks.iter().map(|check| check.attempt.clone()).collect();
     let [first, second] = round.probers.each_ref().map(|prober| ask(&pods, prober.name, &attempts));
     let answers = match tokio::time::timeout(ROUND_TIMEOUT, futures::future::try_join(first, second)).await {
         Ok(answers) => answers.map(Into::into).map_err(|error| format!("{error:#}")),
         Err(_) => Err("the probe pods did not answer in time".into()),
     };
     Report { round, answers, at: chrono::Utc::now() }
-}
-
-async fn ask(pods: &Api<Pod>, name: &str, attempts: &[Attempt]) -> anyhow::Result<Failures> {
-    let params = AttachParams::default().container("probe").stdin(true).stderr(false);
-    let exec = timed(pods.exec(name, ["podnet", "probe", "run"], &params));
-    let mut process = exec.await.with_context(|| format!("cannot exec in {name}"))?;
-    let (mut input, output) = process.stdin().zip(process.stdout()).context("exec gave no streams")?;
-    input.write_all(format!("{}\n", serde_json::json!(attempts)).as_bytes()).await?;
-    let mut line = String::new();
-    BufReader::new(output).read_line(&mut line).await?;
-    let failures: Failures = serde_json::from_str(&line).with_context(|| format!("{name} gave no answer"))?;
-    ensure!(failures.len() == attempts.len(), "{name} answered only some checks");
-    Ok(failures)
 }

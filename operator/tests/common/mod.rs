@@ -145,7 +145,10 @@ impl World {
         let object = json!({
             "metadata": {"annotations": {"podnet.dev/subnets": text.join(",")}},
             "spec": {"subnets": subnets},
-            "status": {"observedGeneration": 1, "agentUID": format!("podnet-agent-{n}"), "ready": true, "capabilities": ["Supervisor"]},
+            "status": {
+                "observedGeneration": 1, "agentUID": format!("podnet-agent-{n}"), "ready": true,
+                "capabilities": ["Supervisor", "Checks"], "paths": {"crossed": true, "settled": true},
+            },
         });
         self.put(&format!("NodeNetwork/n{n}"), object)
     }

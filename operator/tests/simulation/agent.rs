@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use ipnet::IpNet;
 use podnet::model::{Duty, Header, Map, NodeNetwork, Part, Peer, Role, Store, Table, Time, serving};
 use podnet_crds::cidr::{self, Family};
-use podnet_crds::{AddonReport, AddonType, NodeNetworkStatus, Remnant, Subnet, SubnetState, SubnetUse};
+use podnet_crds::{AddonReport, AddonType, NodeNetworkStatus, PathReport, Remnant, Subnet, SubnetState, SubnetUse};
 
 use crate::api::{Api, Watch};
 use crate::host::Host;
@@ -38,9 +38,10 @@ type Verdict = Result<(), &'static str>;
 
 impl Agent {
     pub fn new(uid: &str) -> Self {
-        let capabilities = vec!["Supervisor".into()];
+        let capabilities = vec!["Supervisor".into(), "Checks".into()];
+        let paths = Some(PathReport { crossed: true, settled: true, ..PathReport::default() });
         Self {
-            status: NodeNetworkStatus { agent_uid: uid.into(), capabilities, ..NodeNetworkStatus::default() },
+            status: NodeNetworkStatus { agent_uid: uid.into(), capabilities, paths, ..NodeNetworkStatus::default() },
             ..Self::default()
         }
     }

@@ -350,12 +350,12 @@ impl World {
                         || host.transit_to(to).is_some()
                 })
             };
-            let passes = |attempt| match attempt {
+            let passes = |attempt: &Attempt| match *attempt {
                 _ if prober.addresses.iter().copied().any(dropped) => false,
-                Attempt::Ping(to) | Attempt::Echo(to) => !dropped(to) && routes(to),
-                Attempt::Connect(_) | Attempt::Resolve(_) => true,
+                Attempt::Ping(to) | Attempt::Echo(to) | Attempt::Reach(to) => !dropped(to) && routes(to),
+                _ => true,
             };
-            Vec::from_iter(round.checks.iter().map(|check| (!passes(check.attempt)).then(|| "timed out".to_owned())))
+            Vec::from_iter(round.checks.iter().map(|check| (!passes(&check.attempt)).then(|| "timed out".to_owned())))
         });
         self.count(if answers.iter().flatten().any(Option::is_some) { "failed-check" } else { "passed-check" });
         self.operator.snapshot.memory.checks = Some(Report { round, answers: Ok(answers), at: self.now() });

@@ -5,6 +5,13 @@ use crate::plan::{Advisor, unused_pod_cidrs};
 use crate::prelude::*;
 
 impl Advisor for Builtin {
+    fn carrier(&self, state: &State) -> String {
+        match state.settings.backend {
+            Backend::Vxlan => "the tunnel's UDP 4789".into(),
+            Backend::HostGateway => "packets with pod addresses on the nodes' link".into(),
+        }
+    }
+
     fn fixed_settings(&self, spec: &NetworkConfigSpec, state: &State) -> Vec<Finding> {
         let runs = state.applied.addon == AddonType::Builtin || state.running().is_some();
         Vec::from_iter(backend_change(spec, state.settings.backend).filter(|_| runs))

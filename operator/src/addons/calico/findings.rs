@@ -9,6 +9,10 @@ use crate::plan::{Advisor, Proposal, StrategyKind, changes_meaning, controller_m
 use crate::prelude::*;
 
 impl Advisor for Calico {
+    fn enforces_policy(&self, _: &State) -> bool {
+        true
+    }
+
     fn check_at_rest(&self, cluster: &Cluster, spec: &NetworkConfigSpec, applied: &Network) -> Vec<Finding> {
         let (snapshot, calico) = (cluster.snapshot, Stores::of(cluster.snapshot));
         if let Err(finding) = usable(snapshot) {

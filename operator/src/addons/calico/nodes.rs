@@ -2,7 +2,7 @@
 
 use super::objects::{DAEMON_SET, Stores};
 use super::{Calico, pools, selectors};
-use crate::fleet::{AddonPod, Member, Tracker, pod_trouble};
+use crate::fleet::{AddonPod, Member, Packets, Tracker, pod_trouble};
 use crate::prelude::*;
 
 /// How long calico-node may take to turn ready. Its manifest probes it every ten seconds.
@@ -42,6 +42,7 @@ impl Tracker for Calico {
             routed: working || node.network_unavailable == Some(false),
             synced: true,
             has_supervisor: false,
+            packets: Packets::Unmeasured,
             cause: None,
         };
         let trouble = || pod_trouble(namespace, DAEMON_SET, pod).or_else(|| unready(cluster, pod?, lacks_tunnel));

@@ -208,7 +208,7 @@ fn policy(Raw { spec, .. }: Raw) -> Policy {
         |list: &Value| Vec::from_iter(list.items().filter_map(range).map(|cidr| IpBlock { cidr, except: Vec::new() }));
     let rules = lists.into_iter().map(|(name, list)| (name, blocks(list))).filter(|(_, blocks)| !blocks.is_empty());
     let selector = selector(spec["selector"].as_str().unwrap_or_default());
-    Policy { selector, restricts: true, rules: rules.collect() }
+    Policy { selector, rules: rules.collect(), ..Policy::default() }
 }
 
 /// Selects at least the pods that Calico's selector does: a term that is not a plain test of a label is left out.

@@ -15,6 +15,13 @@ const RIVAL: &str = "a second Flannel, which podnet has not adopted and leaves a
                      delete it, and stop whatever installed it";
 
 impl Advisor for Flannel {
+    fn carrier(&self, state: &State) -> String {
+        match state.template.flannel.as_ref().map(|it| &it.net_conf["Backend"]).filter(|it| it["Type"] != "host-gw") {
+            Some(backend) => format!("the tunnel's UDP {}", backend["Port"].as_u64().unwrap_or(8472)),
+            None => "packets with pod addresses on the nodes' link".into(),
+        }
+    }
+
     fn fixed_settings(&self, spec: &NetworkConfigSpec, state: &State) -> Vec<Finding> {
         let refusal = |running| {
             let message = format!(

@@ -6,6 +6,14 @@ use crate::plan::{Advisor, Proposal};
 use crate::prelude::*;
 
 impl Advisor for Weave {
+    fn carrier(&self, _: &State) -> String {
+        "TCP 6783 and UDP 6783-6784, and ESP with a password,".into()
+    }
+
+    fn enforces_policy(&self, state: &State) -> bool {
+        state.template.weave.as_ref().is_some_and(|settings| settings.network_policy)
+    }
+
     fn fixed_settings(&self, spec: &NetworkConfigSpec, state: &State) -> Vec<Finding> {
         let refusal = |(field, value, why)| {
             let message =

@@ -6,6 +6,7 @@ use kube::api::{ListParams, Patch, PatchParams};
 use kube::{Api, Client};
 
 use crate::api::{Cache, Source, annotate, delete_manifest, describe, remove_taint, status_code, timed};
+use crate::cli::output::explained;
 use crate::manifests::Label;
 use crate::names::{CLEANUP, CLEANUP_LABEL, NAME_LABEL, NAMESPACE};
 use crate::prelude::*;
@@ -22,11 +23,6 @@ pub struct Teardown {
     pub hosts: BTreeSet<String>,
     /// Those of them that are not waited for, since they have been seen to be unreachable.
     pub away: BTreeSet<String>,
-}
-
-/// A result whose error is for people.
-pub fn explained<T>(result: kube::Result<T>) -> anyhow::Result<T> {
-    result.map_err(|error| anyhow!(describe(&error)))
 }
 
 impl Teardown {

@@ -10,6 +10,7 @@ use k8s_openapi::api::core::v1::{ConfigMap, Node};
 use kube::api::{ListParams, Patch, PatchParams};
 use kube::{Api, Client};
 
+use super::output::explained;
 use super::output::print;
 use crate::api::{
     Cache, Source, annotate, delete_manifest, proxy_config_patch, proxy_restart_patch, status_code, timed,
@@ -18,7 +19,7 @@ use crate::manifests::supervisor_image;
 use crate::names::{AGENT, KUBE_PROXY, NAME_LABEL, NAMESPACE, OPERATOR, UNINSTALL_MAP};
 use crate::prelude::*;
 use crate::{addons, model};
-use hosts::{Teardown, explained};
+use hosts::Teardown;
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -66,7 +66,11 @@ pub trait Strategy {
             Phase::Verifying => {
                 reached.pods_moved = may_move && self.move_pods(facts, steps) && proxy_ready;
                 let in_use = || [self.still_used(facts), barriers::stale_endpoints(facts)].concat();
-                reached.old_unused = reached.pods_moved && steps.require(in_use());
+                if let Some(release) = facts.probes.release.as_ref().filter(|_| reached.pods_moved) {
+                    checks::pass(facts, steps).then(|| steps.actions.push(release.clone()));
+                } else {
+                    reached.old_unused = reached.pods_moved && steps.require(in_use());
+                }
                 reached.checks_pass = reached.old_unused && checks::pass(facts, steps);
             }
             Phase::Retiring => {

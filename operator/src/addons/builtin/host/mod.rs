@@ -7,6 +7,7 @@ mod routes;
 use async_trait::async_trait;
 
 use super::Builtin;
+use crate::host::paths::{Access, Attachment};
 use crate::host::{
     Disk, Hop, Host, Keeper, Orders, PRIMARY, Profile, Resident, Served, Serving, Setback, cni, command, host_routes,
     remove,
@@ -40,6 +41,7 @@ impl Resident for Builtin {
         report.node.mtu = Some(desired.device.mtu);
         let host = keeper.build(&mut desired, host, orders.whole).await?;
         keeper.keep_table(nat::TABLE, nat::chains(header, &own.subnets, &serving)).await?;
+        *report.access = Some(Access { attachment: Attachment::Routed(serving.clone()), mtu: desired.device.mtu });
 
         // The CNI config comes last: with it, kubelet turns the node Ready. One misplaced peer does not hold it back.
         let isolated = !desired.unroutable.is_empty() && desired.routes.values().all(|hop| *hop == Hop::Unreachable);

@@ -8,6 +8,7 @@ use hyper::{Method, StatusCode};
 use super::Flannel;
 use super::settings::{HEALTH_PORT, LEASE_DIR};
 use crate::host::http::{self, Declined};
+use crate::host::paths::{Access, Attachment};
 use crate::host::{
     Host, Keeper, LinkKind, OrderFile, Orders, Profile, Resident, Served, Serving, Setback, host_routes,
 };
@@ -63,6 +64,8 @@ impl Resident for Flannel {
             );
             return faulty(Reason::WrongRange, message);
         }
+        let mtu = lease.lines().find_map(|line| line.strip_prefix("FLANNEL_MTU=")?.parse().ok());
+        *report.access = mtu.map(|mtu| Access { attachment: Attachment::Routed(subnets.clone()), mtu });
         report.addon.claims = subnets;
 
         let routed: HashSet<&IpNet> = host.other_routes.iter().map(|(to, _)| to).collect();

@@ -9,6 +9,7 @@ use netlink_packet_netfilter::nftables::InetHookNumber;
 
 use super::Weave;
 use crate::host::http::request;
+use crate::host::paths::{Access, Attachment};
 use crate::host::{
     Chain, Disk, Effect, Host, Keeper, Order, OrderFile, Orders, Profile, Resident, Rule, Served, Serving, Setback,
     TCP, Test, not,
@@ -45,6 +46,7 @@ impl Resident for Weave {
 
     async fn serve(&self, keeper: &mut Keeper, orders: &Orders<'_>, host: Host, report: Serving<'_>) -> Served {
         keeper.keep_table(TABLE, chains(orders, orders.role)).await?;
+        *report.access = access(&host, orders.role);
         run(&keeper.disk, orders, &host, report.addon).await.map_err(Setback::Faulty)
     }
 
@@ -82,6 +84,15 @@ fn chains(orders: &Orders, role: &Role) -> Vec<Chain> {
     vec![chain("in", InetHookNumber::LocalIn, Test::From), chain("out", InetHookNumber::LocalOut, Test::To)]
 }
 
+/// Weave's bridge, once the host has an address on it.
+fn access(host: &Host, role: &Role) -> Option<Access> {
+    let bridge = host.named("weave")?;
+    let is_gateway = |(link, address): &&(u32, IpAddr)| *link == bridge.index && cidr::covers(&role.ranges, *address);
+    // Without the fast datapath the bridge takes any size, and the router cuts packets to fit the path.
+    let mtu = if bridge.mtu < 65535 { bridge.mtu } else { 1376 };
+    Some(Access { attachment: Attachment::Bridged(bridge.index, host.addresses.iter().find(is_gateway)?.1), mtu })
+}
+
 /// Has Weave run in the role's range, and reports on it.
 async fn run(disk: &Disk, orders: &Orders<'_>, host: &Host, status: &mut AddonReport) -> Result<(), Problem> {
     let role = orders.role;
@@ -91,13 +102,9 @@ async fn run(disk: &Disk, orders: &Orders<'_>, host: &Host, status: &mut AddonRe
     let report = report.map_err(|error| Reason::AddonDown.problem(format!("Weave is not up: {error:#}")))?;
     let roles = orders.table.peers.values().flat_map(|peer| &peer.role);
     let has_peers = roles.filter(|it| it.ranges == role.ranges && it.turn.is_empty()).count() > 1;
-    let bridge = host.named("weave").map(|link| link.index);
-    let is_gateway = |(link, address): &(u32, IpAddr)| Some(*link) == bridge && cidr::covers(&role.ranges, *address);
     judge(&report, role, has_peers, status)?;
     match disk.has_config(CONFIG) {
-        _ if !host.addresses.iter().any(is_gateway) => {
-            Err(Reason::AwaitingRing.problem("Weave's bridge has no address yet"))
-        }
+        _ if access(host, role).is_none() => Err(Reason::AwaitingRing.problem("Weave's bridge has no address yet")),
         true => Ok(()),
         false => Err(Reason::AddonDown.problem(format!("{CONFIG} is missing: delete this node's weave-net pod"))),
     }

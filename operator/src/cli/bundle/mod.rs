@@ -1,0 +1,229 @@
+//! `podnet support-bundle`: one archive of all that is needed to find a fault. It never reads a Secret.
+
+mod archive;
+mod redact;
+
+use std::path::PathBuf;
+
+use futures::{AsyncReadExt, StreamExt};
+use k8s_openapi::api::core::v1::{ConfigMap, Node as NodeObject, Pod as PodObject};
+use kube::api::{ListParams, LogParams};
+use kube::{Api, Client, ResourceExt};
+
+use super::output::{explained, print};
+use super::view::{sample, section};
+use super::visit::{self, Visit};
+use crate::addons;
+use crate::api::{Cache, GuardedConfig, REQUEST_TIMEOUT, Source, exec, locate, timed};
+use crate::manifests::Visitor;
+use crate::prelude::*;
+use archive::Archive;
+
+/// How many nodes or logs are read at once.
+const CONCURRENCY: usize = 8;
+const LOG_LINES: i64 = 10_000;
+const LOG_BYTES: i64 = 8 << 20;
+
+/// What is read on each host.
+const LISTINGS: [(&str, &str); 11] = [
+    ("links", "ip -details -statistics link"),
+    ("addresses", "ip address"),
+    ("routes-ipv4", "ip -4 route show table all"),
+    ("routes-ipv6", "ip -6 route show table all"),
+    ("rules-ipv4", "ip -4 rule"),
+    ("rules-ipv6", "ip -6 rule"),
+    ("neighbours", "ip neighbour"),
+    ("forwarding-entries", "bridge fdb"),
+    ("nftables", "nft list ruleset"),
+    ("iptables-legacy", "iptables-legacy-save"),
+    ("ip6tables-legacy", "ip6tables-legacy-save"),
+];
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The archive to write [default: podnet-support-TIME.tar.gz]
+    #[arg(short, long, value_name = "FILE")]
+    output: Option<PathBuf>,
+    /// The most nodes whose host and logs are read. Those that are not ready come first
+    #[arg(long, value_name = "COUNT", default_value_t = 100)]
+    max_nodes: usize,
+    #[command(flatten)]
+    visit: visit::Args,
+}
+
+pub async fn run(args: Args, client: Client) -> anyhow::Result<()> {
+    let usual = || format!("podnet-support-{}.tar.gz", chrono::Utc::now().format("%Y%m%dT%H%M%SZ")).into();
+    let path = args.output.unwrap_or_else(usual);
+    let mut archive = Archive::create(&path)?;
+    archive.add_text("version.txt", Ok(format!("podnet {}\n", env!("CARGO_PKG_VERSION")).into()))?;
+    eprintln!("Reading objects and events");
+    let (snapshot, pods) = read_objects(&client, &mut archive).await?;
+    let nodes = sample(&snapshot, snapshot.nodes.iter().collect(), args.max_nodes);
+    let omitted = snapshot.nodes.iter().count() - nodes.len();
+    if omitted > 0 {
+        archive.miss("nodes", format!("{omitted} nodes were left out: raise --max-nodes"));
+    }
+    let gather = async |visit: &mut Visit| {
+        eprintln!("Reading logs, and the network of {} nodes", nodes.len());
+        let is_wanted = |pod: &&PodObject| {
+            let pod = (*pod).clone().compact();
+            pod.is(names::OPERATOR) || nodes.iter().any(|(name, _)| *name == pod.node)
+        };
+        read_logs(&client, pods.iter().filter(is_wanted), &mut archive).await?;
+        read_hosts(&client, visit, &nodes, &pods, &mut archive).await
+    };
+    let gathered = Visit::new(client.clone(), args.visit, "support", snapshot.state()).during(gather).await;
+    gathered.as_ref().err().inspect(|error| archive.miss("the rest", error));
+    let mut missing = archive.finish()?;
+    let more = missing.drain(missing.len().min(20)..).count() as u32;
+    print(&format!("Wrote {}\n{}", path.display(), section("Not in it, as its missing.txt says", missing, more)))?;
+    gathered
+}
+
+/// Whether a name is that of something of podnet's, or of an addon's DaemonSet or pod.
+fn is_relevant(name: &Value) -> bool {
+    let mut prefixes = addons::all().filter_map(|addon| addon.daemon_set).chain([names::MANAGER]);
+    prefixes.any(|prefix| name.as_str().is_some_and(|name| name.starts_with(prefix)))
+}
+
+/// Returns the nodes with what podnet says of them, and the pods of podnet and the addon.
+async fn read_objects(client: &Client, archive: &mut Archive) -> anyhow::Result<(Snapshot, Vec<PodObject>)> {
+    let (own, all, named) = (Some(names::NAMESPACE), ListParams::default, Some("/metadata/name"));
+    let kinds = [
+        ("networkconfigs", "podnet.dev/v1alpha1", "NetworkConfig", None, all(), None),
+        ("nodenetworks", "podnet.dev/v1alpha1", "NodeNetwork", None, all(), None),
+        ("nodes", "v1", "Node", None, all(), None),
+        ("configmaps", "v1", "ConfigMap", own, all(), named),
+        ("pods", "v1", "Pod", None, all().fields("spec.hostNetwork=true"), named),
+        ("probe-pods", "v1", "Pod", own, all().fields("spec.hostNetwork=false"), named),
+        ("daemonsets", "apps/v1", "DaemonSet", None, all(), named),
+        ("deployments", "apps/v1", "Deployment", own, all(), named),
+        ("leases", "coordination.k8s.io/v1", "Lease", own, all(), named),
+        ("events", "v1", "Event", None, all().fields("involvedObject.kind=NetworkConfig"), None),
+        ("pod-events", "v1", "Event", own, all(), Some("/involvedObject/name")),
+    ];
+    let reads = kinds.map(async |(file, version, kind, namespace, params, name)| {
+        let api = locate(client, &json!({"apiVersion": version, "kind": kind, "metadata": {"namespace": namespace}})).0;
+        let (mut items, mut params) = (Vec::new(), params.limit(500));
+        let pages = async {
+            loop {
+                let page = explained(timed(api.list(&params)).await)?;
+                let objects = page.items.iter().map(|object| json!(object));
+                items.extend(objects.filter(|it| name.is_none_or(|path| it.pointer(path).is_some_and(is_relevant))));
+                params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
+                if params.continue_token.is_none() {
+                    return anyhow::Ok(());
+                }
+            }
+        };
+        (file, pages.await.map(|()| items))
+    });
+    let (cache, mut lists, mut pods) = (Cache::default(), Vec::new(), Vec::new());
+    for (file, items) in futures::future::join_all(reads).await {
+        let name = format!("objects/{file}.json");
+        let Ok(items) = items.inspect_err(|error| archive.miss(&name, error)) else { continue };
+        match file {
+            "networkconfigs" => typed::<GuardedConfig>(&items).for_each(|it| cache.learn(it)),
+            "nodes" => typed::<NodeObject>(&items).for_each(|it| cache.learn(it)),
+            "configmaps" => typed::<ConfigMap>(&items).for_each(|it| cache.learn(it)),
+            "pods" => pods.extend(typed::<PodObject>(&items)),
+            _ => {}
+        }
+        lists.push((name, items.into()));
+    }
+    archive.add_objects(lists)?;
+    Ok((std::mem::take(&mut cache.lock()), pods))
+}
+
+fn typed<K: Source>(items: &[Value]) -> impl Iterator<Item = K> {
+    items.iter().filter_map(|item| serde_json::from_value(item.clone()).ok())
+}
+
+async fn in_time<T>(work: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
+    tokio::time::timeout(REQUEST_TIMEOUT, work).await.context("the node does not answer")?
+}
+
+async fn read_logs(
+    client: &Client,
+    pods: impl Iterator<Item = &PodObject>,
+    archive: &mut Archive,
+) -> anyhow::Result<()> {
+    let mut wanted = Vec::new();
+    for (pod, status) in pods.filter_map(|pod| Some((pod, pod.status.as_ref()?))) {
+        for container in status.init_container_statuses.iter().chain(&status.container_statuses).flatten() {
+            wanted.extend(
+                [false, true]
+                    .into_iter()
+                    .take(1 + usize::from(container.restart_count > 0))
+                    .map(|it| (pod, &container.name, it)),
+            );
+        }
+    }
+    let read = async |(pod, container, previous): (&PodObject, &String, bool)| {
+        let (api, name) =
+            (Api::<PodObject>::namespaced(client.clone(), &pod.namespace().unwrap_or_default()), pod.name_any());
+        let (tail_lines, limit_bytes) = (Some(LOG_LINES), Some(LOG_BYTES));
+        let params = LogParams {
+            container: Some(container.clone()),
+            previous,
+            tail_lines,
+            limit_bytes,
+            timestamps: true,
+            ..LogParams::default()
+        };
+        let log = in_time(async {
+            let mut bytes = Vec::new();
+            std::pin::pin!(explained(api.log_stream(&name, &params).await)?).read_to_end(&mut bytes).await?;
+            Ok(bytes)
+        });
+        (format!("logs/{name}/{container}{}.log", if previous { ".previous" } else { "" }), log.await)
+    };
+    let mut logs = futures::stream::iter(wanted).map(read).buffer_unordered(CONCURRENCY);
+    while let Some((name, log)) = logs.next().await {
+        archive.add_text(&name, log)?;
+    }
+    Ok(())
+}
+
+/// Reads each host through its agent, or where none runs through a pod of this command's own.
+async fn read_hosts(
+    client: &Client,
+    visit: &mut Visit,
+    nodes: &[KeyedNode<'_>],
+    pods: &[PodObject],
+    archive: &mut Archive,
+) -> anyhow::Result<()> {
+    let agents = pods.iter().map(|pod| (pod.name_any(), pod.clone().compact()));
+    let agents = agents.filter(|(_, pod)| pod.is(names::AGENT) && pod.waiting.is_none() && !pod.addresses.is_empty());
+    let agents = BTreeMap::from_iter(agents.map(|(name, pod)| (pod.node, name)));
+    let (system, mut readers, mut wanted) = (Api::namespaced(client.clone(), names::NAMESPACE), Vec::new(), Vec::new());
+    for (index, (name, node)) in nodes.iter().enumerate() {
+        match agents.get(*name) {
+            _ if node.kubelet == Kubelet::Unreachable => {
+                archive.miss(&format!("nodes/{name}"), "kubelet has stopped reporting")
+            }
+            Some(agent) => readers.push((*name, system.clone(), agent.clone())),
+            None => wanted.push((format!("{}-{index}", visit.name), Visitor::Inspector, *name)),
+        }
+    }
+    let started = if wanted.is_empty() { Ok(BTreeMap::new()) } else { visit.start(&wanted).await };
+    for (pod, _, node) in wanted {
+        match started.as_ref().map(|pods| pods.get(&pod).and_then(|pod| pod.as_ref().err())) {
+            Ok(None) => readers.push((node, visit.pods.clone(), pod)),
+            Ok(Some(why)) => archive.miss(&format!("nodes/{node}"), why),
+            Err(error) => archive.miss(&format!("nodes/{node}"), error),
+        }
+    }
+    let read = async |(node, api, pod): (&str, Api<PodObject>, String)| {
+        let listings = LISTINGS.map(async |(file, command)| {
+            let listing = in_time(exec::output_of(&api, &pod, &Vec::from_iter(command.split(' ')))).await;
+            (format!("nodes/{node}/{file}.txt"), listing)
+        });
+        futures::stream::iter(listings).buffered(4).collect::<Vec<_>>().await
+    };
+    let mut hosts = futures::stream::iter(readers).map(read).buffer_unordered(CONCURRENCY);
+    while let Some(listings) = hosts.next().await {
+        listings.into_iter().try_for_each(|(name, listing)| archive.add_text(&name, listing))?;
+    }
+    Ok(())
+}

@@ -1,0 +1,92 @@
+//! Judges the nodes by their standing checks, which no one node's report can do.
+
+use super::{Aim, Fleet, Member, Packets};
+use crate::prelude::*;
+
+/// How long after its pods start a node's losses may still be left over from their restart.
+const GRACE_SECONDS: i64 = 15;
+/// The taints with which autoscalers announce that a node is about to go.
+const LEAVING: [&str; 2] = ["ToBeDeletedByClusterAutoscaler", "karpenter.sh/disrupted"];
+
+/// The report of a node that sends and answers probes.
+pub fn probing<'a>(member: &Member<'a>) -> Option<&'a PathReport> {
+    let report = member.report.filter(|it| Capability::Checks.is_in(it) && member.working)?;
+    report.paths.as_ref().filter(|paths| paths.unavailable.is_empty())
+}
+
+/// The same, unless the node is in its turn, which the migration checks.
+fn watched<'a>(member: &Member<'a>) -> Option<&'a PathReport> {
+    probing(member).filter(|_| !member.has(Reason::Moving))
+}
+
+/// Gives each node its verdict. `carrier` says what an addon's traffic travels as.
+pub fn judge(cluster: &Cluster, aim: &Aim, fleet: &mut Fleet, carrier: impl Fn(AddonType) -> String) {
+    if aim.state.settings.skips_checks {
+        return;
+    }
+    // In a graceful shutdown, kubelet turns NotReady first.
+    let is_leaving = |node: &Node| {
+        node.deleting
+            || node.kubelet != Kubelet::Ready && !node.kubelet.lacks_network()
+            || node.taints.iter().any(|taint| LEAVING.contains(&&*taint.key))
+    };
+    let is_new = |member: &Member| member.pods().any(|(_, pod)| !elapsed(pod.since, cluster.now, GRACE_SECONDS));
+    let (mut losses, mut doubted) = (Vec::new(), BTreeSet::new());
+    for (member, report) in fleet.members.iter().filter_map(|member| Some((member, watched(member)?))) {
+        for fault in report.faults.iter().filter(|_| !is_leaving(member.node)) {
+            // A peer whose agent is away answers no probe, while its pods work.
+            let Some(peer) = fleet.get(&fault.peer).filter(|it| watched(it).is_some() && !is_leaving(it.node)) else {
+                continue;
+            };
+            let new = [member, peer].map(|end| is_new(end).then_some(end.name));
+            doubted.extend(new.into_iter().flatten().chain((!report.crossed).then_some(member.name)));
+            let (symptom, size) = (fault.symptom.parse().unwrap_or(Symptom::Silent), Some(fault.size));
+            let loss = Loss { from: member.name, to: peer.name, symptom, family: &fault.family, size };
+            losses.extend((new == [None, None]).then_some(loss));
+        }
+    }
+    let blamed = blame(&losses);
+    for member in &mut fleet.members {
+        let Some(report) = watched(member) else { continue };
+        if let Some(own) = blamed.get(member.name) {
+            let (symptom, message) = explain(member.name, own, &carrier(member.network.addon));
+            member.packets = Packets::Lost(symptom);
+            member.cause = member.cause.take().filter(|it| it.fault).or(Some(Reason::PeerUnreachable.fault(message)));
+        } else if !report.settled || doubted.contains(member.name) {
+            member.packets = Packets::Awaited;
+            member
+                .cause
+                .get_or_insert_with(|| Reason::Checking.under_way("its first probes have not been answered yet"));
+        } else {
+            member.packets = Packets::Pass;
+        }
+    }
+}
+
+/// Whether a node's agent is expected to probe, and has not said that it does.
+fn lacks_probes(member: &Member) -> bool {
+    member.is_usable() && !member.has(Reason::Moving) && member.packets == Packets::Unmeasured
+}
+
+/// The nodes whose readiness rests on no packet, and a finding that says so.
+pub fn unmeasured(fleet: &Fleet, state: &State) -> (usize, Option<Finding>) {
+    let nodes = Vec::from_iter(fleet.members.iter().filter(|member| lacks_probes(member)));
+    let failure = nodes.iter().filter_map(|it| it.report?.paths.as_ref()).find(|paths| !paths.unavailable.is_empty());
+    let is_outdated = nodes.iter().any(|member| member.report.is_some_and(|it| !Capability::Checks.is_in(it)));
+    let names = some_of(nodes.iter().map(|member| member.name));
+    let message = match failure {
+        // The user knows, and an agent that has only just been told to probe is about to.
+        _ if nodes.is_empty() || state.settings.skips_checks => None,
+        _ if fleet.tracker.is_some() => Some(format!(
+            "packets between nodes are not measured, since podnet runs no agent with {:?}: readiness rests on the addon's \
+             own pods and tunnel addresses. Run `podnet check` to test real traffic",
+            state.applied.addon
+        )),
+        Some(paths) => Some(format!("packets are not measured on {names}: {}", paths.unavailable)),
+        None if is_outdated => {
+            Some(format!("packets are not measured on {names}, until the agent there is of this release"))
+        }
+        None => None,
+    };
+    (nodes.len(), message.map(|message| Reason::NotMeasured.note(CONFIG, message)))
+}

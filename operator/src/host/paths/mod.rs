@@ -1,0 +1,110 @@
+//! The standing checks: probes that take the path of a pod's packets, through the forwarding of both hosts.
+
+mod lookout;
+mod outlook;
+mod tally;
+mod tap;
+pub mod wire;
+
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use tokio::sync::Notify;
+use tokio::task::JoinSet;
+use tokio::time::MissedTickBehavior;
+
+use super::{Host, Keeper, Orders};
+use crate::prelude::*;
+use lookout::{Lookout, TICK};
+pub use outlook::{Access, Attachment, Occupancy};
+
+/// One host's checks, which run beside the agent's passes.
+#[derive(Default)]
+pub struct Paths {
+    lookout: Arc<Mutex<Lookout>>,
+    /// Is notified when the report changes.
+    pub changed: Arc<Notify>,
+    /// What the addon last said. Its devices outlast a restart of its pod.
+    access: Option<Access>,
+    /// The task, and the index of the link that it works with.
+    running: Option<(u32, JoinSet<()>)>,
+    is_removed: bool,
+}
+
+impl Paths {
+    /// Keeps the probes going, or removes what they need if they are not wanted. Returns what they have found.
+    pub async fn keep(
+        &mut self,
+        keeper: &Keeper,
+        orders: &Orders<'_>,
+        host: &Host,
+        access: Option<Access>,
+        pods: &Occupancy,
+    ) -> Option<PathReport> {
+        if !orders.header.checks {
+            let _ = self.remove(keeper, host).await.inspect_err(|error| tracing::warn!("{error:#}"));
+            return None;
+        }
+        self.access = access.or(self.access.take());
+        Some(match self.start(keeper, orders, host, pods).await {
+            Ok(()) => self.lookout.lock().report(),
+            Err(error) => PathReport { unavailable: clip(&format!("{error:#}"), 500), ..PathReport::default() },
+        })
+    }
+
+    async fn start(
+        &mut self,
+        keeper: &Keeper,
+        orders: &Orders<'_>,
+        host: &Host,
+        pods: &Occupancy,
+    ) -> anyhow::Result<()> {
+        let Some(access) = &self.access else { return Ok(()) };
+        self.is_removed = false;
+        let near = tap::keep(keeper, host, &access.attachment, &orders.own.subnets).await?;
+        self.lookout.lock().aim(outlook::outlook(&keeper.name, orders, access, pods, near.mac), Instant::now());
+        if self.running.as_ref().is_none_or(|(link, _)| *link != near.index) {
+            let mut task = JoinSet::new();
+            task.spawn(run(tap::Socket::open()?, self.lookout.clone(), self.changed.clone()));
+            self.running = Some((near.index, task));
+        }
+        Ok(())
+    }
+
+    /// Stops them, forgets what they found, and takes their link and rules off the host.
+    pub async fn remove(&mut self, keeper: &Keeper, host: &Host) -> anyhow::Result<()> {
+        if !self.is_removed {
+            *self = Self { changed: self.changed.clone(), ..Self::default() };
+            tap::remove(keeper, host).await.context("cannot remove the standing checks")?;
+            self.is_removed = true;
+        }
+        Ok(())
+    }
+}
+
+async fn run(socket: tap::Socket, lookout: Arc<Mutex<Lookout>>, changed: Arc<Notify>) {
+    let (mut ticks, mut knocks, mut buffer) = (tokio::time::interval(TICK), JoinSet::new(), [0; 128]);
+    // Misses are counted in probes, so time in which this process does not run is no sign of a fault.
+    ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
+    let mut reported = PathReport::default();
+    loop {
+        tokio::select! {
+            frame = socket.receive(&mut buffer) => {
+                lookout.lock().receive(frame).inspect(|answer| socket.send(answer));
+            }
+            Some(Ok((token, is_answered))) = knocks.join_next() => lookout.lock().knocked(token, is_answered),
+            _ = ticks.tick() => {
+                let mut lookout = lookout.lock();
+                if let Some(turn) = lookout.turn(Instant::now()) {
+                    socket.send(&turn.frame);
+                    turn.knock.map(|(token, host)| knocks.spawn(async move { (token, tap::knock(host).await) }));
+                }
+                let report = lookout.report();
+                if report != reported {
+                    reported = report;
+                    changed.notify_one();
+                }
+            }
+        }
+    }
+}

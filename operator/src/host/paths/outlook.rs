@@ -1,0 +1,147 @@
+//! Works out whom a node probes, and with which addresses. No I/O.
+
+use std::net::Ipv4Addr;
+
+use crate::host::{Mac, Orders, mac, octets};
+use crate::prelude::*;
+
+/// How many peers a node probes, and so how many probe it. That covers every pair of up to nine nodes.
+const WATCHED: usize = 4;
+/// Where probes on a bridge are addressed, since the agent has no pod address there. The frames go to one peer's MAC,
+/// and the addon's policy rules let multicast through.
+pub const GROUP: IpAddr = IpAddr::V4(Ipv4Addr::new(239, 255, 97, 47));
+
+/// How an addon's pods are attached to the host.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Access {
+    pub attachment: Attachment,
+    /// The largest packet that leaves for another node.
+    pub mtu: u32,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Attachment {
+    /// The host routes each node's subnets. New pods get addresses from these.
+    Routed(Vec<IpNet>),
+    /// All pods are on one bridged network, which the host joins by this link and with this address.
+    Bridged(u32, IpAddr),
+}
+
+/// One path to probe.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Course {
+    pub peer: String,
+    pub source: IpAddr,
+    /// Any address of it will do.
+    pub destination: IpNet,
+    pub next_hop: Mac,
+    /// The peer's own address. `None` for the path through this node's host.
+    pub host: Option<IpAddr>,
+}
+
+/// All that a node needs to send and answer probes.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Outlook {
+    pub mac: Mac,
+    /// Each subnet of the node, with an address in it that no pod holds.
+    pub own: Vec<(IpNet, IpAddr)>,
+    /// Only probes from these are answered.
+    pub ranges: Vec<IpNet>,
+    /// The largest packet that leaves the node, and the largest that a pod on it takes.
+    pub sends: u16,
+    pub accepts: u16,
+    pub courses: Vec<Course>,
+}
+
+/// The peers that follow `node` on a ring in the order of their hashes. Names would put a rack's nodes side by side.
+fn successors<'a>(node: &str, peers: impl Iterator<Item = (&'a str, &'a Peer)>) -> Vec<(&'a str, &'a Peer)> {
+    let place = |name: &str| hash(name).first_chunk().copied().map_or(0, u64::from_be_bytes);
+    let (own, mut nearest) = (place(node), BTreeMap::new());
+    for (name, peer) in peers.filter(|(name, _)| *name != node) {
+        nearest.insert((place(name).wrapping_sub(own), name), peer);
+        if nearest.len() > WATCHED {
+            nearest.pop_last();
+        }
+    }
+    nearest.into_iter().map(|((_, name), peer)| (name, peer)).collect()
+}
+
+/// Of a peer's subnets, the one in the same range as `own`: while a cluster has two, that is where new pods are.
+fn counterpart(subnets: &[IpNet], own: IpAddr) -> Option<IpNet> {
+    let distance = |it: &IpNet| Vec::from_iter(octets(it.addr()).into_iter().zip(octets(own)).map(|(a, b)| a ^ b));
+    subnets.iter().copied().filter(|subnet| Family::of_range(*subnet) == Family::of(own)).min_by_key(distance)
+}
+
+/// What the host's pods hold.
+#[derive(Default)]
+pub struct Occupancy {
+    pub addresses: BTreeSet<IpAddr>,
+    /// The largest MTU among them. A pod keeps the one that it started with.
+    pub mtu: u32,
+}
+
+/// The outlook of `node`, whose routed probes enter the host at `gateway`.
+pub fn outlook(node: &str, orders: &Orders, access: &Access, pods: &Occupancy, gateway: Mac) -> Outlook {
+    let (spare, role) = (|subnet: IpNet| spare_address(subnet, |it| pods.addresses.contains(it)), orders.role);
+    // The way to the other side of a migration, and a node in its turn, are that migration's to check.
+    let is_beside = |peer: &Peer| match &peer.role {
+        Some(theirs) => theirs.addon == role.addon && theirs.ranges == role.ranges && theirs.turn.is_empty(),
+        None => orders.own.role.is_none(),
+    };
+    let peers = orders.table.peers.iter().map(|(name, peer)| (*name, *peer));
+    let peers = successors(node, peers.filter(|(_, peer)| !peer.addresses.is_empty() && is_beside(peer)));
+    let ends = peers.into_iter().map(|(name, peer)| (name, peer, peer.addresses.iter().copied().min()));
+    let ends = Vec::from_iter(ends.chain([(node, orders.own, None)]));
+    let (own, sources): (Vec<(IpNet, IpAddr)>, Vec<IpAddr>) = match &access.attachment {
+        Attachment::Routed(serving) => (
+            orders.own.subnets.iter().map(|it| (*it, spare(*it))).collect(),
+            serving.iter().copied().map(spare).collect(),
+        ),
+        Attachment::Bridged(_, address) => (vec![(GROUP.into(), *address)], vec![*address]),
+    };
+    let course = |source: IpAddr, &(name, peer, host): &(&str, &Peer, Option<IpAddr>)| {
+        let (destination, next_hop) = match access.attachment {
+            Attachment::Routed(_) => (counterpart(&peer.subnets, source)?, gateway),
+            Attachment::Bridged(..) => (GROUP.into(), mac(name)),
+        };
+        Some(Course { peer: name.into(), source, destination, next_hop, host })
+    };
+    let size = |mtu: u32| mtu.clamp(576, 65000) as u16;
+    Outlook {
+        mac: mac(node),
+        own,
+        ranges: orders.header.pod_ranges.clone(),
+        sends: size(access.mtu),
+        accepts: size(access.mtu.max(pods.mtu)),
+        courses: sources.iter().flat_map(|source| ends.iter().filter_map(|end| course(*source, end))).collect(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_node_is_watched_by_several_and_a_small_cluster_has_every_pair_covered() {
+        let peer = Peer::default();
+        for size in [1, 2, 3, 5, 9, 60] {
+            let names = Vec::from_iter((0..size).map(|n| format!("node{n}")));
+            let of = |node: &str| successors(node, names.iter().map(|name| (name.as_str(), &peer)));
+            let pairs =
+                BTreeSet::from_iter(names.iter().flat_map(|a| of(a).into_iter().map(move |(b, _)| (a.as_str(), b))));
+            for node in &names {
+                assert_eq!(pairs.iter().filter(|(_, to)| to == node).count(), WATCHED.min(size - 1));
+                let is_covered = |other: &String| pairs.contains(&(node, other)) || pairs.contains(&(other, node));
+                assert!(size > 9 || names.iter().filter(|other| *other != node).all(is_covered));
+            }
+        }
+    }
+
+    #[test]
+    fn probes_stay_in_the_range_that_new_pods_get() {
+        let theirs = cidr::split("10.244.7.0/24,fd00:7::/64,10.245.7.0/24");
+        for (own, expected) in [("10.244.200.254", 0), ("fd00:1::ff", 1), ("10.245.0.254", 2)] {
+            assert_eq!(counterpart(&theirs, own.parse().unwrap()), Some(theirs[expected]));
+        }
+    }
+}

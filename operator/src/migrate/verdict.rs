@@ -1,0 +1,187 @@
+//! Judges a round of checks. Whatever has not shown a working path halts the migration, unless it is excused or accepted.
+
+use super::{Facts, Steps, excuses};
+use crate::fleet::paths;
+use crate::prelude::*;
+
+/// One check, with each probe pod's failure.
+struct Row<'a> {
+    check: &'a Check,
+    results: [(&'a Prober, Option<&'a str>); 2],
+}
+
+impl Row<'_> {
+    fn passes(&self) -> usize {
+        self.results.iter().filter(|(_, failure)| failure.is_none()).count()
+    }
+
+    fn is_pod_ping(&self) -> bool {
+        matches!((&self.check.attempt, &self.check.subject), (Attempt::Ping(_), Subject::Pod(_)))
+    }
+
+    fn what(&self) -> String {
+        match &self.check.subject {
+            Subject::Service(key) => format!("Service {key}"),
+            Subject::Node if matches!(self.check.attempt, Attempt::Reach(_)) => {
+                format!("pod addresses on {}", self.check.node)
+            }
+            Subject::Node => format!("node {}", self.check.node),
+            Subject::Pod(key) => format!("pod {key} on {}", self.check.node),
+            Subject::Target(name) => format!("target {name}"),
+        }
+    }
+}
+
+/// What a failed check comes to.
+enum Outcome {
+    /// The path is broken.
+    Failed(String),
+    /// It may be. The user can accept that, as this Risk.
+    Open(Reason, String),
+    /// An enforced policy denies it.
+    Excused,
+}
+
+/// Whether a pod is expected to answer a ping: it is staying, and no policy could be guarding it.
+pub fn answers_pings(facts: &Facts, (key, pod): KeyedPod) -> bool {
+    let snapshot = facts.cluster.snapshot;
+    let mut policies = snapshot.policies_for(&pod.shape.namespace);
+    pod.is_addressed()
+        && !pod.is_transient()
+        && snapshot.memory.is_dependable(key, pod)
+        && !policies.any(|policy| policy.selector.matches(&pod.shape.labels))
+}
+
+/// A policy never excuses one of the user's own targets.
+fn of_target(facts: &Facts, row: &Row) -> Option<Outcome> {
+    let (old, new): (Vec<_>, Vec<_>) = row.results.iter().partition(|(prober, _)| facts.any_old(&prober.addresses));
+    let failure = |side: &[&(&Prober, Option<&str>)]| {
+        side.iter().find_map(|(prober, why)| {
+            Some(format!("from {} on {}: {}", some_of(&prober.addresses), prober.node, (*why)?))
+        })
+    };
+    let (what, attempt, refusal) = (row.what(), &row.check.attempt, failure(&new)?);
+    let fix = format!(
+        "Let {} in wherever it or a firewall before it names the old range",
+        cidr::join(&facts.migration.to.cidrs)
+    );
+    let open = |message: String| {
+        Outcome::Open(Reason::CheckInconclusive, message + ". Repair it, or take it out of spec.checks.targets")
+    };
+    Some(match (failure(&old), row.passes()) {
+        (Some(too), _) => {
+            open(format!("{what} fails from both the old and the new range ({attempt}), {too}, and {refusal}"))
+        }
+        (None, 0) => {
+            open(format!("{what} fails from the new range, with no pod left in the old ({attempt}), {refusal}"))
+        }
+        _ if old.is_empty() => {
+            Outcome::Failed(format!("{what} answers only some nodes in the new range ({attempt}), not {refusal}"))
+        }
+        _ => Outcome::Failed(format!("{what} answers the old range and refuses the new ({attempt}), {refusal}. {fix}")),
+    })
+}
+
+/// What the rest of the round shows.
+struct Evidence<'a> {
+    /// The nodes whose own address answered a ping.
+    pinged: HashSet<&'a str>,
+    /// Those whose agent answered both probe pods every time, if it was asked.
+    reached: HashMap<&'a str, bool>,
+    /// Some pod answered both probe pods' pings, so ICMP is not filtered everywhere.
+    pods_answer: bool,
+}
+
+fn of_path(facts: &Facts, row: &Row, evidence: &Evidence) -> Option<Outcome> {
+    let Check { attempt, subject, node } = row.check;
+    if let Subject::Pod(key) = subject
+        && row.is_pod_ping()
+    {
+        // The probe pods have TCP to show for each other, and an agent's answer stands in for pings that are filtered.
+        let is_shown = !evidence.pods_answer && evidence.reached.get(node.as_str()) == Some(&true);
+        facts.cluster.snapshot.pods.keyed(key).filter(|pod| answers_pings(facts, *pod) && !is_shown)?;
+    }
+    let failures = row.results.iter().filter_map(|(prober, why)| Some((*prober, (*why)?)));
+    let rulings = failures.rev().map(|(prober, why)| (excuses::ruling(facts, prober, row.check), prober, why));
+    let (ruling, prober, why) = rulings.min_by_key(|(ruling, ..)| *ruling)?;
+    let fact =
+        format!("{} on {} cannot reach {} ({attempt}): {why}", some_of(&prober.addresses), prober.node, row.what());
+    let (fix, is_silent) =
+        ("Let the range through the firewalls between them, or set the range back", row.passes() == 0);
+    let is_filtered = match (attempt, subject) {
+        (Attempt::Ping(_), Subject::Node) => !evidence.pinged.contains(node.as_str()),
+        _ => row.is_pod_ping() && is_silent,
+    };
+    Some(match ruling {
+        Ruling::Denied => Outcome::Excused,
+        Ruling::Unknown => {
+            let fix = "allow the pods podnet-probe-* in kube-system";
+            Outcome::Open(
+                Reason::CheckInconclusive,
+                format!("{fact}. A policy may deny that, but podnet cannot tell: {fix}"),
+            )
+        }
+        _ if is_filtered && row.is_pod_ping() && evidence.pods_answer => {
+            Outcome::Open(Reason::SilentPod, format!("{fact}. {fix}, unless the pod ignores ICMP by design"))
+        }
+        _ if is_filtered => Outcome::Open(Reason::CheckInconclusive, format!("{fact}. ICMP may be filtered: allow it")),
+        _ => Outcome::Failed(format!("{fact}. {fix}")),
+    })
+}
+
+/// The failures that halt the migration, certain ones first.
+pub fn judge(facts: &Facts, report: &Report, steps: &mut Steps) -> Vec<Obstacle> {
+    let answers = match &report.answers {
+        Ok(answers) => answers,
+        Err(why) => return vec![Reason::ProbeUnreachable.at(CONFIG, format!("the checks could not be run: {why}"))],
+    };
+    let [control, canary] = &report.round.probers;
+    let results = answers[0].iter().zip(&answers[1]).map(|(a, b)| [(control, a.as_deref()), (canary, b.as_deref())]);
+    let rows = Vec::from_iter(report.round.checks.iter().zip(results).map(|(check, results)| Row { check, results }));
+    let pods_answer = rows.iter().any(|row| row.is_pod_ping() && row.passes() == 2);
+    let mut evidence = Evidence { pinged: HashSet::new(), reached: HashMap::new(), pods_answer };
+    for row in rows.iter().filter(|row| row.check.subject == Subject::Node) {
+        match row.check.attempt {
+            Attempt::Reach(_) => *evidence.reached.entry(&row.check.node).or_insert(true) &= row.passes() == 2,
+            _ => evidence.pinged.extend((row.passes() > 0).then_some(&*row.check.node)),
+        }
+    }
+
+    let (mut failed, mut open, mut excused, mut accepted) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
+    let mut pending = Vec::new();
+    for row in rows.iter().filter(|row| row.passes() < 2) {
+        let is_target = matches!(row.check.subject, Subject::Target(_));
+        // An agent that restarts answers nothing, while its pods work.
+        if matches!(row.check.attempt, Attempt::Reach(_))
+            && facts.fleet.get(&row.check.node).and_then(paths::probing).is_none()
+        {
+            pending
+                .push(Reason::Checking.at(ObjectRef::node(&row.check.node), "its agent went away during the checks"));
+            continue;
+        }
+        let asker = row.results.iter().rfind(|(_, why)| why.is_some()).map_or(canary, |(prober, _)| prober);
+        let node = if row.check.node.is_empty() { &asker.node } else { &row.check.node };
+        let object = if is_target { CONFIG } else { ObjectRef::node(node) };
+        match if is_target { of_target(facts, row) } else { of_path(facts, row, &evidence) } {
+            Some(Outcome::Failed(message)) => failed.push(Reason::CheckFailed.at(object, message)),
+            Some(Outcome::Open(risk, _)) if facts.accepts(&risk) => accepted.push(row.what()),
+            Some(Outcome::Open(risk, message)) => {
+                open.push(
+                    risk.clone().at(object, format!("{message}. To go on regardless, add {risk} to acceptedRisks")),
+                );
+            }
+            Some(Outcome::Excused) => excused.push(row.what()),
+            None => {}
+        }
+    }
+    for (mut paths, why) in [(excused, "an enforced NetworkPolicy denies it"), (accepted, "you have accepted that")] {
+        paths.dedup();
+        let message = format!("unknown: no answer from {}; the migration goes on, since {why}", some_of(&paths));
+        steps.notes.extend((!paths.is_empty()).then(|| Reason::CheckInconclusive.note(CONFIG, message)));
+    }
+    let mut codes = HashSet::new();
+    let risks = open.iter().filter(|it| codes.insert(it.reason.to_string()));
+    steps.notes.extend(risks.map(|it| it.reason.clone().risk(it.object.clone(), &it.message)));
+    steps.failed = !failed.is_empty() || !open.is_empty();
+    [failed, open, pending].concat()
+}
