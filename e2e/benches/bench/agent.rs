@@ -14,6 +14,20 @@ pub fn take_peak(cluster: &Cluster) -> f64 {
     process::peak_in(&cluster.on_node(1, "cd /proc/$(pgrep -f '^podnet agent'); cat status; echo 5 >clear_refs"))
 }
 
+/// How many packets that agent sends in a second, over 20 s: probes, answers, and knocks at its peers' hosts.
+pub fn probes_a_second(cluster: &Cluster) -> f64 {
+    let script = "nft 'table inet count { chain knocks { type filter hook output priority 0; oif != lo ct state new tcp dport 10250 counter; }; }'
+        sent() { ip -json -statistics link show podnet-check1 | sed 's/.*\"tx\":{[^}]*\"packets\":\\([0-9]*\\).*/\\1/'; }
+        before=$(sent); sleep 20; echo $(($(sent) - before)) $(nft list table inet count | sed -n 's/.*packets \\([0-9]*\\).*/\\1/p')
+        nft delete table inet count";
+    cluster
+        .on_node(1, script)
+        .split(' ')
+        .map(|count| count.parse::<f64>().expect("the script prints counts"))
+        .sum::<f64>()
+        / 20.0
+}
+
 /// The same two watches that the agent has.
 pub struct Inbox {
     received: Arc<Mutex<(usize, usize)>>,

@@ -9,6 +9,7 @@ mod live;
 mod process;
 mod report;
 mod scale;
+mod standing;
 mod throughput;
 
 use std::process::ExitCode;
@@ -20,8 +21,14 @@ const RUNS: usize = 3;
 
 type Bench = fn(&mut Report);
 
-const BENCHES: [(&str, Bench); 4] =
-    [("allocator", allocator::run), ("live", live::run), ("throughput", throughput::run), ("scale", scale::run)];
+const BENCHES: [(&str, Bench); 6] = [
+    ("allocator", allocator::run),
+    ("live", live::run),
+    ("throughput", throughput::run),
+    ("detection", standing::detection),
+    ("scale", scale::run),
+    ("soak", standing::soak),
+];
 
 /// The size of the large cluster.
 fn nodes() -> usize {

@@ -63,6 +63,9 @@ pub fn run(report: &mut Report) {
         Target::AtMost(32.0),
     );
 
+    let rates = Vec::from_iter((0..RUNS).map(|_| agent::probes_a_second(&scale.cluster)));
+    report.add(&format!("Its probes a second with {nodes} peers"), "/s", &rates, &[], Target::AtMost(10.0));
+
     // A new operator, so that the peak includes its first list.
     scale.operator.kill();
     scale.fleet.fill(&scale.cluster, MANY_PODS);

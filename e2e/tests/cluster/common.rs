@@ -88,7 +88,7 @@ pub fn assert_no_call_lost(workload: &Workload) {
 #[track_caller]
 pub fn assert_host_is_clean(cluster: &Cluster, node: u32) {
     let left = "find /etc/cni/net.d /opt/cni/bin /var/lib/podnet /run/podnet -mindepth 1
-                (ip link; nft list ruleset) | grep podnet || true";
+                (ip link; nft list ruleset; ip rule; ip -6 rule) | grep -E 'podnet|lookup 7072' || true";
     assert_eq!(cluster.on_node(node, left), "");
 }
 
@@ -209,4 +209,12 @@ pub fn assert_no_podnet_taint_or_transit(cluster: &Cluster) {
     for node in cluster.running_nodes() {
         assert_eq!(cluster.on_node(node, "(ip link; nft list tables) | grep -E 'podnet-(transit|weave)' || true"), "");
     }
+}
+
+/// Runs `podnet check`, and returns its report.
+#[track_caller]
+pub fn assert_check_passes(cluster: &Cluster) -> Value {
+    let report: Value = serde_json::from_str(&cluster.podnet(&["check", "-o", "json"]).into_result().unwrap()).unwrap();
+    assert!(report["passed"] == true && report["checks"][2]["passed"].as_u64() > Some(0), "{report}");
+    report
 }

@@ -168,3 +168,21 @@ fn a_rollback_and_a_kill_in_each_phase_lose_nothing() {
     assert_moved(&cluster, &workload, POOL, NEW);
     assert_eq!(workload.pods_restarted(), 2 * moved + workload.original_pods().len());
 }
+
+#[test]
+#[ignore = "needs the real Calico images: set PODNET_ADDONS and run `make test`"]
+fn check_works_before_podnet_is_installed_and_the_status_says_what_is_not_measured() {
+    let cluster = start("calico-check");
+    cluster.load_podnet_image("dev");
+    assert_check_passes(&cluster);
+    track(&cluster, &[]);
+    ready(&cluster);
+    assert_mentions(&finding(&cluster, "NotMeasured").to_string(), &["packets between nodes", "podnet check"]);
+    cluster.inflict(3, Fault::TunnelIn);
+    assert_mentions(
+        &cluster.podnet(&["check"]).stdout,
+        &["Likely cause: node3: IPv4 pod packets between it and node1, node2"],
+    );
+    let file = cluster.state_dir().join("bundle.tar.gz").display().to_string();
+    assert_eq!(cluster.podnet(&["support-bundle", "-o", &file]).into_result().unwrap(), format!("Wrote {file}"));
+}

@@ -194,3 +194,15 @@ fn an_excluded_node_with_pods_keeps_its_bridge() {
     crate::exclusion::loses_no_call(&cluster, flannel(&[OLD], json!({})));
     crate::repairs::assert_bridged_pods_are_kept(&cluster);
 }
+
+#[test]
+#[ignore = "needs the real Flannel images: set PODNET_ADDONS and run `make test`"]
+fn the_standing_checks_name_a_broken_node() {
+    let cluster = start(Cluster::builder("flannel-paths"));
+    cluster.install(&flannel(&[OLD], json!({})), &[]);
+    ready(&cluster);
+    assert_check_passes(&cluster);
+    cluster.assert_fault_is_named(3, Fault::TunnelOut, "allow the tunnel's UDP 8472");
+    cluster.assert_fault_is_named(2, Fault::SmallMtu, "full-size ones of 1450 bytes");
+    cluster.assert_fault_is_named(1, Fault::Forwarding, "does not forward IPv4");
+}

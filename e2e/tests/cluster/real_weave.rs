@@ -217,3 +217,27 @@ fn weave_to_builtin_leaves_nothing_of_weave() {
     cluster.patch_spec(&weave(WEAVE));
     stalled(&cluster, "UnsupportedAddonChange");
 }
+
+#[test]
+#[ignore = "needs the real Weave images: set PODNET_ADDONS and run `make test`"]
+fn the_standing_checks_pass_a_default_deny_and_name_a_broken_node_and_a_move_is_excused_only_by_the_policy() {
+    let cluster = cluster("weave-paths", 3);
+    ["default", "kube-system"].iter().for_each(|namespace| cluster.apply(&default_deny(namespace)));
+    cluster.install(&weave(WEAVE), &[]);
+    ready(&cluster);
+    assert_eq!(cluster.kubectl(&["get", "nodenetworks", "-o", "jsonpath={..paths.crossed}"]), "true true true");
+    cluster.assert_fault_is_named(3, Fault::Forwarding, "does not forward IPv4");
+    cluster.assert_fault_is_named(2, Fault::TunnelIn, "UDP 6783-6784");
+    assert_mentions(&cluster.podnet(&["check", "--max-nodes=2"]).stdout, &["NetworkPolicy kube-system/deny"]);
+    cluster.kubectl(&["create", "namespace", "open"]);
+    cluster.podnet(&["check", "-n", "open"]).into_result().unwrap();
+
+    cluster.patch_spec(&with(weave(NEW), json!({"migration": {"pauseBefore": ["Retiring"]}})));
+    cluster.approve(&[]);
+    cluster.wait_phase("Verifying", secs(400));
+    waiting(&cluster, "MigrationPaused");
+    assert_mentions(
+        &finding(&cluster, "CheckInconclusive").to_string(),
+        &["Note", "an enforced NetworkPolicy denies it"],
+    );
+}

@@ -58,6 +58,12 @@ fn a_firewall_halts_the_canary_and_a_budget_stalls_moving() {
     let firewall =
         format!("table ip wall {{ chain forward {{ type filter hook forward priority 0; ip saddr {NEW} drop; }}; }}");
     cluster.on_node(3, &format!("nft '{firewall}'"));
+    let rule = json!({"podSelector": {}, "ingress": [{"from": [{"ipBlock": {"cidr": "192.0.2.0/24"}}]}]});
+    let metadata = json!({"name": "unrelated", "namespace": "kube-system"});
+    cluster.apply(
+        &json!({"apiVersion": "networking.k8s.io/v1", "kind": "NetworkPolicy", "metadata": metadata, "spec": rule})
+            .to_string(),
+    );
     cluster.patch_spec(&spec(&[NEW]));
     cluster.approve(&[]);
     assert_mentions(&stalled(&cluster, "CheckFailed"), &["on node1 cannot reach", "on node3"]);
