@@ -4,7 +4,7 @@ apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
   annotations:
-    podnet.dev/schema-revision: "2"
+    podnet.dev/schema-revision: "3"
   name: networkconfigs.podnet.dev
 spec:
   group: podnet.dev
@@ -264,6 +264,69 @@ spec:
                         description: What the scheduler sets aside, by resource name.
                         type: object
                     type: object
+                type: object
+              checks:
+                default:
+                  continuous: true
+                description: How real traffic is tested, at rest and in a migration.
+                properties:
+                  continuous:
+                    default: true
+                    description: Each node keeps sending probes along the path that pods use, and is ready only while they arrive.
+                    type: boolean
+                  targets:
+                    description: Your own services. A migration calls each from the old and the new range, and halts if one fails.
+                    items:
+                      description: A service inside or outside the cluster. Give either http or tcp.
+                      properties:
+                        http:
+                          description: An http or https URL without credentials. It passes when a GET is answered with a status below 400.
+                          maxLength: 512
+                          nullable: true
+                          type: string
+                          x-kubernetes-validations:
+                          - message: "it has a space or a character outside ASCII: remove it, or percent-encode it in a URL"
+                            rule: self.matches(r'^[!-~]*$')
+                          - message: "it is no URL: begin it with http:// or https://"
+                            rule: "!self.matches(r'^[!-~]*$') || self.matches(r'^https?://')"
+                          - message: "it holds credentials, which every reader of the config would see: remove them"
+                            rule: "!self.matches(r'^https?://') || self.matches(r'^[a-z]+://[^/?#@]*([/?#]|$)')"
+                          - message: "the host is neither a name nor an address: give IPv4 as four numbers up to 255 without leading zeros, and IPv6 in brackets"
+                            rule: "!self.matches(r'^[a-z]+://[^/?#@]*([/?#]|$)') || self.matches(r'^[a-z]+://(([A-Za-z0-9_-]+[.])*[0-9_-]*[A-Za-z][A-Za-z0-9_-]*[.]?|((25[0-5]|2[0-4][0-9]|1[0-9]{2}|[1-9]?[0-9])[.]){3}(25[0-5]|2[0-4][0-9]|1[0-9]{2}|[1-9]?[0-9])|\\[([0-9A-Fa-f]{1,4}(:[0-9A-Fa-f]{1,4}){7}|([0-9A-Fa-f]{1,4}(:[0-9A-Fa-f]{1,4}){0,6})?::([0-9A-Fa-f]{1,4}(:[0-9A-Fa-f]{1,4}){0,6})?)\\])([:/?#]|$)')"
+                          - message: "the port is out of bounds: use 1 to 65535"
+                            rule: "!self.matches(r'^[a-z]+://(([A-Za-z0-9_-]+[.])*[0-9_-]*[A-Za-z][A-Za-z0-9_-]*[.]?|((25[0-5]|2[0-4][0-9]|1[0-9]{2}|[1-9]?[0-9])[.]){3}(25[0-5]|2[0-4][0-9]|1[0-9]{2}|[1-9]?[0-9])|\\[([0-9A-Fa-f]{1,4}(:[0-9A-Fa-f]{1,4}){7}|([0-9A-Fa-f]{1,4}(:[0-9A-Fa-f]{1,4}){0,6})?::([0-9A-Fa-f]{1,4}(:[0-9A-Fa-f]{1,4}){0,6})?)\\])([:/?#]|$)') || self.matches(r'^[a-z]+://(\\[[^/]*\\]|[^:/?#\\[]+)(:(6553[0-5]|655[0-2][0-9]|65[0-4][0-9]{2}|6[0-4][0-9]{3}|[1-5][0-9]{4}|[1-9][0-9]{0,3}))?([/?#]|$)')"
+                          - message: "it has a quote or an angle bracket: percent-encode it"
+                            rule: "!self.matches(r'^[a-z]+://(\\[[^/]*\\]|[^:/?#\\[]+)(:(6553[0-5]|655[0-2][0-9]|65[0-4][0-9]{2}|6[0-4][0-9]{3}|[1-5][0-9]{4}|[1-9][0-9]{0,3}))?([/?#]|$)') || self.matches(r'^[^<>`\"]*$')"
+                        name:
+                          description: "What the status calls it: letters, digits, dots, dashes and underscores."
+                          maxLength: 63
+                          pattern: ^[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$
+                          type: string
+                        tcp:
+                          description: A host and a port, such as 10.20.0.7:5432 or `[fd00::7]:5432`. It passes when a connection opens.
+                          maxLength: 260
+                          nullable: true
+                          type: string
+                          x-kubernetes-validations:
+                          - message: "it has a space or a character outside ASCII: remove it, or percent-encode it in a URL"
+                            rule: self.matches(r'^[!-~]*$')
+                          - message: "it has a scheme or a path: give only the host and the port, such as 10.20.0.7:5432"
+                            rule: "!self.matches(r'^[!-~]*$') || self.matches(r'^[^/]*$')"
+                          - message: "it has no port from 1 to 65535: add one, as in 10.20.0.7:5432"
+                            rule: "!self.matches(r'^[^/]*$') || self.matches(r':(6553[0-5]|655[0-2][0-9]|65[0-4][0-9]{2}|6[0-4][0-9]{3}|[1-5][0-9]{4}|[1-9][0-9]{0,3})$')"
+                          - message: "the host is neither a name nor an address: give IPv4 as four numbers up to 255 without leading zeros, and IPv6 in brackets"
+                            rule: "!self.matches(r':(6553[0-5]|655[0-2][0-9]|65[0-4][0-9]{2}|6[0-4][0-9]{3}|[1-5][0-9]{4}|[1-9][0-9]{0,3})$') || self.matches(r'^(([A-Za-z0-9_-]+[.])*[0-9_-]*[A-Za-z][A-Za-z0-9_-]*[.]?|((25[0-5]|2[0-4][0-9]|1[0-9]{2}|[1-9]?[0-9])[.]){3}(25[0-5]|2[0-4][0-9]|1[0-9]{2}|[1-9]?[0-9])|\\[([0-9A-Fa-f]{1,4}(:[0-9A-Fa-f]{1,4}){7}|([0-9A-Fa-f]{1,4}(:[0-9A-Fa-f]{1,4}){0,6})?::([0-9A-Fa-f]{1,4}(:[0-9A-Fa-f]{1,4}){0,6})?)\\]):[0-9]+$')"
+                      required:
+                      - name
+                      type: object
+                      x-kubernetes-validations:
+                      - message: give exactly one of http and tcp
+                        rule: has(self.http) != has(self.tcp)
+                    maxItems: 32
+                    type: array
+                    x-kubernetes-list-map-keys:
+                    - name
+                    x-kubernetes-list-type: map
                 type: object
               expectedNodes:
                 description: The first Ready waits for this many ready nodes. A later scale-down does not undo it.
@@ -728,7 +791,7 @@ spec:
                     minimum: 0
                     type: integer
                   ready:
-                    description: Nodes whose addon pod is current, that can hand out an address, and that have routes to their peers.
+                    description: Nodes whose addon pod is current, that can hand out an address, and whose packets reach their peers.
                     minimum: 0
                     type: integer
                   total:
@@ -767,7 +830,7 @@ apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
   annotations:
-    podnet.dev/schema-revision: "2"
+    podnet.dev/schema-revision: "3"
   name: nodenetworks.podnet.dev
 spec:
   group: podnet.dev
@@ -794,6 +857,9 @@ spec:
       type: boolean
     - jsonPath: .status.reason
       name: Reason
+      type: string
+    - jsonPath: .status.paths.faults[*].peer
+      name: Unreached
       type: string
     - jsonPath: .status.mtu
       name: MTU
@@ -876,6 +942,12 @@ spec:
               agentUID:
                 description: The UID of the agent pod that wrote this.
                 type: string
+              capabilities:
+                description: What the agent can do beyond the first release, such as `Supervisor`. A change that needs more waits for its rollout.
+                items:
+                  type: string
+                maxItems: 64
+                type: array
               checkpoint:
                 description: The last checkpoint of the peer table that is fully in force on this node.
                 type: string
@@ -939,6 +1011,51 @@ spec:
                 description: The generation of the spec that the agent has put in force.
                 format: int64
                 type: integer
+              paths:
+                description: What the standing checks find. The operator compares all nodes' reports, and names the node at fault in the config's status.
+                nullable: true
+                properties:
+                  crossed:
+                    default: false
+                    description: Whether full-size probes have reached a peer and come back, in each family, since the agent started.
+                    type: boolean
+                  faults:
+                    description: The paths on which probes are lost.
+                    items:
+                      description: One path on which probes are lost.
+                      properties:
+                        family:
+                          default: ""
+                          description: IPv4 or IPv6.
+                          maxLength: 8
+                          type: string
+                        peer:
+                          default: ""
+                          description: The node at the far end, or this node for the path through its own host.
+                          maxLength: 253
+                          type: string
+                        size:
+                          default: 0
+                          description: The bytes in a full-size probe on this path.
+                          minimum: 0
+                          type: integer
+                        symptom:
+                          default: ""
+                          description: Forwarding, Filtered, TooLarge, HostDown or Silent.
+                          maxLength: 64
+                          type: string
+                      type: object
+                    maxItems: 16
+                    type: array
+                  settled:
+                    default: false
+                    description: Whether the first probes have all been answered, or given up.
+                    type: boolean
+                  unavailable:
+                    description: Why this host cannot send probes.
+                    maxLength: 512
+                    type: string
+                type: object
               ready:
                 default: false
                 description: Whether the node can hand out an address and has routes to its peers.

@@ -264,6 +264,69 @@ spec:
                         type: object
                     type: object
                 type: object
+              checks:
+                default:
+                  continuous: true
+                description: How real traffic is tested, at rest and in a migration.
+                properties:
+                  continuous:
+                    default: true
+                    description: Each node keeps sending probes along the path that pods use, and is ready only while they arrive.
+                    type: boolean
+                  targets:
+                    description: Your own services. A migration calls each from the old and the new range, and halts if one fails.
+                    items:
+                      description: A service inside or outside the cluster. Give either http or tcp.
+                      properties:
+                        http:
+                          description: An http or https URL without credentials. It passes when a GET is answered with a status below 400.
+                          maxLength: 512
+                          nullable: true
+                          type: string
+                          x-kubernetes-validations:
+                          - message: "it has a space or a character outside ASCII: remove it, or percent-encode it in a URL"
+                            rule: self.matches(r'^[!-~]*$')
+                          - message: "it is no URL: begin it with http:// or https://"
+                            rule: "!self.matches(r'^[!-~]*$') || self.matches(r'^https?://')"
+                          - message: "it holds credentials, which every reader of the config would see: remove them"
+                            rule: "!self.matches(r'^https?://') || self.matches(r'^[a-z]+://[^/?#@]*([/?#]|$)')"
+                          - message: "the host is neither a name nor an address: give IPv4 as four numbers up to 255 without leading zeros, and IPv6 in brackets"
+                            rule: "!self.matches(r'^[a-z]+://[^/?#@]*([/?#]|$)') || self.matches(r'^[a-z]+://(([A-Za-z0-9_-]+[.])*[0-9_-]*[A-Za-z][A-Za-z0-9_-]*[.]?|((25[0-5]|2[0-4][0-9]|1[0-9]{2}|[1-9]?[0-9])[.]){3}(25[0-5]|2[0-4][0-9]|1[0-9]{2}|[1-9]?[0-9])|\\[([0-9A-Fa-f]{1,4}(:[0-9A-Fa-f]{1,4}){7}|([0-9A-Fa-f]{1,4}(:[0-9A-Fa-f]{1,4}){0,6})?::([0-9A-Fa-f]{1,4}(:[0-9A-Fa-f]{1,4}){0,6})?)\\])([:/?#]|$)')"
+                          - message: "the port is out of bounds: use 1 to 65535"
+                            rule: "!self.matches(r'^[a-z]+://(([A-Za-z0-9_-]+[.])*[0-9_-]*[A-Za-z][A-Za-z0-9_-]*[.]?|((25[0-5]|2[0-4][0-9]|1[0-9]{2}|[1-9]?[0-9])[.]){3}(25[0-5]|2[0-4][0-9]|1[0-9]{2}|[1-9]?[0-9])|\\[([0-9A-Fa-f]{1,4}(:[0-9A-Fa-f]{1,4}){7}|([0-9A-Fa-f]{1,4}(:[0-9A-Fa-f]{1,4}){0,6})?::([0-9A-Fa-f]{1,4}(:[0-9A-Fa-f]{1,4}){0,6})?)\\])([:/?#]|$)') || self.matches(r'^[a-z]+://(\\[[^/]*\\]|[^:/?#\\[]+)(:(6553[0-5]|655[0-2][0-9]|65[0-4][0-9]{2}|6[0-4][0-9]{3}|[1-5][0-9]{4}|[1-9][0-9]{0,3}))?([/?#]|$)')"
+                          - message: "it has a quote or an angle bracket: percent-encode it"
+                            rule: "!self.matches(r'^[a-z]+://(\\[[^/]*\\]|[^:/?#\\[]+)(:(6553[0-5]|655[0-2][0-9]|65[0-4][0-9]{2}|6[0-4][0-9]{3}|[1-5][0-9]{4}|[1-9][0-9]{0,3}))?([/?#]|$)') || self.matches(r'^[^<>`\"]*$')"
+                        name:
+                          description: "What the status calls it: letters, digits, dots, dashes and underscores."
+                          maxLength: 63
+                          pattern: ^[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$
+                          type: string
+                        tcp:
+                          description: A host and a port, such as 10.20.0.7:5432 or `[fd00::7]:5432`. It passes when a connection opens.
+                          maxLength: 260
+                          nullable: true
+                          type: string
+                          x-kubernetes-validations:
+                          - message: "it has a space or a character outside ASCII: remove it, or percent-encode it in a URL"
+                            rule: self.matches(r'^[!-~]*$')
+                          - message: "it has a scheme or a path: give only the host and the port, such as 10.20.0.7:5432"
+                            rule: "!self.matches(r'^[!-~]*$') || self.matches(r'^[^/]*$')"
+                          - message: "it has no port from 1 to 65535: add one, as in 10.20.0.7:5432"
+                            rule: "!self.matches(r'^[^/]*$') || self.matches(r':(6553[0-5]|655[0-2][0-9]|65[0-4][0-9]{2}|6[0-4][0-9]{3}|[1-5][0-9]{4}|[1-9][0-9]{0,3})$')"
+                          - message: "the host is neither a name nor an address: give IPv4 as four numbers up to 255 without leading zeros, and IPv6 in brackets"
+                            rule: "!self.matches(r':(6553[0-5]|655[0-2][0-9]|65[0-4][0-9]{2}|6[0-4][0-9]{3}|[1-5][0-9]{4}|[1-9][0-9]{0,3})$') || self.matches(r'^(([A-Za-z0-9_-]+[.])*[0-9_-]*[A-Za-z][A-Za-z0-9_-]*[.]?|((25[0-5]|2[0-4][0-9]|1[0-9]{2}|[1-9]?[0-9])[.]){3}(25[0-5]|2[0-4][0-9]|1[0-9]{2}|[1-9]?[0-9])|\\[([0-9A-Fa-f]{1,4}(:[0-9A-Fa-f]{1,4}){7}|([0-9A-Fa-f]{1,4}(:[0-9A-Fa-f]{1,4}){0,6})?::([0-9A-Fa-f]{1,4}(:[0-9A-Fa-f]{1,4}){0,6})?)\\]):[0-9]+$')"
+                      required:
+                      - name
+                      type: object
+                      x-kubernetes-validations:
+                      - message: give exactly one of http and tcp
+                        rule: has(self.http) != has(self.tcp)
+                    maxItems: 32
+                    type: array
+                    x-kubernetes-list-map-keys:
+                    - name
+                    x-kubernetes-list-type: map
+                type: object
               expectedNodes:
                 description: The first Ready waits for this many ready nodes. A later scale-down does not undo it.
                 maximum: 1000000
@@ -727,7 +790,7 @@ spec:
                     minimum: 0
                     type: integer
                   ready:
-                    description: Nodes whose addon pod is current, that can hand out an address, and that have routes to their peers.
+                    description: Nodes whose addon pod is current, that can hand out an address, and whose packets reach their peers.
                     minimum: 0
                     type: integer
                   total:

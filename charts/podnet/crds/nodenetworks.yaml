@@ -31,6 +31,9 @@ spec:
     - jsonPath: .status.reason
       name: Reason
       type: string
+    - jsonPath: .status.paths.faults[*].peer
+      name: Unreached
+      type: string
     - jsonPath: .status.mtu
       name: MTU
       priority: 1
@@ -181,6 +184,51 @@ spec:
                 description: The generation of the spec that the agent has put in force.
                 format: int64
                 type: integer
+              paths:
+                description: What the standing checks find. The operator compares all nodes' reports, and names the node at fault in the config's status.
+                nullable: true
+                properties:
+                  crossed:
+                    default: false
+                    description: Whether full-size probes have reached a peer and come back, in each family, since the agent started.
+                    type: boolean
+                  faults:
+                    description: The paths on which probes are lost.
+                    items:
+                      description: One path on which probes are lost.
+                      properties:
+                        family:
+                          default: ""
+                          description: IPv4 or IPv6.
+                          maxLength: 8
+                          type: string
+                        peer:
+                          default: ""
+                          description: The node at the far end, or this node for the path through its own host.
+                          maxLength: 253
+                          type: string
+                        size:
+                          default: 0
+                          description: The bytes in a full-size probe on this path.
+                          minimum: 0
+                          type: integer
+                        symptom:
+                          default: ""
+                          description: Forwarding, Filtered, TooLarge, HostDown or Silent.
+                          maxLength: 64
+                          type: string
+                      type: object
+                    maxItems: 16
+                    type: array
+                  settled:
+                    default: false
+                    description: Whether the first probes have all been answered, or given up.
+                    type: boolean
+                  unavailable:
+                    description: Why this host cannot send probes.
+                    maxLength: 512
+                    type: string
+                type: object
               ready:
                 default: false
                 description: Whether the node can hand out an address and has routes to its peers.
