@@ -1,7 +1,5 @@
 //! What the flags and files of kube-proxy and the controller manager say.
 
-use ipnet::IpNet;
-use podnet_crds::cidr::{self, Family};
 use serde_json::Value;
 
 use super::{Cluster, Component, DaemonSet, ProxyConfig, Snapshot};
@@ -34,14 +32,6 @@ pub fn manageable_proxy(snapshot: &Snapshot) -> Result<(&ProxyConfig, &DaemonSet
         _ if !snapshot.component(Component::KubeProxy).all(reads_file) => Err("it is configured by flags"),
         _ => Ok((config, pods)),
     }
-}
-
-/// Whether kube-proxy, given the comma list `setting`, would take pods in one of `ranges` for outsiders.
-pub fn misses<'a>(setting: &str, ranges: impl IntoIterator<Item = &'a IpNet>) -> bool {
-    let known = cidr::split(setting);
-    let misses =
-        |range: &IpNet| known.iter().any(|k| Family::of_range(*k) == Family::of_range(*range) && !k.contains(range));
-    ranges.into_iter().any(misses)
 }
 
 /// kube-proxy's configuration with another `clusterCIDR` and every other line as it was.

@@ -22,6 +22,7 @@ pub mod sight;
 pub mod snapshot;
 pub mod state;
 pub mod store;
+pub mod terms;
 pub mod text;
 pub mod verdicts;
 pub mod workload;
@@ -49,6 +50,7 @@ pub use {
     snapshot::*,
     state::*,
     store::*,
+    terms::*,
     text::*,
     verdicts::*,
     workload::*,

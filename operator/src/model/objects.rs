@@ -1,18 +1,15 @@
 //! Kubernetes objects, cut down to what decisions need.
 
-use std::collections::BTreeMap;
 use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 
 use ipnet::IpNet;
-use kube::core::SelectorExt;
-use podnet_crds::{
-    AddonType, Amount, NetworkConfigSpec, NetworkConfigStatus, NodeNetworkStatus, Subnet, SubnetState, cidr,
-};
+use podnet_crds::cidr::{self, Family};
+use podnet_crds::{AddonType, Amount, NetworkConfigSpec, NetworkConfigStatus, NodeNetworkStatus, Subnet, SubnetState};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{Part, ProxyRecord, Stored};
+use super::{Labels, Part, ProxyRecord, Selector, Stored, Time};
 use crate::names;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -282,6 +279,14 @@ pub struct ProxyConfig {
     pub changed: Time,
 }
 
+/// Whether kube-proxy, given the comma list `setting`, would take pods in one of `ranges` for outsiders.
+pub fn misses<'a>(setting: &str, ranges: impl IntoIterator<Item = &'a IpNet>) -> bool {
+    let known = cidr::split(setting);
+    let misses =
+        |range: &IpNet| known.iter().any(|k| Family::of_range(*k) == Family::of_range(*range) && !k.contains(range));
+    ranges.into_iter().any(misses)
+}
+
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct DaemonSet {
     pub uid: String,
@@ -359,24 +364,4 @@ pub struct Definition {
     pub generation: i64,
     pub revision: u32,
     pub deleting: bool,
-}
-
-pub type Labels = BTreeMap<String, String>;
-
-/// A selector that may be absent or unreadable, and then matches nothing.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct Selector(pub Option<kube::core::Selector>);
-
-impl Selector {
-    /// Whether it selects an object with these labels.
-    pub fn matches(&self, labels: &Labels) -> bool {
-        self.0.as_ref().is_some_and(|selector| selector.matches(labels))
-    }
-}
-
-pub type Time = chrono::DateTime<chrono::Utc>;
-
-/// Whether at least `seconds` lie between `since` and `now`.
-pub fn elapsed(since: Time, now: Time, seconds: i64) -> bool {
-    (now - since).num_seconds() >= seconds
 }

@@ -1,7 +1,7 @@
 //! Runs every check of a change, the addons' own among them.
 
 use super::{
-    Capacity, Change, capacity, clashes, components, controller_manager, mentions, plan_id, pods, policies, ranges,
+    Change, Proposal, capacity, clashes, components, controller_manager, mentions, plan_id, pods, policies, ranges,
     sides,
 };
 use crate::prelude::*;
@@ -30,17 +30,6 @@ pub fn examine<'a>(cluster: &Cluster<'a>, spec: &NetworkConfigSpec, change: Chan
     findings.extend(outdated.first().map(|it| Reason::AgentOutdated.note(it.object.clone(), note(it))));
     findings.sort_by_key(|finding| finding.severity);
     Proposal { findings, ..proposal }
-}
-
-/// A change, examined.
-pub struct Proposal<'a> {
-    pub plan: String,
-    pub change: Change,
-    /// The pods that must restart.
-    pub pods: Vec<KeyedPod<'a>>,
-    pub capacity: Vec<Capacity>,
-    /// Worst first.
-    pub findings: Vec<Finding>,
 }
 
 /// An addon's own findings.

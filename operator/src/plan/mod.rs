@@ -7,6 +7,7 @@ mod examine;
 mod mentions;
 mod pods;
 mod policies;
+mod proposal;
 mod ranges;
 mod sides;
 mod standing;
@@ -18,6 +19,7 @@ pub use {
     components::{MANAGER, controller_manager},
     examine::*,
     policies::changes_meaning,
+    proposal::*,
     ranges::{clashes, occupants, unused_pod_cidrs},
     sides::has_one_open_node,
     standing::standing_findings,

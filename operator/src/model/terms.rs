@@ -1,0 +1,25 @@
+//! Labels and time, in which every kind of object is described.
+
+use std::collections::BTreeMap;
+
+use kube::core::SelectorExt;
+
+pub type Labels = BTreeMap<String, String>;
+
+/// A selector that may be absent or unreadable, and then matches nothing.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Selector(pub Option<kube::core::Selector>);
+
+impl Selector {
+    /// Whether it selects an object with these labels.
+    pub fn matches(&self, labels: &Labels) -> bool {
+        self.0.as_ref().is_some_and(|selector| selector.matches(labels))
+    }
+}
+
+pub type Time = chrono::DateTime<chrono::Utc>;
+
+/// Whether at least `seconds` lie between `since` and `now`.
+pub fn elapsed(since: Time, now: Time, seconds: i64) -> bool {
+    (now - since).num_seconds() >= seconds
+}
