@@ -9,7 +9,7 @@ use hyper::header::USER_AGENT;
 use hyper_util::client::legacy::Client;
 use hyper_util::rt::TokioExecutor;
 use kube::client::ConfigExt;
-use socket2::{Domain, Protocol, Socket, Type};
+use socket2::{Domain, Protocol, SockRef, Socket, Type};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::{TcpStream, UdpSocket};
 
@@ -82,7 +82,12 @@ async fn greet(address: IpAddr) -> Result<(BufReader<TcpStream>, Result<()>)> {
 
 async fn transfer(mut stream: BufReader<TcpStream>) -> Result<()> {
     let mut payload = vec![0; ECHO_BYTES];
-    stream.write_all(&payload).await?;
+    // One full segment goes alone. With offloads, a burst crosses virtual links in one piece, whatever their MTU.
+    let segment = SockRef::from(stream.get_ref()).tcp_mss()? as usize;
+    let (first, rest) = payload.split_at(segment.min(ECHO_BYTES));
+    stream.get_ref().set_nodelay(true)?;
+    stream.write_all(first).await?;
+    stream.write_all(rest).await?;
     Ok(stream.read_exact(&mut payload).await.map(drop)?)
 }
 
