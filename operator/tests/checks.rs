@@ -200,11 +200,12 @@ fn verifying_calls_the_targets_from_the_old_range_before_it_gives_that_up() {
 fn ruling(policies: &[Value]) -> String {
     use podnet::migrate::{Facts, excuses};
     let mut world = in_canary();
+    let round = world.round();
     policies
         .iter()
         .enumerate()
         .for_each(|(index, it)| _ = world.put(&format!("NetworkPolicy/kube-system/p{index}"), json!({"spec": it})));
-    let (round, snapshot, state) = (world.round(), world.snapshot(), world.state.as_ref().unwrap());
+    let (snapshot, state) = (world.snapshot(), world.state.as_ref().unwrap());
     let (cluster, aim) = (podnet::model::Cluster::new(&snapshot, world.now), podnet::addons::aim(state));
     let fleet = podnet::addons::fleet(&cluster, &aim);
     let mut facts = Facts::new(&cluster, aim, state.running().unwrap(), &fleet);

@@ -4,7 +4,7 @@ mod common;
 
 use chrono::TimeDelta;
 use common::*;
-use podnet::model::{Action, Answer, Check, Report};
+use podnet::model::{Action, Answer, Check, Report, Subject};
 use podnet_crds::{NetworkConfigStatus, Phase};
 use serde_json::json;
 
@@ -214,7 +214,7 @@ fn a_failure_of_the_new_range_halts_and_names_both_nodes() {
 #[test]
 fn one_silent_pod_halts_until_that_is_accepted() {
     let mut world = between_batches();
-    let status = answer(&mut world, |check, _| check.node == "n3");
+    let status = answer(&mut world, |check, _| check.subject == Subject::Pod("default/web-3".into()));
     assert_eq!(status.migration.unwrap().blockers.last().unwrap().reason, "SilentPod");
     assert!(is_inconclusive(
         &world.spec(json!({"migration": {"approval": {"acceptedRisks": ["SilentPod"]}}})).status()

@@ -70,7 +70,7 @@ fn a_server_that_admits_only_the_old_range_halts_the_move_with_no_call_lost() {
     run_script(
         &cluster,
         "customer",
-        &format!("while :; do wget -q -T 5 -O /dev/null {shop} || echo lost; usleep 100000; done"),
+        &format!("while :; do timeout 5 wget -q -O /dev/null {shop} || echo lost; usleep 100000; done"),
     );
     let customers = cluster.pods("default", "app=customer");
 

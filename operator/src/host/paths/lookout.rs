@@ -162,31 +162,32 @@ mod tests {
         lookout
     }
 
-    /// Runs for some seconds. `passes` is given both nodes and the size. Returns the most packets that a node sent.
+    /// Runs for some seconds. `passes` is given both nodes and the size. Returns the most probes and knocks that a node
+    /// sent, and the most packets with its answers counted too.
     fn run(
         nodes: &mut [Lookout],
         now: &mut Instant,
         seconds: u64,
         passes: impl Fn(usize, usize, usize) -> bool,
-    ) -> u64 {
-        let (end, mut sent) = (*now + Duration::from_secs(seconds), vec![0; nodes.len()]);
+    ) -> [u64; 2] {
+        let (end, mut sent) = (*now + Duration::from_secs(seconds), vec![[0, 0]; nodes.len()]);
         while *now < end {
             *now += TICK;
             for n in 0..nodes.len() {
                 let Some(turn) = nodes[n].turn(*now) else { continue };
-                turn.knock.inspect(|(token, _)| (nodes[n].knocked(*token, true), sent[n] += 1).1);
+                turn.knock.inspect(|(token, _)| (nodes[n].knocked(*token, true), sent[n][0] += 1).1);
                 let (mut from, mut frame) = (n, Some(turn.frame));
                 while let Some(bytes) = frame {
                     let address = Frame::decode(&bytes).unwrap().to.socket.ip();
                     let to =
                         nodes.iter().position(|it| it.outlook.own.iter().any(|it| it.0.contains(&address))).unwrap();
-                    sent[from] += u64::from(from != to || !Frame::decode(&bytes).unwrap().message.is_answer);
+                    sent[from][usize::from(Frame::decode(&bytes).unwrap().message.is_answer)] += 1;
                     (frame, from) =
                         (passes(from, to, bytes.len() - 14).then(|| nodes[to].receive(&bytes)).flatten(), to);
                 }
             }
         }
-        sent.into_iter().max().unwrap()
+        [sent.iter().map(|it| it[0]).max(), sent.iter().map(|it| it[0] + it[1]).max()].map(Option::unwrap)
     }
 
     fn faults(node: &mut Lookout) -> BTreeSet<String> {
@@ -204,10 +205,10 @@ mod tests {
         for (passes, expected) in cases {
             let mut now = Instant::now();
             let mut nodes = Vec::from_iter((0..12).map(|n| node(n, 12, 1450, now)));
-            assert!(run(&mut nodes, &mut now, 60, |_, _, _| true) <= 600);
+            assert!(run(&mut nodes, &mut now, 60, |_, _, _| true)[1] <= 600);
             let healthy = PathReport { crossed: true, settled: true, ..PathReport::default() };
             assert!(nodes.iter_mut().all(|it| it.report() == healthy));
-            assert!(run(&mut nodes, &mut now, 25, passes) <= 250);
+            assert!(run(&mut nodes, &mut now, 25, passes)[0] <= 250);
             assert!(faults(&mut nodes[0]).contains(expected), "{:?}", faults(&mut nodes[0]));
             assert!(faults(&mut nodes[11]).len() == 1 && faults(&mut nodes[5]).is_empty());
             run(&mut nodes, &mut now, 10, |_, _, _| true);
