@@ -43,12 +43,9 @@ pub async fn make(attempt: &Attempt) -> Result<()> {
             let (port, payload) = (fastrand::u16(POD_PORTS), message.encode(Family::of(*address), message.accepts));
             exchange((*address, TO_PORT).into(), Protocol::UDP, Some(port), &payload).await?;
         }
-        Attempt::Echo(address) => {
-            let (stream, seen) = greet(*address).await?;
-            transfer(stream).await.and(seen)?;
-        }
-        Attempt::Transfer(address) => transfer(greet(*address).await?.0).await?,
-        Attempt::Source(address) => greet(*address).await?.1?,
+        Attempt::Echo(address) => visit(*address, ECHO_BYTES).await?.check()?,
+        Attempt::Transfer(address) => _ = visit(*address, ECHO_BYTES).await?,
+        Attempt::Source(address) => visit(*address, 0).await?.check()?,
     }
     Ok(())
 }
@@ -71,24 +68,34 @@ async fn exchange(peer: SocketAddr, protocol: Protocol, port: Option<u16>, packe
     Ok(socket.recv(&mut [0; 64]).await.map(drop)?)
 }
 
-/// Connects to a probe pod. Also returns whether that saw this pod's own address.
-async fn greet(address: IpAddr) -> Result<(BufReader<TcpStream>, Result<()>)> {
-    let mut stream = BufReader::new(TcpStream::connect((address, ECHO_PORT)).await?);
-    let (own, mut line) = (stream.get_ref().local_addr()?.ip(), String::new());
-    (&mut stream).take(64).read_line(&mut line).await?;
-    let seen: IpAddr = line.trim().parse().ok().context("something other than a probe pod answered")?;
-    Ok((stream, if seen == own { Ok(()) } else { Err(anyhow!("the source address was rewritten to {seen}")) }))
+/// This pod's address, and the one that a probe pod saw a call come from.
+struct Source {
+    own: IpAddr,
+    seen: IpAddr,
 }
 
-async fn transfer(mut stream: BufReader<TcpStream>) -> Result<()> {
-    let mut payload = vec![0; ECHO_BYTES];
+impl Source {
+    fn check(self) -> Result<()> {
+        ensure!(self.seen == self.own, "the source address was rewritten to {}", self.seen);
+        Ok(())
+    }
+}
+
+/// Has a probe pod echo so many bytes.
+///
+/// It sends before it reads, since the probe pods of an earlier release say nothing until they have it all.
+async fn visit(address: IpAddr, bytes: usize) -> Result<Source> {
+    let (mut stream, mut payload) = (TcpStream::connect((address, ECHO_PORT)).await?, vec![0; bytes]);
     // One full segment goes alone. With offloads, a burst crosses virtual links in one piece, whatever their MTU.
-    let segment = SockRef::from(stream.get_ref()).tcp_mss()? as usize;
-    let (first, rest) = payload.split_at(segment.min(ECHO_BYTES));
-    stream.get_ref().set_nodelay(true)?;
+    let (first, rest) = payload.split_at(bytes.min(SockRef::from(&stream).tcp_mss()? as usize));
+    stream.set_nodelay(true)?;
     stream.write_all(first).await?;
     stream.write_all(rest).await?;
-    Ok(stream.read_exact(&mut payload).await.map(drop)?)
+    let (own, mut stream, mut line) = (stream.local_addr()?.ip(), BufReader::new(stream), String::new());
+    (&mut stream).take(64).read_line(&mut line).await?;
+    let seen: IpAddr = line.trim().parse().ok().context("something other than a probe pod answered")?;
+    stream.read_exact(&mut payload).await?;
+    Ok(Source { own, seen })
 }
 
 /// As kubelet's probes do, it checks no certificate: it sends nothing secret, and asks only whether it is let in.
