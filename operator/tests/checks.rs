@@ -142,6 +142,15 @@ fn no_policy_excuses_a_failure_where_none_is_enforced() {
 }
 
 #[test]
+fn a_probe_pod_need_not_reach_a_free_address_in_its_own_subnet_but_must_reach_its_nodes_other_one() {
+    let halted = |start: &str| {
+        let is_there = |it: &Check| matches!(it.attempt, Attempt::Reach(to) if to.to_string().starts_with(start));
+        halt(&in_canary().answer(|check, canary| canary && is_there(check))).is_some()
+    };
+    assert_eq!(["100.96.2.", "10.244.2.", "100.96.1."].map(halted), [false, true, true]);
+}
+
+#[test]
 fn filtered_icmp_halts_only_where_no_agent_can_show_the_path_and_until_that_is_accepted() {
     let pings = |check: &Check, _| matches!(check.attempt, Attempt::Ping(_));
     assert_eq!(halt(&in_canary().answer(pings)), None);

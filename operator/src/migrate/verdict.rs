@@ -129,6 +129,13 @@ fn of_path(facts: &Facts, row: &Row, evidence: &Evidence) -> Option<Outcome> {
     })
 }
 
+/// A pod on a bridge looks for its own subnet's addresses on the link, so its host never sees such a probe.
+fn is_a_path(facts: &Facts, prober: &Prober, check: &Check) -> bool {
+    let Attempt::Reach(address) = check.attempt else { return true };
+    let mut subnets = facts.fleet.get(&check.node).into_iter().flat_map(|member| member.subnets);
+    !subnets.any(|it| it.cidr.contains(&address) && prober.addresses.iter().any(|own| it.cidr.contains(own)))
+}
+
 /// The failures that halt the migration, certain ones first.
 pub fn judge(facts: &Facts, report: &Report, steps: &mut Steps) -> Vec<Obstacle> {
     let answers = match &report.answers {
@@ -136,8 +143,14 @@ pub fn judge(facts: &Facts, report: &Report, steps: &mut Steps) -> Vec<Obstacle>
         Err(why) => return vec![Reason::ProbeUnreachable.at(CONFIG, format!("the checks could not be run: {why}"))],
     };
     let [control, canary] = &report.round.probers;
-    let results = answers[0].iter().zip(&answers[1]).map(|(a, b)| [(control, a.as_deref()), (canary, b.as_deref())]);
-    let rows = Vec::from_iter(report.round.checks.iter().zip(results).map(|(check, results)| Row { check, results }));
+    let rows =
+        Vec::from_iter(report.round.checks.iter().zip(answers[0].iter().zip(&answers[1])).map(|(check, (a, b))| {
+            let results = [(control, a), (canary, b)];
+            Row {
+                check,
+                results: results.map(|(it, why)| (it, why.as_deref().filter(|_| is_a_path(facts, it, check)))),
+            }
+        }));
     let pods_answer = rows.iter().any(|row| row.is_pod_ping() && row.passes() == 2);
     let mut evidence = Evidence { pinged: HashSet::new(), reached: HashMap::new(), pods_answer };
     for row in rows.iter().filter(|row| row.check.subject == Subject::Node) {
