@@ -91,13 +91,13 @@ impl Lookout {
         let from = End { mac: self.outlook.mac, socket: (course.source, FROM_PORT).into() };
         let frame = Frame { from, to: End { mac: course.next_hop, socket: (*address, TO_PORT).into() }, message };
         let knock = course.host.filter(|_| tally.wants_knock()).map(|host| (*token, host));
-        Some(Turn { frame: frame.encode(self.outlook.sends.min(*accepts))?, knock })
+        Some(Turn { frame: frame.encode(self.outlook.size(Family::of(course.source), *accepts))?, knock })
     }
 
     /// Takes in a frame. Returns the answer to send.
     pub fn receive(&mut self, bytes: &[u8]) -> Option<Vec<u8>> {
         let Frame { from, to, message } = Frame::decode(bytes).filter(|it| it.to.socket.port() == TO_PORT)?;
-        let (sender, Outlook { mac, own, ranges, sends, accepts, .. }) = (from.socket.ip(), &self.outlook);
+        let (sender, Outlook { mac, own, ranges, accepts, .. }) = (from.socket.ip(), &self.outlook);
         // A bridge floods a frame for a MAC that it has not learnt yet.
         let is_bridged = to.socket.ip() == GROUP;
         if is_bridged && to.mac != *mac || !cidr::covers(ranges, sender) {
@@ -117,7 +117,7 @@ impl Lookout {
         };
         let (from, to) = (End { mac: *mac, socket: source }, End { mac: from.mac, socket: destination });
         Frame { from, to, message: Message { is_answer: true, accepts: *accepts, ..message } }
-            .encode(message.accepts.min(*sends))
+            .encode(self.outlook.size(Family::of(sender), message.accepts))
     }
 
     /// Takes in whether a peer's own address has answered.
@@ -133,7 +133,7 @@ impl Lookout {
         self.has_settled |= crossed || !self.paths.is_empty() && self.paths.iter().all(|path| path.tally.is_known());
         let fault = |path: &Path| {
             let (peer, family) = (path.course.peer.clone(), path.family().to_string());
-            let size = self.outlook.sends.min(path.accepts).into();
+            let size = self.outlook.size(path.family(), path.accepts).into();
             Some(PathFault { peer, family, symptom: path.tally.symptom?.to_string(), size })
         };
         let faults = self.paths.iter().filter_map(fault).collect();
@@ -158,7 +158,7 @@ mod tests {
         };
         let courses = (0..size.min(5)).flat_map(|step| [(step, 0), (step, 1)]).map(course).collect();
         let (mut lookout, ranges) = (Lookout::default(), cidr::split("10.0.0.0/16,fd00::/48"));
-        lookout.aim(Outlook { mac: [4; 6], own, ranges, sends: mtu, accepts: mtu, courses }, now);
+        lookout.aim(Outlook { mac: [4; 6], own, ranges, sends: [mtu; 2], accepts: mtu, courses }, now);
         lookout
     }
 

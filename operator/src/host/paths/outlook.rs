@@ -17,6 +17,8 @@ pub struct Access {
     pub attachment: Attachment,
     /// The largest packet that leaves for another node.
     pub mtu: u32,
+    /// The same for IPv6, if that has a tunnel of its own. The host tells pods of it, but cannot tell a probe.
+    pub ipv6_mtu: Option<u32>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -47,10 +49,17 @@ pub struct Outlook {
     pub own: Vec<(IpNet, IpAddr)>,
     /// Only probes from these are answered.
     pub ranges: Vec<IpNet>,
-    /// The largest packet that leaves the node, and the largest that a pod on it takes.
-    pub sends: u16,
+    /// The largest IPv4 and IPv6 packets that leave the node, and the largest that a pod on it takes.
+    pub sends: [u16; 2],
     pub accepts: u16,
     pub courses: Vec<Course>,
+}
+
+impl Outlook {
+    /// The bytes in a full-size probe to an end that `accepts` so many.
+    pub fn size(&self, family: Family, accepts: u16) -> u16 {
+        self.sends[usize::from(family == Family::V6)].min(accepts)
+    }
 }
 
 /// The peers that follow `node` on a ring in the order of their hashes. Names would put a rack's nodes side by side.
@@ -111,7 +120,7 @@ pub fn outlook(node: &str, orders: &Orders, access: &Access, pods: &Occupancy, g
         mac: mac(node),
         own,
         ranges: orders.header.pod_ranges.clone(),
-        sends: size(access.mtu),
+        sends: [access.mtu, access.ipv6_mtu.map_or(access.mtu, |own| own.min(access.mtu))].map(size),
         accepts: size(access.mtu.max(pods.mtu)),
         courses: sources.iter().flat_map(|source| ends.iter().filter_map(|end| course(*source, end))).collect(),
     }

@@ -41,7 +41,8 @@ impl Resident for Builtin {
         report.node.mtu = Some(desired.device.mtu);
         let host = keeper.build(&mut desired, host, orders.whole).await?;
         keeper.keep_table(nat::TABLE, nat::chains(header, &own.subnets, &serving)).await?;
-        *report.access = Some(Access { attachment: Attachment::Routed(serving.clone()), mtu: desired.device.mtu });
+        *report.access =
+            Some(Access { attachment: Attachment::Routed(serving.clone()), mtu: desired.device.mtu, ipv6_mtu: None });
 
         // The CNI config comes last: with it, kubelet turns the node Ready. One misplaced peer does not hold it back.
         let isolated = !desired.unroutable.is_empty() && desired.routes.values().all(|hop| *hop == Hop::Unreachable);

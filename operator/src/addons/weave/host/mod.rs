@@ -90,7 +90,11 @@ fn access(host: &Host, role: &Role) -> Option<Access> {
     let is_gateway = |(link, address): &&(u32, IpAddr)| *link == bridge.index && cidr::covers(&role.ranges, *address);
     // Without the fast datapath the bridge takes any size, and the router cuts packets to fit the path.
     let mtu = if bridge.mtu < 65535 { bridge.mtu } else { 1376 };
-    Some(Access { attachment: Attachment::Bridged(bridge.index, host.addresses.iter().find(is_gateway)?.1), mtu })
+    Some(Access {
+        attachment: Attachment::Bridged(bridge.index, host.addresses.iter().find(is_gateway)?.1),
+        mtu,
+        ipv6_mtu: None,
+    })
 }
 
 /// Has Weave run in the role's range, and reports on it.
