@@ -39,7 +39,7 @@ fn each_fault_is_named_with_its_node_and_heals_and_no_pod_is_touched() {
 
 #[test]
 #[ignore = "needs root and the local cluster: run `make test`"]
-fn a_new_node_waits_for_packets_and_only_a_real_fault_raises_an_alarm() {
+fn a_new_node_waits_for_packets_and_only_a_true_fault_raises_an_alarm() {
     let cluster = Cluster::builder("path-calm").nodes(2).start();
     (1..=2).for_each(|node| cluster.make_awkward(node));
     cluster.apply(&default_deny("kube-system"));

@@ -17,6 +17,10 @@ fn podnet_installs_again_over_the_pods_that_an_uninstall_cut_off() {
     cluster.kubectl(&["delete", "pod", &deleted.name, "--wait=false"]);
 
     cluster.install(&spec(&[NEW]), &[]);
+    // The other node may report first.
+    wait_until("the pod that is cut off to be named", secs(120), || {
+        cluster.try_kubectl(&["get", "networkconfigs", "-o", "json"]).is_ok_and(|it| it.contains("default/kept"))
+    });
     assert_mentions(&wait_reason(&cluster, "Degraded", "True", "PodsCutOff"), &["default/kept", "delete"]);
     cluster.kubectl(&["delete", "pod", &kept.name]);
     cluster.wait_pods("default", "", 0);
