@@ -28,6 +28,11 @@ fn unused(pod_ranges: &[IpNet]) -> Vec<Chain> {
     if pod_ranges.is_empty() { Vec::new() } else { vec![chain] }
 }
 
+/// A change as text. Few are ever named, and a large cluster's would take megabytes, so none is kept as text.
+fn words(change: &Change) -> String {
+    format!("{change:?}")
+}
+
 /// The means to change one host.
 pub struct Keeper {
     /// Its Node's name.
@@ -69,11 +74,11 @@ impl Keeper {
         self.repairs.settle(Repair::Forwarding, "", ranges, mended);
         let missing = ranges.iter().filter(|range| !host.fences.contains(range)).copied().map(Change::Fence);
         let stale = host.fences.iter().filter(|range| prune && !ranges.contains(range)).copied().map(Change::Unfence);
-        let mut made = Vec::new();
-        for change in missing.chain(stale) {
-            made.push(self.change(&change, host).await?);
+        let changes = Vec::from_iter(missing.chain(stale));
+        for change in &changes {
+            self.change(change, host).await?;
         }
-        self.repairs.settle(Repair::Routes, "fences", (ranges, prune), made);
+        self.repairs.settle(Repair::Routes, "fences", (ranges, prune), changes.iter().map(words));
         // Kernels before 5.11 cannot reject this early. The fences still answer there.
         if let Err(error) = self.keep_table(UNUSED_TABLE, unused(ranges)).await {
             tracing::debug!("{error:#}");
@@ -106,20 +111,23 @@ impl Keeper {
 
     /// Makes a plane as desired. A direct route that the kernel refuses moves to `desired.unroutable`.
     pub async fn build(&mut self, desired: &mut Desired, mut host: Host, prune: bool) -> anyhow::Result<Host> {
-        let mut made = Vec::new();
-        for change in desired.device_changes(&host) {
-            made.push(self.change(&change, &host).await?);
+        let of_device = Vec::from_iter(desired.device_changes(&host));
+        for change in &of_device {
+            self.change(change, &host).await?;
             host = self.netlink.observe(host.plane).await?;
         }
-        for change in desired.changes(&host, prune) {
-            match (self.change(&change, &host).await, change) {
+        let changes = desired.changes(&host, prune);
+        for change in &changes {
+            match (self.change(change, &host).await, change) {
                 (Err(_), Change::PutRoute(subnet, Hop::Direct(address))) => {
-                    desired.routes.remove(&subnet);
+                    desired.routes.remove(subnet);
                     desired.unroutable.push(format!("{address} (HostGateway needs it on this node's link)"));
                 }
-                (result, _) => made.push(result?),
+                (result, _) => result?,
             }
         }
+        let is_made = |it: &&Change| !matches!(it, Change::PutRoute(subnet, _) if !desired.routes.contains_key(subnet));
+        let made = of_device.iter().chain(changes.iter().filter(is_made)).map(words);
         self.repairs.settle(Repair::Routes, host.plane.device, (desired.identity(), prune), made);
         Ok(host)
     }
@@ -135,10 +143,9 @@ impl Keeper {
         Ok(())
     }
 
-    /// Makes one change, and returns it as text.
-    async fn change(&self, change: &Change, host: &Host) -> anyhow::Result<String> {
+    async fn change(&self, change: &Change, host: &Host) -> anyhow::Result<()> {
         self.netlink.apply(change, host).await.map_err(|error| error.context(format!("cannot apply {change:?}")))?;
         tracing::debug!(?change);
-        Ok(format!("{change:?}"))
+        Ok(())
     }
 }

@@ -19,7 +19,13 @@ pub struct Repairs {
 
 impl Repairs {
     /// Records the `changes` that made a part of the host as `wanted`. They are a repair if it had been that before.
-    pub fn settle(&mut self, what: Repair, part: &'static str, wanted: impl Hash, changes: Vec<String>) {
+    pub fn settle(
+        &mut self,
+        what: Repair,
+        part: &'static str,
+        wanted: impl Hash,
+        changes: impl IntoIterator<Item = String>,
+    ) {
         let hash = self.hasher.hash_one(wanted);
         if self.settled.insert((what, part), hash) == Some(hash) {
             self.count(what, changes);
@@ -32,9 +38,9 @@ impl Repairs {
     }
 
     /// Records a repair, unless there are no `changes`.
-    pub fn count(&mut self, what: Repair, changes: Vec<String>) {
+    pub fn count(&mut self, what: Repair, changes: impl IntoIterator<Item = String>) {
+        let (what, changes) = (what.to_string(), some_of(changes));
         if !changes.is_empty() {
-            let (what, changes) = (what.to_string(), some_of(changes));
             tracing::warn!(what, "repaired what something else removed or changed: {changes}");
             let count = self.counts.entry(what).or_default();
             *count = count.saturating_add(1);

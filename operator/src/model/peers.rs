@@ -102,8 +102,11 @@ impl Part {
         let entry = |line: &str| {
             let mut fields = line.splitn(4, ' ');
             let name = fields.next()?.to_owned();
-            let addresses = fields.next()?.split(',').filter_map(|address| address.parse().ok()).collect();
-            let subnets = cidr::split(fields.next()?);
+            let mut addresses = Vec::from_iter(fields.next()?.split(',').filter_map(|address| address.parse().ok()));
+            let mut subnets = cidr::split(fields.next()?);
+            // Every agent holds thousands of these.
+            addresses.shrink_to_fit();
+            subnets.shrink_to_fit();
             Some((name, Peer { addresses, subnets, role: fields.next().map(serde_json::from_str).transpose().ok()? }))
         };
         let shard = content.lines().map(entry).collect::<Option<Shard>>()?;
