@@ -23,14 +23,15 @@ const RUNS: usize = 3;
 
 type Bench = fn(&mut Report);
 
-const BENCHES: [(&str, Bench); 8] = [
+const BENCHES: [(&str, Bench); 9] = [
     ("allocator", allocator::run),
     ("live", live::run),
     ("stock", stock::run),
     ("throughput", throughput::run),
     ("plan", plan::run),
     ("detection", standing::detection),
-    ("scale", scale::run),
+    ("scale", scale::growth),
+    ("memory", scale::memory),
     ("soak", standing::soak),
 ];
 

@@ -36,8 +36,8 @@ struct Scale {
     cluster: Cluster,
 }
 
-/// Runs the benchmark.
-pub fn run(report: &mut Report) {
+/// How the cost of a migration grows with the cluster.
+pub fn growth(report: &mut Report) {
     let (mut scale, nodes) = (Scale::start(), crate::nodes());
     let [small, large] = [nodes / 10, nodes].map(|nodes| {
         scale.fleet.grow(nodes);
@@ -54,15 +54,13 @@ pub fn run(report: &mut Report) {
     compare("Operator's API writes in it", "", |cost| cost.writes, Target::AtMostTimes(12.0));
     compare("Watch events that one agent receives in it", "", |cost| cost.events, Target::None);
     compare("Their size", " KiB", |cost| cost.kibibytes, Target::None);
-    let peaks = Vec::from_iter(large.iter().map(|cost| cost.agent_peak));
-    report.add(
-        &format!("Agent's peak memory with {nodes} peers, migrating"),
-        " MiB",
-        &peaks,
-        &[],
-        Target::AtMost(32.0),
-    );
+}
 
+/// The memory that a migration of the large cluster takes, and what its agents do.
+pub fn memory(report: &mut Report) {
+    let (mut scale, nodes) = (Scale::start(), crate::nodes());
+    scale.fleet.grow(nodes);
+    scale.wait_ready();
     let rates = Vec::from_iter((0..RUNS).map(|_| agent::probes_a_second(&scale.cluster)));
     report.add(&format!("Its probes a second with {nodes} peers"), "/s", &rates, &[], Target::AtMost(10.0));
 
@@ -72,6 +70,8 @@ pub fn run(report: &mut Report) {
     scale.operator = process::operator(&scale.cluster);
     let cost = scale.migrate(MANY_PODS);
     let peak = process::peak(&scale.operator);
+    let work = format!("Agent's peak memory with {nodes} peers, migrating");
+    report.add(&work, " MiB", &[cost.agent_peak], &[], Target::AtMost(32.0));
     let (all, others): (Vec<f64>, Vec<f64>) =
         (0..RUNS).map(|_| agent::add_peer(&scale.cluster, &mut scale.fleet)).unzip();
     report.add("Changes on a host when one peer joins", "", &all, &[], Target::None);
