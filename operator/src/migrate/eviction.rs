@@ -158,7 +158,7 @@ pub fn evict_batch(facts: &Facts, pods: &[KeyedPod], terms: &Terms, steps: &mut 
     batch_busy |= steps.signals.as_ref().is_some_and(|signals| signals.open.is_some());
     next.extend(switching);
     let mut routes = routes(facts, &rules, pods, &mut tally, steps);
-    let mut blockers = Vec::new();
+    let (mut blockers, mut outages) = (Vec::new(), Vec::new());
     let mut blocked = |reason: Reason, key: &str, message: String| match blockers.len() {
         ..NAMED_LIMIT => blockers.push(reason.at(ObjectRef::pod(key), message)),
         _ => steps.unnamed_blockers += 1,
@@ -194,15 +194,24 @@ pub fn evict_batch(facts: &Facts, pods: &[KeyedPod], terms: &Terms, steps: &mut 
                 removal(facts, (key, pod))
             }
         };
-        if current {
-            due.push(action);
-        } else {
+        if !current {
             next.insert(pod.node.clone());
+        } else if matches!(action, Action::Evict { .. }) && is_lone_server(facts, pod) {
+            outages.push((key, action));
+        } else {
+            due.push(action);
         }
     }
 
     let lingers = |pod: &Pod| pod.deletion.is_some_and(|end| elapsed(end, facts.cluster.now, LINGER_SECONDS));
     batch_busy |= leaving.iter().any(|(_, pod)| batch.contains(pod.node.as_str()) && !lingers(pod));
+    // A workload's only pod is down until its successor is ready, so that one should not share kubelet with others.
+    if due.is_empty() && !batch_busy {
+        due.extend(outages.into_iter().map(|(_, action)| action));
+    } else {
+        let message = "it is the only pod of its workload, and goes after the others on its nodes";
+        outages.into_iter().for_each(|(key, _)| blocked(Reason::OneAtATime, key, message.into()));
+    }
     let (stuck, stopping): (Vec<KeyedPod>, Vec<KeyedPod>) = leaving.into_iter().partition(|(_, pod)| lingers(pod));
     if !due.is_empty() || batch_busy {
         next.clear();

@@ -31,6 +31,18 @@ fn the_last_ready_replica_stays_even_without_a_budget() {
 }
 
 #[test]
+fn a_workloads_only_pod_goes_once_the_others_of_its_batch_have_gone() {
+    let mut world = World::moving(2);
+    world
+        .web(1)
+        .pod("default/logs-1", 1, "10.244.1.11", "DaemonSet/logs")
+        .evicts(&["logs-1"])
+        .holds("web-1", "OneAtATime");
+    world.objects.remove("Pod/default/logs-1");
+    world.evicts(&["web-1"]);
+}
+
+#[test]
 fn an_eviction_counts_before_the_watch_shows_it() {
     let mut world = World::moving(2);
     world.web(2).memory.disrupted("default/web-1", "web-1", Answer::Accepted, NOW.parse().unwrap());
