@@ -4,7 +4,7 @@ apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
   annotations:
-    podnet.dev/schema-revision: "4"
+    podnet.dev/schema-revision: "5"
   name: networkconfigs.podnet.dev
 spec:
   group: podnet.dev
@@ -76,9 +76,18 @@ spec:
                         - VXLAN
                         - HostGateway
                         type: string
+                      networkPolicy:
+                        description: Enforce NetworkPolicies, with kube-router's policy controller.
+                        type: boolean
+                      policyImage:
+                        description: kube-router's image. Unset, it is docker.io/cloudnativelabs/kube-router:v2.11.1.
+                        maxLength: 512
+                        nullable: true
+                        pattern: ^\S+$
+                        type: string
                     type: object
                   cni:
-                    description: Where the hosts keep CNI files. Unset, podnet goes by containerd's config. Not for Calico.
+                    description: Where the hosts keep CNI files. Unset, podnet goes by containerd's config.
                     nullable: true
                     properties:
                       binDir:
@@ -99,6 +108,30 @@ spec:
                         x-kubernetes-validations:
                         - messageExpression: "'\"%s\" is no plain directory: give an absolute path without spaces or .., such as /opt/cni/bin'.format([self])"
                           rule: self.matches('^(/[.]?[A-Za-z0-9_@+-][A-Za-z0-9._@+-]*)+/?$')
+                    type: object
+                  external:
+                    description: An addon that podnet does not know. The type External needs it.
+                    nullable: true
+                    properties:
+                      daemonSet:
+                        description: The DaemonSet that runs the addon on each node, on the host network.
+                        properties:
+                          name:
+                            description: Its name.
+                            maxLength: 253
+                            pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                            type: string
+                          namespace:
+                            description: Its namespace.
+                            maxLength: 63
+                            pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                            type: string
+                        required:
+                        - name
+                        - namespace
+                        type: object
+                    required:
+                    - daemonSet
                     type: object
                   flannel:
                     description: Settings of Flannel. Unset fields take an adopted install's values.
@@ -152,7 +185,7 @@ spec:
                       type: object
                     type: array
                   mtu:
-                    description: MTU of pod interfaces. Unset, Builtin uses the most that each node's link carries. Fixed once Weave is applied. Not for Flannel or Calico.
+                    description: MTU of pod interfaces. Unset, Builtin uses the most that each node's link carries. Fixed once Weave is applied. Not for Flannel, Calico or External.
                     maximum: 65000
                     minimum: 576
                     nullable: true
@@ -191,12 +224,13 @@ spec:
                     type: array
                   type:
                     default: Builtin
-                    description: Which addon carries pod traffic. Calico is not installed by podnet, which tracks it and moves its pools.
+                    description: Which addon carries pod traffic. You install Calico, whose pools podnet moves, and an External one.
                     enum:
                     - Builtin
                     - Weave
                     - Flannel
                     - Calico
+                    - External
                     type: string
                   weave:
                     description: Settings of Weave Net. Unset fields take an adopted install's values.
@@ -614,6 +648,10 @@ spec:
               rule: "!has(self.addon) || self.addon.type != 'Flannel' || !has(self.addon.mtu)"
             - message: "Calico's MTU is set in its own install: remove addon.mtu"
               rule: "!has(self.addon) || self.addon.type != 'Calico' || !has(self.addon.mtu)"
+            - message: "an External addon's MTU is set in its own install: remove addon.mtu"
+              rule: "!has(self.addon) || self.addon.type != 'External' || !has(self.addon.mtu)"
+            - message: "an External addon is known by its DaemonSet: set addon.external.daemonSet"
+              rule: "!has(self.addon) || self.addon.type != 'External' || has(self.addon.external)"
           status:
             default:
               observedGeneration: -1
@@ -631,6 +669,7 @@ spec:
                     - Weave
                     - Flannel
                     - Calico
+                    - External
                     type: string
                   cidrs:
                     description: One range per IP family, IPv4 first.
@@ -766,6 +805,7 @@ spec:
                         - Weave
                         - Flannel
                         - Calico
+                        - External
                         type: string
                       cidrs:
                         description: One range per IP family, IPv4 first.
@@ -821,6 +861,7 @@ spec:
                         - Weave
                         - Flannel
                         - Calico
+                        - External
                         type: string
                       cidrs:
                         description: One range per IP family, IPv4 first.
@@ -946,7 +987,7 @@ apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
   annotations:
-    podnet.dev/schema-revision: "4"
+    podnet.dev/schema-revision: "5"
   name: nodenetworks.podnet.dev
 spec:
   group: podnet.dev
@@ -1035,8 +1076,14 @@ spec:
                       type: string
                     maxItems: 16
                     type: array
+                  addresses:
+                    description: The host's own addresses in the range of an addon that podnet does not install.
+                    items:
+                      type: string
+                    maxItems: 8
+                    type: array
                   claims:
-                    description: Flannel's lease, or during a migration the addresses that Weave gave this node.
+                    description: Flannel's lease, or during a migration the addresses that another addon gave this node or its pods.
                     items:
                       type: string
                     maxItems: 512
@@ -1192,6 +1239,7 @@ spec:
                     - Weave
                     - Flannel
                     - Calico
+                    - External
                     type: string
                   ranges:
                     default: []
@@ -1345,7 +1393,7 @@ rules:
     resources: [customresourcedefinitions]
     resourceNames: [networkconfigs.podnet.dev, nodenetworks.podnet.dev]
     verbs: [create, patch]
-  # The subnet annotation, podnet's taints and cordons, and NetworkUnavailable.
+  # The subnet annotation, podnet's labels, taints and cordons, and NetworkUnavailable.
   - {apiGroups: [""], resources: [nodes], verbs: [list, watch, patch]}
   - {apiGroups: [""], resources: [nodes/status], verbs: [patch]}
   # Workloads are evicted, never deleted.
@@ -1365,7 +1413,7 @@ rules:
   # The addons' RBAC. The operator can grant only what it holds, so it also has their right to read.
   - apiGroups: [rbac.authorization.k8s.io]
     resources: [clusterroles, clusterrolebindings]
-    resourceNames: [podnet-weave, podnet-flannel]
+    resourceNames: [podnet-weave, podnet-flannel, podnet-policy]
     verbs: [create, patch, delete]
   - {apiGroups: [""], resources: [namespaces, nodes, pods], verbs: [get, list, watch]}
   - {apiGroups: [networking.k8s.io], resources: [networkpolicies], verbs: [get]}
@@ -1439,15 +1487,15 @@ metadata:
     app.kubernetes.io/version: "0.1.0"
   namespace: kube-system
 rules:
-  # The state and the peer table, whose shards have no fixed names.
-  - {apiGroups: [""], resources: [configmaps], verbs: [get, list, watch, create, update]}
+  # The state and the peer table, whose shards have no fixed names. A move to Calico ends by deleting the table.
+  - {apiGroups: [""], resources: [configmaps], verbs: [get, list, watch, create, update, delete]}
   - {apiGroups: [apps], resources: [daemonsets], verbs: [list, watch]}
-  - {apiGroups: [apps], resources: [daemonsets], resourceNames: [podnet-agent], verbs: [create, patch]}
+  - {apiGroups: [apps], resources: [daemonsets], resourceNames: [podnet-agent], verbs: [create, patch, delete]}
   # A Node between its deletion and its re-creation.
-  - {apiGroups: [""], resources: [configmaps], resourceNames: [podnet-saved-node], verbs: [patch, delete]}
-  # Weave and Flannel.
-  - {apiGroups: [apps], resources: [daemonsets], resourceNames: [weave-net, podnet-flannel], verbs: [create, patch, delete]}
-  - {apiGroups: [""], resources: [serviceaccounts], resourceNames: [podnet-weave, podnet-flannel], verbs: [create, patch, delete]}
+  - {apiGroups: [""], resources: [configmaps], resourceNames: [podnet-saved-node], verbs: [patch]}
+  # Weave, Flannel and the policy engine.
+  - {apiGroups: [apps], resources: [daemonsets], resourceNames: [weave-net, podnet-flannel, podnet-policy], verbs: [create, patch, delete]}
+  - {apiGroups: [""], resources: [serviceaccounts], resourceNames: [podnet-weave, podnet-flannel, podnet-policy], verbs: [create, patch, delete]}
   - apiGroups: [rbac.authorization.k8s.io]
     resources: [roles, rolebindings]
     resourceNames: [podnet-weave, podnet-flannel]

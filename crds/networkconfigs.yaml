@@ -3,7 +3,7 @@ apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
   annotations:
-    podnet.dev/schema-revision: "4"
+    podnet.dev/schema-revision: "5"
   name: networkconfigs.podnet.dev
 spec:
   group: podnet.dev
@@ -75,9 +75,18 @@ spec:
                         - VXLAN
                         - HostGateway
                         type: string
+                      networkPolicy:
+                        description: Enforce NetworkPolicies, with kube-router's policy controller.
+                        type: boolean
+                      policyImage:
+                        description: kube-router's image. Unset, it is docker.io/cloudnativelabs/kube-router:v2.11.1.
+                        maxLength: 512
+                        nullable: true
+                        pattern: ^\S+$
+                        type: string
                     type: object
                   cni:
-                    description: Where the hosts keep CNI files. Unset, podnet goes by containerd's config. Not for Calico.
+                    description: Where the hosts keep CNI files. Unset, podnet goes by containerd's config.
                     nullable: true
                     properties:
                       binDir:
@@ -98,6 +107,30 @@ spec:
                         x-kubernetes-validations:
                         - messageExpression: "'\"%s\" is no plain directory: give an absolute path without spaces or .., such as /opt/cni/bin'.format([self])"
                           rule: self.matches('^(/[.]?[A-Za-z0-9_@+-][A-Za-z0-9._@+-]*)+/?$')
+                    type: object
+                  external:
+                    description: An addon that podnet does not know. The type External needs it.
+                    nullable: true
+                    properties:
+                      daemonSet:
+                        description: The DaemonSet that runs the addon on each node, on the host network.
+                        properties:
+                          name:
+                            description: Its name.
+                            maxLength: 253
+                            pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                            type: string
+                          namespace:
+                            description: Its namespace.
+                            maxLength: 63
+                            pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                            type: string
+                        required:
+                        - name
+                        - namespace
+                        type: object
+                    required:
+                    - daemonSet
                     type: object
                   flannel:
                     description: Settings of Flannel. Unset fields take an adopted install's values.
@@ -151,7 +184,7 @@ spec:
                       type: object
                     type: array
                   mtu:
-                    description: MTU of pod interfaces. Unset, Builtin uses the most that each node's link carries. Fixed once Weave is applied. Not for Flannel or Calico.
+                    description: MTU of pod interfaces. Unset, Builtin uses the most that each node's link carries. Fixed once Weave is applied. Not for Flannel, Calico or External.
                     maximum: 65000
                     minimum: 576
                     nullable: true
@@ -190,12 +223,13 @@ spec:
                     type: array
                   type:
                     default: Builtin
-                    description: Which addon carries pod traffic. Calico is not installed by podnet, which tracks it and moves its pools.
+                    description: Which addon carries pod traffic. You install Calico, whose pools podnet moves, and an External one.
                     enum:
                     - Builtin
                     - Weave
                     - Flannel
                     - Calico
+                    - External
                     type: string
                   weave:
                     description: Settings of Weave Net. Unset fields take an adopted install's values.
@@ -613,6 +647,10 @@ spec:
               rule: "!has(self.addon) || self.addon.type != 'Flannel' || !has(self.addon.mtu)"
             - message: "Calico's MTU is set in its own install: remove addon.mtu"
               rule: "!has(self.addon) || self.addon.type != 'Calico' || !has(self.addon.mtu)"
+            - message: "an External addon's MTU is set in its own install: remove addon.mtu"
+              rule: "!has(self.addon) || self.addon.type != 'External' || !has(self.addon.mtu)"
+            - message: "an External addon is known by its DaemonSet: set addon.external.daemonSet"
+              rule: "!has(self.addon) || self.addon.type != 'External' || has(self.addon.external)"
           status:
             default:
               observedGeneration: -1
@@ -630,6 +668,7 @@ spec:
                     - Weave
                     - Flannel
                     - Calico
+                    - External
                     type: string
                   cidrs:
                     description: One range per IP family, IPv4 first.
@@ -765,6 +804,7 @@ spec:
                         - Weave
                         - Flannel
                         - Calico
+                        - External
                         type: string
                       cidrs:
                         description: One range per IP family, IPv4 first.
@@ -820,6 +860,7 @@ spec:
                         - Weave
                         - Flannel
                         - Calico
+                        - External
                         type: string
                       cidrs:
                         description: One range per IP family, IPv4 first.

@@ -3,7 +3,7 @@ apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
   annotations:
-    podnet.dev/schema-revision: "4"
+    podnet.dev/schema-revision: "5"
   name: nodenetworks.podnet.dev
 spec:
   group: podnet.dev
@@ -92,8 +92,14 @@ spec:
                       type: string
                     maxItems: 16
                     type: array
+                  addresses:
+                    description: The host's own addresses in the range of an addon that podnet does not install.
+                    items:
+                      type: string
+                    maxItems: 8
+                    type: array
                   claims:
-                    description: Flannel's lease, or during a migration the addresses that Weave gave this node.
+                    description: Flannel's lease, or during a migration the addresses that another addon gave this node or its pods.
                     items:
                       type: string
                     maxItems: 512
@@ -249,6 +255,7 @@ spec:
                     - Weave
                     - Flannel
                     - Calico
+                    - External
                     type: string
                   ranges:
                     default: []

@@ -101,7 +101,7 @@ pub struct Resources {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Addon {
-    /// Which addon carries pod traffic. Calico is not installed by podnet, which tracks it and moves its pools.
+    /// Which addon carries pod traffic. You install Calico, whose pools podnet moves, and an External one.
     #[serde(rename = "type")]
     pub kind: AddonType,
     /// Take over an install of Weave or Flannel that podnet did not make, keeping its settings. Its range is then what is applied.
@@ -116,10 +116,13 @@ pub struct Addon {
     /// Settings of the Builtin addon.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub builtin: Option<Builtin>,
-    /// Where the hosts keep CNI files. Unset, podnet goes by containerd's config. Not for Calico.
+    /// An addon that podnet does not know. The type External needs it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub external: Option<External>,
+    /// Where the hosts keep CNI files. Unset, podnet goes by containerd's config.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub cni: Option<Cni>,
-    /// MTU of pod interfaces. Unset, Builtin uses the most that each node's link carries. Fixed once Weave is applied. Not for Flannel or Calico.
+    /// MTU of pod interfaces. Unset, Builtin uses the most that each node's link carries. Fixed once Weave is applied. Not for Flannel, Calico or External.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(range(min = 576, max = 65000))]
     pub mtu: Option<u32>,
@@ -151,7 +154,16 @@ impl Addon {
     pub fn backend(&self) -> Backend {
         self.builtin.as_ref().map(|builtin| builtin.backend).unwrap_or_default()
     }
+
+    /// The image of Builtin's policy engine, if the addon is Builtin and enforces NetworkPolicy.
+    pub fn policy_engine(&self) -> Option<&str> {
+        let builtin = self.builtin.as_ref().filter(|it| self.kind == AddonType::Builtin && it.network_policy)?;
+        Some(builtin.policy_image.as_deref().unwrap_or(DEFAULT_POLICY_IMAGE))
+    }
 }
+
+/// The default of [`Builtin::policy_image`].
+pub const DEFAULT_POLICY_IMAGE: &str = "docker.io/cloudnativelabs/kube-router:v2.11.1";
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub enum AddonType {
@@ -160,12 +172,18 @@ pub enum AddonType {
     Weave,
     Flannel,
     Calico,
+    External,
 }
 
 impl AddonType {
     /// Whether the user installs it, and podnet only tracks it and owns its range.
     pub fn is_tracked(self) -> bool {
         self == Self::Calico
+    }
+
+    /// Whether something other than podnet installs it.
+    pub fn is_guest(self) -> bool {
+        matches!(self, Self::Calico | Self::External)
     }
 
     /// Whether a node can be in only one of its ranges at a time.
@@ -280,10 +298,36 @@ pub struct SecretKey {
 
 /// The reference CNI plugins, with routes and masquerade from the agent.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(default)]
+#[serde(default, rename_all = "camelCase")]
 pub struct Builtin {
     /// VXLAN tunnels over UDP 4789. HostGateway routes directly, and needs all nodes on one link. Fixed once applied.
     pub backend: Backend,
+    /// Enforce NetworkPolicies, with kube-router's policy controller.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub network_policy: bool,
+    /// kube-router's image. Unset, it is docker.io/cloudnativelabs/kube-router:v2.11.1.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(pattern(r"^\S+$"), length(max = 512))]
+    pub policy_image: Option<String>,
+}
+
+/// An addon that something else installs, and that podnet knows only by its DaemonSet.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct External {
+    /// The DaemonSet that runs the addon on each node, on the host network.
+    pub daemon_set: NamespacedName,
+}
+
+/// An object in a namespace.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct NamespacedName {
+    /// Its namespace.
+    #[schemars(pattern(rules::OBJECT_NAME), length(max = 63))]
+    pub namespace: String,
+    /// Its name.
+    #[schemars(pattern(rules::OBJECT_NAME), length(max = 253))]
+    pub name: String,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

@@ -7,7 +7,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::cidr::{self, CidrError, Family};
-use crate::{AddonType, NetworkConfigSpec, TargetError};
+use crate::{AddonType, NetworkConfigSpec, TargetError, rules};
 
 /// Builtin's prefix length for a node's IPv4 subnet.
 pub const DEFAULT_MASK_V4: u8 = 24;
@@ -43,6 +43,12 @@ pub enum SpecError {
     FlannelMtu,
     #[error("spec.addon.mtu: Calico's MTU is set in its own install: remove addon.mtu")]
     CalicoMtu,
+    #[error("spec.addon.mtu: an External addon's MTU is set in its own install: remove addon.mtu")]
+    ExternalMtu,
+    #[error("spec.addon.external: {}", rules::NO_DAEMON_SET)]
+    NoDaemonSet,
+    #[error("spec.addon.external.daemonSet: {0:?} is no name of an object: use lower-case letters, digits, - and .")]
+    DaemonSetName(String),
     #[error("spec.podNetwork.cidrs: two ranges of one IP family ({0} and {1}): keep one")]
     SameFamily(IpNet, IpNet),
     #[error("spec.podNetwork.nodeMaskSize{0}: {1} is out of bounds: use {2} to {3}")]
@@ -72,7 +78,15 @@ impl Network {
         match spec.addon.mtu.map(|_| spec.addon.kind) {
             Some(AddonType::Flannel) => return Err(SpecError::FlannelMtu),
             Some(AddonType::Calico) => return Err(SpecError::CalicoMtu),
+            Some(AddonType::External) => return Err(SpecError::ExternalMtu),
             _ => {}
+        }
+        if spec.addon.kind == AddonType::External {
+            let set = &spec.addon.external.as_ref().ok_or(SpecError::NoDaemonSet)?.daemon_set;
+            let is_bad = |name: &&String| rules::first_broken(&[(rules::OBJECT_NAME.into(), "")], name).is_some();
+            if let Some(bad) = [&set.namespace, &set.name].into_iter().find(is_bad) {
+                return Err(SpecError::DaemonSetName(bad.clone()));
+            }
         }
         let pods = &spec.pod_network;
         let mut network = Self { addon: spec.addon.kind, ..Self::default() };
@@ -93,7 +107,8 @@ impl Network {
             if spec.addon.kind == AddonType::Weave && family == Family::V6 {
                 return Err(SpecError::WeaveFamily);
             }
-            network.add(range, Some(mask).filter(|_| spec.addon.kind != AddonType::Weave));
+            network
+                .add(range, Some(mask).filter(|_| !matches!(spec.addon.kind, AddonType::Weave | AddonType::External)));
         }
         if network.cidrs.is_empty() { Err(SpecError::Empty) } else { Ok(network) }
     }
@@ -118,7 +133,7 @@ impl Network {
         self.cidrs.iter().copied().map(Family::of_range).collect()
     }
 
-    /// Whether each node gets a subnet from podnet. Weave and Calico share their ranges out by themselves.
+    /// Whether each node gets a subnet from podnet. The other addons share their ranges out by themselves.
     pub fn has_subnets(&self) -> bool {
         matches!(self.addon, AddonType::Builtin | AddonType::Flannel)
     }

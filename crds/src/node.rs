@@ -152,10 +152,14 @@ pub struct AddonReport {
     pub settled: bool,
     /// Whether Weave has an address ring.
     pub ring: bool,
-    /// Flannel's lease, or during a migration the addresses that Weave gave this node.
+    /// Flannel's lease, or during a migration the addresses that another addon gave this node or its pods.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     #[schemars(with = "Vec<String>", length(max = 512))]
     pub claims: Vec<IpNet>,
+    /// The host's own addresses in the range of an addon that podnet does not install.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[schemars(with = "Vec<String>", length(max = 8))]
+    pub addresses: Vec<IpAddr>,
     /// Weave peers that own addresses and are not connected, each as its name and its node's.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 16))]

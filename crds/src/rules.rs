@@ -10,6 +10,8 @@ use crate::DIRECTORY_PATTERN;
 use crate::cidr::SPECIAL_RANGES;
 
 pub(crate) const NAME: &str = "^[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$";
+pub(crate) const OBJECT_NAME: &str = "^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$";
+pub(crate) const NO_DAEMON_SET: &str = "an External addon is known by its DaemonSet: set addon.external.daemonSet";
 
 fn rule(rule: &str, message: &str) -> Value {
     json!({"rule": rule, "messageExpression": message})
@@ -107,6 +109,12 @@ pub(crate) fn addon_rules() -> Value {
     }, {
         "rule": "!has(self.addon) || self.addon.type != 'Calico' || !has(self.addon.mtu)",
         "message": "Calico's MTU is set in its own install: remove addon.mtu",
+    }, {
+        "rule": "!has(self.addon) || self.addon.type != 'External' || !has(self.addon.mtu)",
+        "message": "an External addon's MTU is set in its own install: remove addon.mtu",
+    }, {
+        "rule": "!has(self.addon) || self.addon.type != 'External' || has(self.addon.external)",
+        "message": NO_DAEMON_SET,
     }])
 }
 

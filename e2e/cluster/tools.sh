@@ -9,7 +9,7 @@ helm_download=4.1.1
 # Each command or file, with the Debian package that has it.
 system_needs=(
   containerd=containerd ctr=containerd runc=runc etcd=etcd-server etcdctl=etcd-client busybox=busybox-static
-  ip=iproute2 ss=iproute2 iptables=iptables nft=nftables conntrack=conntrack dnsmasq=dnsmasq-base
+  ip=iproute2 ss=iproute2 iptables=iptables ipset=ipset nft=nftables conntrack=conntrack dnsmasq=dnsmasq-base
   socat=socat openssl=openssl curl=curl pgrep=procps sysctl=procps unshare=util-linux flock=util-linux
   iperf3=iperf3 patchelf=patchelf git=git jq=jq promtool=prometheus /usr/sbin/nginx=nginx redis-server=redis-server
   shellcheck=shellcheck lua5.1=lua5.1 /usr/lib/cni/ptp=containernetworking-plugins /etc/protocols=netbase

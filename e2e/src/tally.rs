@@ -58,6 +58,11 @@ pub struct Tally {
 }
 
 impl Tally {
+    /// Every call in a log.
+    pub fn whole(log: &str) -> Self {
+        Self::of(log, Mark(0)..Mark::now())
+    }
+
     pub(crate) fn of(log: &str, period: Range<Mark>) -> Self {
         let mut lines: Vec<&str> = log.lines().collect();
         lines.sort_unstable();

@@ -8,6 +8,8 @@ pub const MANAGER: &str = "podnet";
 pub const OPERATOR: &str = "podnet-operator";
 /// The agent's DaemonSet, ServiceAccount and RBAC.
 pub const AGENT: &str = "podnet-agent";
+/// The DaemonSet, ServiceAccount and RBAC of the policy engine.
+pub const POLICY: &str = "podnet-policy";
 /// The DaemonSet that `podnet uninstall` runs.
 pub const CLEANUP: &str = "podnet-cleanup";
 /// The probe pod that starts on the old range.
@@ -33,6 +35,8 @@ pub const NAME_LABEL: &str = "app.kubernetes.io/name";
 pub const PEERS_LABEL: &str = "podnet.dev/peer-table";
 /// The label on a Node that says which pool it takes addresses from. Its value is a migration's plan id.
 pub const POOL_LABEL: &str = "podnet.dev/pool";
+/// The label that lets a DaemonSet which podnet does not install onto a Node. Its value is the addon's type.
+pub const ADDON_LABEL: &str = "podnet.dev/addon";
 /// The label on the Nodes that `podnet uninstall` has yet to clean.
 pub const CLEANUP_LABEL: &str = "podnet.dev/clean-up";
 /// The label on what one run of `podnet check` or `podnet support-bundle` has made. Its value names the run.

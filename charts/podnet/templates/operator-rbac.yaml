@@ -18,7 +18,7 @@ rules:
     resources: [customresourcedefinitions]
     resourceNames: [networkconfigs.podnet.dev, nodenetworks.podnet.dev]
     verbs: [create, patch]
-  # The subnet annotation, podnet's taints and cordons, and NetworkUnavailable.
+  # The subnet annotation, podnet's labels, taints and cordons, and NetworkUnavailable.
   - {apiGroups: [""], resources: [nodes], verbs: [list, watch, patch]}
   - {apiGroups: [""], resources: [nodes/status], verbs: [patch]}
   # Workloads are evicted, never deleted.
@@ -41,7 +41,7 @@ rules:
   # The addons' RBAC. The operator can grant only what it holds, so it also has their right to read.
   - apiGroups: [rbac.authorization.k8s.io]
     resources: [clusterroles, clusterrolebindings]
-    resourceNames: [podnet-weave, podnet-flannel]
+    resourceNames: [podnet-weave, podnet-flannel, podnet-policy]
     verbs: [create, patch, delete]
   - {apiGroups: [""], resources: [namespaces, nodes, pods], verbs: [get, list, watch]}
   - {apiGroups: [networking.k8s.io], resources: [networkpolicies], verbs: [get]}
@@ -76,15 +76,15 @@ metadata:
   {{- include "podnet.metadata" (list . "podnet-operator") | nindent 2 }}
   namespace: kube-system
 rules:
-  # The state and the peer table, whose shards have no fixed names.
-  - {apiGroups: [""], resources: [configmaps], verbs: [get, list, watch, create, update]}
+  # The state and the peer table, whose shards have no fixed names. A move to Calico ends by deleting the table.
+  - {apiGroups: [""], resources: [configmaps], verbs: [get, list, watch, create, update, delete]}
   - {apiGroups: [apps], resources: [daemonsets], verbs: [list, watch]}
-  - {apiGroups: [apps], resources: [daemonsets], resourceNames: [podnet-agent], verbs: [create, patch]}
+  - {apiGroups: [apps], resources: [daemonsets], resourceNames: [podnet-agent], verbs: [create, patch, delete]}
   # A Node between its deletion and its re-creation.
-  - {apiGroups: [""], resources: [configmaps], resourceNames: [podnet-saved-node], verbs: [patch, delete]}
-  # Weave and Flannel.
-  - {apiGroups: [apps], resources: [daemonsets], resourceNames: [weave-net, podnet-flannel], verbs: [create, patch, delete]}
-  - {apiGroups: [""], resources: [serviceaccounts], resourceNames: [podnet-weave, podnet-flannel], verbs: [create, patch, delete]}
+  - {apiGroups: [""], resources: [configmaps], resourceNames: [podnet-saved-node], verbs: [patch]}
+  # Weave, Flannel and the policy engine.
+  - {apiGroups: [apps], resources: [daemonsets], resourceNames: [weave-net, podnet-flannel, podnet-policy], verbs: [create, patch, delete]}
+  - {apiGroups: [""], resources: [serviceaccounts], resourceNames: [podnet-weave, podnet-flannel, podnet-policy], verbs: [create, patch, delete]}
   - apiGroups: [rbac.authorization.k8s.io]
     resources: [roles, rolebindings]
     resourceNames: [podnet-weave, podnet-flannel]

@@ -23,7 +23,7 @@ const RUNS: usize = 3;
 
 type Bench = fn(&mut Report);
 
-const BENCHES: [(&str, Bench); 9] = [
+const BENCHES: [(&str, Bench); 10] = [
     ("allocator", allocator::run),
     ("live", live::run),
     ("stock", stock::run),
@@ -31,6 +31,7 @@ const BENCHES: [(&str, Bench); 9] = [
     ("plan", plan::run),
     ("detection", standing::detection),
     ("scale", scale::growth),
+    ("agent", scale::agent),
     ("memory", scale::memory),
     ("soak", standing::soak),
 ];

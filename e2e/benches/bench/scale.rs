@@ -56,26 +56,33 @@ pub fn growth(report: &mut Report) {
     compare("Their size", " KiB", |cost| cost.kibibytes, Target::None);
 }
 
-/// The memory that a migration of the large cluster takes, and what its agents do.
+/// What an agent of the large cluster takes and does.
+pub fn agent(report: &mut Report) {
+    let (mut scale, nodes) = (Scale::start(), crate::nodes());
+    scale.fleet.grow(nodes);
+    scale.wait_ready();
+    scale.fleet.fill(&scale.cluster, FEW_PODS);
+    let work = format!("Agent's peak memory with {nodes} peers, migrating");
+    report.add(&work, " MiB", &[scale.migrate(FEW_PODS).agent_peak], &[], Target::AtMost(32.0));
+    let rates = Vec::from_iter((0..RUNS).map(|_| agent::probes_a_second(&scale.cluster)));
+    report.add(&format!("Its probes a second with {nodes} peers"), "/s", &rates, &[], Target::AtMost(10.0));
+    let (all, others): (Vec<f64>, Vec<f64>) =
+        (0..RUNS).map(|_| agent::add_peer(&scale.cluster, &mut scale.fleet)).unzip();
+    report.add("Changes on a host when one peer joins", "", &all, &[], Target::None);
+    report.add("Those that are not that peer's, in all runs", "", &[others.iter().sum()], &[], Target::AtMost(0.0));
+}
+
+/// The memory that the operator takes in a migration of the large cluster.
 pub fn memory(report: &mut Report) {
     let (mut scale, nodes) = (Scale::start(), crate::nodes());
     scale.fleet.grow(nodes);
     scale.wait_ready();
-    let rates = Vec::from_iter((0..RUNS).map(|_| agent::probes_a_second(&scale.cluster)));
-    report.add(&format!("Its probes a second with {nodes} peers"), "/s", &rates, &[], Target::AtMost(10.0));
-
     // A new operator, so that the peak includes its first list.
     scale.operator.kill();
     scale.fleet.fill(&scale.cluster, MANY_PODS);
     scale.operator = process::operator(&scale.cluster);
     let cost = scale.migrate(MANY_PODS);
     let peak = process::peak(&scale.operator);
-    let work = format!("Agent's peak memory with {nodes} peers, migrating");
-    report.add(&work, " MiB", &[cost.agent_peak], &[], Target::AtMost(32.0));
-    let (all, others): (Vec<f64>, Vec<f64>) =
-        (0..RUNS).map(|_| agent::add_peer(&scale.cluster, &mut scale.fleet)).unzip();
-    report.add("Changes on a host when one peer joins", "", &all, &[], Target::None);
-    report.add("Those that are not that peer's, in all runs", "", &[others.iter().sum()], &[], Target::AtMost(0.0));
     let work = format!("Operator's peak memory migrating {nodes} nodes and {} pods", nodes * MANY_PODS);
     report.add(&work, " MiB", &[peak], &[scale.daemon_set_controller()], Target::AtMost(128.0));
     report.add("That migration's time", " s", &[cost.seconds], &[], Target::None);

@@ -25,6 +25,9 @@ fn bad_input_is_refused_with_the_cause_and_the_fix() {
         (json!({"rollout": {"maxUnavailable": 0}}), "at least 1"),
         (json!({"migration": {"maxConcurrentNodes": "150%"}}), "1% to 100%"),
         (json!({"addon": {"mtu": 100}}), "576"),
+        (json!({"addon": {"type": "External"}}), "set addon.external.daemonSet"),
+        (json!({"addon": {"type": "External", "mtu": 1400}}), "remove addon.mtu"),
+        (json!({"addon": {"external": {"daemonSet": {"namespace": "a/b", "name": "c"}}}}), "daemonSet.namespace"),
     ] {
         assert_mentions(&refusal(&config_manifest(&with(spec(&[OLD]), more))), &[phrase]);
     }

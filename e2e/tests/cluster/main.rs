@@ -25,6 +25,8 @@ mod process;
 mod readiness;
 mod real_calico;
 mod real_flannel;
+mod real_guests;
+mod real_policy;
 mod real_weave;
 mod recreation;
 mod repairs;

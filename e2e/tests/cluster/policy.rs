@@ -3,28 +3,51 @@
 use podnet_e2e::*;
 use serde_json::{Value, json};
 
+/// A pod on each node that runs a shell command with the traffic program.
+fn daemon_set(cluster: &Cluster, name: &str, command: &str, probe: Value) {
+    let container = json!({
+        "name": name, "image": TRAFFIC_IMAGE, "imagePullPolicy": "Never", "command": ["sh", "-c", command],
+        "readinessProbe": probe, "volumeMounts": [{"name": "log", "mountPath": "/log"}],
+    });
+    let pod = json!({
+        "terminationGracePeriodSeconds": 4, "tolerations": [{"operator": "Exists"}], "containers": [container],
+        "volumes": [{"name": "log", "hostPath": {"path": "/var/log/traffic"}}],
+    });
+    let spec = json!({"selector": {"matchLabels": {"app": name}}, "template": {"metadata": {"labels": {"app": name}}, "spec": pod}});
+    cluster.apply(
+        &json!({"apiVersion": "apps/v1", "kind": "DaemonSet", "metadata": {"name": name}, "spec": spec}).to_string(),
+    );
+    cluster.wait_pods("default", &format!("app={name}"), 3);
+}
+
+/// The command that calls the guarded servers' Service.
+fn load(cluster: &Cluster, log: &str) -> String {
+    let service = cluster.kubectl(&["get", "service", "guarded", "-o", "jsonpath={.spec.clusterIP}:8080"]);
+    format!("exec traffic load /log/{log} {} {service}", std::time::UNIX_EPOCH.elapsed().unwrap().as_secs() + 1800)
+}
+
 /// A server on each node that only the workload's callers may reach, and on each node a caller that may not.
 pub fn deploy(cluster: &Cluster) {
-    let daemon_set = |name: &str, args: Value| {
-        let container = json!({"name": name, "image": TRAFFIC_IMAGE, "imagePullPolicy": "Never", "args": args, "volumeMounts": [{"name": "log", "mountPath": "/log"}]});
-        let pod = json!({
-            "terminationGracePeriodSeconds": 4, "tolerations": [{"operator": "Exists"}], "containers": [container],
-            "volumes": [{"name": "log", "hostPath": {"path": "/var/log/traffic"}}],
-        });
-        let spec = json!({"selector": {"matchLabels": {"app": name}}, "template": {"metadata": {"labels": {"app": name}}, "spec": pod}});
-        cluster.apply(
-            &json!({"apiVersion": "apps/v1", "kind": "DaemonSet", "metadata": {"name": name}, "spec": spec})
-                .to_string(),
-        );
-        cluster.wait_pods("default", &format!("app={name}"), 3);
-    };
-    let rule = json!({"podSelector": {"matchLabels": {"app": "guarded"}}, "ingress": [{"from": [{"podSelector": {"matchLabels": {"app": "caller"}}}]}]});
+    let callers = json!({"matchExpressions": [{"key": "app", "operator": "In", "values": ["caller", "allowed"]}]});
+    let rule =
+        json!({"podSelector": {"matchLabels": {"app": "guarded"}}, "ingress": [{"from": [{"podSelector": callers}]}]});
     cluster.apply(&json!({"apiVersion": "networking.k8s.io/v1", "kind": "NetworkPolicy", "metadata": {"name": "guarded"}, "spec": rule}).to_string());
-    daemon_set("guarded", json!(["serve", "8080"]));
+    daemon_set(cluster, "guarded", "exec traffic serve 8080", json!({"tcpSocket": {"port": 8080}, "periodSeconds": 1}));
     cluster.kubectl(&["create", "service", "clusterip", "guarded", "--tcp=8080"]);
-    let service = cluster.kubectl(&["get", "service", "guarded", "-o", "jsonpath={.spec.clusterIP}:8080"]);
-    let until = std::time::UNIX_EPOCH.elapsed().unwrap().as_secs() + 1200;
-    daemon_set("denied", json!(["load", "/log/denied", until.to_string(), service]));
+    daemon_set(cluster, "denied", &load(cluster, "denied"), Value::Null);
+}
+
+/// On each node, a caller that the policy allows. Every engine learns of a pod's address from the API server, so the
+/// caller gives kubelet the time to report that. The denied caller does not wait.
+pub fn deploy_allowed(cluster: &Cluster) {
+    daemon_set(cluster, "allowed", &format!("sleep 3; {}", load(cluster, "allowed")), Value::Null);
+}
+
+pub fn assert_never_failed(cluster: &Cluster) {
+    let log = String::from_iter((1..=3).map(|node| cluster.on_node(node, "cat /var/log/traffic/allowed") + "\n"));
+    let tally = Tally::whole(&log);
+    println!("allowed by the policy: {tally}");
+    tally.assert_clean();
 }
 
 /// From every node to every node: the allowed caller gets through with its own address, and the other does not.
@@ -43,6 +66,11 @@ pub fn assert_in_force(cluster: &Cluster) {
 pub fn assert_never_passed(cluster: &Cluster) {
     for node in 1..=3 {
         let calls = cluster.on_node(node, "cat /var/log/traffic/denied");
-        assert!(calls.lines().count() > 100 && !calls.contains(" ok "), "a denied call got through from node{node}");
+        let passed = Vec::from_iter(calls.lines().filter(|line| line.contains(" ok ")).take(8));
+        println!("denied by the policy on node{node}: {} calls", calls.lines().count());
+        assert!(
+            calls.lines().count() > 100 && passed.is_empty(),
+            "denied calls got through from node{node}: {passed:#?}"
+        );
     }
 }

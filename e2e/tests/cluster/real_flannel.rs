@@ -9,14 +9,14 @@ use crate::common::*;
 use crate::policy;
 use crate::recreation::*;
 
-fn start(options: Options) -> Cluster {
+pub fn start(options: Options) -> Cluster {
     let cluster = options.start();
     ["flannel.tar", "flannel-cni-plugin.tar"].iter().for_each(|image| cluster.load_archive(&given(image)));
     cluster
 }
 
 /// A spec with the plugin image that the given manifest names.
-fn flannel(cidrs: &[&str], settings: Value) -> Value {
+pub fn flannel(cidrs: &[&str], settings: Value) -> Value {
     let manifest = fs::read_to_string(given("flannel.yaml")).unwrap();
     let plugin = manifest.split_whitespace().find(|word| word.contains("flannel-cni-plugin:")).unwrap();
     with(spec(cidrs), json!({"addon": {"type": "Flannel", "flannel": with(settings, json!({"pluginImage": plugin}))}}))
@@ -51,7 +51,7 @@ fn assert_manager_restarts(cluster: &Cluster, proof: &str) {
 }
 
 /// What Flannel's own install expects of a host.
-fn prepare_hosts(cluster: &Cluster) {
+pub fn prepare_hosts(cluster: &Cluster) {
     let plugins = "cd /usr/lib/cni; cp bridge host-local portmap loopback /opt/cni/bin/";
     (1..=3).for_each(|node| drop(cluster.on_node(node, &format!("{plugins}; sysctl -qw net.ipv4.ip_forward=1"))));
 }
@@ -60,7 +60,7 @@ fn node_uids(cluster: &Cluster) -> String {
     cluster.kubectl(&["get", "nodes", "-o", "jsonpath={.items[*].metadata.uid}"])
 }
 
-fn assert_no_flannel(cluster: &Cluster) {
+pub fn assert_no_flannel(cluster: &Cluster) {
     let look = "(ip link; iptables-save; ls /etc/cni/net.d /opt/cni/bin) | grep -iE 'flannel|cni0' || true";
     cluster.running_nodes().into_iter().for_each(|node| assert_eq!(cluster.on_node(node, look), ""));
 }

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use crate::common::*;
 use crate::policy;
 
-const WEAVE: &str = "10.32.0.0/12";
+pub const WEAVE: &str = "10.32.0.0/12";
 const PODS: &str = "name=weave-net";
 
 /// What an encrypted Weave adds on the fast datapath, which needs a kernel module that these nodes may lack.
@@ -17,22 +17,22 @@ const IPSEC_RULES: &str = "for side in IN OUT; do
     done
     iptables -t mangle -N WEAVE-IPSEC-OUT-MARK; iptables -t mangle -A WEAVE-IPSEC-OUT -p udp --dport 9 -j WEAVE-IPSEC-OUT-MARK";
 
-fn cluster(label: &str, nodes: u32) -> Cluster {
+pub fn cluster(label: &str, nodes: u32) -> Cluster {
     let cluster = Cluster::builder(label).nodes(nodes).pod_cidr(None).start();
     ["weave-kube.tar", "weave-npc.tar"].iter().for_each(|image| cluster.load_archive(&given(image)));
     cluster
 }
 
-fn weave(range: &str) -> Value {
+pub fn weave(range: &str) -> Value {
     with(spec(&[range]), json!({"addon": {"type": "Weave", "weave": {"fastDatapath": false}}}))
 }
 
-fn adopting(range: &str) -> Value {
+pub fn adopting(range: &str) -> Value {
     with(spec(&[range]), json!({"addon": {"type": "Weave", "adopt": true}}))
 }
 
 /// Three nodes with Weave from its usual manifest.
-fn usual_install(label: &str) -> Cluster {
+pub fn usual_install(label: &str) -> Cluster {
     let cluster = cluster(label, 3);
     for node in 1..=3 {
         cluster.on_node(
@@ -68,7 +68,7 @@ fn assert_one_ring(cluster: &Cluster, nodes: &[u32]) {
     });
 }
 
-fn assert_no_weave(cluster: &Cluster) {
+pub fn assert_no_weave(cluster: &Cluster) {
     let look = "(ip link; iptables-save; nft list ruleset; ipset list -name; ls /etc/cni/net.d /opt/cni/bin) | grep -iE 'weave|vethwe' || true";
     cluster.running_nodes().into_iter().for_each(|node| assert_eq!(cluster.on_node(node, look), ""));
     wait_until("Weave's pods to go", secs(30), || cluster.pods("kube-system", PODS).is_empty());

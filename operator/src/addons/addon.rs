@@ -55,7 +55,12 @@ impl Addon {
 /// Finding and adopting an install, and keeping its part of the state.
 pub trait Setup {
     /// Looks for a running install. `wanted` chooses where it has several ranges.
-    fn find(&self, _snapshot: &Snapshot, _wanted: &[IpNet]) -> Option<Found> {
+    fn find(&self, _snapshot: &Snapshot, _wanted: &[IpNet], _settings: &Settings) -> Option<Found> {
+        None
+    }
+
+    /// Its install, if something else makes that.
+    fn guest<'a>(&self, _snapshot: &'a Snapshot, _settings: &'a Settings) -> Option<Guest<'a>> {
         None
     }
 

@@ -5,6 +5,7 @@ mod addon;
 mod builtin;
 pub mod calico;
 mod census;
+mod external;
 pub mod flannel;
 mod others;
 mod program;

@@ -1,8 +1,8 @@
 //! Names the addons, and puts their answers together for the layers above.
 
-use super::{Addon, Manifests, builtin, calico, census, flannel, weave};
+use super::{Addon, Manifests, builtin, calico, census, external, flannel, weave};
 use crate::api::{Visitor, Writer};
-use crate::fleet::{Aim, Fleet, paths};
+use crate::fleet::{Aim, Fleet, guests, paths};
 use crate::manifests::{AddonDir, agent_workload, cleanup_daemon_set};
 use crate::migrate::{InPlace, NodeByNode, Replacement, Strategy, aim_of};
 use crate::plan::{Change, Pair, Proposal, StrategyKind, examine};
@@ -10,7 +10,9 @@ use crate::prelude::*;
 
 /// Every addon, in the order in which a cluster is searched for them.
 pub fn all() -> impl Iterator<Item = &'static Addon> {
-    [AddonType::Flannel, AddonType::Weave, AddonType::Calico, AddonType::Builtin].into_iter().map(of)
+    [AddonType::Flannel, AddonType::Weave, AddonType::Calico, AddonType::External, AddonType::Builtin]
+        .into_iter()
+        .map(of)
 }
 
 /// The addon of one type.
@@ -20,16 +22,25 @@ pub fn of(kind: AddonType) -> &'static Addon {
         AddonType::Weave => &weave::ADDON,
         AddonType::Flannel => &flannel::ADDON,
         AddonType::Calico => &calico::ADDON,
+        AddonType::External => &external::ADDON,
     }
 }
 
 /// Why podnet cannot move from one addon to another.
 fn unsupported(from: AddonType, to: AddonType) -> Option<Finding> {
-    let is_known = from == to || matches!((from, to), (AddonType::Weave | AddonType::Flannel, AddonType::Builtin));
-    let message = format!(
-        "podnet moves Weave and Flannel to Builtin, and cannot move {from:?} to {to:?}: set spec.addon.type back to {from:?}"
-    );
-    (!is_known).then(|| Reason::UnsupportedAddonChange.error(CONFIG, message))
+    use AddonType::{Builtin, Calico, External, Flannel, Weave};
+    let message = match (from, to) {
+        (External, _) => "podnet cannot change the range of an External addon, or move off it: set the spec back. If you \
+                          have changed the range by the addon's own means, run `podnet uninstall` and install podnet again"
+            .into(),
+        (Weave | Flannel, Builtin | Calico | External) => return None,
+        _ if from == to => return None,
+        _ => format!(
+            "podnet moves Weave and Flannel to Builtin, Calico or External, and cannot move {from:?} to {to:?}: set \
+             spec.addon.type back to {from:?}"
+        ),
+    };
+    Some(Reason::UnsupportedAddonChange.error(CONFIG, message))
 }
 
 /// The strategy that drives a migration.
@@ -90,7 +101,10 @@ pub fn survey(snapshot: &Snapshot) -> Survey<'_> {
 pub fn propose<'a>(cluster: &Cluster<'a>, spec: &NetworkConfigSpec, from: Network, to: Network) -> Proposal<'a> {
     let (origin, target) = (of(from.addon).advisor, of(to.addon).advisor);
     let (survey, running) = (survey(cluster.snapshot), running(cluster.snapshot));
-    let pair = Pair { origin, target, refusal: unsupported(from.addon, to.addon), survey, running };
+    let (refusal, settings) = (unsupported(from.addon, to.addon), Settings::from_spec(spec));
+    let guest = of(to.addon).setup.guest(cluster.snapshot, &settings);
+    let guest = guest.filter(|_| refusal.is_none() && from.addon != to.addon);
+    let pair = Pair { origin, target, refusal, guest, survey, running };
     examine(cluster, spec, Change::new(from, to, spec, addressing), pair)
 }
 
@@ -102,10 +116,23 @@ pub fn aim(state: &State) -> Aim<'_> {
 
 /// Judges every node.
 pub fn fleet<'a>(cluster: &'a Cluster<'a>, aim: &Aim<'a>) -> Fleet<'a> {
-    let State { template, applied, .. } = aim.state;
-    let mut fleet = Fleet::new(cluster, aim, workloads(template, &applied.cidrs), of(applied.addon).tracker);
+    let State { template, applied, settings, .. } = aim.state;
+    let guest = of(aim.state.running().map_or(applied, |it| &it.to).addon).setup.guest(cluster.snapshot, settings);
+    let mut fleet = Fleet::new(cluster, aim, workloads(template, &applied.cidrs), of(applied.addon).tracker, guest);
     paths::judge(cluster, aim, &mut fleet, |addon| of(addon).advisor.carrier(aim.state));
     fleet
+}
+
+/// What the addons have to restart or remove.
+pub fn chores(cluster: &Cluster, state: &State, fleet: &Fleet) -> Vec<Action> {
+    // Beside a tracked addon, only a finished move shows that nothing which podnet ran is in use.
+    let has_arrived = state.migration.as_ref().is_some_and(|it| it.drain.is_some() && !it.is_running());
+    let own = all().flat_map(|addon| addon.setup.chores(cluster, state, fleet));
+    match fleet.tracker {
+        None => own.collect(),
+        Some(_) if has_arrived => own.chain(guests::vacate(cluster, || agent(&state.template))).collect(),
+        Some(_) => Vec::new(),
+    }
 }
 
 /// The template that a spec asks for.

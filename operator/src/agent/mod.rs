@@ -27,6 +27,8 @@ const IMAGE_PLUGINS: &str = "/usr/lib/cni";
 const RESYNC: Duration = Duration::from_secs(5);
 /// The same while the node has a problem, or a migration waits for it.
 const URGENT_RESYNC: Duration = Duration::from_millis(500);
+/// For how long after a new link its pod is looked out for.
+const ARRIVAL: Duration = Duration::from_secs(10);
 /// How long the peer table may be out of reach before the node's routes can no longer be vouched for.
 const CUT_OFF: Duration = Duration::from_secs(30);
 
@@ -42,6 +44,9 @@ pub struct Settings {
     /// The MTU of pod interfaces [default: detected]
     #[arg(long)]
     mtu: Option<u32>,
+    /// Have the policy engine run beside podnet's own network
+    #[arg(long)]
+    network_policy: bool,
     /// The host's directory of CNI plugins
     #[arg(long, value_name = "DIRECTORY", default_value = BIN_DIR)]
     cni_bin_dir: String,
@@ -57,13 +62,13 @@ async fn start(settings: Settings) -> anyhow::Result<(Node, Health)> {
     tokio::spawn(health.clone().serve(listener, None));
     let mut disk = Disk::new(HOST_ROOT, &settings.cni_bin_dir, &settings.cni_conf_dir);
     for profile in sync::residents().map(Resident::profile) {
-        disk.networks.push(profile.network);
+        disk.networks.extend(Some(profile.network).filter(|name| !name.is_empty()));
         disk.addon_plugins.extend(profile.plugins);
     }
     let (netlink, plugins) = (netlink::Netlink::new()?, plugins::Bundle::find(IMAGE_PLUGINS)?);
     let (tables, forwarding, repairs) = Default::default();
-    let keeper =
-        Keeper { name: settings.node_name, mtu: settings.mtu, netlink, tables, forwarding, disk, plugins, repairs };
+    let Settings { node_name: name, mtu, network_policy: enforces, .. } = settings;
+    let keeper = Keeper { name, mtu, enforces, netlink, tables, forwarding, disk, plugins, repairs };
     let node = Node { keeper, pods: Pods::default(), paths: Default::default(), had_pods: false };
     Ok((node, health))
 }
@@ -87,22 +92,28 @@ pub async fn run(client: Client, settings: Settings, pod_uid: String) -> anyhow:
     tokio::spawn(table.clone().follow(ConfigMap::scope(client), config.clone().labels(names::PEERS_LABEL)));
     tokio::spawn(own.clone().follow(api.clone(), config.fields(&format!("metadata.name={}", node.keeper.name))));
     let disturbances = netlink::disturbances()?;
-    let capabilities = Capability::VARIANTS.iter().map(Capability::to_string).collect();
+    let [disturbance, arrival] = &*disturbances;
+    let offered = Capability::VARIANTS.iter().filter(|it| **it != Capability::Policy || node.keeper.enforces);
+    let capabilities = offered.map(Capability::to_string).collect();
     let status = NodeNetworkStatus { agent_uid: pod_uid, capabilities, ..NodeNetworkStatus::default() };
     let history = History::load(&node.keeper.disk, &digest(std::fs::read(CLUSTER_CA).unwrap_or_default(), 16))?;
-    let mut agent = Agent { node, api, table, own, parts: BTreeMap::new(), whole: None, history, status };
+    let mut agent =
+        Agent { node, api, table, own, parts: BTreeMap::new(), whole: None, history, status, follows_pods: false };
+    let mut last_arrival: Option<Instant> = None;
     loop {
         let (ready, urgent) = agent.pass().await;
+        let urgent = urgent || last_arrival.is_some_and(|at| at.elapsed() < ARRIVAL);
         health.passed(ready && agent.table.outage().is_none_or(|outage| outage.since.elapsed() < CUT_OFF));
         tokio::select! {
             () = agent.table.changed() => {}
             () = agent.own.changed() => {}
-            () = disturbances.notified() => {}
+            () = disturbance.notified() => {}
+            () = arrival.notified(), if agent.follows_pods => last_arrival = Some(Instant::now()),
             () = agent.node.paths.changed.notified() => {}
             () = tokio::time::sleep(if urgent { URGENT_RESYNC } else { RESYNC }) => {}
         }
         tokio::time::sleep(Duration::from_millis(20)).await;
-        disturbances.notified().now_or_never();
+        disturbance.notified().now_or_never();
     }
 }
 
@@ -117,6 +128,8 @@ struct Agent {
     whole: Option<bool>,
     history: History,
     status: NodeNetworkStatus,
+    /// A new pod's traffic waits for the agent, to report its address or to open the policy engine's gate.
+    follows_pods: bool,
 }
 
 impl Agent {
@@ -174,6 +187,7 @@ impl Agent {
         }
         let spec = network.as_ref().map(|(network, _)| (network.generation, network.subnets.as_slice()));
         let (before, role) = (self.status.clone(), own.role.clone().unwrap_or_default());
+        self.follows_pods = self.node.keeper.enforces || header.transit && role.addon.is_guest();
         let orders = Orders { table, header, own, role: &role, whole: whole == Some(true), spec };
         // A confirmation must not carry over to a re-created NodeNetwork, whose generations start again.
         self.status.observed_generation =

@@ -3,10 +3,13 @@
 use crate::addons;
 use crate::host::paths::Paths;
 use crate::host::{
-    Host, Keeper, OrderFile, Orders, PRIMARY, Pods, Resident, Serving, Setback, TRANSIT, cni, containerd, host_ports,
-    host_routes, plugins, transit,
+    Host, Keeper, OrderFile, Orders, PRIMARY, Pods, Resident, Serving, Setback, TRANSIT, cni, containerd,
+    guest_configs, host_ports, host_routes, plugins, transit,
 };
 use crate::prelude::*;
+
+/// The most addresses that an agent reports, as its NodeNetwork's schema has it.
+const CLAIM_LIMIT: usize = 512;
 
 /// One host.
 pub struct Node {
@@ -38,14 +41,23 @@ impl Node {
         let resident =
             addons::of(addon).resident.with_context(|| format!("the agent has no part in {addon:?}'s network"))?;
         let (profile, addressing) = (resident.profile(), addons::addressing(addon));
-        let config = profile.config;
+        // Until a guest has written its config, the hold has to sort before any that it might.
+        let of_guest = addon.is_guest().then(|| guest_configs(&self.keeper.disk).into_iter().next());
+        let config = of_guest.as_ref().map_or(profile.config, |name| name.as_deref().unwrap_or("00"));
+        // Outside a move, all of a guest's host is its own.
+        let is_watching = addon.is_guest() && !orders.header.transit && duty == Duty::Serve;
         if duty != Duty::Serve {
             cni::hold(&self.keeper.disk, config, duty == Duty::Hold || self.had_pods)?;
         }
         let host = self.keeper.netlink.observe(PRIMARY).await?;
-        self.keeper.keep_basics(orders, &host)?;
-        (status.host_routes, status.host_routes_omitted) = host_routes::report(&host, orders.header);
-        let pods: usize = residents().map(|it| it.sandboxes(&host, &orders.own.subnets)).sum();
+        if !is_watching {
+            self.keeper.keep_basics(orders, &host)?;
+        }
+        (status.host_routes, status.host_routes_omitted) =
+            if addon.is_guest() { Default::default() } else { host_routes::report(&host, orders.header) };
+        let lodged = addon.is_guest().then(|| self.pods.holding(&self.keeper.disk, &host, &orders.role.ranges));
+        let known = residents().map(|it| it.sandboxes(&host, &orders.own.subnets));
+        let pods: usize = known.chain(lodged.as_ref().map(Vec::len)).sum();
         self.had_pods = pods > 0;
         let unrecorded = unrecorded_pods(&self.keeper.name, &host, status);
         // What an addon last said stands while it restarts, but not once the node has left its side.
@@ -79,9 +91,12 @@ impl Node {
             };
             // The agent's own network has only now given the host the address that the transit goes by.
             if addressing == Addressing::Agent {
-                self.drop_addon_tables().await?;
                 transit = self.keeper.keep_transit(orders).await;
             }
+            if addressing == Addressing::Agent || addon.is_guest() {
+                self.drop_addon_tables().await?;
+            }
+            report.claims = lodged.map_or(report.claims, |all| all.into_iter().take(CLAIM_LIMIT).collect());
             verdict
         } else if pods > 0 {
             // The order may be older than the pods, as after a restore of etcd.
@@ -94,8 +109,12 @@ impl Node {
             Err(status.remnant.as_ref().map_or(moving, wrong_network))
         };
         let verdict = verdict.and(self.keeper.forwarding.problem().or(detached).or(unrecorded).map_or(Ok(()), Err));
-        cni::renew_copy(&self.keeper.disk, config)?;
-        cni::remove_first_config(&self.keeper.disk, config)?;
+        if !is_watching {
+            cni::renew_copy(&self.keeper.disk, config)?;
+        }
+        if !addon.is_guest() {
+            cni::remove_first_config(&self.keeper.disk, config)?;
+        }
         if duty == Duty::Serve {
             cni::release(&self.keeper.disk)?;
         }
@@ -108,7 +127,8 @@ impl Node {
                 Ok(())
             }
             Err(Problem { message, .. }) => {
-                Err(Reason::TransitFailed.problem(format!("{message}: it needs VXLAN and UDP 4789")))
+                let port = transit::port(orders.header);
+                Err(Reason::TransitFailed.problem(format!("{message}: it needs VXLAN and UDP {port}")))
             }
         });
         if let Some((generation, subnets)) = orders.spec
@@ -116,7 +136,7 @@ impl Node {
         {
             status.observed_generation = generation;
         }
-        match cni::foreign_config(&self.keeper.disk, config).filter(|_| duty != Duty::Leave) {
+        match cni::foreign_config(&self.keeper.disk, config).filter(|_| duty != Duty::Leave && !addon.is_guest()) {
             Some(file) => Err(Reason::ForeignCNIConfig.problem(format!(
                 "{file} sorts before {config}, so new pods use it: remove it, or if it is Multus's, restart Multus"
             ))),
@@ -129,11 +149,14 @@ impl Node {
         // An order to leave outside a turn is the answer to this very report.
         let is_answer = role.is_some_and(|role| role.duty == Duty::Leave && role.turn.is_empty());
         let ranges = role.map(|role| role.ranges.as_slice()).unwrap_or_default();
-        addons::all().filter(|it| it.manifests.is_some()).map(|it| it.kind).find_map(|kind| {
-            let present = OrderFile::of(&self.keeper.disk, kind).present()?;
-            let continues = |old: &IpNet| ranges.iter().any(|new| cidr::overlaps(*old, *new));
-            (is_answer || kind != addon || !present.iter().all(continues)).then_some((kind, present))
-        })
+        addons::all()
+            .filter(|it| it.manifests.is_some() && it.addressing != Addressing::Agent)
+            .map(|it| it.kind)
+            .find_map(|kind| {
+                let present = OrderFile::of(&self.keeper.disk, kind).present()?;
+                let continues = |old: &IpNet| ranges.iter().any(|new| cidr::overlaps(*old, *new));
+                (is_answer || kind != addon || !present.iter().all(continues)).then_some((kind, present))
+            })
     }
 
     /// Takes an addon's network off the host. Returns whether it is gone.

@@ -59,7 +59,8 @@ pub async fn read_nodes(cache: Arc<Cache>, client: Client, follow: Option<String
     while reads.follows && reads.cache.lock().state().is_none() {
         tokio::time::sleep(std::time::Duration::from_millis(100)).await;
     }
-    let applied = reads.cache.lock().state().map(|state| state.applied.addon);
+    let applied =
+        reads.cache.lock().state().map(|it| it.running().map_or(&it.applied, |migration| &migration.to).addon);
     applied.into_iter().for_each(|addon| addons::each_node_source(addon, &mut reads));
     try_join_all(reads.loads).await.map(drop)
 }

@@ -1,8 +1,8 @@
 //! The state to start from: the stored one, one rebuilt after a loss, an adopted addon's, or a fresh one.
 
-use crate::addons::{self, Found};
+use crate::addons::{self, Addon, Found};
 use crate::fleet::layout;
-use crate::manifests::{named_secrets, wider_placement};
+use crate::manifests::{is_confined, named_secrets, selects, wider_placement};
 use crate::plan::{Change, clashes, occupants, unmovable};
 use crate::prelude::*;
 
@@ -16,8 +16,20 @@ pub fn fresh(spec: &NetworkConfigSpec, applied: Network, install: &Install) -> S
 pub fn first_install(cluster: &Cluster, spec: &NetworkConfigSpec, mut state: State) -> (State, Vec<Finding>) {
     let (snapshot, named) = (cluster.snapshot, addons::of(spec.addon.kind));
     // A tracked addon that the spec does not name may be there only to enforce policy.
-    let others = addons::all().filter(|addon| !addon.kind.is_tracked());
-    let found = [named].into_iter().chain(others).find_map(|addon| addon.setup.find(snapshot, &state.applied.cidrs));
+    let others = || addons::all().filter(|addon| !addon.kind.is_guest());
+    let (find, guest) = (
+        |addon: &Addon| addon.setup.find(snapshot, &state.applied.cidrs, &state.settings),
+        named.setup.guest(snapshot, &state.settings),
+    );
+    // A guest that waits for some node's label is where the cluster is going, if another addon runs now.
+    let waits = |guest: &&Guest| {
+        let mut nodes = snapshot.nodes.values().filter(|node| selects(&state.template, node));
+        guest.set.is_none() || is_confined(guest) && nodes.any(|node| !guest.is_invited(node))
+    };
+    let is_apart = |guest: &Guest, found: &Found| found.key.as_deref() != Some(guest.key);
+    let origin =
+        guest.as_ref().filter(waits).and_then(|guest| others().filter_map(find).find(|it| is_apart(guest, it)));
+    let found = origin.or_else(|| [named].into_iter().chain(others()).find_map(find));
     let findings = match found {
         None => {
             named.setup.take_over(snapshot, &mut state);
@@ -52,7 +64,7 @@ pub fn first_install(cluster: &Cluster, spec: &NetworkConfigSpec, mut state: Sta
 /// What the spec has to repeat of the install with this key, and does not: its placement, and pull secrets that podnet's
 /// pods could not use.
 fn unmatched(snapshot: &Snapshot, template: &Template, key: &str) -> Option<String> {
-    let pod = snapshot.host_sets.get(key)?.as_ref()?.pod();
+    let pod = snapshot.host_set(key)?.pod();
     let is_named = |name: &String| template.pull_secrets.iter().any(|secret| secret.name == *name);
     let is_elsewhere = key.split('/').next() != Some(names::NAMESPACE);
     let secret = named_secrets(pod).into_iter().find(|name| is_elsewhere && !is_named(name)).map(|name| {

@@ -68,7 +68,7 @@ pub fn decide(snapshot: &Snapshot, install: &Install, now: Time) -> Decision {
     actions.extend(marks::keep(&cluster, &aim, &fleet));
     actions.extend(probes::remove_stray_probes(&cluster, state));
     let standing = review.blind.clone().filter(|_| refusals.hold(Need::Rollouts)).unwrap_or_else(|| {
-        let chores = addons::all().flat_map(|addon| addon.setup.chores(&cluster, state, &fleet)).collect();
+        let chores = addons::chores(&cluster, state, &fleet);
         rollout::step(&cluster, &fleet, review.template_held, chores, &mut next, &mut actions)
     });
     let decision = Decision { state: (next != *state).then_some(next), actions, ..Decision::default() };

@@ -87,7 +87,7 @@ impl<'a> Aim<'a> {
         self.sides?.turn.as_ref().filter(|turn| turn.node == node).map(|turn| turn.step)
     }
 
-    /// A node's role, without its claims.
+    /// A node's role, without the addresses that it holds.
     pub fn role(&self, node: &str) -> Option<Role> {
         let (network, step) = (self.network(node), self.step(node));
         let founding = self.state.founding.as_ref().filter(|it| it.ranges == network.cidrs && it.nodes.contains(node));
@@ -95,14 +95,14 @@ impl<'a> Aim<'a> {
             addon: network.addon,
             ranges: network.cidrs.clone(),
             duty: match step {
-                Some(Step::Draining | Step::Joining) => Duty::Hold,
+                Some(Step::Draining | Step::Dismissing | Step::Joining) => Duty::Hold,
                 Some(Step::Leaving | Step::Recreating) => Duty::Leave,
                 Some(Step::Probing) | None => Duty::Serve,
             },
             turn: step.and(self.state.running()).map(Migration::barrier).unwrap_or_default(),
             founders: founding.map(|founding| founding.size),
             crosses_ranges: self.is(network, Addressing::PodCidr),
-            claims: Vec::new(),
+            ..Role::default()
         })
     }
 

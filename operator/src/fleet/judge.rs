@@ -1,6 +1,6 @@
 //! Judges a node by its agent's word.
 
-use super::{AddonPod, Aim, Member, Packets, belongs, is_partial, layout, pod_trouble, reason_of};
+use super::{AddonPod, Aim, Member, Packets, belongs, is_partial, layout, pod_trouble, reason_of, unready};
 use crate::manifests::image;
 use crate::prelude::*;
 
@@ -8,16 +8,18 @@ use crate::prelude::*;
 const PATIENCE_SECONDS: i64 = 20;
 
 /// Judges a node by its agent's word.
-pub fn by_agent<'a>(cluster: &'a Cluster, aim: &Aim<'a>, workloads: &[Workload], node: KeyedNode<'a>) -> Member<'a> {
-    let (name, node) = node;
-    let pod_of = |daemon_set: &str| {
-        let pods = cluster.pods_on(name).iter().copied().filter(|(_, pod)| belongs(pod, daemon_set));
-        pods.filter(|(key, pod)| !cluster.snapshot.memory.is_leaving(key, pod)).max_by_key(|(_, pod)| pod.created)
-    };
+pub fn by_agent<'a>(
+    cluster: &'a Cluster,
+    aim: &Aim<'a>,
+    workloads: &[Workload],
+    guest: Option<&Guest<'a>>,
+    (name, node): KeyedNode<'a>,
+) -> Member<'a> {
     let (state, side, role) = (aim.state, aim.network(name), aim.role(name));
-    let agent = pod_of(names::AGENT);
-    let addon = workloads.get(1).filter(|_| !aim.is(side, Addressing::Agent));
-    let addon = addon.map(|workload| AddonPod { daemon_set: workload.name, pod: pod_of(workload.name) });
+    let agent = AddonPod::on(cluster, name, (names::NAMESPACE, names::AGENT)).pod;
+    let guest = guest.filter(|guest| guest.kind == side.addon);
+    let own = workloads.iter().find(|it| it.addon == Some(side.addon)).map(|it| (names::NAMESPACE, it.name));
+    let addon = guest.map(Guest::place).or(own).map(|place| AddonPod::on(cluster, name, place));
     let is_outdated = |(_, pod): &KeyedPod| {
         let revision = pod.shape.labels.get(names::REVISION_LABEL).or(state.adopted.as_ref().map(|it| &it.revision));
         let revision = revision.map(|revision| state.equivalents.get(revision).unwrap_or(revision));
@@ -35,7 +37,9 @@ pub fn by_agent<'a>(cluster: &'a Cluster, aim: &Aim<'a>, workloads: &[Workload],
         let source = pod.shape.labels.get(names::SUPERVISOR_LABEL).filter(|_| has_supervisor && pod.cannot_start());
         source.is_some_and(|source| *source != digest(image(&state.template), 10))
     };
-    let outdated: Vec<KeyedPod> = pods().flatten().filter(|pod| is_outdated(pod) || is_stuck(pod)).collect();
+    // A guest's own DaemonSet replaces its pods.
+    let replaceable = pods().flatten().filter(|(_, pod)| !guest.is_some_and(|guest| guest.owns(pod)));
+    let outdated: Vec<KeyedPod> = replaceable.filter(|pod| is_outdated(pod) || is_stuck(pod)).collect();
     let subnets = cluster.subnets(name);
     let in_force = |report: &NodeNetworkStatus| {
         network.is_some_and(|it| it.generation == report.observed_generation && !it.edited && it.subnets == subnets)
@@ -91,8 +95,10 @@ fn diagnose(member: &Member, cluster: &Cluster, state: &State) -> Option<Cause> 
     if member.node.addresses.is_empty() {
         return Some(Reason::NoAddress.under_way("the Node has no InternalIP or ExternalIP yet"));
     }
-    let addon = member.addon.and_then(|addon| pod_trouble(names::NAMESPACE, addon.daemon_set, addon.pod));
+    let addon = member.addon.and_then(|addon| pod_trouble(addon.namespace, addon.daemon_set, addon.pod));
     let trouble = pod_trouble(names::NAMESPACE, names::AGENT, member.agent).or(addon);
+    let unready = member.addon_pod().filter(|_| member.network.addon.is_guest()).and_then(|it| unready(cluster, it));
+    let trouble = trouble.or(unready);
     let Some((key, pod)) = member.agent.filter(|_| trouble.is_none()) else { return trouble };
     let name = key.rsplit('/').next().unwrap_or(key);
     let logs = format!("see `kubectl -n kube-system logs {name}`");
@@ -123,5 +129,7 @@ fn pods_lack_network(member: &Member, cluster: &Cluster, state: &State) -> Optio
         return Some(Reason::PodsCutOff.fault(message));
     }
     let mismatch = layout::mismatch(cluster, &state.template.layout, member.name, member.node);
-    mismatch.filter(|_| member.updated).map(|message| Reason::CNIDirectory.fault(message))
+    mismatch
+        .filter(|_| member.updated && !state.applied.addon.is_guest())
+        .map(|message| Reason::CNIDirectory.fault(message))
 }

@@ -1,17 +1,20 @@
 //! What podnet keeps on Node objects: the copy of their subnets, `NetworkUnavailable`, its taints and its cordon.
 
-use super::{Aim, Fleet, Member, is_partial, reason_of};
+use super::{Aim, Fleet, Member, guests, is_partial, reason_of};
 use crate::names::{MOVING_TAINT, STARTUP_TAINT, UNMOVED_TAINT};
 use crate::prelude::*;
 
 /// Brings what podnet keeps on every Node up to date, apart from the taints.
 pub fn keep(cluster: &Cluster, aim: &Aim, fleet: &Fleet) -> Vec<Action> {
+    let mut actions = guests::labels(aim, fleet);
     if let Some(tracker) = fleet.tracker {
-        return tracker.keep_nodes(cluster, aim.state);
+        return [actions, tracker.keep_nodes(cluster, aim.state)].concat();
     }
     let is_over = |member: &&Member| member.node.cut_off.is_some() && member.still_cut_off(cluster).is_empty();
-    let mut actions = record_subnets(cluster, aim, fleet);
-    actions.extend(fleet.members.iter().filter_map(network_unavailable));
+    // The condition is a guest's own to keep. But in a move, podnet may have set it before the guest came.
+    let is_ours = |member: &&Member| !member.network.addon.is_guest() || aim.sides.is_some();
+    actions.extend(record_subnets(cluster, aim, fleet));
+    actions.extend(fleet.members.iter().filter(is_ours).filter_map(network_unavailable));
     actions.extend(fleet.members.iter().filter(is_over).map(|member| Action::DropCutOff { node: member.name.into() }));
     actions
 }
@@ -97,6 +100,7 @@ fn taint(cluster: &Cluster, aim: &Aim, member: Option<&Member>, name: &str, node
 fn network_unavailable(member: &Member) -> Option<Action> {
     let (unavailable, reason, message) = match member.report {
         _ if member.working && !member.is_untried() => (false, "PodnetReady", "the pod network works on this node"),
+        _ if member.network.addon.is_guest() => return None,
         Some(report) if !report.ready && !is_partial(report) && reason_of(report) != Reason::SplitRing => {
             (true, &*report.reason, &*report.message)
         }

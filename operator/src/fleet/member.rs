@@ -2,6 +2,9 @@
 
 use crate::prelude::*;
 
+/// How long a guest's pod may take to turn ready. Such manifests probe it about every ten seconds.
+pub const GUEST_PATIENCE_SECONDS: i64 = 40;
+
 /// One node.
 pub struct Member<'a> {
     pub name: &'a str,
@@ -47,9 +50,30 @@ pub enum Packets {
 /// A node's pod of the addon's DaemonSet.
 #[derive(Clone, Copy)]
 pub struct AddonPod<'a> {
-    pub daemon_set: &'static str,
+    pub namespace: &'a str,
+    pub daemon_set: &'a str,
     /// `None` while it is missing or on its way out.
     pub pod: Option<KeyedPod<'a>>,
+}
+
+impl<'a> AddonPod<'a> {
+    /// Finds a node's newest pod of a DaemonSet, given by its namespace and name.
+    pub fn on(cluster: &Cluster<'a>, node: &str, (namespace, daemon_set): (&'a str, &'a str)) -> Self {
+        let is_its = |(key, pod): &KeyedPod| {
+            pod.shape.namespace == namespace && pod.is_of(daemon_set) && !cluster.snapshot.memory.is_leaving(key, pod)
+        };
+        let pod = cluster.pods_on(node).iter().copied().filter(is_its).max_by_key(|(_, pod)| pod.created);
+        Self { namespace, daemon_set, pod }
+    }
+}
+
+/// Why a guest's running pod does not count yet, or no longer does.
+pub fn unready(cluster: &Cluster, (key, pod): KeyedPod) -> Option<Cause> {
+    let (namespace, name) = key.split_once('/').filter(|_| !pod.ready)?;
+    Some(match elapsed(pod.since, cluster.now, GUEST_PATIENCE_SECONDS) {
+        false => Reason::AddonStarting.under_way(format!("{name} is starting")),
+        true => Reason::AddonDown.fault(format!("{name} is not ready: see `kubectl -n {namespace} logs {name}`")),
+    })
 }
 
 /// Whether a node that is not ready has a fault of some paths or some pods, while others work.
@@ -125,7 +149,7 @@ impl<'a> Member<'a> {
         }
     }
 
-    /// Its pod of the addon's DaemonSet.
+    /// Its pod of the addon's DaemonSet, whoever installed that.
     pub fn addon_pod(&self) -> Option<KeyedPod<'a>> {
         self.addon?.pod
     }

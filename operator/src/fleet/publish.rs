@@ -1,6 +1,6 @@
 //! Keeps the peer table equal to the nodes' holdings.
 
-use super::{Aim, Due, Fleet, is_agent, restore};
+use super::{Aim, Due, Fleet, guests, is_agent, restore};
 use crate::manifests::selects;
 use crate::prelude::*;
 
@@ -10,7 +10,7 @@ pub fn publish(cluster: &Cluster, fleet: &Fleet, aim: &Aim) -> Vec<Action> {
     if !cluster.table.is_whole() && cluster.absent().any(|node| !cluster.table.peers.contains_key(node)) {
         return Vec::new();
     }
-    let shards = arrange(cluster, peers(cluster, aim));
+    let shards = arrange(cluster, peers(cluster, aim, fleet.guest.as_ref()));
     let mut header = header(cluster, aim, &shards);
     if let (Some(header), None) = (&mut header, aim.state.running()) {
         restore::advance(cluster, fleet, header);
@@ -38,7 +38,7 @@ fn has_joined(cluster: &Cluster, aim: &Aim, migration: &Migration, shards: &[Sha
         && claims.all(|claim| claim.prefix_len() == claim.max_prefix_len() || claimed.claim(*claim))
 }
 
-fn peers<'a>(cluster: &Cluster<'a>, aim: &Aim) -> ByNode<'a, Peer> {
+fn peers<'a>(cluster: &Cluster<'a>, aim: &Aim, guest: Option<&Guest>) -> ByNode<'a, Peer> {
     let peer = |node: &'a str| {
         let withdrawn = aim.withdrawn(cluster, node);
         let subnets: Vec<IpNet> =
@@ -61,7 +61,11 @@ fn peers<'a>(cluster: &Cluster<'a>, aim: &Aim) -> ByNode<'a, Peer> {
             Some(_) => cluster.is_set_up(node) && cluster.may_have_pod(node, is_affected),
             None => cluster.table.peers.contains_key(node),
         };
-        let role = aim.role(node).filter(|_| belongs).map(|role| {
+        let role = aim.role(node).filter(|_| belongs).map(|mut role| {
+            if let Some(guest) = guest.filter(|guest| guest.kind == role.addon) {
+                guests::claim(cluster, aim, guest, node, &mut role);
+                return Box::new(role);
+            }
             let claims = match (aim.addressing)(role.addon) {
                 // Such an addon's peers drop a lease with its Node, and must not be expected to route it after that.
                 Addressing::PodCidr if cluster.snapshot.nodes.get(node).is_none() || role.duty == Duty::Leave => {
@@ -159,10 +163,25 @@ fn header(cluster: &Cluster, aim: &Aim, shards: &[Shard]) -> Option<Header> {
         non_masquerade: aim.state.settings.non_masquerade.clone(),
         shards: present.max(table.header.map_or(0, |header| header.shards)),
         transit: aim.transit,
+        transit_port: aim
+            .state
+            .running()
+            .filter(|it| aim.transit && it.to.addon.is_guest())
+            .map(|_| GUEST_TRANSIT_PORT),
+        policy: policy_terms(cluster, aim.state),
         checkpoint: joined.or(due.map(Migration::checkpoint)).or(previous).unwrap_or_default(),
         forget: table.header.map(|header| header.forget.clone()).unwrap_or_default(),
         audit: aim.audit,
         checks: !aim.state.settings.skips_checks,
+    })
+}
+
+/// They stay until the engine's DaemonSet has gone, since an agent that has yet to be replaced still runs it.
+fn policy_terms(cluster: &Cluster, state: &State) -> Option<PolicyTerms> {
+    let snapshot = cluster.snapshot;
+    (state.template.engine.is_some() || snapshot.daemon_set(names::POLICY).is_some()).then(|| PolicyTerms {
+        service_ranges: snapshot.service_ranges.get("kubernetes").unwrap_or(&state.settings.service_ranges).clone(),
+        has_egress: !snapshot.policies.is_listed() || snapshot.policies.values().any(|it| it.egress.is_some()),
     })
 }
 

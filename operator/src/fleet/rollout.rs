@@ -17,9 +17,12 @@ pub fn step(
 ) -> Standing {
     let snapshot = cluster.snapshot;
     let pace = snapshot.spec().map_or(Rollout { paused: true, ..Rollout::default() }, |spec| spec.rollout.clone());
+    let unused = chores.iter().any(|chore| !matches!(chore, Action::RestartAgent { .. }));
+    let tidying = unused.then(|| Reason::RollingOut.working("removing a DaemonSet that no node needs any more"));
+    actions.extend(chores);
     if fleet.tracker.is_some() {
         // Someone else's DaemonSet sets its own pace, so there is nothing to pause.
-        return assess(cluster, fleet, &Rollout { paused: false, ..pace }, false, state);
+        return tidying.unwrap_or_else(|| assess(cluster, fleet, &Rollout { paused: false, ..pace }, false, state));
     }
     let found = |name: &str| snapshot.daemon_set(name);
     let in_force = |workload: &&Workload| {
@@ -40,12 +43,9 @@ pub fn step(
         let restarts = choose(cluster, fleet, &pace).into_iter().flat_map(|member| &member.outdated);
         actions.extend(restarts.copied().map(Action::restart));
     }
-    let unused = chores.iter().any(|chore| !matches!(chore, Action::RestartAgent { .. }));
-    actions.extend(chores);
     match due.iter().find_map(|workload| snapshot.memory.refusals.get(workload.name)) {
         Some(why) => Reason::AddonRefused.stalled(format!("the API server refused the addon's DaemonSet: {why}")),
-        None if unused => Reason::RollingOut.working("removing a DaemonSet that no node needs any more"),
-        None => assess(cluster, fleet, &pace, held, state),
+        None => tidying.unwrap_or_else(|| assess(cluster, fleet, &pace, held, state)),
     }
 }
 
@@ -78,7 +78,9 @@ fn choose<'f, 'a>(cluster: &Cluster, fleet: &'f Fleet<'a>, pace: &Rollout) -> Ve
     let absent = cluster.absent().filter(|node| !has_agent(node)).count();
     let on_trial = absent > 0
         || members().any(|member| {
-            member.outdated.is_empty() || member.agent.is_none() || member.addon.is_some_and(|it| it.pod.is_none())
+            member.outdated.is_empty()
+                || member.agent.is_none()
+                || member.addon.is_some_and(|it| it.pod.is_none() && !member.network.addon.is_guest())
         });
     // A node in its turn is empty, and a pause may keep it so for long.
     let moves = |member: &Member| member.updated && member.has(Reason::Moving);

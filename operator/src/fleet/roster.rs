@@ -24,6 +24,8 @@ pub struct Fleet<'a> {
     /// What podnet runs on them, the agent first. With a tracker, that is nothing.
     pub workloads: Vec<Workload>,
     pub tracker: Option<&'a dyn Tracker>,
+    /// The addon that something else installs, if any node has it or is to get it.
+    pub guest: Option<Guest<'a>>,
     /// The revision of the agent, and of the probe pods that share its image.
     pub agent_revision: String,
 }
@@ -35,6 +37,7 @@ impl<'a> Fleet<'a> {
         aim: &Aim<'a>,
         workloads: Vec<Workload>,
         tracker: Option<&'a dyn Tracker>,
+        guest: Option<Guest<'a>>,
     ) -> Self {
         let (state, mut members, mut excluded) = (aim.state, Vec::new(), Vec::new());
         let agent_revision = workloads.first().map(|agent| agent.revision.clone()).unwrap_or_default();
@@ -43,7 +46,7 @@ impl<'a> Fleet<'a> {
             match tracker {
                 _ if !selects(&state.template, node) => excluded.push(name),
                 Some(tracker) => members.push(tracker.judge(cluster, state, name, node)),
-                None => members.push(judge::by_agent(cluster, aim, &workloads, (name, node))),
+                None => members.push(judge::by_agent(cluster, aim, &workloads, guest.as_ref(), (name, node))),
             }
         }
         let occupied: Vec<KeyedNode> = occupied(cluster, state).collect();
@@ -58,7 +61,7 @@ impl<'a> Fleet<'a> {
             live.filter(|_| !members.iter().any(|it| it.has_supervisor))
                 .inspect(|live| keep_supervisor(workload, live));
         }
-        Self { members, excluded, workloads, tracker, agent_revision }
+        Self { members, excluded, workloads, tracker, guest, agent_revision }
     }
 
     /// How many of a range's subnets are taken. `None` where that is not counted in subnets.

@@ -59,7 +59,8 @@ pub fn allocate<'a>(cluster: &Cluster<'a>, fleet: &Fleet<'a>, aim: &Aim<'a>) -> 
 /// Makes exactly one subnet of each family Active, where the node has one that may be.
 fn activate(subnets: &mut [Subnet], aim: &Aim, member: &Member) {
     let serving = if aim.canary == Some(member.name) { aim.target } else { serving_on(aim, member) };
-    for family in aim.target.subnet_families() {
+    // A node that has yet to move to a network without subnets still needs its own.
+    for family in if aim.target.has_subnets() { aim.target } else { serving }.subnet_families() {
         let (current, due) = (active(subnets, family), home(subnets, serving, family));
         let chosen = if aim.switch { due.or(current) } else { current.or(due) };
         let staged = home(subnets, aim.target, family);

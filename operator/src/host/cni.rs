@@ -32,12 +32,15 @@ pub fn is_open(disk: &Disk) -> bool {
     disk.path(RUN_DIR, "ready").exists()
 }
 
+/// The configs in the order in which the container runtime tries them, without the hold.
+pub fn configs(disk: &Disk) -> impl Iterator<Item = String> + use<> {
+    let is_config = |name: &String| [".conf", ".conflist", ".json"].iter().any(|ending| name.ends_with(ending));
+    names_in(&disk.path(CONF_DIR, "")).into_iter().filter(move |name| is_config(name) && !name.ends_with(HOLD))
+}
+
 /// The config that the container runtime would use instead of `own`.
 fn in_front_of(disk: &Disk, own: &str) -> Option<String> {
-    let is_config = |name: &String| [".conf", ".conflist", ".json"].iter().any(|ending| name.ends_with(ending));
-    names_in(&disk.path(CONF_DIR, ""))
-        .into_iter()
-        .find(|name| is_config(name) && !name.ends_with(HOLD) && **name < *own)
+    configs(disk).find(|name| **name < *own)
 }
 
 /// Multus copies the first config that it finds, once. Where that copy is of one of podnet's networks, this keeps
@@ -74,7 +77,7 @@ pub fn hold(disk: &Disk, own: &str, keeps_pods: bool) -> anyhow::Result<()> {
         "dataDir": format!("{RUN_DIR}/hold"),
         "resolvConf": format!("{RUN_DIR}/{HOLD_FILE}"),
     });
-    let front = in_front_of(disk, own).filter(|name| name.as_str() < "09");
+    let front = in_front_of(disk, own).or(Some(own.into())).filter(|name| name.as_str() < "09");
     let name = format!("{}-{HOLD}", front.as_deref().and_then(|name| name.split('.').next()).unwrap_or("09"));
     let mut held = match disk.read_config(front.as_deref().unwrap_or(own)) {
         config if keeps_pods && config["plugins"].is_array() => config,

@@ -38,6 +38,8 @@ pub struct Keeper {
     /// Its Node's name.
     pub name: String,
     pub mtu: Option<u32>,
+    /// The agent's own network has a policy engine.
+    pub enforces: bool,
     pub netlink: Netlink,
     pub tables: Tables,
     pub forwarding: Forwarding,
@@ -95,17 +97,17 @@ impl Keeper {
 
     /// Keeps the transit for as long as the table asks for it.
     pub async fn keep_transit(&mut self, orders: &Orders<'_>) -> Result<(), Problem> {
-        let role = orders.own.role.as_deref().filter(|_| orders.header.transit);
-        let chains = role.map(|role| transit::chains(&orders.header.pod_ranges, role));
-        self.keep_table(transit::TABLE, chains.unwrap_or_default()).await?;
-        match role {
-            Some(role) => {
-                let host = self.netlink.observe(TRANSIT).await?;
-                self.build(&mut transit::desired(&self.name, orders, role, &host)?, host, orders.whole).await?;
+        let Some(role) = orders.own.role.as_deref().filter(|_| orders.header.transit) else {
+            self.keep_table(transit::TABLE, Vec::new()).await?;
+            if has_link(TRANSIT.device) {
+                self.dismantle(TRANSIT).await?;
             }
-            None if has_link(TRANSIT.device) => self.dismantle(TRANSIT).await?,
-            None => {}
-        }
+            return Ok(());
+        };
+        let host = self.netlink.observe(TRANSIT).await?;
+        let chains = transit::chains(&orders.header.pod_ranges, role, &transit::sources(&host, role));
+        self.keep_table(transit::TABLE, chains).await?;
+        self.build(&mut transit::desired(&self.name, orders, role, &host)?, host, orders.whole).await?;
         Ok(())
     }
 

@@ -11,6 +11,7 @@ pub mod host_ports;
 pub mod host_routes;
 pub mod http;
 mod keeper;
+mod lodger;
 pub mod netlink;
 mod network;
 mod nftables;
@@ -23,6 +24,10 @@ mod resident;
 mod rules;
 mod supervisor;
 mod sysctl;
+mod traces;
 pub mod transit;
 
-pub use {desired::*, disk::*, keeper::*, network::*, orders::*, pods::*, resident::*, rules::*, supervisor::*};
+pub use {
+    desired::*, disk::*, forward::addresses_in, keeper::*, lodger::*, network::*, orders::*, pods::*, resident::*,
+    rules::*, supervisor::*, traces::*,
+};

@@ -34,8 +34,9 @@ const FENCE_METRIC: u32 = 65_535;
 /// A connection to the kernel.
 pub struct Netlink(Handle);
 
-/// Is notified whenever something that podnet may own is deleted, or its device changes.
-pub fn disturbances() -> std::io::Result<Arc<Notify>> {
+/// The first is notified whenever something that podnet may own is deleted, or its device changes. The second is when a
+/// pod may have come.
+pub fn disturbances() -> std::io::Result<Arc<[Notify; 2]>> {
     use MulticastGroup::{Ipv4Ifaddr, Ipv4Route, Ipv6Ifaddr, Ipv6Route, Link, Neigh};
     let (connection, _, mut messages) =
         rtnetlink::new_multicast_connection(&[Link, Neigh, Ipv4Route, Ipv6Route, Ipv4Ifaddr, Ipv6Ifaddr])?;
@@ -47,13 +48,15 @@ pub fn disturbances() -> std::io::Result<Arc<Notify>> {
         RouteNetlinkMessage::DelLink(_) | RouteNetlinkMessage::DelAddress(_) => true,
         _ => false,
     };
-    let disturbed = Arc::new(Notify::new());
+    let disturbed = Arc::new([Notify::new(), Notify::new()]);
     let notify = disturbed.clone();
     // The kernel announces the agent's own changes too. Unread, a pass's thousands would pile up in memory.
     tokio::spawn(async move {
         while let Some((message, _)) = messages.next().await {
-            if matches!(&message.payload, NetlinkPayload::InnerMessage(inner) if matters(inner)) {
-                notify.notify_one();
+            match &message.payload {
+                NetlinkPayload::InnerMessage(inner) if matters(inner) => notify[0].notify_one(),
+                NetlinkPayload::InnerMessage(RouteNetlinkMessage::NewLink(_)) => notify[1].notify_one(),
+                _ => {}
             }
         }
     });

@@ -58,6 +58,13 @@ impl Host {
         self.other_routes.iter().filter(|route| subnet.contains(&route.0) && self.is_pod_route(route)).count()
     }
 
+    /// The host's own addresses in some ranges, each with its link. The transit only repeats one of them.
+    pub fn addresses_in(&self, ranges: &[IpNet]) -> impl Iterator<Item = (u32, IpAddr)> {
+        let transit = self.named(TRANSIT.device).map(|link| link.index);
+        let own = self.addresses.iter().copied();
+        own.filter(move |(link, address)| Some(*link) != transit && cidr::covers(ranges, *address))
+    }
+
     pub fn named(&self, name: &str) -> Option<&Link> {
         self.links.iter().find(|link| link.name == name)
     }

@@ -57,6 +57,33 @@ impl Place {
     pub fn delete(&self, handle: u64) -> Step {
         Step(self.family, Message::DeleteRule(self.rule([RuleAttribute::Handle(handle)])), 0)
     }
+
+    /// Deletes every rule.
+    pub fn flush(&self) -> Step {
+        Step(self.family, Message::DeleteRule(self.rule([])), 0)
+    }
+
+    /// Deletes the chain, which must be empty and unused by then.
+    pub fn remove(&self) -> Step {
+        let attributes = vec![ChainAttribute::Table(self.table.clone()), ChainAttribute::Name(self.chain.clone())];
+        Step(self.family, Message::DeleteChain(ChainMessage { attributes }), 0)
+    }
+}
+
+/// The number by which a rule is deleted.
+pub fn handle(rule: &RuleMessage) -> Option<u64> {
+    rule.attributes.iter().find_map(|it| if let RuleAttribute::Handle(handle) = it { Some(*handle) } else { None })
+}
+
+/// Whether a rule has one of these texts anywhere, as in its comment or the name of the chain that it leads to.
+pub fn mentions(rule: &RuleMessage, texts: &[&str]) -> bool {
+    let bytes = serialize(message(Proto::Unspec, Message::NewRule(rule.clone())), 0);
+    texts.iter().any(|text| String::from_utf8_lossy(&bytes).contains(text))
+}
+
+/// Deletes a table.
+pub fn remove_table(family: Proto, table: &str) -> Step {
+    Step(family, Message::DeleteTable(TableMessage { attributes: vec![TableAttribute::Name(table.into())] }), 0)
 }
 
 fn message(family: Proto, inner: Message) -> NetfilterMessage {

@@ -114,6 +114,14 @@ impl Pods {
         Ok((!detached.is_empty()).then(|| Reason::PodDetached.problem(message(detached))))
     }
 
+    /// The addresses in `ranges` of each pod that is attached, by the runtime's records.
+    pub fn holding(&mut self, disk: &Disk, host: &Host, ranges: &[IpNet]) -> Vec<IpNet> {
+        self.attachments.refresh(disk);
+        let attached = self.attachments.all().filter(|pod| pod.links(host, None).is_some());
+        let addresses = attached.flat_map(Attachment::addresses).map(|it| it.address.addr());
+        addresses.filter(|address| cidr::covers(ranges, *address)).map(IpNet::from).collect()
+    }
+
     /// What the pods hold, as of the last look.
     pub fn occupancy(&self, host: &Host) -> Occupancy {
         let addresses = self.attachments.all().flat_map(Attachment::addresses).map(|it| it.address.addr()).collect();

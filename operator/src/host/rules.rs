@@ -21,6 +21,8 @@ const TRANSPORT_HEADER: u32 = 2;
 const FULLY_RANDOM: u32 = 0x10;
 const ROUTE_TYPE_LOCAL: u32 = 2;
 const NO_SUCH_ROUTE: u32 = 0;
+const NEW_CONNECTION: u32 = 8;
+pub const DROP: u32 = 0;
 pub const ACCEPT: u32 = 1;
 
 /// A base chain whose policy accepts.
@@ -53,6 +55,9 @@ pub enum Test {
     /// No route leads to the destination, or it is the host's own.
     Unrouted,
     LeavesBy(&'static str),
+    ArrivesBy(&'static str),
+    /// It is of a connection that has had no answer yet.
+    IsNew,
     /// The bits of the first number have the second as their value.
     Mark(u32, u32),
     Protocol(u8),
@@ -60,6 +65,10 @@ pub enum Test {
     Port(u16),
     /// A TCP segment that opens a connection. After a test of the protocol.
     Opens,
+    /// An ICMP message has this type and code. After a test of the protocol.
+    Icmp(u8, u8),
+    /// The packet that an ICMP error quotes was going to this range. After a test of the type.
+    Quotes(IpNet),
     Not(Box<Test>),
 }
 
@@ -67,6 +76,7 @@ pub enum Test {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Effect {
     Accept,
+    Drop,
     /// iptables expects each rule of its chains to have a counter.
     Count,
     ResetConnection,
@@ -158,19 +168,36 @@ fn number(family: Family) -> u8 {
 }
 
 impl Test {
+    /// The tests for the ICMP error that says that a port in `range` is closed.
+    pub fn refusal_of(range: IpNet) -> [Self; 3] {
+        let (protocol, closed) = if range.addr().is_ipv4() { (1, Self::Icmp(3, 3)) } else { (58, Self::Icmp(1, 4)) };
+        [Self::Protocol(protocol), closed, Self::Quotes(range)]
+    }
+
     fn expressions(&self, family: Family, holds: bool) -> Vec<Expressions> {
-        let within = |range: &IpNet, is_source| {
+        let within = |range: &IpNet, address| {
             let mask = (range.prefix_len() < range.max_prefix_len()).then(|| bitwise(octets(range.netmask()), None));
-            [Some(address(family, is_source)), mask].into_iter().flatten().collect()
+            [Some(address), mask].into_iter().flatten().collect()
         };
+        let padded = |name: &str| name.bytes().chain([0; 16]).take(16).collect();
         let (mut load, wanted): (Vec<Expressions>, Vec<u8>) = match self {
             Self::Not(test) => return test.expressions(family, !holds),
-            Self::From(range) => (within(range, true), octets(range.network())),
-            Self::To(range) => (within(range, false), octets(range.network())),
+            Self::From(range) => (within(range, address(family, true)), octets(range.network())),
+            Self::To(range) => (within(range, address(family, false)), octets(range.network())),
+            Self::Quotes(range) => {
+                let (offset, length) = if family == Family::V4 { (8 + 16, 4) } else { (8 + 24, 16) };
+                (within(range, payload(TRANSPORT_HEADER, offset, length)), octets(range.network()))
+            }
+            Self::Icmp(kind, code) => (vec![payload(TRANSPORT_HEADER, 0, 2)], vec![*kind, *code]),
+            Self::IsNew => {
+                let (register, key, state) = (1, 2, 0);
+                (vec![other("ct", &[(register, 1), (key, state)])], NEW_CONNECTION.to_ne_bytes().into())
+            }
             Self::FromHost => (vec![fib(true, true)], ROUTE_TYPE_LOCAL.to_ne_bytes().into()),
             Self::ToHost => (vec![fib(false, true)], ROUTE_TYPE_LOCAL.to_ne_bytes().into()),
             Self::Unrouted => (vec![fib(false, false)], NO_SUCH_ROUTE.to_ne_bytes().into()),
-            Self::LeavesBy(name) => (vec![meta(MetaKey::Oifname)], name.bytes().chain([0; 16]).take(16).collect()),
+            Self::LeavesBy(name) => (vec![meta(MetaKey::Oifname)], padded(name)),
+            Self::ArrivesBy(name) => (vec![meta(MetaKey::Iifname)], padded(name)),
             Self::Mark(mask, bits) => {
                 (vec![meta(MetaKey::Mark), bitwise(mask.to_ne_bytes().into(), None)], bits.to_ne_bytes().into())
             }
@@ -189,9 +216,9 @@ impl Test {
 impl Effect {
     fn expressions(self, family: Family) -> Vec<Expressions> {
         match self {
-            Self::Accept => {
-                let verdict = DataAttribute::Verdict(vec![VerdictAttribute::Code(Verdict::Other(ACCEPT))]);
-                vec![immediate(Register::Verdict, verdict)]
+            Self::Accept | Self::Drop => {
+                let code = Verdict::Other(if self == Self::Accept { ACCEPT } else { DROP });
+                vec![immediate(Register::Verdict, DataAttribute::Verdict(vec![VerdictAttribute::Code(code)]))]
             }
             Self::Count => vec![other("counter", &[])],
             Self::ResetConnection => vec![other("reject", &[(1, 1)])],

@@ -12,7 +12,7 @@ use crate::prelude::*;
 
 /// How often the orders are read.
 pub const POLL: Duration = Duration::from_millis(200);
-const BUILT_IN_CHAINS: [&str; 5] = ["PREROUTING", "INPUT", "FORWARD", "OUTPUT", "POSTROUTING"];
+pub(super) const BUILT_IN_CHAINS: [&str; 5] = ["PREROUTING", "INPUT", "FORWARD", "OUTPUT", "POSTROUTING"];
 
 /// An addon's side of its own pod.
 #[async_trait(?Send)]
@@ -65,27 +65,40 @@ pub async fn remove_links(links: &[&str]) -> anyhow::Result<()> {
     Ok(())
 }
 
+/// Destroys the ipsets whose names have one of these prefixes.
+pub async fn remove_sets(prefixes: &[&str]) -> anyhow::Result<()> {
+    let sets = command::run("ipset", &["list", "-name"], "").await.unwrap_or_default();
+    // Sets hold other sets, so all are emptied before any is destroyed.
+    for verb in ["flush", "destroy"] {
+        for set in sets.lines().filter(|set| prefixes.iter().any(|prefix| set.starts_with(prefix))) {
+            command::run("ipset", &[verb, set], "").await?;
+        }
+    }
+    Ok(())
+}
+
 /// Makes the [`removals`] with one iptables backend, if the image and the kernel have it.
-pub async fn remove_rules(iptables: &str, prefix: &str, marks: &[&str]) -> anyhow::Result<()> {
+pub async fn remove_rules(iptables: &str, prefixes: &[&str], marks: &[&str]) -> anyhow::Result<()> {
     let saved = command::run(&format!("{iptables}-save"), &[], "").await.unwrap_or_default();
-    for table in removals(&saved, prefix, marks) {
+    for table in removals(&saved, prefixes, marks) {
         command::run(&format!("{iptables}-restore"), &["--noflush", "--wait", "10"], &table).await?;
     }
     Ok(())
 }
 
-/// For each `saved` table with chains whose names start with `prefix`: the input that deletes those, every rule that
+/// For each `saved` table with chains whose names have one of `prefixes`: the input that deletes those, every rule that
 /// leads to one, and the rules of built-in chains that hold one of `marks`. All others stay, so kube-proxy loses none.
-pub fn removals(saved: &str, prefix: &str, marks: &[&str]) -> Vec<String> {
+pub fn removals(saved: &str, prefixes: &[&str], marks: &[&str]) -> Vec<String> {
+    let is_own = |chain: &str| prefixes.iter().any(|prefix| chain.starts_with(prefix));
     let deletion = |line: &str| {
         let (chain, rule) = line.strip_prefix("-A ")?.split_once(' ')?;
-        let leads = ["-j", "-g"].iter().any(|jump| line.contains(&format!(" {jump} {prefix}")));
+        let leads = [" -j ", " -g "].iter().any(|jump| line.split(jump).skip(1).any(is_own));
         let is_marked = BUILT_IN_CHAINS.contains(&chain) && marks.iter().any(|mark| rule.contains(mark));
-        (!chain.starts_with(prefix) && (leads || is_marked)).then(|| format!("-D {chain} {rule}\n"))
+        (!is_own(chain) && (leads || is_marked)).then(|| format!("-D {chain} {rule}\n"))
     };
     let of_table = |table: &str| {
         let chains = table.lines().filter_map(|line| line.strip_prefix(':')?.split(' ').next());
-        let own = chains.filter(|chain| chain.starts_with(prefix));
+        let own = chains.filter(|chain| is_own(chain));
         let [flush, delete] =
             ["-F", "-X"].map(|verb| String::from_iter(own.clone().map(|it| format!("{verb} {it}\n"))));
         let (name, rules) = (table.lines().find(|line| line.starts_with('*'))?, table.lines().filter_map(deletion));

@@ -3,26 +3,40 @@
 use netlink_packet_netfilter::nftables::InetHookNumber;
 
 use super::{
-    Chain, Desired, Effect, Entry, Hop, Host, Link, LinkKind, Orders, Rule, TRANSIT, Test, VXLAN_PORT, mac, next_hop,
-    not, of_family, tunnel_end,
+    Chain, Desired, Effect, Entry, Hop, Host, Link, LinkKind, Mac, Orders, Rule, TRANSIT, Test, VXLAN_PORT, mac,
+    next_hop, not, of_family, tunnel_end,
 };
 use crate::prelude::*;
 
 pub const TABLE: &str = "podnet-transit";
 
+/// A MAC that no node has.
+const NOWHERE: Mac = [2, 0, 0, 0, 0, 0];
+
+/// Its UDP port.
+pub fn port(header: &Header) -> u16 {
+    header.transit_port.unwrap_or(VXLAN_PORT)
+}
+
+/// The host's own address on its side, in each family. The other side routes that back, as it would not the node's address.
+pub fn sources(host: &Host, role: &Role) -> Vec<IpAddr> {
+    let own = || host.addresses_in(&role.ranges).map(|(_, address)| address);
+    [Family::V4, Family::V6]
+        .into_iter()
+        .filter_map(|family| own().filter(|it| Family::of(*it) == family).min())
+        .collect()
+}
+
 /// Routes to every node on the other side, for the addresses that it holds.
 pub fn desired(node: &str, orders: &Orders, role: &Role, host: &Host) -> Result<Desired, Problem> {
     let (local, most) = tunnel_end(orders.own, host)?;
-    let kind = LinkKind::Vxlan { vni: TRANSIT.vni, port: VXLAN_PORT, local: Some(local) };
-    // The host's own address on its side. The other side routes that back, as it would not the node's address.
-    let device = host.device().map(|device| device.index);
-    let own =
-        host.addresses.iter().filter(|(link, address)| Some(*link) != device && cidr::covers(&role.ranges, *address));
-    let own: BTreeSet<IpAddr> = own.map(|(_, address)| *address).collect();
-    let source = |family: Family| own.iter().copied().find(|address| Family::of(*address) == family);
+    let kind = LinkKind::Vxlan { vni: TRANSIT.vni, port: port(orders.header), local: Some(local) };
+    let sources = sources(host, role);
+    let source = |family: Family| sources.iter().copied().find(|address| Family::of(*address) == family);
     let mut desired = Desired {
         device: Link { name: TRANSIT.device.into(), kind, mac: mac(node), mtu: most, up: true, ..Link::default() },
-        addresses: [Family::V4, Family::V6].into_iter().filter_map(source).collect(),
+        // A guest that looks for the node's address would take the newest link that has one.
+        addresses: sources.iter().copied().filter(|_| !role.addon.is_guest()).collect(),
         entries: BTreeSet::new(),
         routes: BTreeMap::new(),
         unroutable: Vec::new(),
@@ -35,6 +49,13 @@ pub fn desired(node: &str, orders: &Orders, role: &Role, host: &Host) -> Result<
         else {
             continue;
         };
+        // A guest gives out an address before anyone hears of it. Until its route arrives, packets from it pass `rp_filter`,
+        // and those to it are lost in silence, so that TCP tries again.
+        for range in theirs.ranges.iter().copied().filter(|_| theirs.addon.is_guest()) {
+            let via = next_hop(range, NOWHERE);
+            desired.routes.entry(range).or_insert(Hop::Tunnel { via, source: source(Family::of_range(range)) });
+            desired.entries.insert(Entry::Neighbour(via, NOWHERE));
+        }
         let held =
             peer.subnets.iter().chain(&theirs.claims).filter(|held| theirs.ranges.iter().any(|r| r.contains(*held)));
         for held in held {
@@ -53,8 +74,9 @@ pub fn desired(node: &str, orders: &Orders, role: &Role, host: &Host) -> Result<
 /// (0x4000) or portmap (0x2000) marked for masquerade are left to them.
 ///
 /// The host's own call to a Service has the node's address, and gets that of its side, so that the answer comes back
-/// through the tunnel as strict `rp_filter` demands.
-pub fn chains(pod_ranges: &[IpNet], role: &Role) -> Vec<Chain> {
+/// through the tunnel as strict `rp_filter` demands. Beside a guest the tunnel has no address for a masquerade to take, so
+/// that is one of `sources`, also for what kube-proxy marked.
+pub fn chains(pod_ranges: &[IpNet], role: &Role, sources: &[IpAddr]) -> Vec<Chain> {
     let (mut rules, unmarked) = (Vec::new(), Test::Mark(0x6000, 0));
     for own in role.ranges.iter().copied() {
         let family = Family::of_range(own);
@@ -66,7 +88,11 @@ pub fn chains(pod_ranges: &[IpNet], role: &Role) -> Vec<Chain> {
             rules.push(keep([Test::To(own), Test::From(pods), not(Test::From(own))]));
         }
         let from_node = [Test::LeavesBy(TRANSIT.device), not(Test::From(own)), Test::FromHost, unmarked.clone()];
-        rules.push(Rule::new(family, from_node, [Effect::Masquerade]));
+        let source =
+            sources.iter().find(|it| role.addon.is_guest() && own.contains(*it)).copied().map(Effect::SetSource);
+        rules.push(Rule::new(family, from_node, [source.unwrap_or(Effect::Masquerade)]));
+        let marked = [Test::LeavesBy(TRANSIT.device), Test::Mark(0x4000, 0x4000)];
+        rules.extend(source.map(|source| Rule::new(family, marked, [Effect::FlipMark(0x4000), source])));
     }
     vec![Chain { name: "sources", kind: "nat", hook: InetHookNumber::PostRouting, priority: 90, rules }]
 }

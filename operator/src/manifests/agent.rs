@@ -97,7 +97,8 @@ fn pod_spec(template: &Template, dirs: &[AddonDir], args: Vec<String>) -> Value 
 }
 
 pub fn agent_workload(template: &Template, dirs: &[AddonDir]) -> Workload {
-    let args: Vec<String> = template.mtu.iter().map(|mtu| format!("--mtu={mtu}")).collect();
+    let mut args: Vec<String> = template.mtu.iter().map(|mtu| format!("--mtu={mtu}")).collect();
+    args.extend(template.engine.as_ref().map(|_| "--network-policy".into()));
     let containerd_dir = Some(template.layout.containerd_dir.as_str()).filter(|path| *path != CONTAINERD_DIR);
     let revision =
         digest(chosen_spec(template, dirs, args.clone()).to_string() + containerd_dir.unwrap_or_default(), 10);

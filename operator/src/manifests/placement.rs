@@ -42,7 +42,7 @@ fn passes(tolerations: &[Toleration], taint: &Taint) -> bool {
         || tolerations.iter().any(|toleration| tolerates(toleration, taint))
 }
 
-fn tolerates(toleration: &Toleration, taint: &Taint) -> bool {
+pub(super) fn tolerates(toleration: &Toleration, taint: &Taint) -> bool {
     (toleration.effect.is_empty() || toleration.effect == taint.effect)
         && (toleration.key.is_empty() || toleration.key == taint.key)
         && (toleration.operator == TolerationOperator::Exists || toleration.value == taint.value)

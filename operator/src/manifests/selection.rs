@@ -1,6 +1,6 @@
 //! Which nodes someone else's DaemonSet runs on, and whether podnet's would run on the same.
 
-use super::{OS_LABEL, selects, tolerates_all};
+use super::{OS_LABEL, selects, tolerates, tolerates_all};
 use crate::prelude::*;
 
 const REQUIRED: &str = "requiredDuringSchedulingIgnoredDuringExecution";
@@ -44,6 +44,32 @@ pub fn is_live(snapshot: &Snapshot, pod: &Value) -> bool {
     nodes.peek().is_none() || nodes.any(|node| admits(pod, node))
 }
 
+/// Whether a guest's DaemonSet runs only on nodes with its label.
+pub fn is_confined(guest: &Guest) -> bool {
+    let is_gate = |it: &Value| {
+        it["key"] == names::ADDON_LABEL && it["operator"] == "In" && it["values"] == json!([guest.label()])
+    };
+    guest.set.map(HostSet::pod).is_some_and(|pod| {
+        let is_gated = |term: &Value| term["matchExpressions"].items().any(is_gate);
+        selector(pod).any(|it| is_gate(&it)) || terms(pod)[0].is_object() && terms(pod).items().all(is_gated)
+    })
+}
+
+/// Whether it would run on a node in that node's turn, once that has its label.
+pub fn would_run(guest: &Guest, node: &Node) -> bool {
+    let mut node = Node { labels: node.labels.clone(), taints: node.taints.clone(), ..Node::default() };
+    node.labels.insert(names::ADDON_LABEL.into(), guest.label());
+    guest.set.map(HostSet::pod).is_some_and(|pod| {
+        let moving = Taint { key: names::MOVING_TAINT.into(), effect: "NoSchedule".into(), ..Taint::default() };
+        let tolerations = tolerations(pod);
+        admits(pod, &node) && tolerates_all(&tolerations, &node) && tolerations.iter().any(|it| tolerates(it, &moving))
+    })
+}
+
+fn tolerations(pod: &Value) -> Vec<Toleration> {
+    serde_json::from_value(pod["tolerations"].clone()).unwrap_or_default()
+}
+
 /// Why podnet, placed as `template` says, would run where an install with this pod spec does not.
 pub fn wider_placement(snapshot: &Snapshot, template: &Template, pod: &Value) -> Option<String> {
     let nodes = || snapshot.nodes.iter().filter(|(_, node)| selects(template, node));
@@ -70,7 +96,7 @@ pub fn wider_placement(snapshot: &Snapshot, template: &Template, pod: &Value) ->
             _ => format!("its affinity on {key} is more than spec.addon.nodeSelector can say: place it by a label"),
         });
     }
-    let tolerations: Vec<Toleration> = serde_json::from_value(pod["tolerations"].clone()).unwrap_or_default();
+    let tolerations = tolerations(pod);
     let (name, _) = nodes().find(|(_, node)| !tolerates_all(&tolerations, node))?;
     Some(format!(
         "it does not tolerate the taints of node {name}, and podnet would: list its tolerations in spec.addon.tolerations"

@@ -81,6 +81,7 @@ pub fn installer(template: &Template) -> Value {
 /// An addon's `rights` and DaemonSet. The supervisor is no part of the revision, so a new podnet restarts no addon.
 pub fn addon_workload(
     template: &Template,
+    addon: AddonType,
     label: Label,
     mut pod: Value,
     carried: &Carried,
@@ -104,7 +105,7 @@ pub fn addon_workload(
         }
     }
     workload.manifests.splice(..0, rights);
-    workload
+    Workload { addon: Some(addon), ..workload }
 }
 
 /// The image that a pod spec takes its supervisor from. `None` for one with the first release's script.

@@ -108,7 +108,8 @@ pub fn drive(strategy: &dyn Strategy, facts: &Facts, next: &mut State, actions: 
 
 /// Holds a migration whose agents were upgraded or downgraded under it. A node's turn ends first, and a rollback goes on.
 fn await_agents(Facts { cluster, aim, migration, .. }: &Facts) -> Option<Steps> {
-    let blockers = StrategyKind::of(migration, aim.addressing).outdated_agents(cluster, &aim.state.template);
+    let blockers =
+        StrategyKind::of(migration, aim.addressing).outdated_agents(cluster, &aim.state.template, &migration.to);
     let waits = !blockers.is_empty() && machine::can_roll_back(migration) && migration.turn().is_none();
     waits.then(|| Steps { blockers, awaits_user: Some(Reason::AgentOutdated), ..Steps::default() })
 }

@@ -80,7 +80,8 @@ fn is_alone(facts: &Facts, pod: &Pod) -> bool {
 }
 
 fn is_lone_server(facts: &Facts, pod: &Pod) -> bool {
-    is_alone(facts, pod) && pod.ready && pod.shape.solitude != Some(Solitude::Controller)
+    let serves = pod.shape.owner.as_ref().is_none_or(|owner| !matches!(&*owner.kind, "Job" | "DaemonSet"));
+    is_alone(facts, pod) && pod.ready && serves && pod.shape.solitude != Some(Solitude::Controller)
 }
 
 /// Whoever accepts `SingleReplica` object by object has not accepted it for a workload that came later.
@@ -90,7 +91,6 @@ fn is_unaccepted_loner(facts: &Facts, pod: &Pod, object: &dyn Fn() -> ObjectRef)
         && is_lone_server(facts, pod)
         && entries
             .any(|entry| entry.split_once(':').is_some_and(|it| Reason::from(it.0.trim()) == Reason::SingleReplica))
-        && !matches!(&*object().kind, "Job" | "DaemonSet")
         && !facts.accepts(&Reason::SingleReplica, &object())
 }
 

@@ -39,8 +39,8 @@ pub enum Action {
     RecreateNode { node: String, pod_cidrs: Vec<IpNet> },
     /// The same as a dry run, so that no node is drained for a re-creation that would be refused.
     RehearseRecreation { node: String, pod_cidrs: Vec<IpNet> },
-    /// Deletes the copy of a Node that is back.
-    DropSavedNode(Version),
+    /// Deletes a ConfigMap in podnet's namespace that has served its purpose.
+    DeleteMap { name: String, version: Version },
     /// Deletes an addon that no node uses any more.
     RemoveAddon(Box<Workload>),
     /// Brings one of podnet's CRDs up to this release's.

@@ -71,8 +71,10 @@ pub enum Addressing {
     PodCidr,
     /// The nodes form a mesh, and share one range out among themselves.
     Ring,
-    /// From pools that the addon keeps as objects. No agent runs.
+    /// From pools that the addon keeps as objects. No agent runs, once every node has it.
     Pools,
+    /// In a way that podnet does not know. The agent only watches.
+    Unknown,
 }
 
 /// Looks that up in the registry.

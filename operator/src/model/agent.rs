@@ -9,6 +9,10 @@ pub enum Capability {
     Supervisor,
     /// It sends and answers the probes of the standing checks, and its image can call the user's targets.
     Checks,
+    /// It can hand its host to an addon that podnet does not install, and take it back.
+    Guests,
+    /// It has been told to run the policy engine.
+    Policy,
 }
 
 impl Capability {

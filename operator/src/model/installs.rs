@@ -9,7 +9,7 @@ use serde_json::{Map, Value};
 
 use super::{Labels, ObjectRef, Owner, Time, stored_range};
 
-/// A DaemonSet, in any namespace, that runs a network addon or a policy engine.
+/// A DaemonSet, in any namespace, that runs a network addon or a policy engine, or may since it is on the host network.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct HostSet {
     pub uid: String,

@@ -9,6 +9,7 @@ pub mod checks;
 pub mod cluster;
 pub mod components;
 pub mod controllers;
+pub mod guest;
 pub mod history;
 pub mod installs;
 pub mod layout;
@@ -46,6 +47,7 @@ pub use {
     cluster::*,
     components::*,
     controllers::*,
+    guest::*,
     history::*,
     installs::*,
     layout::*,

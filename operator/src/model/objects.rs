@@ -160,7 +160,7 @@ pub struct Pod {
     pub deletion: Option<Time>,
     /// Succeeded or Failed. Its address, though still in its status, is free.
     pub finished: bool,
-    /// A container that does not run. Kept for podnet's and its addon's pods.
+    /// A container that does not run. Kept for podnet's pods, and those of DaemonSets on the host network.
     pub waiting: Option<Box<Waiting>>,
     pub shape: Arc<Shape>,
 }

@@ -15,6 +15,8 @@ use crate::names::PEERS_MAP;
 
 /// The most nodes in one shard, which bounds what one node's change sends to every agent.
 pub const SHARD_SIZE: usize = 64;
+/// The transit's UDP port in a move to a guest addon, which may take the usual one for itself or filter it.
+pub const GUEST_TRANSIT_PORT: u16 = 4799;
 
 /// Settings of the whole network.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -34,12 +36,28 @@ pub struct Header {
     /// Asks each agent to keep a tunnel to the nodes on the other side.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub transit: bool,
+    /// That tunnel's UDP port, if it is not the usual one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub transit_port: Option<u16>,
+    /// Set for as long as any agent may run the policy engine.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub policy: Option<PolicyTerms>,
     /// Asks each agent to send and answer the probes of the standing checks.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub checks: bool,
     /// A new value tells agents to drop the subnets that they kept through a restore of etcd.
     #[serde(skip_serializing_if = "String::is_empty")]
     pub forget: String,
+}
+
+/// What an agent needs to know to run the policy engine.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct PolicyTerms {
+    /// The cluster's first Service range of each family.
+    pub service_ranges: Vec<IpNet>,
+    /// Some policy restricts egress, so a new pod's own calls have to wait for the engine.
+    pub has_egress: bool,
 }
 
 /// One node.

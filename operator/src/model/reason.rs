@@ -66,6 +66,10 @@ pub enum Reason {
     EmptyWave,
     WavesNotKept,
     UnusedAcceptance,
+    NotConfined,
+    TransitPort,
+    DormantPolicies,
+    RivalEngine,
     // How the whole network stands.
     NetworkReady,
     WaitingForNodes,
@@ -137,6 +141,7 @@ pub enum Reason {
     SilentPod,
     Switching,
     Draining,
+    Dismissing,
     Leaving,
     Recreating,
     Joining,

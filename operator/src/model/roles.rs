@@ -1,6 +1,7 @@
 //! Addons that hold one range per node: what such a node is told to be, and how far a node-by-node move has come.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::net::IpAddr;
 
 use ipnet::IpNet;
 use podnet_crds::{AddonType, Network, cidr};
@@ -28,6 +29,9 @@ pub struct Role {
     /// Addresses that the addon itself gave this node, which the other side routes to it.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub claims: Vec<IpNet>,
+    /// With a guest addon, the host's own addresses in its ranges. The standing checks go to them.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub addresses: Vec<IpAddr>,
 }
 
 /// What a node does on its side.
@@ -108,6 +112,8 @@ pub struct Turn {
 pub enum Step {
     /// New pods are held off, and the others evicted.
     Draining,
+    /// A guest addon loses its label, and so its pod, which would put back whatever is removed.
+    Dismissing,
     /// The old network is taken off the host.
     Leaving,
     /// The Node is created again with its new `podCIDR`, for an addon that reads that.
@@ -123,6 +129,7 @@ impl Step {
     pub fn reason(self) -> Reason {
         match self {
             Self::Draining => Reason::Draining,
+            Self::Dismissing => Reason::Dismissing,
             Self::Leaving => Reason::Leaving,
             Self::Recreating => Reason::Recreating,
             Self::Joining => Reason::Joining,

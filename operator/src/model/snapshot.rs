@@ -27,7 +27,7 @@ pub struct Snapshot {
     pub pods: Store<Pod>,
     pub maps: Store<Map>,
     pub daemon_sets: Store<DaemonSet>,
-    /// Every DaemonSet of the cluster. Only those of addons and policy engines have a value.
+    /// Every DaemonSet of the cluster. Only those on the host network, and those of known programs, have a value.
     pub host_sets: Store<Option<HostSet>>,
     pub definitions: Store<Definition>,
     pub service_ranges: Store<Vec<IpNet>>,
@@ -110,7 +110,12 @@ impl Snapshot {
 
     /// The DaemonSets of addons and policy engines, each with its key.
     pub fn host_sets(&self) -> impl Iterator<Item = (&str, &HostSet)> {
-        self.host_sets.iter().filter_map(|(key, set)| Some((key, set.as_ref()?)))
+        self.host_sets.iter().filter_map(|(key, set)| Some((key, set.as_ref().filter(|it| !it.runs.is_empty())?)))
+    }
+
+    /// Any DaemonSet on the host network.
+    pub fn host_set(&self, key: &str) -> Option<&HostSet> {
+        self.host_sets.get(key)?.as_ref()
     }
 
     /// A setting in an addon's ConfigMap in podnet's namespace.

@@ -5,7 +5,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use ipnet::IpNet;
-use podnet_crds::{Backend, Direction, Network, NetworkConfigSpec, Phase, Resources, SecretName, Toleration, cidr};
+use podnet_crds::{
+    AddonType, Backend, Direction, Network, NetworkConfigSpec, Phase, Resources, SecretName, Toleration, cidr,
+};
 use serde::{Deserialize, Serialize};
 
 use super::{
@@ -14,7 +16,7 @@ use super::{
 };
 
 /// Raised only for a change that an older operator would misread. That operator then refuses to act.
-pub const FORMAT: u64 = 1;
+pub const FORMAT: u64 = 2;
 
 /// What is in force, and how far the current work has come.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -67,6 +69,9 @@ pub struct Settings {
     /// The standing checks are turned off.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub skips_checks: bool,
+    /// The key of the DaemonSet of an External addon.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub guest: Option<String>,
 }
 
 impl Settings {
@@ -74,6 +79,7 @@ impl Settings {
     pub fn from_spec(spec: &NetworkConfigSpec) -> Self {
         let sorted = |texts: &[String]| BTreeSet::from_iter(texts.iter().filter_map(|text| cidr::parse(text).ok()));
         let ranges = |texts| Vec::from_iter(sorted(texts));
+        let guest = spec.addon.external.as_ref().filter(|_| spec.addon.kind == AddonType::External);
         Self {
             backend: spec.addon.backend(),
             service_ranges: ranges(&spec.service_cidrs),
@@ -81,6 +87,7 @@ impl Settings {
             non_masquerade: ranges(&spec.non_masquerade_cidrs),
             sets_pod_cidrs: spec.addon.node_allocator() == podnet_crds::NodeAllocator::Podnet,
             skips_checks: !spec.checks.continuous,
+            guest: guest.map(|it| format!("{}/{}", it.daemon_set.namespace, it.daemon_set.name)),
         }
     }
 }
@@ -117,6 +124,9 @@ pub struct Template {
     /// Likewise for Flannel.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub flannel: Option<FlannelSettings>,
+    /// The image of Builtin's policy engine, for as long as any node may run that.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub engine: Option<String>,
 }
 
 impl Template {
@@ -302,7 +312,9 @@ impl State {
     /// Its ConfigMap's data.
     pub fn encode(&self) -> Data {
         let mut content = serde_json::json!(self);
-        content["format"] = FORMAT.into();
+        // The oldest format that says it all, so that an earlier release can still take over where that is safe.
+        let has_guest = self.running().is_some_and(|it| it.drain.is_some() && it.to.addon.is_guest());
+        content["format"] = if has_guest || self.template.engine.is_some() { FORMAT } else { 1 }.into();
         sealed::seal(format!("{content:#}"))
     }
 

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use podnet_crds::AddonType;
 use serde_json::{Value, json};
 
 use super::digest;
@@ -11,6 +12,8 @@ use crate::names;
 #[derive(Clone, Debug, PartialEq)]
 pub struct Workload {
     pub name: &'static str,
+    /// The addon that it is part of. The agent is of none.
+    pub addon: Option<AddonType>,
     /// The label that has that name on its pods.
     pub label: &'static str,
     /// Names what its pods run. Where they run is left out, so a new node selector restarts nothing.

@@ -116,8 +116,7 @@ fn pod(object: core::Pod) -> Pod {
         namespace: meta.namespace.unwrap_or_default(),
         labels: meta.labels.unwrap_or_default(),
     };
-    let is_addon =
-        is_own || shape.owner.as_ref().is_some_and(|it| addons::all().any(|addon| addon.daemon_set == Some(&it.name)));
+    let is_addon = is_own || shape.host_network && shape.owner.as_ref().is_some_and(|it| it.kind == "DaemonSet");
     let mut addresses: Vec<_> = status.pod_ips.iter().flatten().filter_map(|address| address.ip.parse().ok()).collect();
     addresses.shrink_to_fit();
     Pod {

@@ -34,7 +34,7 @@ fn is_podnets(meta: &ObjectMeta) -> bool {
 
 fn host_set(Raw { metadata, spec, .. }: Raw) -> Option<HostSet> {
     let runs = addons::programs_of(&spec["template"]["spec"]);
-    (!runs.is_empty()).then(|| HostSet {
+    (!runs.is_empty() || spec["template"]["spec"]["hostNetwork"] == true).then(|| HostSet {
         created: instant(metadata.creation_timestamp.as_ref()).unwrap_or_default(),
         owner: controller(&metadata),
         managed: is_podnets(&metadata),

@@ -37,9 +37,14 @@ impl StrategyKind {
         }
     }
 
-    /// The nodes whose agent lacks something that it needs.
-    pub fn outdated_agents(self, cluster: &Cluster, template: &Template) -> Vec<Obstacle> {
-        let needs: &[Capability] = if self.has_sides() { &[Capability::Supervisor] } else { &[] };
+    /// The nodes whose agent lacks something that it needs for a move `to` a network.
+    pub fn outdated_agents(self, cluster: &Cluster, template: &Template, to: &Network) -> Vec<Obstacle> {
+        let needs = [
+            (Capability::Supervisor, true),
+            (Capability::Guests, to.addon.is_guest()),
+            (Capability::Policy, template.engine.is_some()),
+        ];
+        let needs = Vec::from_iter(needs.into_iter().filter_map(|(need, is)| (is && self.has_sides()).then_some(need)));
         let fix = "let the agents roll out, with spec.rollout not paused and no earlier release in spec.agent.image";
         let outdated = |(name, node): (&str, &Node)| {
             let lacking = needs.iter().find(|need| cluster.report(name).is_some_and(|report| !need.is_in(report)))?;

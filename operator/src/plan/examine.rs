@@ -1,7 +1,7 @@
 //! Runs every check of a change, the addons' own among them.
 
 use super::{
-    Change, Proposal, capacity, clashes, components, controller_manager, dependents, neighbours, plan_id, pods,
+    Change, Proposal, capacity, clashes, components, controller_manager, dependents, guests, neighbours, plan_id, pods,
     policies, ranges, sides, unused, waves,
 };
 use crate::prelude::*;
@@ -12,17 +12,23 @@ pub fn examine<'a>(cluster: &Cluster<'a>, spec: &NetworkConfigSpec, change: Chan
     let (plan, pods) = (plan_id(&change.from, &change.to), cluster.addressed_pods().filter(moves).collect());
     let proposal = Proposal { plan, pods, capacity: capacity(cluster, spec, &change.to), change, findings: Vec::new() };
     let keeps_addon = proposal.change.from.addon == proposal.change.to.addon;
+    let enforces = pair.target.will_enforce(spec);
     let mut findings = [
         clashes(cluster, spec, &proposal.change.to),
         ranges::fit(cluster, &proposal),
+        pair.guest.iter().flat_map(|guest| guests::arrival(cluster, spec, guest)).collect(),
         pair.refusal.map_or_else(|| sides::side_by_side(cluster, spec, &proposal), |refusal| vec![refusal]),
         ranges::host_routes(cluster, &proposal.change),
         pods::disruption(cluster, spec, &proposal),
         Vec::from_iter(waves::wave_findings(cluster.snapshot, &spec.migration, &proposal)),
         pods::webhooks(cluster, &proposal),
         policies::ip_blocks(cluster, &proposal.change, &pair.running, pair.origin.is_bare() && keeps_addon),
-        if keeps_addon { Vec::new() } else { policies::enforcement(cluster, &proposal.change, &pair.running) },
-        neighbours::beside(&proposal.change, &pair.running),
+        if keeps_addon {
+            Vec::new()
+        } else {
+            policies::enforcement(cluster, &proposal.change, &pair.running, enforces)
+        },
+        neighbours::beside(&proposal.change, &pair.running, pair.guest.as_ref()),
         components::kube_proxy(cluster, spec, &proposal.change),
         pair.origin.check_origin(cluster, &proposal),
         pair.target.check_target(cluster, spec, &proposal),
@@ -30,7 +36,8 @@ pub fn examine<'a>(cluster: &Cluster<'a>, spec: &NetworkConfigSpec, change: Chan
         dependents::unlisted(&pair.survey),
     ]
     .concat();
-    let outdated = proposal.change.strategy.outdated_agents(cluster, &Template::new(spec, &Install::default()));
+    let template = Template::new(spec, &Install::default());
+    let outdated = proposal.change.strategy.outdated_agents(cluster, &template, &proposal.change.to);
     let note = |it: &Obstacle| format!("on {}, {}", some_of(outdated.iter().map(|it| &it.object.key)), it.message);
     findings.extend(outdated.first().map(|it| Reason::AgentOutdated.note(it.object.clone(), note(it))));
     findings.extend(unused(&findings, spec.migration.accepted_risks(), false));
@@ -78,6 +85,11 @@ pub trait Advisor {
         false
     }
 
+    /// Whether it would as a spec has it, if podnet can tell.
+    fn will_enforce(&self, _spec: &NetworkConfigSpec) -> Option<bool> {
+        Some(false)
+    }
+
     /// Whether an install of it in which no engine is recognised can be taken to enforce nothing.
     fn is_bare(&self) -> bool {
         false
@@ -95,6 +107,8 @@ pub struct Pair<'a> {
     pub target: &'static dyn Advisor,
     /// Why podnet cannot move from the one to the other.
     pub refusal: Option<Finding>,
+    /// The target, if something else installs it and nodes are to move to it.
+    pub guest: Option<Guest<'a>>,
     /// How well every kind is known, theirs included.
     pub survey: Survey<'a>,
     /// Every addon and policy engine that runs.

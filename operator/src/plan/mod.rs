@@ -5,6 +5,7 @@ mod change;
 mod components;
 mod dependents;
 mod examine;
+mod guests;
 mod neighbours;
 mod pods;
 mod policies;
@@ -23,6 +24,7 @@ pub use {
     components::{MANAGER, controller_manager},
     dependents::{Dependents, unreadable},
     examine::*,
+    guests::confinement,
     neighbours::unmovable,
     pods::held,
     policies::{changes_meaning, enforcement},

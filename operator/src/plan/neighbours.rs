@@ -16,9 +16,10 @@ pub fn unmovable(other: &Running) -> String {
     }
 }
 
-/// A Risk for each addon that gives out addresses beside the origin's.
-pub fn beside(change: &Change, running: &[Running]) -> Vec<Finding> {
-    let is_other = |it: &&Running| it.is_network && !it.managed && it.addon != Some(change.from.addon);
+/// A Risk for each addon that gives out addresses beside the origin's, and is not the `guest` that nodes move to.
+pub fn beside(change: &Change, running: &[Running], guest: Option<&Guest>) -> Vec<Finding> {
+    let is_guest = |it: &Running| guest.is_some_and(|guest| it.object.key == guest.key);
+    let is_other = |it: &&Running| it.is_network && !it.managed && it.addon != Some(change.from.addon) && !is_guest(it);
     let risk = |other: &Running| {
         let message = format!(
             "{} runs too, and a move leaves it as it is. Nodes where its CNI config sorts first go on giving pods its \

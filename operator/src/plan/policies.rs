@@ -75,22 +75,38 @@ pub fn ip_blocks(cluster: &Cluster, change: &Change, running: &[Running], is_bar
     findings
 }
 
-/// The Risk of a change of addon that takes away all that enforces the cluster's policies.
-pub fn enforcement(cluster: &Cluster, change: &Change, running: &[Running]) -> Vec<Finding> {
-    let snapshot = cluster.snapshot;
-    let engines = || running.iter().filter(|it| it.enforces.is_some());
+/// The Risk of a change of addon after which other policies are enforced than before. `enforces` says whether the target
+/// does, if podnet can tell.
+pub fn enforcement(cluster: &Cluster, change: &Change, running: &[Running], enforces: Option<bool>) -> Vec<Finding> {
+    let (snapshot, target) = (cluster.snapshot, change.to.addon);
+    let engines = || running.iter().filter(|it| it.enforces.is_some() && it.addon != Some(target));
     let own = [&snapshot.addon_policies, &snapshot.global_policies].into_iter().flat_map(Store::iter);
+    if enforces == Some(true) {
+        let dormant = Vec::from_iter(snapshot.policies.iter().map(|(key, _)| key));
+        let message = format!(
+            "nothing enforces {} now, and {target:?} will as each pod moves: make sure that they allow what has to work",
+            some_of(&dormant)
+        );
+        let wakes = engines().all(|it| it.object.key == names::key(names::POLICY)) && !dormant.is_empty();
+        return Vec::from_iter(wakes.then(|| Reason::DormantPolicies.risk(CONFIG, message)));
+    }
     // An engine that stays reads Kubernetes' policies, and not an addon's own kinds.
     let lost = snapshot.policies.iter().filter(|_| engines().all(|it| !it.is_independent)).chain(own);
     let lost = Vec::from_iter(lost.map(|(key, _)| key));
     let risk = |engine: &Running| {
-        let message = format!(
-            "{:?} enforces no NetworkPolicy, so {} stop protecting each pod as it moves: install a policy engine that \
-             needs no addon, or stay on {}",
-            change.to.addon,
-            some_of(&lost),
-            engine.addon.map_or(format!("the addon that {} works with", engine.name), |addon| format!("{addon:?}"))
-        );
+        let origin =
+            engine.addon.map_or(format!("the addon that {} works with", engine.name), |addon| format!("{addon:?}"));
+        let (lost, stay) = (some_of(&lost), format!("or stay on {origin}"));
+        let message = match enforces {
+            Some(_) => format!(
+                "{target:?} enforces no NetworkPolicy, so {lost} stop protecting each pod as it moves: set \
+                 spec.addon.builtin.networkPolicy to true, install a policy engine that needs no addon, {stay}"
+            ),
+            None => format!(
+                "podnet cannot tell whether the new addon enforces {lost}, also for callers that have yet to move: make \
+                 sure that it does, {stay}"
+            ),
+        };
         Reason::NetworkPolicyEnforcement.risk(engine.object.clone(), message)
     };
     Vec::from_iter(engines().find(|it| !it.is_independent && !lost.is_empty()).map(risk))

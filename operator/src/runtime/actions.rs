@@ -83,8 +83,7 @@ pub async fn act(writer: &Writer<'_>, checker: &Checker, action: &Action) -> kub
                 json!({"metadata": {"uid": uid}, "spec": {"podCIDR": pod_cidrs.first(), "podCIDRs": pod_cidrs}});
             patch_node(node, Patch::Merge(patch)).await
         }
-
-        Action::DropSavedNode(version) => writer.delete::<ConfigMap>(names::SAVED_NODE_MAP, *version).await,
+        Action::DeleteMap { name, version } => writer.delete::<ConfigMap>(name, *version).await,
         Action::ApplyDefinition { name } => apply_definition(writer, name).await,
         Action::RestartAgent { key, uid } => remove_pod(writer, key, uid, Removal::Delete).await,
         Action::Evict { key, uid } => remove_pod(writer, key, uid, Removal::Evict).await,

@@ -330,7 +330,7 @@ fn a_lost_or_newer_state() {
     world.has_no("StateLost").has_no("ForeignNetwork").has_no("StateUnreadable");
     world.range(NEW).raises_on("StateLost", Error, "Node/n1", "holds 10.244.1.0/24");
     let object = "ConfigMap/kube-system/podnet-state";
-    world.put(object, json!({"data": seal(r#"{"format": 2}"#.into())}));
+    world.put(object, json!({"data": seal(r#"{"format": 3}"#.into())}));
     assert_eq!(world.raises_on("StateUnreadable", Error, object, "run that release again").decide().state, None);
 }
 

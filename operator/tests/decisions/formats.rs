@@ -86,6 +86,7 @@ fn the_peer_table() {
         checkpoint: "m-bc6d17a9/Forward/Verifying/1".into(),
         audit: true,
         forget: String::new(),
+        ..Header::default()
     });
     assert!(keeps(&header.encode()["content"].parse().unwrap(), &HEADER.parse().unwrap()));
     assert_eq!(Part::decode("podnet-peers", &data(HEADER, "90f9d38f1d23799d")), Some(header));

@@ -9,6 +9,8 @@ mod expect;
 mod findings;
 mod flannel;
 mod formats;
+mod guests;
+mod policy;
 mod process;
 mod restarts;
 mod rollout;

@@ -3,11 +3,13 @@
 use std::collections::BTreeMap;
 
 use ipnet::IpNet;
-use podnet::model::{Duty, Header, Map, NodeNetwork, Part, Peer, Role, Store, Table, Time, serving};
+use podnet::addons::flannel::settings as flannel;
+use podnet::model::{Duty, Header, Map, NodeNetwork, Part, Peer, Pod, Role, Store, Table, Time, serving};
 use podnet_crds::cidr::{self, Family};
 use podnet_crds::{AddonReport, AddonType, NodeNetworkStatus, PathReport, Remnant, Subnet, SubnetState, SubnetUse};
 
 use crate::api::{Api, Watch};
+use crate::controllers::ENFORCES;
 use crate::host::Host;
 use crate::mesh::{Order, Report};
 use crate::world::World;
@@ -37,8 +39,9 @@ struct Orders<'a> {
 type Verdict = Result<(), &'static str>;
 
 impl Agent {
-    pub fn new(uid: &str) -> Self {
-        let capabilities = vec!["Supervisor".into(), "Checks".into()];
+    pub fn new(Pod { uid, shape, .. }: &Pod) -> Self {
+        let policy = shape.labels.contains_key(ENFORCES).then_some("Policy");
+        let capabilities = ["Supervisor", "Checks", "Guests"].into_iter().chain(policy).map(String::from).collect();
         let paths = Some(PathReport { crossed: true, settled: true, ..PathReport::default() });
         Self {
             status: NodeNetworkStatus { agent_uid: uid.into(), capabilities, paths, ..NodeNetworkStatus::default() },
@@ -104,7 +107,18 @@ impl Host {
                 report.settled = self.leave(orders.name, role);
                 Err(if remnant.is_some() { "WrongRange" } else { "Moving" })
             }
+            Some(_) if addon.is_guest() => {
+                self.keep_transit(orders);
+                report.addresses = Vec::from_iter(self.guest.address);
+                report.claims = self.sandboxes.values().map(|it| it.addresses[0].into()).collect();
+                (self.guest.address.is_some() || !orders.header.transit).then_some(()).ok_or("AddonDown")
+            }
+            Some(_) if addon == AddonType::Flannel => {
+                self.keep_transit(orders);
+                self.serve_flannel(orders, &mut report)
+            }
             Some(role) if addon == AddonType::Weave => {
+                assert!(self.guest.address.is_none(), "Weave starts beside the guest on {}", orders.name);
                 assert!(self.configured.is_empty(), "Weave starts beside Builtin on {}", orders.name);
                 self.keep_transit(orders);
                 self.serve_weave(orders, role, weave, &mut report)
@@ -115,7 +129,7 @@ impl Host {
             }
         };
         self.held &= duty != Duty::Serve;
-        report.claims.retain(|_| orders.header.transit);
+        report.claims.retain(|_| orders.header.transit || addon == AddonType::Flannel);
         status.addon = role.map(|role| AddonReport { role: role.id(), ..report });
         status.checkpoint.clone_from(&orders.header.checkpoint);
         let serves = |subnet: &Subnet| subnet.state != SubnetState::Active || self.configured.contains(&subnet.cidr);
@@ -130,7 +144,12 @@ impl Host {
     /// Takes a network off the host. Returns whether it is gone.
     fn leave(&mut self, name: &str, role: &Role) -> bool {
         assert!(self.sandboxes.is_empty(), "a network is removed under the pods of {name}");
-        if role.addon == AddonType::Builtin {
+        if role.addon.is_guest() {
+            assert!(self.guest.pod.is_none(), "{name} is cleaned while the guest runs, which would put it all back");
+            self.guest.address = None;
+            return true;
+        }
+        if role.addon != AddonType::Weave {
             (self.open, self.configured, self.routes) = Default::default();
             return true;
         }
@@ -159,6 +178,20 @@ impl Host {
             _ if !self.weave.exposed => Err("AwaitingRing"),
             _ => Ok(()),
         }
+    }
+
+    /// flanneld routes to every lease, whatever side its node is on.
+    fn serve_flannel(&mut self, orders: &Orders, report: &mut AddonReport) -> Verdict {
+        assert!(self.guest.address.is_none(), "Flannel starts beside the guest on {}", orders.name);
+        let lease = *orders.own.subnets.first().ok_or("NoSubnet")?;
+        self.running.get(flannel::NAME).ok_or("AddonDown")?;
+        (self.open, self.configured, report.claims) = (true, vec![lease], vec![lease]);
+        if orders.whole {
+            self.routes.clear();
+        }
+        let is_leased = |peer: &&&Peer| peer.role.as_ref().is_some_and(|it| it.addon == AddonType::Flannel);
+        self.routes.extend(orders.table.peers.values().filter(is_leased).flat_map(|peer| &peer.subnets));
+        Ok(())
     }
 
     fn serve_builtin(&mut self, orders: &Orders, status: &mut NodeNetworkStatus) -> Verdict {
@@ -207,15 +240,21 @@ impl World {
         agent.watches[0].turn(&self.api.maps, &mut agent.maps, true, &mut self.random);
         agent.watches[1].turn(&self.api.node_networks, &mut agent.networks, true, &mut self.random);
         agent.ready = agent.pass(name, host, weave, &mut self.api, now);
+        let enforces = agent.status.capabilities.iter().any(|it| it == "Policy");
         host.agent = Some(agent);
-        if before.2.is_empty() && !host.configured.is_empty() {
+        let has_joined = before.2.is_empty() && !host.configured.is_empty();
+        if has_joined {
             host.joined_in_turn = host.held.then_some(self.second);
         }
+        let is_owed =
+            has_joined && host.held && self.user.spec.addon.builtin.as_ref().is_some_and(|it| it.network_policy);
+        assert!(!is_owed || enforces, "{name} leaves Weave's policies for none");
         if (before.0, before.1, &before.2) != (host.open, host.held, &host.configured) {
             let line =
                 format!("{name} serves {} (open: {}, held: {})", cidr::join(&host.configured), host.open, host.held);
             self.log(line);
         }
+        is_owed.then(|| self.count("enforced-arrival"));
         self.hand_over(name);
     }
 }

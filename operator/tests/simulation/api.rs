@@ -3,6 +3,8 @@
 use std::collections::BTreeMap;
 
 use fastrand::Rng;
+use podnet::addons::calico;
+use podnet::api::Source;
 use podnet::model::*;
 use podnet::names;
 use podnet_crds::CONFIG_NAME;
@@ -155,6 +157,7 @@ pub struct Api {
     pub services: Kind<Service>,
     pub namespaces: Kind<Labels>,
     pub service_ranges: Kind<Vec<ipnet::IpNet>>,
+    pub blocks: Kind<<calico::sources::IpamBlock as Source>::Compact>,
     uids: u64,
 }
 

@@ -1,16 +1,21 @@
 //! Kubernetes' own controllers, and the workloads that they run.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use kube::core::Selector as LabelSelector;
+use podnet::addons::flannel::settings as flannel;
 use podnet::addons::weave::settings as weave;
 use podnet::model::*;
 use podnet::names;
 use podnet_crds::{Amount, KubeProxyMode};
 
+use crate::guest;
 use crate::world::World;
 
 const IMAGE_LABEL: &str = "image";
+/// The label on an agent that is told to run the policy engine.
+pub const ENFORCES: &str = "enforces";
 pub const BUDGET: &str = "default/web";
 
 #[derive(Default)]
@@ -19,6 +24,8 @@ pub struct Controllers {
     pub agent: Arc<Shape>,
     /// The one in Weave's.
     pub weave: Arc<Shape>,
+    /// Those in the DaemonSets of Flannel and the policy engine, by name.
+    pub others: BTreeMap<&'static str, Arc<Shape>>,
     /// The one in a DaemonSet on the pod network, which tolerates every taint.
     logs: Option<Arc<Shape>>,
     /// Each ReplicaSet's pod template and replicas.
@@ -32,7 +39,7 @@ pub struct Controllers {
 /// The shape of one of podnet's own pods.
 pub fn own_shape(name: &str, revision: &str, image: &str) -> Arc<Shape> {
     let labels = [(names::NAME_LABEL, name), (names::REVISION_LABEL, revision), (IMAGE_LABEL, image)];
-    let is_daemon = [names::AGENT, weave::NAME].contains(&name);
+    let is_daemon = [names::AGENT, weave::NAME, flannel::NAME, names::POLICY].contains(&name);
     Arc::new(Shape {
         namespace: names::NAMESPACE.into(),
         labels: labels.into_iter().map(|(key, value)| (key.into(), value.into())).collect(),
@@ -182,12 +189,20 @@ impl World {
 
     fn run_daemon_sets(&mut self) {
         let mut shapes = Vec::from_iter(self.controllers.logs.clone());
-        for (name, shape) in [(names::AGENT, &self.controllers.agent), (weave::NAME, &self.controllers.weave)] {
+        let others = self.controllers.others.iter().map(|(name, shape)| (*name, shape));
+        for (name, shape) in
+            [(names::AGENT, &self.controllers.agent), (weave::NAME, &self.controllers.weave)].into_iter().chain(others)
+        {
             self.api.daemon_sets.edit(&names::key(name), |set| set.observed = true);
             shapes.extend(self.api.daemon_sets.get(&names::key(name)).map(|_| shape.clone()));
         }
         for node in self.api.nodes.find(|_| true) {
-            for shape in &shapes {
+            let is_invited = self.guest.as_ref().is_some_and(|guest| guest.selects(self.api.nodes.get(&node).unwrap()));
+            let (now, guest) = (self.now(), guest::shape());
+            for key in self.api.pods.find(|pod| !is_invited && pod.node == node && pod.shape == guest) {
+                self.api.pods.edit(&key, |pod| pod.deletion = pod.deletion.or(Some(now)));
+            }
+            for shape in shapes.iter().chain(is_invited.then_some(&guest)) {
                 if !self.api.pods.iter().any(|(_, pod)| pod.node == node && pod.shape.owner == shape.owner) {
                     self.create_pod(None, &node, shape.clone());
                 }

@@ -2,8 +2,8 @@
 
 use podnet::model::{Kubelet, Map, Node, Part, Stored, Table, Taint};
 use podnet::names;
-use podnet_crds::CONFIG_NAME;
 use podnet_crds::cidr::Family;
+use podnet_crds::{CONFIG_NAME, Phase};
 
 use crate::api::{CONFIG_DEFINITION, NODE_DEFINITION};
 use crate::host::Host;
@@ -61,7 +61,7 @@ impl World {
     }
 
     fn lag(&mut self, _: &str) {
-        let kind = self.random.usize(..8);
+        let kind = self.random.usize(..8 + usize::from(self.guest.is_some()));
         // A Node that seems gone for ten seconds is taken to be gone, so its watch must not hide a re-creation so long.
         let turns = self.random.u32(1..if kind == NODES { 8 } else { 40 });
         self.operator.watches[kind].lag(turns);
@@ -95,6 +95,8 @@ impl World {
             Some(range.subnets(mask).ok()?.nth(self.random.usize(..32))?.to_string())
         });
         let taint = Taint { key: names::STARTUP_TAINT.into(), value: String::new(), effect: "NoSchedule".into() };
+        let is_arriving = self.api.state().and_then(|it| it.running()).is_some_and(|it| it.phase == Phase::Moving);
+        let label = self.guest.as_ref().filter(|_| is_arriving && number.is_multiple_of(2)).map(|guest| guest.label());
         let node = Node {
             pod_cidrs: pod_cidrs.collect(),
             taints: Vec::from_iter(self.random.bool().then_some(taint)),
@@ -104,6 +106,10 @@ impl World {
         };
         self.hosts.insert(name.clone(), Host { node, ..Host::default() });
         self.register(&name);
+        if let Some(label) = label {
+            self.api.nodes.edit(&name, |node| node.labels.extend([label]));
+            self.count("join-labelled");
+        }
         name
     }
 
@@ -274,6 +280,7 @@ impl World {
     fn toggle_firewall(&mut self, _: &str) {
         let unused = |range: &ipnet::IpNet| {
             let meshes = self.hosts.values().filter_map(|host| host.weave.ring);
+            let meshes = meshes.chain(self.hosts.values().filter_map(|host| Some(host.guest.address?.into())));
             !self.ledger.subnets().map(|(_, subnet)| subnet).chain(meshes).any(|used| range.contains(&used))
         };
         let at_rest = self.api.state().is_some_and(|state| state.running().is_none());

@@ -10,6 +10,7 @@ use podnet::names;
 
 use crate::agent::Agent;
 use crate::controllers::is_broken;
+use crate::guest::{self, Lodging};
 use crate::mesh::Weave;
 use crate::world::World;
 
@@ -27,6 +28,9 @@ pub struct Host {
     /// The node that each route of the transit leads to.
     pub transit: BTreeMap<IpNet, String>,
     pub weave: Weave,
+    pub guest: Lodging,
+    /// The names of the DaemonSets of Flannel and the policy engine, if they have a pod running here.
+    pub running: BTreeSet<String>,
     /// When Builtin started on it, if that was in a turn.
     pub joined_in_turn: Option<u32>,
     /// Until this second the operator may take it for unreachable or absent, and so not wait for it.
@@ -64,7 +68,11 @@ impl World {
         if host.weave.pod.take_if(|uid| !pods.iter().any(|(_, pod)| pod.uid == *uid)).is_some() {
             host.weave.router = None;
         }
-        let kubelet = if host.configured.is_empty() && !host.weave.exposed && !host.held {
+        host.guest.pod.take_if(|uid| !pods.iter().any(|(_, pod)| pod.uid == *uid));
+        let here = pods.iter().filter(|(_, pod)| pod.node == name && pod.ready && pod.shape.host_network);
+        host.running = here.filter_map(|(_, pod)| Some(pod.shape.owner.as_ref()?.name.clone())).collect();
+        let kubelet = if host.configured.is_empty() && !host.weave.exposed && !host.held && host.guest.address.is_none()
+        {
             Kubelet::NotReady("no CNI config".into())
         } else {
             Kubelet::Ready
@@ -79,7 +87,9 @@ impl World {
                 }
                 self.api.pods.put(&key, pod);
             } else if !self.one_in(3) {
-                self.hosts.get_mut(name).unwrap().sandboxes.remove(&key);
+                let host = self.hosts.get_mut(name).unwrap();
+                host.sandboxes.remove(&key);
+                host.guest.pod.take_if(|uid| *uid == pod.uid);
                 self.api.pods.delete(&key);
             }
         }
@@ -103,13 +113,21 @@ impl World {
                 }
                 return true;
             }
+            if pod.shape == guest::shape() {
+                // kubelet refuses a pod whose selector the Node no longer meets.
+                let node = self.api.nodes.get(&pod.node);
+                let is_admitted =
+                    host.guest.pod.is_some() || node.is_some_and(|it| self.guest.as_ref().unwrap().selects(it));
+                is_admitted.then(|| self.run_guest(&pod.node, &pod.uid));
+                return is_admitted;
+            }
             if !pod.is(names::AGENT) {
                 return true;
             }
             if host.agent_down_until > self.second {
                 return false;
             }
-            return host.agent.get_or_insert_with(|| Agent::new(&pod.uid)).ready;
+            return host.agent.get_or_insert_with(|| Agent::new(pod)).ready;
         }
         if let Some(sandbox) = host.sandboxes.get(key) {
             if self.stormy && self.random.u8(..4) == 0 {
@@ -121,6 +139,7 @@ impl World {
         let addresses = match (host.held, host.open) {
             (true, _) => Vec::new(),
             (_, true) => host.free_addresses(),
+            _ if host.guest.address.is_some() => vec![self.guest_address(&pod.node)],
             _ => Vec::from_iter(self.weave_address(&pod.node)),
         };
         if !addresses.is_empty() {

@@ -5,13 +5,14 @@ use std::sync::Arc;
 
 use ipnet::IpNet;
 use podnet::addons::weave::settings as weave;
-use podnet::model::{Action, Migration, Part, Pod, Shard, State, Version, misses, subnets_to_text};
+use podnet::model::{Action, Migration, Part, Pod, Shard, State, Version, misses, shard_index, subnets_to_text};
 use podnet::names;
 use podnet_crds::cidr::{self, Family, overlaps};
-use podnet_crds::{Network, NetworkConfigSpec, NetworkConfigStatus, PausePoint, Phase, Subnet};
+use podnet_crds::{AddonType, Network, NetworkConfigSpec, NetworkConfigStatus, PausePoint, Phase, Subnet};
 
 use crate::controllers::{image, is_broken, is_serving};
 use crate::faults::FOREIGN_TAINT;
+use crate::host::Host;
 use crate::operator::PODS;
 use crate::sides::Paths;
 use crate::world::{SERVICE_RANGES, World};
@@ -93,7 +94,9 @@ impl World {
     }
 
     fn check_addresses_are_published(&self) {
-        for (node, address) in self.live_addresses().filter(|(node, _)| self.hosts[*node].weave.ring.is_none()) {
+        let has_subnet =
+            |node: &String| self.hosts[node].weave.ring.is_none() && self.hosts[node].guest.address.is_none();
+        for (node, address) in self.live_addresses().filter(|(node, _)| has_subnet(node)) {
             let listed = self.ledger.subnets().any(|(holder, subnet)| holder == node && subnet.contains(&address));
             assert!(listed, "a live pod's address is not in the table: {address} on {node}");
         }
@@ -137,18 +140,39 @@ impl World {
             Action::RestartAgent { key, .. } => {
                 let pod = self.api.pods.get(key).unwrap().clone();
                 self.note("agent-restart", &pod.node);
-                match pod.is(weave::NAME) {
-                    true => self.check_weave_restart(&pod),
-                    false => self.check_agent_restart(&pod),
+                let leaves = self
+                    .ledger
+                    .state
+                    .as_ref()
+                    .and_then(|it| it.running()?.turn())
+                    .is_some_and(|it| it.node == pod.node);
+                match pod.shape.owner.as_ref().map(|owner| &*owner.name) {
+                    Some(weave::NAME) => self.check_weave_restart(&pod),
+                    Some(name) if self.controllers.others.contains_key(name) => {
+                        assert!(leaves, "{key} restarts for no reason")
+                    }
+                    _ => self.check_agent_restart(&pod),
                 }
             }
             Action::DeleteProbe { key, .. } => {
                 self.log(format_args!("delete {key}"));
                 assert!(self.api.pods.get(key).unwrap().is_probe(), "{key} is deleted, past any budget");
             }
-            Action::RemoveAddon(_) => {
-                assert!(self.hosts.values().all(|host| host.weave.ring.is_none()), "Weave is removed while in use");
+            Action::RemoveAddon(workload) => {
+                let is_used = |host: &Host| match workload.addon {
+                    Some(AddonType::Weave) => host.weave.ring.is_some(),
+                    Some(_) => !host.configured.is_empty(),
+                    None => host.held || !host.transit.is_empty(),
+                };
+                assert!(!self.hosts.values().any(is_used), "{} is removed while in use", workload.name);
             }
+            Action::LabelNode { node, value, .. } => {
+                self.log(format_args!("label {node} {value:?}"));
+                let has_pods =
+                    self.hosts.get(node).is_some_and(|it| it.guest.address.is_some() && !it.sandboxes.is_empty());
+                assert!(value.is_some() || !has_pods, "the guest is dismissed from under the pods of {node}");
+            }
+            Action::DeleteMap { name, .. } => drop(shard_index(name).map(|index| self.ledger.shards.remove(&index))),
             Action::PatchProxy { .. } => self.note("kube-proxy", ""),
             Action::DeleteNodeNetwork { node, .. } => self.note("release", node),
             _ => {}
@@ -330,7 +354,7 @@ impl World {
         }
         let wanted = self.user.network();
         let published: BTreeSet<IpNet> = self.ledger.subnets().map(|(_, subnet)| subnet).collect();
-        let is_tidy = |(name, host): (&String, &crate::host::Host)| {
+        let is_tidy = |(name, host): (&String, &Host)| {
             let held = self.api.node_networks.get(name).map_or(&[][..], |network| &network.subnets);
             held.iter().map(|subnet| subnet.cidr).collect::<BTreeSet<_>>() == host.configured.iter().copied().collect()
                 && self.api.nodes.get(name).is_some_and(|node| node.mirror == held)
@@ -348,7 +372,10 @@ impl World {
                 published.len() == self.hosts.len() * wanted.subnet_families().len(),
                 "the table has too many or too few subnets",
             ),
-            (self.api.node_networks.iter().count() == self.hosts.len(), "a NodeNetwork is left over or missing"),
+            (
+                self.api.node_networks.iter().count() == if wanted.addon.is_tracked() { 0 } else { self.hosts.len() },
+                "a NodeNetwork is left over or missing",
+            ),
             (self.hosts.iter().all(is_tidy), "a node's records, taints, routes and CNI config disagree"),
             (self.api.pods.iter().all(|(_, pod)| pod.ready && !pod.is_probe()), "a pod is unready or left over"),
             (!misses(&self.controllers.proxy_range, &wanted.cidrs), "kube-proxy has the wrong range"),

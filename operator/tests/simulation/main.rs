@@ -6,6 +6,7 @@ mod agent;
 mod api;
 mod controllers;
 mod faults;
+mod guest;
 mod host;
 mod invariants;
 mod mesh;
@@ -42,7 +43,10 @@ const COVERAGE: &str = "Forward/Preparing Forward/Canary Forward/Moving Forward/
     blocked/WavePaused blocked/BarePod \
     ring hand-over transit/routed turn/Draining turn/Leaving turn/Joining turn/Probing foreign-taint weave-image \
     rollback-from/Draining rollback-from/Leaving rollback-from/Joining rollback-from/Probing \
-    weave-to/Weave/Forward weave-to/Weave/Rollback weave-to/Builtin/Forward weave-to/Builtin/Rollback";
+    Weave-to/Weave/Forward Weave-to/Weave/Rollback Weave-to/Builtin/Forward Weave-to/Builtin/Rollback \
+    Weave-to/Calico/Forward Weave-to/Calico/Rollback Weave-to/External/Forward Weave-to/External/Rollback \
+    Flannel-to/Calico/Forward Flannel-to/Calico/Rollback Flannel-to/External/Forward Flannel-to/External/Rollback \
+    turn/Dismissing guest/borrowed join-labelled enforced-arrival";
 
 fn setting(name: &str) -> Option<u64> {
     std::env::var(name).ok().map(|text| text.parse().unwrap_or_else(|_| panic!("{name} must be a number")))

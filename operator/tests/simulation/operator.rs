@@ -1,5 +1,7 @@
 //! The operator's process: the real snapshot and decisions, and an executor with the runtime's contract.
 
+use std::sync::Arc;
+
 use podnet::addons::weave::settings as weave;
 use podnet::addons::{calico, flannel};
 use podnet::api::Source;
@@ -9,7 +11,7 @@ use podnet::names;
 use podnet_crds::{CONFIG_NAME, NetworkConfigStatus, SCHEMA_REVISION};
 
 use crate::api::{NODE_DEFINITION, Watch};
-use crate::controllers::{is_budgeted, own_shape, proxy_config};
+use crate::controllers::{ENFORCES, is_budgeted, own_shape, proxy_config};
 use crate::world::World;
 
 /// The place of some kinds in [`Operator::watches`].
@@ -19,7 +21,7 @@ pub const PODS: usize = 1;
 #[derive(Default)]
 pub struct Operator {
     pub snapshot: Snapshot,
-    pub watches: [Watch; 13],
+    pub watches: [Watch; 14],
     /// What is left of the present pass, last first.
     requests: Vec<Request>,
     checking: Option<Round>,
@@ -86,6 +88,7 @@ impl World {
                 $(watches.next().unwrap().turn(&self.api.$kind, &mut snapshot.$kind, requests.is_empty(), &mut self.random))|*
             };
         }
+        self.guest.iter().for_each(|guest| guest.show(snapshot));
         snapshot.policies.end_list();
         calico::sources::NodeSet::store(snapshot).end_list();
         snapshot.host_sets.end_list();
@@ -96,7 +99,10 @@ impl World {
         snapshot.replication_controllers.end_list();
         snapshot.validating_webhooks.end_list();
         snapshot.mutating_webhooks.end_list();
-        follow!(nodes pods configs node_networks maps daemon_sets endpoints budgets definitions replica_sets services service_ranges namespaces)
+        let first = follow!(nodes pods configs node_networks maps daemon_sets endpoints budgets);
+        let (blocks, may_list) = (calico::sources::IpamBlock::store(snapshot), requests.is_empty());
+        let blocks = watches.next().unwrap().turn(&self.api.blocks, blocks, may_list, &mut self.random);
+        first | blocks | follow!(definitions replica_sets services service_ranges namespaces)
     }
 
     fn begin_pass(&mut self) {
@@ -176,9 +182,11 @@ impl World {
             }
             Action::DeleteNodeNetwork { node, version } => api.node_networks.version(node) == Some(*version),
             Action::Publish { part, version } => api.maps.version(&names::key(&part.name())) == *version,
-            Action::MirrorSubnets { node, uid, .. } | Action::SetNetworkUnavailable { node, uid, .. } => {
-                api.nodes.get(node).is_some_and(|node| node.uid == *uid)
-            }
+            Action::DeleteMap { name, version } => api.maps.version(&names::key(name)) == Some(*version),
+            Action::MirrorSubnets { node, uid, .. }
+            | Action::SetNetworkUnavailable { node, uid, .. }
+            | Action::LabelNode { node, uid, .. }
+            | Action::SetPodCidrs { node, uid, .. } => api.nodes.get(node).is_some_and(|node| node.uid == *uid),
             Action::AddTaint { node, version, .. } => api.nodes.version(node) == Some(*version),
             Action::RemoveTaint { node, key, index } => {
                 api.nodes.get(node).and_then(|n| n.taints.get(*index)).is_some_and(|t| t.key == *key)
@@ -197,14 +205,13 @@ impl World {
             | Action::RollOut { .. }
             | Action::ReviewRights
             | Action::Cordon { .. }
-            | Action::LabelNode { .. }
             | Action::DropCutOff { .. }
             | Action::WritePool(_)
-            | Action::SetPodCidrs { .. }
             | Action::RecreateNode { .. }
-            | Action::RehearseRecreation { .. }
-            | Action::DropSavedNode(_) => {
-                panic!("{action:?} on a cluster without Flannel, Calico, Deployments or operators")
+            | Action::RehearseRecreation { .. } => {
+                panic!(
+                    "{action:?} on a cluster without adoption, moves between pools or Flannel ranges, Deployments or operators"
+                )
             }
         }
     }
@@ -223,6 +230,14 @@ impl World {
                 let read = Part::decode(&part.name(), &part.encode()).expect("a published part is readable");
                 api.maps.put(&names::key(&part.name()), Map::Peers(read));
             }
+            Action::DeleteMap { name, .. } => api.maps.delete(&names::key(&name)),
+            Action::LabelNode { node, key, value, .. } => api.nodes.edit(&node, |node| {
+                node.labels.remove(key);
+                node.labels.extend(value.map(|value| (key.into(), value)));
+            }),
+            Action::SetPodCidrs { node, pod_cidrs, .. } => {
+                api.nodes.edit(&node, |node| node.pod_cidrs = pod_cidrs.iter().map(ToString::to_string).collect());
+            }
             Action::MirrorSubnets { node, subnets, .. } => api.nodes.edit(&node, |node| node.mirror = subnets),
             Action::SetNetworkUnavailable { node, unavailable, .. } => {
                 api.nodes.edit(&node, |node| node.network_unavailable = Some(unavailable));
@@ -240,13 +255,21 @@ impl World {
             Action::RemoveTaint { node, index, .. } => api.nodes.edit(&node, |node| drop(node.taints.remove(index))),
             Action::ApplyAddon { workload, .. } => {
                 let pod = &workload.manifests.last().unwrap()["spec"]["template"]["spec"];
-                let (image, is_weave) = (&pod["containers"][0]["image"], workload.name == weave::NAME);
-                let (key, shape) =
-                    (names::key(workload.name), own_shape(workload.name, &workload.revision, image.as_str().unwrap()));
+                let (container, key) = (&pod["containers"][0], names::key(workload.name));
+                let mut shape = own_shape(workload.name, &workload.revision, container["image"].as_str().unwrap());
+                if container["args"].items().any(|word| word == "--network-policy") {
+                    Arc::make_mut(&mut shape).labels.insert(ENFORCES.into(), String::new());
+                }
                 let found = api.daemon_sets.get(&key).cloned();
                 let mut set = found.unwrap_or_else(|| DaemonSet { uid: api.uid(), ..DaemonSet::default() });
-                let template = if is_weave { &mut self.controllers.weave } else { &mut self.controllers.agent };
-                (set.managed, set.pod) = (true, is_weave.then(|| pod.clone()));
+                let template = match workload.name {
+                    names::AGENT => &mut self.controllers.agent,
+                    weave::NAME => &mut self.controllers.weave,
+                    other => self.controllers.others.entry(other).or_default(),
+                };
+                (set.managed, set.pod) = (true, workload.addon.map(|_| pod.clone()));
+                let annotations = &workload.manifests.last().unwrap()["metadata"]["annotations"];
+                set.settings = annotations[names::SETTINGS_ANNOTATION].as_str().map(String::from);
                 if shape != *template || set.shared {
                     (set.generation, set.observed, set.shared) = (set.generation + 1, false, false);
                 }
@@ -275,13 +298,10 @@ impl World {
             | Action::RollOut { .. }
             | Action::ReviewRights
             | Action::Cordon { .. }
-            | Action::LabelNode { .. }
             | Action::DropCutOff { .. }
             | Action::WritePool(_)
-            | Action::SetPodCidrs { .. }
             | Action::RecreateNode { .. }
-            | Action::RehearseRecreation { .. }
-            | Action::DropSavedNode(_) => {}
+            | Action::RehearseRecreation { .. } => {}
             Action::RunChecks(round) => drop(self.operator.checking.get_or_insert(*round)),
             Action::WriteProxyConfig { text, .. } => {
                 api.maps.put(&names::key(names::KUBE_PROXY), proxy_config(&text, now));
@@ -324,6 +344,8 @@ impl World {
             _ if !answered => {}
             Action::MirrorSubnets { node, .. }
             | Action::SetNetworkUnavailable { node, .. }
+            | Action::LabelNode { node, .. }
+            | Action::SetPodCidrs { node, .. }
             | Action::AddTaint { node, .. }
             | Action::RemoveTaint { node, .. } => api.nodes.reply(&node, &mut snapshot.nodes),
             Action::ApplyAddon { workload, .. } => {
@@ -337,13 +359,10 @@ impl World {
             | Action::RollOut { .. }
             | Action::ReviewRights
             | Action::Cordon { .. }
-            | Action::LabelNode { .. }
             | Action::DropCutOff { .. }
             | Action::WritePool(_)
-            | Action::SetPodCidrs { .. }
             | Action::RecreateNode { .. }
-            | Action::RehearseRecreation { .. }
-            | Action::DropSavedNode(_) => {}
+            | Action::RehearseRecreation { .. } => {}
             Action::ApplyDefinition { name } => {
                 api.definitions.reply(&name, &mut snapshot.definitions);
                 let Definition { uid, generation, .. } = api.definitions.get(&name).unwrap().clone();
@@ -354,7 +373,10 @@ impl World {
             Action::PatchProxy { .. } | Action::RecordProxy(_) => {
                 api.daemon_sets.reply(&names::key(names::KUBE_PROXY), &mut snapshot.daemon_sets);
             }
-            Action::DeleteNodeNetwork { .. } | Action::RemoveAddon(_) | Action::RunChecks(_) => {}
+            Action::DeleteNodeNetwork { .. }
+            | Action::DeleteMap { .. }
+            | Action::RemoveAddon(_)
+            | Action::RunChecks(_) => {}
         }
     }
 
@@ -366,6 +388,7 @@ impl World {
             let routes = |to| {
                 self.hosts.get(&prober.node).is_some_and(|host| {
                     host.routes.iter().chain(&host.weave.ring).any(|it| it.contains(&to))
+                        || host.guest.address.is_some() && crate::guest::range().contains(&to)
                         || host.transit_to(to).is_some()
                 })
             };

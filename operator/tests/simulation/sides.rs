@@ -32,14 +32,17 @@ impl Host {
 
     /// Whether the network on this host can give out addresses, and is not the one on `other`.
     fn is_across_from(&self, other: &Self) -> bool {
-        let serves = !self.held && (self.weave.exposed || self.open) || !self.sandboxes.is_empty();
-        serves && self.weave.ring != other.weave.ring
+        let side = |host: &Self| (host.weave.ring, host.guest.address.is_some());
+        // A guest on a node that came with its label runs before the agent does.
+        let is_set_up = self.weave.exposed || self.open || self.guest.address.is_some();
+        (!self.held && is_set_up || !self.sandboxes.is_empty()) && side(self) != side(other)
     }
 }
 
 impl World {
-    /// Since when every steady node has had to route an address. `None` for a plain join or a range handed over.
+    /// Since when every steady node has had to route an address. `None` for a plain join, a range handed over, or a guest's.
     fn announced(&self, node: &str, address: IpAddr) -> Option<u32> {
+        self.hosts[node].guest.address.is_none().then_some(())?;
         let Some(range) = self.hosts[node].weave.ring else { return self.hosts[node].joined_in_turn };
         let block = self.rings[&range].iter().find(|block| block.cidr.contains(&address)).unwrap();
         assert_eq!(block.owner, node, "a pod's address belongs to another peer: {address}");
@@ -91,7 +94,7 @@ impl World {
             && before.is_some_and(|it| it.phase != Phase::Completed)
             && after.drain.is_some()
         {
-            self.count(&format!("weave-to/{:?}/{:?}", after.to.addon, after.direction));
+            self.count(&format!("{:?}-to/{:?}/{:?}", after.from.addon, after.to.addon, after.direction));
         }
     }
 
@@ -112,7 +115,11 @@ impl World {
     pub fn has_only_wanted_addon(&self, host: &Host) -> bool {
         let wanted = self.user.network();
         let runs = match wanted.addon {
-            AddonType::Flannel | AddonType::Calico => panic!("the model has no {:?}", wanted.addon),
+            AddonType::Calico | AddonType::External => {
+                host.guest.pod.is_some() && host.weave.pod.is_none() && host.weave.ring.is_none() && !host.open
+            }
+            _ if host.guest.pod.is_some() || host.guest.address.is_some() => false,
+            AddonType::Flannel => host.open,
             AddonType::Weave => {
                 let order = Some(Order::Run(wanted.cidrs[0], None));
                 host.weave.exposed

@@ -6,6 +6,7 @@ use podnet::plan::plan_id;
 use podnet_crds::*;
 
 use crate::api::CONFIG_DEFINITION;
+use crate::guest;
 use crate::world::World;
 
 /// Among each family's ranges some are disjoint, some wider and some narrower.
@@ -35,9 +36,12 @@ impl User {
         let families = [&[IPV4[0]][..], &[IPV4[0]], &[IPV6[0]], &[IPV4[0], IPV6[0]]];
         let mut spec = NetworkConfigSpec::default();
         spec.pod_network.cidrs = random.choice(families).unwrap().iter().map(ToString::to_string).collect();
-        if addon == AddonType::Weave {
+        if addon.holds_one_range() {
             (spec.addon.kind, spec.pod_network.cidrs) = (addon, vec![IPV4[0].into()]);
             spec.expected_nodes = random.bool().then_some(2);
+        }
+        if addon == AddonType::Flannel {
+            spec.addon.flannel = Some(Flannel { node_allocator: NodeAllocator::Podnet, ..Flannel::default() });
         }
         spec.migration.max_concurrent_nodes = Amount::Count(random.u32(1..=3));
         spec.migration.progress_deadline_seconds = random.choice([15, 600]).unwrap();
@@ -45,7 +49,11 @@ impl User {
         if random.u8(..4) == 0 {
             spec.migration.kube_proxy = KubeProxyMode::Managed;
         }
-        Self { valid: spec.pod_network.clone(), spec, allocates_node_cidrs: random.bool() }
+        Self {
+            valid: spec.pod_network.clone(),
+            spec,
+            allocates_node_cidrs: random.bool() && addon != AddonType::Flannel,
+        }
     }
 
     pub fn network(&self) -> Network {
@@ -138,6 +146,10 @@ impl World {
     }
 
     fn pick_range(&mut self) {
+        if let Some(install) = &self.guest {
+            (self.user.spec.addon.kind, self.user.spec.addon.external) = (install.kind, Some(guest::named()));
+            return self.user.ask_for(PodNetwork { cidrs: vec![guest::RANGE.into()], ..PodNetwork::default() });
+        }
         let mut network = self.user.valid.clone();
         if self.one_in(5) {
             network.node_mask_size_ipv4 = Some(self.random.u8(24..=25));
@@ -151,6 +163,9 @@ impl World {
         self.user.ask_for(network);
         if self.user.spec.addon.kind == AddonType::Weave && self.one_in(3) {
             self.user.spec.addon.kind = AddonType::Builtin;
+            // It is asked for once and for all, so that the model knows what each node owes.
+            let network_policy = self.second.is_multiple_of(2);
+            self.user.spec.addon.builtin.get_or_insert(Builtin { network_policy, ..Builtin::default() });
         }
         if self.one_in(12) {
             self.user.spec.pod_network.cidrs[0] = "10.96.0.0/16".into();

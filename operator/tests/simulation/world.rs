@@ -9,6 +9,7 @@ use podnet_crds::{AddonType, cidr};
 
 use crate::api::Api;
 use crate::controllers::Controllers;
+use crate::guest::Install;
 use crate::host::Host;
 use crate::invariants::Ledger;
 use crate::mesh::Rings;
@@ -27,6 +28,8 @@ pub struct World {
     pub api: Api,
     pub hosts: BTreeMap<String, Host>,
     pub rings: Rings,
+    /// Set where the user moves to an addon that podnet does not install.
+    pub guest: Option<Install>,
     pub controllers: Controllers,
     pub operator: Operator,
     pub user: User,
@@ -42,8 +45,17 @@ pub struct World {
 impl World {
     pub fn new(seed: u64) -> Self {
         let mut random = Rng::with_seed(seed);
+        let (addon, guest) = match seed % 24 {
+            1 => (AddonType::Weave, Some(AddonType::Calico)),
+            7 => (AddonType::Weave, Some(AddonType::External)),
+            13 => (AddonType::Flannel, Some(AddonType::Calico)),
+            19 => (AddonType::Flannel, Some(AddonType::External)),
+            _ if seed % 3 == 2 => (AddonType::Weave, None),
+            _ => (AddonType::Builtin, None),
+        };
         let mut world = Self {
-            user: User::new(&mut random, if seed % 3 == 2 { AddonType::Weave } else { AddonType::Builtin }),
+            user: User::new(&mut random, addon),
+            guest: guest.map(Install::new),
             random,
             second: 0,
             api: Api::default(),
@@ -94,7 +106,7 @@ impl World {
     pub fn run(&mut self) {
         let (calm, storm) = (self.random.u32(..20), self.random.u32(40..140));
         // A node-by-node move takes longer.
-        let storm = if self.user.spec.addon.kind == AddonType::Weave { 2 * storm } else { storm };
+        let storm = if self.user.spec.addon.kind.holds_one_range() { 2 * storm } else { storm };
         let faults = self.choose_faults();
         for second in 0..calm + storm {
             self.stormy = second >= calm;

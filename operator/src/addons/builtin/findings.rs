@@ -1,7 +1,8 @@
 //! Builtin's findings.
 
 use super::Builtin;
-use crate::plan::{Advisor, unused_pod_cidrs};
+use crate::addons::others::embedded;
+use crate::plan::{Advisor, Proposal, controller_manager, unused_pod_cidrs};
 use crate::prelude::*;
 
 impl Advisor for Builtin {
@@ -12,18 +13,48 @@ impl Advisor for Builtin {
         }
     }
 
+    fn enforces_policy(&self, state: &State) -> bool {
+        state.template.engine.is_some()
+    }
+
+    fn will_enforce(&self, spec: &NetworkConfigSpec) -> Option<bool> {
+        Some(spec.addon.policy_engine().is_some())
+    }
+
     fn fixed_settings(&self, spec: &NetworkConfigSpec, state: &State) -> Vec<Finding> {
         let runs = state.applied.addon == AddonType::Builtin || state.running().is_some();
         Vec::from_iter(backend_change(spec, state.settings.backend).filter(|_| runs))
     }
 
     fn check_install(&self, cluster: &Cluster, spec: &NetworkConfigSpec) -> Vec<Finding> {
-        Vec::from_iter(cluster.table.header.and_then(|header| backend_change(spec, header.backend)))
+        let backend = cluster.table.header.and_then(|header| backend_change(spec, header.backend));
+        backend.into_iter().chain(rival(cluster.snapshot, spec)).collect()
     }
 
-    fn check_at_rest(&self, cluster: &Cluster, _: &NetworkConfigSpec, applied: &Network) -> Vec<Finding> {
-        unused_pod_cidrs(cluster, applied)
+    fn check_at_rest(&self, cluster: &Cluster, spec: &NetworkConfigSpec, applied: &Network) -> Vec<Finding> {
+        unused_pod_cidrs(cluster, applied).into_iter().chain(rival(cluster.snapshot, spec)).collect()
     }
+
+    fn check_target(&self, cluster: &Cluster, spec: &NetworkConfigSpec, proposal: &Proposal) -> Vec<Finding> {
+        let lacks_engine = cluster.snapshot.state().is_none_or(|state| state.template.engine.is_none());
+        let is_held = spec.rollout.paused && spec.addon.policy_engine().is_some() && lacks_engine;
+        let message =
+            "the policy engine has to reach the nodes before any of them moves: set spec.rollout.paused to false";
+        let held =
+            (is_held && proposal.change.strategy.has_sides()).then(|| Reason::RolloutPaused.error(CONFIG, message));
+        controller_manager(cluster).into_iter().chain(rival(cluster.snapshot, spec)).chain(held).collect()
+    }
+}
+
+/// Refuses a second kube-router, since each would delete the other's chains. k3s has one built in.
+fn rival(snapshot: &Snapshot, spec: &NetworkConfigSpec) -> Option<Finding> {
+    spec.addon.policy_engine()?;
+    let sets = snapshot.host_sets().filter(|(_, set)| !set.managed && set.runs.contains(&"kube-router"));
+    let built_in = embedded(snapshot).into_iter().filter(|it| it.enforces.is_some()).map(|it| it.object);
+    let object = sets.map(|(key, _)| ObjectRef::new("DaemonSet", key)).chain(built_in).next()?;
+    let message = "it runs kube-router already, and two would undo each other's rules: turn that one off, or set \
+                   spec.addon.builtin.networkPolicy to false";
+    Some(Reason::RivalEngine.error(object, message))
 }
 
 /// Refuses another backend: nodes on different backends cannot reach each other, so no rollout could be safe.

@@ -1,10 +1,12 @@
 //! podnet's own network, which the agent carries.
 
+mod engine;
 mod findings;
 #[cfg(target_os = "linux")]
 mod host;
 
-use super::{Addon, Setup};
+use super::{Addon, Setup, remove_unused};
+use crate::fleet::Fleet;
 use crate::prelude::*;
 
 /// Implements each of its parts.
@@ -12,7 +14,9 @@ struct Builtin;
 
 /// Its entry in the registry.
 pub const ADDON: Addon = Addon {
+    daemon_set: Some(names::POLICY),
     setup: &Builtin,
+    manifests: Some(&Builtin),
     #[cfg(target_os = "linux")]
     resident: Some(&Builtin),
     ..Addon::new(AddonType::Builtin, Addressing::Agent, &Builtin)
@@ -28,5 +32,21 @@ impl Setup for Builtin {
         if spec.addon.kind != AddonType::Builtin && is_midway {
             template.mtu = last.template.mtu;
         }
+        // Policies that a move has promised to keep hold until it ends.
+        let has_sides = is_midway && last.applied.addon != AddonType::Builtin;
+        let asked = spec.addon.policy_engine().filter(|_| has_sides || last.applied.addon == AddonType::Builtin);
+        template.engine = asked.map(String::from).or(last.template.engine.clone().filter(|_| has_sides));
+    }
+
+    fn forget(&self, state: &mut State) {
+        let is_arriving = state.running().is_some_and(|migration| migration.to.addon == AddonType::Builtin);
+        state.template.engine.take_if(|_| !is_arriving);
+    }
+
+    fn chores(&self, cluster: &Cluster, state: &State, fleet: &Fleet) -> Vec<Action> {
+        // An agent that has yet to be replaced would take a missing engine for a fault.
+        let is_unasked = fleet.members.iter().all(|member| member.updated || !member.is_reachable());
+        let unused = remove_unused(cluster, fleet, names::POLICY, || engine::workload(&state.template, ""));
+        unused.into_iter().filter(|_| is_unasked).collect()
     }
 }

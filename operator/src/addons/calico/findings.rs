@@ -3,14 +3,20 @@
 use podnet_crds::cidr::overlaps;
 
 use super::objects::{DAEMON_SET, IpPool, PoolOwner, Stores};
-use super::{Calico, selectors};
+use super::{Calico, arrival, selectors};
 use crate::addons::{Found, Setup, Sighting};
-use crate::plan::{Advisor, Proposal, StrategyKind, changes_meaning, controller_manager, unreadable};
+use crate::plan::{
+    Advisor, Change, Proposal, StrategyKind, changes_meaning, confinement, controller_manager, unreadable,
+};
 use crate::prelude::*;
 
 impl Advisor for Calico {
     fn enforces_policy(&self, _: &State) -> bool {
         true
+    }
+
+    fn will_enforce(&self, _: &NetworkConfigSpec) -> Option<bool> {
+        Some(true)
     }
 
     fn check_at_rest(&self, cluster: &Cluster, spec: &NetworkConfigSpec, applied: &Network) -> Vec<Finding> {
@@ -45,8 +51,28 @@ impl Advisor for Calico {
     }
 
     fn check_target(&self, cluster: &Cluster, _: &NetworkConfigSpec, proposal: &Proposal) -> Vec<Finding> {
-        let own = (proposal.change.strategy == StrategyKind::Pools).then(|| before_move(cluster, proposal));
-        [own.unwrap_or_default(), controller_manager(cluster)].concat()
+        let own = match proposal.change.strategy {
+            StrategyKind::Pools => before_move(cluster, proposal),
+            StrategyKind::NodeByNode => before_arrival(cluster.snapshot, &proposal.change),
+            _ => Vec::new(),
+        };
+        [own, controller_manager(cluster)].concat()
+    }
+
+    fn check_running(&self, cluster: &Cluster, change: &Change) -> Vec<Finding> {
+        if !change.strategy.has_sides() {
+            return Vec::new();
+        }
+        let errors = before_arrival(cluster.snapshot, change).into_iter().filter(|it| it.severity == Severity::Error);
+        confinement(&arrival::guest(cluster.snapshot)).into_iter().chain(errors).collect()
+    }
+}
+
+/// The findings for a move from another addon.
+fn before_arrival(snapshot: &Snapshot, change: &Change) -> Vec<Finding> {
+    match Stores::of(snapshot).install().and_then(|_| unsupported(snapshot, false)) {
+        Some(refusal) => vec![refusal],
+        None => arrival::pools(snapshot, change),
     }
 }
 
@@ -65,22 +91,31 @@ pub fn inspect(it: &Sighting, found: &mut Running) {
 }
 
 impl Setup for Calico {
-    fn find(&self, snapshot: &Snapshot, wanted: &[IpNet]) -> Option<Found> {
+    fn find(&self, snapshot: &Snapshot, wanted: &[IpNet], _: &Settings) -> Option<Found> {
         Some(Found { key: None, network: network(snapshot, wanted), needs_consent: None })
+    }
+
+    fn guest<'a>(&self, snapshot: &'a Snapshot, _: &'a Settings) -> Option<Guest<'a>> {
+        Some(arrival::guest(snapshot))
     }
 }
 
 /// Whether there is a Calico whose addresses come from pools that podnet can see.
 fn usable(snapshot: &Snapshot) -> Result<(), Finding> {
+    unsupported(snapshot, true).map_or(Ok(()), Err)
+}
+
+/// Why there is not. One that has yet to run on any node may have no pool, since its first node makes that.
+fn unsupported(snapshot: &Snapshot, needs_pool: bool) -> Option<Finding> {
     let calico = Stores::of(snapshot);
     let Some((namespace, install)) = calico.install() else {
         if let Some((key, _)) = snapshot.host_sets().find(|(_, set)| set.runs.contains(&"Calico")) {
             let message = format!("podnet tracks Calico only as a DaemonSet named {DAEMON_SET}: rename it");
-            return Err(Reason::UnsupportedInstall.error(ObjectRef::new("DaemonSet", key), message));
+            return Some(Reason::UnsupportedInstall.error(ObjectRef::new("DaemonSet", key), message));
         }
         let message = "there is no calico-node DaemonSet, and podnet does not install Calico: install it by its manifest \
                        or the Tigera operator, or set spec.addon.type to another addon";
-        return Err(Reason::AddonNotFound.error(CONFIG, message));
+        return Some(Reason::AddonNotFound.error(CONFIG, message));
     };
     let other_ipam = calico.cni_config().map(|(_, config)| config.ipam.as_str()).filter(|ipam| *ipam != "calico-ipam");
     let message = match other_ipam.or(install.uses_pod_cidrs.then_some("host-local")) {
@@ -92,15 +127,15 @@ fn usable(snapshot: &Snapshot) -> Result<(), Finding> {
         Some(ipam) => {
             format!("Calico uses {ipam} IPAM, so its pools do not decide pods' addresses: change it to calico-ipam")
         }
-        None if calico.pools().next().is_none() => {
+        None if needs_pool && calico.pools().next().is_none() => {
             "Calico has no pool in crd.projectcalico.org: create one. podnet cannot \
                                                     work with a Calico that only enforces policy, or that keeps its \
                                                     objects in projectcalico.org/v3 CRDs"
                 .into()
         }
-        None => return Ok(()),
+        None => return None,
     };
-    Err(Reason::UnsupportedInstall.error(ObjectRef::new("DaemonSet", format!("{namespace}/{DAEMON_SET}")), message))
+    Some(Reason::UnsupportedInstall.error(ObjectRef::new("DaemonSet", format!("{namespace}/{DAEMON_SET}")), message))
 }
 
 /// The pools that podnet takes for the pod network: those that are `wanted`, or else each family's only one.

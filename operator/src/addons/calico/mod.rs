@@ -1,5 +1,6 @@
-//! Calico, which podnet does not install. It tracks calico-node, and moves pods from one of Calico's pools to another.
+//! Calico, which podnet does not install. It tracks calico-node, moves pods between Calico's pools, and moves nodes to it.
 
+mod arrival;
 mod findings;
 mod nodes;
 mod objects;
@@ -25,5 +26,17 @@ pub const ADDON: Addon = Addon {
     setup: &Calico,
     objects: &Calico,
     tracker: Some(&Calico),
+    #[cfg(target_os = "linux")]
+    resident: Some(&crate::host::Lodger {
+        needs_address: true,
+        traces: crate::host::Traces {
+            chains: &["cali-"],
+            marks: &["cali:"],
+            sets: &["cali40", "cali60", "cali4t", "cali6t"],
+            tables: &["calico", "calico-arp"],
+            files: &[(BIN_DIR, "calico"), (BIN_DIR, "calico-ipam"), (CONF_DIR, "calico-kubeconfig")],
+            links: &["vxlan.calico", "vxlan-v6.calico"],
+        },
+    }),
     ..Addon::new(AddonType::Calico, Addressing::Pools, &Calico)
 };

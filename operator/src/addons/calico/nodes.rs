@@ -2,20 +2,15 @@
 
 use super::objects::{DAEMON_SET, Stores};
 use super::{Calico, pools, selectors};
-use crate::fleet::{AddonPod, Member, Packets, Tracker, pod_trouble};
+use crate::fleet::{AddonPod, GUEST_PATIENCE_SECONDS, Member, Packets, Tracker, pod_trouble, unready};
 use crate::prelude::*;
-
-/// How long calico-node may take to turn ready. Its manifest probes it every ten seconds.
-const PATIENCE_SECONDS: i64 = 40;
 
 impl Tracker for Calico {
     fn judge<'a>(&self, cluster: &'a Cluster<'a>, state: &'a State, name: &'a str, node: &'a Node) -> Member<'a> {
         let (snapshot, install) = (cluster.snapshot, Stores::of(cluster.snapshot).install());
         let namespace = install.map_or(names::NAMESPACE, |(namespace, _)| namespace);
-        let is_calico = |(key, pod): &KeyedPod| {
-            pod.shape.namespace == namespace && pod.is_of(DAEMON_SET) && !snapshot.memory.is_leaving(key, pod)
-        };
-        let pod = cluster.pods_on(name).iter().copied().filter(is_calico).max_by_key(|(_, pod)| pod.created);
+        let addon = AddonPod::on(cluster, name, (namespace, DAEMON_SET));
+        let pod = addon.pod;
         let updated = pod.zip(install).is_some_and(|((_, pod), (_, install))| {
             install.all_updated || pod.shape.labels.get("pod-template-generation") == Some(&install.template_generation)
         });
@@ -32,7 +27,7 @@ impl Tracker for Calico {
             node,
             subnets: &[],
             agent: None,
-            addon: Some(AddonPod { daemon_set: DAEMON_SET, pod }),
+            addon: Some(addon),
             network: &state.applied,
             addressing: Addressing::Pools,
             report: None,
@@ -45,7 +40,8 @@ impl Tracker for Calico {
             packets: Packets::Unmeasured,
             cause: None,
         };
-        let trouble = || pod_trouble(namespace, DAEMON_SET, pod).or_else(|| unready(cluster, pod?, lacks_tunnel));
+        let idle = || unready(cluster, pod?).or_else(|| untunnelled(cluster, pod.filter(|_| lacks_tunnel)?));
+        let trouble = || pod_trouble(namespace, DAEMON_SET, pod).or_else(idle);
         member.cause = member.unreachable().or_else(trouble).or_else(|| member.not_current());
         member
     }
@@ -59,15 +55,11 @@ impl Tracker for Calico {
     }
 }
 
-fn unready(cluster: &Cluster, (key, pod): KeyedPod, lacks_tunnel: bool) -> Option<Cause> {
+fn untunnelled(cluster: &Cluster, (key, pod): KeyedPod) -> Option<Cause> {
     let (namespace, name) = key.split_once('/')?;
-    let logs = format!("see `kubectl -n {namespace} logs {name}`");
-    match elapsed(pod.since, cluster.now, PATIENCE_SECONDS) {
-        _ if pod.ready && !lacks_tunnel => None,
-        false => Some(Reason::AddonStarting.under_way(format!("{name} is starting"))),
-        true if pod.ready => {
-            Some(Reason::NoTunnelAddress.fault(format!("Calico gave the node no tunnel address: {logs}")))
-        }
-        true => Some(Reason::AddonDown.fault(format!("{name} is not ready: {logs}"))),
-    }
+    let message = format!("Calico gave the node no tunnel address: see `kubectl -n {namespace} logs {name}`");
+    Some(match elapsed(pod.since, cluster.now, GUEST_PATIENCE_SECONDS) {
+        false => Reason::AddonStarting.under_way(format!("{name} is starting")),
+        true => Reason::NoTunnelAddress.fault(message),
+    })
 }

@@ -85,7 +85,8 @@ pub fn workload(template: &Template, settings: &FlannelSettings) -> Workload {
     let rule = |(group, resources)| json!({"apiGroups": [group], "resources": resources, "verbs": ["list", "watch"]});
     rules.extend(read.into_iter().filter(|_| settings.policy.is_some()).map(rule));
     let rights = rbac(NAME, rules.into(), Value::Null);
-    let mut workload = addon_workload(template, (names::NAME_LABEL, NAME), pod, &settings.carried, rights);
+    let mut workload =
+        addon_workload(template, AddonType::Flannel, (names::NAME_LABEL, NAME), pod, &settings.carried, rights);
     workload.note_settings(&json!(settings));
     workload
 }

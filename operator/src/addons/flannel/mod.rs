@@ -52,7 +52,7 @@ fn check_subnets(snapshot: &Snapshot, ranges: &[IpNet]) -> Result<(), String> {
 }
 
 impl Setup for Flannel {
-    fn find(&self, snapshot: &Snapshot, _: &[IpNet]) -> Option<Found> {
+    fn find(&self, snapshot: &Snapshot, _: &[IpNet], _: &Settings) -> Option<Found> {
         let (key, set) = installs(snapshot).next()?;
         let installed = installed(snapshot, key, set).and_then(|it| check_subnets(snapshot, &it.0).map(|()| it));
         let network = |(ranges, _): (Vec<IpNet>, _)| {

@@ -80,7 +80,7 @@ impl Rehoming for Flannel {
         let Some((migration, turn)) =
             state.running().and_then(|it| Some((it, it.turn().filter(|turn| turn.step == Step::Recreating)?)))
         else {
-            return has_copy.map(Action::DropSavedNode);
+            return has_copy.map(|version| Action::DeleteMap { name: names::SAVED_NODE_MAP.into(), version });
         };
         let missing = has_copy.is_some() && cluster.snapshot.nodes.get(&turn.node).is_none();
         let pod_cidrs = pod_cidrs(cluster, migration, &turn.node).filter(|_| missing)?;

@@ -33,7 +33,7 @@ pub fn running(snapshot: &Snapshot) -> Option<(String, Installed)> {
         let noted = own.settings.as_ref().and_then(|text| serde_json::from_str(text).ok());
         return Some((key, settings(own.pod.as_ref()?).map(|(range, read)| (range, noted.unwrap_or(read)))));
     }
-    if let Some(set) = snapshot.host_sets.get(&key).and_then(Option::as_ref).filter(|set| !set.managed) {
+    if let Some(set) = snapshot.host_set(&key).filter(|set| !set.managed && !set.runs.is_empty()) {
         return Some((key.clone(), adopt(&key, set)));
     }
     let is_weave = |(_, set): &(&str, &HostSet)| set.runs.contains(&PROGRAM) && !set.managed;

@@ -83,12 +83,19 @@ pub fn workload(template: &Template, settings: &WeaveSettings, range: &[IpNet]) 
         {"apiGroups": ["networking.k8s.io"], "resources": ["networkpolicies"], "verbs": ["get", "list", "watch"]},
         {"apiGroups": [""], "resources": ["nodes/status"], "verbs": ["patch"]},
     ]);
-    // Weave keeps its list of peers in this ConfigMap, which podnet never writes or deletes.
+    // Weave keeps its list of peers in this ConfigMap, which podnet never writes.
     let own = json!([
         {"apiGroups": [""], "resources": ["configmaps"], "verbs": ["create"]},
         {"apiGroups": [""], "resources": ["configmaps"], "resourceNames": [NAME], "verbs": ["get", "update"]},
     ]);
-    let mut workload = addon_workload(template, ("name", NAME), pod, &settings.carried, rbac(ACCOUNT, in_cluster, own));
+    let mut workload = addon_workload(
+        template,
+        AddonType::Weave,
+        ("name", NAME),
+        pod,
+        &settings.carried,
+        rbac(ACCOUNT, in_cluster, own),
+    );
     if !settings.carried.is_empty() {
         workload.note_settings(&json!(settings));
     }

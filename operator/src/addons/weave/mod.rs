@@ -49,7 +49,7 @@ pub const ADDON: Addon = Addon {
 };
 
 impl Setup for Weave {
-    fn find(&self, snapshot: &Snapshot, _: &[IpNet]) -> Option<Found> {
+    fn find(&self, snapshot: &Snapshot, _: &[IpNet], _: &Settings) -> Option<Found> {
         let network = |(range, _)| Network { cidrs: vec![range], addon: AddonType::Weave, ..Network::default() };
         let (key, installed) = running(snapshot)?;
         let mut found = Found::adoptable(PROGRAM, &key, installed.map(network));
@@ -84,6 +84,11 @@ impl Setup for Weave {
     fn chores(&self, cluster: &Cluster, state: &State, fleet: &Fleet) -> Vec<Action> {
         let stuck = fleet.members.iter().filter(|member| founding::is_stuck_founder(cluster, state, member));
         let unused = remove_unused(cluster, fleet, NAME, || workload(&state.template, &Default::default(), &[]));
-        stuck.filter_map(Member::addon_pod).map(Action::restart).chain(unused).collect()
+        // Its list of peers is of no use once every node has left it.
+        let has_left = |it: &Migration| it.from.addon == AddonType::Weave && !it.is_running();
+        let is_gone = state.migration.as_ref().is_some_and(has_left) && running(cluster.snapshot).is_none();
+        let peers = cluster.map_version(NAME).filter(|_| is_gone && state.applied.addon != AddonType::Weave);
+        let peers = peers.map(|version| Action::DeleteMap { name: NAME.into(), version });
+        stuck.filter_map(Member::addon_pod).map(Action::restart).chain(unused).chain(peers).collect()
     }
 }

@@ -109,7 +109,10 @@ pub fn origin(snapshot: &Snapshot, running: &[Running], given: &[IpNet], target:
     }
     sources.dedup();
     ensure!(!sources.is_empty(), "cannot tell the pod range in use: give it with --from");
-    let found = addons::of(network.addon).setup.find(snapshot, &network.cidrs).and_then(|found| found.network.ok());
+    let found = addons::of(network.addon)
+        .setup
+        .find(snapshot, &network.cidrs, &Settings::default())
+        .and_then(|found| found.network.ok());
     let network = found.filter(|found| found.cidrs == network.cidrs).unwrap_or(network);
     Ok(Origin { network, source: sources.join(" and "), addon, records })
 }

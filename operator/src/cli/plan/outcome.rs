@@ -74,6 +74,8 @@ pub fn outcome<'a>(
 ) -> anyhow::Result<Outcome<'a>> {
     let (snapshot, is_spec) = (cluster.snapshot, matches!(wish, Wish::Spec(_)));
     let applied = snapshot.state().map(State::target).or(snapshot.config().and_then(|it| it.status.applied.as_ref()));
+    let watched = if let (Wish::Spec(spec), None) = (wish, applied) { watched(cluster, spec) } else { None };
+    let applied = applied.or(watched.as_ref().map(|(network, _)| network));
     let origin = applied.is_none().then(|| discover::origin(snapshot, running, given, &wish.ranges())).transpose()?;
     let mut from = origin.as_ref().map(|it| &it.network).or(applied).cloned().unwrap_or_default();
     let spec = wish.spec(snapshot, &from);
@@ -90,6 +92,7 @@ pub fn outcome<'a>(
         findings = if rolls_back { Vec::new() } else { clashes(cluster, &spec, &change.to) };
     }
     let advisor = addons::of(spec.addon.kind).advisor;
+    findings.extend(watched.iter().flat_map(|(_, found)| found.clone()));
     findings.splice(..0, snapshot.state().into_iter().flat_map(|state| advisor.fixed_settings(&spec, state)));
     if migration.is_none() {
         let own = running.iter().filter(|it| it.addon == Some(change.from.addon)).flat_map(|it| &it.record);
@@ -101,7 +104,11 @@ pub fn outcome<'a>(
         findings.retain(|it| {
             !is_itself(it) && ![Reason::UnsupportedAddonChange, Reason::NetworkPolicyEnforcement].contains(&it.code)
         });
-        findings.extend(if is_spec { enforcement(cluster, change, running) } else { Vec::new() });
+        findings.extend(if is_spec {
+            enforcement(cluster, change, running, advisor.will_enforce(&spec))
+        } else {
+            Vec::new()
+        });
     }
     if let Some(origin) = &origin {
         findings.splice(..0, first_contact(cluster, &spec, is_spec, origin, &change.to));
@@ -117,6 +124,14 @@ pub fn outcome<'a>(
     }
     let (foreign, source) = (foreign.map(|addon| addon.name), origin.map_or("podnet".into(), |it| it.source));
     Ok(Outcome { spec, proposal: Proposal { findings, ..proposal }, source, foreign, rolls_back, needs_approval })
+}
+
+/// The network and the findings of a first install that only watches an addon, which podnet then need not recognise.
+fn watched(cluster: &Cluster, spec: &NetworkConfigSpec) -> Option<(Network, Vec<Finding>)> {
+    let wanted = Network::from_spec(spec).ok().filter(|it| addons::addressing(it.addon) == Addressing::Unknown)?;
+    let (state, findings) = first_install(cluster, spec, fresh(spec, wanted.clone(), &Install::default()));
+    let is_another = findings.iter().any(|finding| finding.code == Reason::ForeignNetwork);
+    (state.applied == wanted && !is_another).then_some((wanted, findings))
 }
 
 /// What stands between a cluster without podnet and its adoption, and where that cluster contradicts itself.

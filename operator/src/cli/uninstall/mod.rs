@@ -34,9 +34,19 @@ pub struct Args {
 pub async fn run(args: Args, client: Client) -> anyhow::Result<()> {
     let mut teardown = Teardown { client, timeout: args.timeout, hosts: BTreeSet::new(), away: BTreeSet::new() };
     let snapshot = read(&mut teardown).await?;
-    let tracked = snapshot.state().map(|state| state.applied.addon).filter(|addon| addon.is_tracked());
-    let (effect, afterwards) = match tracked {
-        Some(addon) => (format!("This removes podnet. {addon:?} and its pools stay as they are."), ""),
+    let guest = snapshot.state().map(|state| state.applied.addon).filter(|addon| addon.is_guest());
+    let (effect, afterwards) = match guest {
+        Some(addon) => {
+            let stays = if addon.is_tracked() {
+                format!("{addon:?} and its pools stay as they are")
+            } else {
+                "The addon stays as it is".into()
+            };
+            let is_confined = snapshot.nodes.values().any(|node| node.labels.contains_key(names::ADDON_LABEL));
+            let advice =
+                " Nothing gives new nodes the label podnet.dev/addon any more: drop it from the addon's nodeSelector.";
+            (format!("This removes podnet. {stays}."), if is_confined { advice } else { "" })
+        }
         None if snapshot.state().is_none() && unfinished(&snapshot).is_some() => {
             (format!("This takes podnet's network off {}.", some_of(&teardown.hosts)), "")
         }
@@ -65,17 +75,23 @@ pub async fn run(args: Args, client: Client) -> anyhow::Result<()> {
         teardown.delete("v1", "Pod", Some(NAMESPACE), probe).await?;
         teardown.await_no_pods(NAME_LABEL, probe).await?;
     }
-    let mut uncleaned = teardown.away.clone();
-    if let Some(state) = state.filter(|_| tracked.is_none()) {
+    // After an unfinished run, objects of these names and the pods on the nodes belong to the next addon.
+    let is_first_run = snapshot.state().is_some();
+    if state.is_some() && guest.is_none() {
         print("Cleaning the hosts\n")?;
-        // After an unfinished run, objects of these names and the pods on the nodes belong to the next addon.
-        let is_first_run = snapshot.state().is_some();
-        for workload in addons::workloads(&state.template, &[]).into_iter().filter(|_| is_first_run) {
-            for manifest in workload.manifests.iter().rev() {
-                explained(timed(delete_manifest(&teardown.client, manifest)).await)?;
-            }
-            teardown.await_no_pods(workload.label, workload.name).await?;
+    }
+    for workload in snapshot.state().iter().flat_map(|state| addons::workloads(&state.template, &[])) {
+        for manifest in workload.manifests.iter().rev() {
+            explained(timed(delete_manifest(&teardown.client, manifest)).await)?;
         }
+        teardown.await_no_pods(workload.label, workload.name).await?;
+    }
+    // Beside a guest the agent has put nothing on the hosts.
+    if guest.is_some() {
+        (teardown.hosts, teardown.away) = Default::default();
+    }
+    let mut uncleaned = teardown.away.clone();
+    if let Some(state) = state.filter(|_| guest.is_none()) {
         if !is_first_run {
             teardown.require_empty_hosts().await?;
         }
@@ -130,6 +146,11 @@ async fn read(teardown: &mut Teardown) -> anyhow::Result<Snapshot> {
         snapshot.state().is_none_or(|state| !state.applied.addon.is_tracked() || state.running().is_none()),
         "a migration has split the nodes between two pools: with the operator running, let it finish or roll it \
          back, then run this again"
+    );
+    ensure!(
+        snapshot.state().and_then(State::running).is_none_or(|migration| !migration.to.addon.is_guest()),
+        "a migration has split the nodes between two addons: with the operator running, let it finish or roll it back, \
+         then run this again"
     );
     teardown.find_hosts(&snapshot);
     Ok(snapshot)

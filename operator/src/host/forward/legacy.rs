@@ -43,12 +43,16 @@ async fn mend_family(program: &str, wanted: &[Accept]) -> anyhow::Result<bool> {
     Ok(true)
 }
 
+/// Whether the host uses this backend for `ip` or `ip6`. Running its program would create the table on one that does not.
+pub fn is_used(name: &str) -> bool {
+    let tables = std::fs::read_to_string(format!("/proc/net/{name}_tables_names")).unwrap_or_default();
+    tables.lines().any(|table| table == "filter")
+}
+
 /// Mends the chain of each family.
 pub async fn mend(ranges: &[IpNet], outcome: &mut Outcome) {
     for (family, name) in [(Family::V4, "ip"), (Family::V6, "ip6")] {
-        // Running the program would create the table on a host that does not use it.
-        let tables = std::fs::read_to_string(format!("/proc/net/{name}_tables_names")).unwrap_or_default();
-        if tables.lines().any(|table| table == "filter") {
+        if is_used(name) {
             let (program, wanted) = (format!("{name}tables-legacy"), Accept::all(ranges, Some(family)));
             match mend_family(&program, &wanted).await {
                 Ok(changed) => outcome.mended.extend(changed.then(|| format!("{program}'s FORWARD chain"))),

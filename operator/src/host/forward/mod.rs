@@ -7,6 +7,9 @@ mod edit;
 mod legacy;
 mod nft;
 
+use netlink_packet_netfilter::NetfilterProtoFamily as Proto;
+
+use super::{command, nftables};
 use crate::prelude::*;
 use edit::Outcome;
 
@@ -30,7 +33,7 @@ impl Forwarding {
         if last.is_some_and(|since| since < INTERVAL || ranges.is_empty()) {
             return Ok(Vec::new());
         }
-        let (mut outcome, generation) = (Outcome::default(), super::nftables::generation().await?);
+        let (mut outcome, generation) = (Outcome::default(), nftables::generation().await?);
         if last.is_none() || generation != self.generation || !self.closed.is_empty() {
             nft::mend(ranges, &mut outcome).await?;
         }
@@ -46,4 +49,24 @@ impl Forwarding {
         let fix = format!("have the host's firewall forward traffic from and to {}", cidr::join(ranges));
         Some(Reason::ForwardingBlocked.problem(format!("podnet cannot add its rules to {chain}: {fix}")))
     }
+}
+
+/// The single addresses that a chain of iptables' filter table names, with either backend. `None` if it has no rule.
+pub async fn addresses_in(chain: &str) -> anyhow::Result<Option<BTreeSet<IpAddr>>> {
+    let (mut found, mut has_rules) = (BTreeSet::new(), false);
+    for (family, name) in [(Proto::IPv4, "ip"), (Proto::IPv6, "ip6")] {
+        let rules = nftables::rules(family, "filter", Some(chain)).await?;
+        found.extend(nft::compared_addresses(&rules).into_iter().filter_map(|bytes| {
+            let short = <[u8; 4]>::try_from(bytes.as_slice()).map(IpAddr::from).ok().filter(|_| family == Proto::IPv4);
+            short.or(<[u8; 16]>::try_from(bytes).map(IpAddr::from).ok())
+        }));
+        has_rules |= !rules.is_empty();
+        if rules.is_empty() && legacy::is_used(name) {
+            let args = ["--wait", "1", "--list-rules", chain];
+            let listing = command::run(&format!("{name}tables-legacy"), &args, "").await.unwrap_or_default();
+            found.extend(listing.split_whitespace().filter_map(|word| Some(word.parse::<IpNet>().ok()?.addr())));
+            has_rules |= listing.contains("-A ");
+        }
+    }
+    Ok(has_rules.then_some(found))
 }

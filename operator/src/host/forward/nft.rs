@@ -11,11 +11,9 @@ use rtnetlink::packet_core::{DefaultNla, Nla};
 
 use super::edit::{Accept, Found, Outcome, plan};
 use crate::host::nftables::{self, Place};
-use crate::host::{ACCEPT, Effect, NETWORK_HEADER, Rule, Test, octets};
+use crate::host::{ACCEPT, DROP, Effect, NETWORK_HEADER, Rule, Test, octets};
 use crate::prelude::*;
 
-/// The kernel's number for that verdict.
-const DROP: u32 = 0;
 /// Where IPv4 and IPv6 have their source and destination, in the network header.
 const ADDRESS_OFFSETS: [u32; 4] = [12, 16, 8, 24];
 
@@ -94,9 +92,8 @@ fn classify(rule: &RuleMessage) -> Found {
     })
 }
 
-/// Whether a table that only its owner may change, as firewalld's, has been told of these ranges.
-async fn names_ranges(place: &Place, wanted: &[Accept]) -> anyhow::Result<bool> {
-    let rules = nftables::rules(place.family, &place.table, None).await?;
+/// The values that some rules compare a packet's source or destination with.
+pub fn compared_addresses(rules: &[RuleMessage]) -> Vec<Vec<u8>> {
     let compared = |it: &Cmp| if let Cmp::Data(DataAttribute::Value(bytes)) = it { Some(bytes.clone()) } else { None };
     let (mut values, mut is_address) = (Vec::new(), false);
     for expression in rules.iter().flat_map(expressions) {
@@ -110,6 +107,12 @@ async fn names_ranges(place: &Place, wanted: &[Accept]) -> anyhow::Result<bool> 
             _ => is_address = false,
         }
     }
+    values
+}
+
+/// Whether a table that only its owner may change, as firewalld's, has been told of these ranges.
+async fn names_ranges(place: &Place, wanted: &[Accept]) -> anyhow::Result<bool> {
+    let values = compared_addresses(&nftables::rules(place.family, &place.table, None).await?);
     // The rule may be for a wider range, and leaves out the bytes past its prefix.
     let is_named = |accept: &Accept| {
         let wider =
@@ -132,9 +135,7 @@ pub async fn mend(ranges: &[IpNet], outcome: &mut Outcome) -> anyhow::Result<()>
         };
         let rules = nftables::rules(place.family, &place.table, Some(&place.chain)).await?;
         let Some(edit) = plan(policy_drops, &Vec::from_iter(rules.iter().map(classify)), &wanted) else { continue };
-        let of_attribute =
-            |it: &RuleAttribute| if let RuleAttribute::Handle(handle) = it { Some(*handle) } else { None };
-        let handle = |index: usize| rules[index].attributes.iter().find_map(of_attribute);
+        let handle = |index: usize| nftables::handle(&rules[index]);
         let add = |accept: &Accept| {
             let test = if accept.is_source { Test::From(accept.range) } else { Test::To(accept.range) };
             let rule = Rule::new(Family::of_range(accept.range), [test], [Effect::Count, Effect::Accept]);

@@ -1,5 +1,6 @@
 //! The standing checks: probes that take the path of a pod's packets, through the forwarding of both hosts.
 
+mod hosted;
 mod lookout;
 mod outlook;
 mod tally;
@@ -18,6 +19,36 @@ use crate::prelude::*;
 use lookout::{Lookout, TICK};
 pub use outlook::{Access, Attachment, Occupancy};
 
+/// Where probes come and go.
+#[derive(PartialEq)]
+enum Port {
+    /// The tap, by its index.
+    Tap(u32),
+    Host(Vec<IpAddr>),
+}
+
+/// What is open there.
+enum Socket {
+    Tap(tap::Socket),
+    Host(hosted::Sockets),
+}
+
+impl Socket {
+    fn send(&self, frame: &[u8]) {
+        match self {
+            Self::Tap(socket) => socket.send(frame),
+            Self::Host(sockets) => drop(sockets.send(frame)),
+        }
+    }
+
+    async fn receive(&self) -> Vec<u8> {
+        match self {
+            Self::Tap(socket) => socket.receive(&mut [0; 128]).await.into(),
+            Self::Host(sockets) => sockets.receive().await.unwrap_or_default(),
+        }
+    }
+}
+
 /// One host's checks, which run beside the agent's passes.
 #[derive(Default)]
 pub struct Paths {
@@ -26,8 +57,8 @@ pub struct Paths {
     pub changed: Arc<Notify>,
     /// What the addon last said. Its devices outlast a restart of its pod.
     access: Option<Access>,
-    /// The task, and the index of the link that it works with.
-    running: Option<(u32, JoinSet<()>)>,
+    /// The task, and what it works with.
+    running: Option<(Port, JoinSet<()>)>,
     is_removed: bool,
 }
 
@@ -61,12 +92,30 @@ impl Paths {
     ) -> anyhow::Result<()> {
         let Some(access) = &self.access else { return Ok(()) };
         self.is_removed = false;
-        let near = tap::keep(keeper, host, &access.attachment, &orders.own.subnets).await?;
-        self.lookout.lock().aim(outlook::outlook(&keeper.name, orders, access, pods, near.mac), Instant::now());
-        if self.running.as_ref().is_none_or(|(link, _)| *link != near.index) {
+        let (port, gateway) = match &access.attachment {
+            Attachment::Hosted(addresses) => {
+                let why =
+                    "the addon gives the host no address in the pod range. Run `podnet check` to test real traffic";
+                ensure!(!addresses.is_empty(), why);
+                (Port::Host(addresses.clone()), Default::default())
+            }
+            attachment => {
+                let near = tap::keep(keeper, host, attachment, &orders.own.subnets).await?;
+                (Port::Tap(near.index), near.mac)
+            }
+        };
+        self.lookout.lock().aim(outlook::outlook(&keeper.name, orders, access, pods, gateway), Instant::now());
+        if let Some((_, mut task)) = self.running.take_if(|(open, _)| *open != port) {
+            task.shutdown().await;
+        }
+        if self.running.is_none() {
+            let socket = match &port {
+                Port::Tap(_) => Socket::Tap(tap::Socket::open()?),
+                Port::Host(addresses) => Socket::Host(hosted::Sockets::open(addresses).await?),
+            };
             let mut task = JoinSet::new();
-            task.spawn(run(tap::Socket::open()?, self.lookout.clone(), self.changed.clone()));
-            self.running = Some((near.index, task));
+            task.spawn(run(socket, self.lookout.clone(), self.changed.clone()));
+            self.running = Some((port, task));
         }
         Ok(())
     }
@@ -82,15 +131,15 @@ impl Paths {
     }
 }
 
-async fn run(socket: tap::Socket, lookout: Arc<Mutex<Lookout>>, changed: Arc<Notify>) {
-    let (mut ticks, mut knocks, mut buffer) = (tokio::time::interval(TICK), JoinSet::new(), [0; 128]);
+async fn run(socket: Socket, lookout: Arc<Mutex<Lookout>>, changed: Arc<Notify>) {
+    let (mut ticks, mut knocks) = (tokio::time::interval(TICK), JoinSet::new());
     // Misses are counted in probes, so time in which this process does not run is no sign of a fault.
     ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
     let mut reported = PathReport::default();
     loop {
         tokio::select! {
-            frame = socket.receive(&mut buffer) => {
-                lookout.lock().receive(frame).inspect(|answer| socket.send(answer));
+            frame = socket.receive() => {
+                lookout.lock().receive(&frame).inspect(|answer| socket.send(answer));
             }
             Some(Ok((token, is_answered))) = knocks.join_next() => lookout.lock().knocked(token, is_answered),
             _ = ticks.tick() => {

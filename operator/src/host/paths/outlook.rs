@@ -27,6 +27,8 @@ pub enum Attachment {
     Routed(Vec<IpNet>),
     /// All pods are on one bridged network, which the host joins by this link and with this address.
     Bridged(u32, IpAddr),
+    /// podnet does not know how. The host itself has these addresses on the pod network.
+    Hosted(Vec<IpAddr>),
 }
 
 /// One path to probe.
@@ -107,11 +109,20 @@ pub fn outlook(node: &str, orders: &Orders, access: &Access, pods: &Occupancy, g
             serving.iter().copied().map(spare).collect(),
         ),
         Attachment::Bridged(_, address) => (vec![(GROUP.into(), *address)], vec![*address]),
+        Attachment::Hosted(addresses) => {
+            let first = |family| addresses.iter().copied().find(|address| Family::of(*address) == family);
+            [Family::V4, Family::V6].into_iter().filter_map(first).map(|it| ((IpNet::from(it), it), it)).unzip()
+        }
     };
     let course = |source: IpAddr, &(name, peer, host): &(&str, &Peer, Option<IpAddr>)| {
         let (destination, next_hop) = match access.attachment {
             Attachment::Routed(_) => (counterpart(&peer.subnets, source)?, gateway),
             Attachment::Bridged(..) => (GROUP.into(), mac(name)),
+            Attachment::Hosted(_) if host.is_none() => (source.into(), gateway),
+            Attachment::Hosted(_) => {
+                let mut theirs = peer.role.iter().flat_map(|role| &role.addresses);
+                ((*theirs.find(|address| Family::of(**address) == Family::of(source))?).into(), gateway)
+            }
         };
         Some(Course { peer: name.into(), source, destination, next_hop, host })
     };

@@ -1,7 +1,7 @@
 //! The move in which each node in turn is drained, leaves its network, joins the other and is probed.
 
 use super::sides;
-use crate::fleet::{Aim, Member};
+use crate::fleet::{Aim, Member, pod_trouble};
 use crate::migrate::probes::{self, Siting};
 use crate::migrate::rules::Terms;
 use crate::migrate::{Facts, Probes, Steps, Strategy, checks, eviction, machine};
@@ -129,7 +129,8 @@ impl NodeByNode {
             (Step::Draining, false) if halted => return,
             (step, _) if !finish(facts, step, turn, member, steps) => return,
             (Step::Draining, _) if !self.may_start(facts, node, steps) => return,
-            (Step::Draining, _) => Some(Step::Leaving),
+            (Step::Draining, _) if member.network.addon.is_guest() => Some(Step::Dismissing),
+            (Step::Draining | Step::Dismissing, _) => Some(Step::Leaving),
             (Step::Leaving, false) if halted => Some(Step::Draining),
             (Step::Leaving, _) if self.0.is_some() => Some(Step::Recreating),
             (Step::Leaving | Step::Recreating, _) => Some(Step::Joining),
@@ -181,6 +182,15 @@ fn finish(facts: &Facts, step: Step, turn: &Turn, member: &Member, steps: &mut S
             pods.is_empty()
                 && (settled || steps.require(wait(Reason::AddressInUse, "pod sandboxes remain on the host")))
         }
+        Step::Dismissing => {
+            let has_pod = |guest: &Guest| facts.cluster.pods_on(member.name).iter().any(|(_, pod)| guest.owns(pod));
+            let staying = facts.fleet.guest.iter().filter(|guest| guest.is_invited(member.node) || has_pod(guest));
+            let describe = |guest: &Guest| {
+                let fix = format!("if that lasts, confine it to {}={}", names::ADDON_LABEL, guest.label());
+                Reason::Dismissing.at(ObjectRef::node(member.name), format!("{} has yet to leave it; {fix}", guest.key))
+            };
+            steps.require(staying.map(describe).collect())
+        }
         Step::Leaving | Step::Recreating => {
             // The addon's next pod cleans the host. An adopted pod would not know how.
             // Nor does one that started just before the order came, and so runs the old side again.
@@ -188,12 +198,13 @@ fn finish(facts: &Facts, step: Step, turn: &Turn, member: &Member, steps: &mut S
                 Some(&pod.uid) == turn.old_pod.as_ref()
                     || !settled && elapsed(pod.created, facts.cluster.now, CLEANING_SECONDS)
             });
-            steps.actions.extend(old.map(Action::restart));
+            steps.actions.extend(old.filter(|_| !member.network.addon.is_guest()).map(Action::restart));
             settled && old.is_none()
                 || steps.require(wait(Reason::Leaving, "the old network is being taken off the host"))
         }
         Step::Joining if !member.working => {
-            let why = member.report.map_or("", |report| &report.message);
+            let of_pod = member.addon.and_then(|it| pod_trouble(it.namespace, it.daemon_set, it.pod));
+            let why = of_pod.as_ref().map_or(member.report.map_or("", |report| &report.message), |it| &it.message);
             steps.require(wait(Reason::Joining, &format!("the new network is starting: {why}")))
         }
         Step::Joining => {
@@ -202,6 +213,10 @@ fn finish(facts: &Facts, step: Step, turn: &Turn, member: &Member, steps: &mut S
                 facts.fleet.members.iter().filter(|other| other.is_reachable() && !other.has_reached(&barrier));
             let message = format!("the agent has not confirmed the routes to {}", member.name);
             steps.require(behind.map(|other| other.obstacle(Reason::RoutesPending, &message)).collect())
+        }
+        // After the move, nothing of podnet's would take that back.
+        Step::Probing if member.network.addon.is_guest() && member.node.network_unavailable == Some(true) => {
+            steps.require(wait(Reason::Probing, "its NetworkUnavailable condition is still True"))
         }
         Step::Probing => !facts.migration.is_forward() || checks::pass(facts, steps),
     }

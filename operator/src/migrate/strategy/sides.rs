@@ -24,7 +24,10 @@ pub fn enroll(cluster: &Cluster, aim: &Aim, migration: &mut Migration, first: Ph
     for (name, node) in nodes.iter().filter(|(_, node)| selects(&aim.state.template, node)) {
         // A Node that comes with a podCIDR has no choice.
         let is_old = aim.is(to, Addressing::PodCidr) && node.own_subnets().any(|own| from.fits(own) && !to.fits(own));
-        drain.sides.entry(name.into()).or_insert(if is_old { Side::From } else { side });
+        // Nor has one that comes with a guest's label.
+        let is_invited = node.labels.get(names::ADDON_LABEL).is_some_and(|it| *it == format!("{:?}", to.addon));
+        let bound = is_old.then_some(Side::From).or((is_invited && to.addon.is_guest()).then_some(Side::To));
+        drain.sides.entry(name.into()).or_insert(bound.unwrap_or(side));
     }
 }
 

@@ -1,7 +1,9 @@
 //! The agent as the Builtin addon.
 
 mod config;
+mod gate;
 mod nat;
+mod policy;
 mod routes;
 
 use async_trait::async_trait;
@@ -21,7 +23,7 @@ const CONNECTION_LIMIT: usize = 256;
 #[async_trait(?Send)]
 impl Resident for Builtin {
     fn profile(&self) -> Profile {
-        Profile { config: CONFIG, network: cni::NETWORK, ..Profile::default() }
+        Profile { config: CONFIG, network: cni::NETWORK, supervisor: Some(&Builtin), ..Profile::default() }
     }
 
     fn sandboxes(&self, host: &Host, subnets: &[IpNet]) -> usize {
@@ -41,6 +43,7 @@ impl Resident for Builtin {
         report.node.mtu = Some(desired.device.mtu);
         let host = keeper.build(&mut desired, host, orders.whole).await?;
         keeper.keep_table(nat::TABLE, nat::chains(header, &own.subnets, &serving)).await?;
+        let unenforced = policy::keep(keeper, orders, &host).await?;
         *report.access =
             Some(Access { attachment: Attachment::Routed(serving.clone()), mtu: desired.device.mtu, ipv6_mtu: None });
 
@@ -64,7 +67,12 @@ impl Resident for Builtin {
         let lacking = (!complete).then(|| Reason::NoSubnet.problem("the node has no Active subnet"));
         let shadow =
             host_routes::shadow(&host, |subnet| desired.routes.get(subnet).is_some_and(|hop| *hop != Hop::Unreachable));
-        lacking.or(full).or(desired.bad_mtu).or(shadow).map_or(Ok(()), |problem| Err(Setback::Faulty(problem)))
+        lacking
+            .or(unenforced)
+            .or(full)
+            .or(desired.bad_mtu)
+            .or(shadow)
+            .map_or(Ok(()), |problem| Err(Setback::Faulty(problem)))
     }
 
     fn has_in_force(&self, disk: &Disk, subnets: &[Subnet]) -> bool {
@@ -75,6 +83,7 @@ impl Resident for Builtin {
         keeper.repairs.unsettle(Repair::Config, "");
         remove(&keeper.disk.path(CONF_DIR, CONFIG))?;
         keeper.keep_table(nat::TABLE, Vec::new()).await?;
+        policy::remove(keeper).await?;
         keeper.dismantle(PRIMARY).await.map(|()| true)
     }
 }

@@ -76,8 +76,8 @@ impl Supervisor for Flannel {
             command::run("ip", &[family, "route", "flush", "root", &range.to_string()], "").await?;
         }
         for (family, table) in [("ip", "flannel-ipv4"), ("ip6", "flannel-ipv6")] {
-            remove_rules(&format!("{family}tables-nft"), "FLANNEL", &[]).await?;
-            remove_rules(&format!("{family}tables-legacy"), "FLANNEL", &[]).await?;
+            remove_rules(&format!("{family}tables-nft"), &["FLANNEL"], &[]).await?;
+            remove_rules(&format!("{family}tables-legacy"), &["FLANNEL"], &[]).await?;
             // The table is there only with EnableNFTables.
             let _ = command::run("nft", &["delete", "table", family, table], "").await;
         }

@@ -9,7 +9,8 @@ use async_trait::async_trait;
 use super::CONFIG;
 use crate::addons::weave::Weave;
 use crate::host::{
-    Disk, OrderFile, POLL, Supervisor, command, has_link, names_in, remove, remove_links, remove_rules, update,
+    Disk, OrderFile, POLL, Supervisor, command, has_link, names_in, remove, remove_links, remove_rules, remove_sets,
+    update,
 };
 use crate::manifests::{HOST_ROOT, Mode};
 use crate::prelude::*;
@@ -48,15 +49,8 @@ impl Supervisor for Weave {
         if has_link("datapath") {
             command::run("weaveutil", &["delete-datapath", "datapath"], "").await?;
         }
-        remove_rules("iptables-nft", "WEAVE", &MARKS).await?;
-        remove_rules("iptables-legacy", "WEAVE", &MARKS).await?;
-        let sets = command::run("ipset", &["list", "-name"], "").await.unwrap_or_default();
-        // Sets hold other sets, so all are emptied before any is destroyed.
-        for verb in ["flush", "destroy"] {
-            for set in sets.lines().filter(|set| set.starts_with("weave-") || set.starts_with("weaver-")) {
-                command::run("ipset", &[verb, set], "").await?;
-            }
-        }
-        Ok(())
+        remove_rules("iptables-nft", &["WEAVE"], &MARKS).await?;
+        remove_rules("iptables-legacy", &["WEAVE"], &MARKS).await?;
+        remove_sets(&["weave-", "weaver-"]).await
     }
 }

@@ -1,0 +1,62 @@
+//! Holds back the connections of a pod that the policy engine has no rules for yet. No I/O.
+//!
+//! The engine learns a pod's address from the API server, a second or two after the pod has started. Until then it would let
+//! everything through. What is held back is dropped in silence, so that TCP tries again.
+
+use netlink_packet_netfilter::nftables::InetHookNumber;
+
+use crate::host::{Chain, Effect, Rule, TAP, Test, not};
+use crate::prelude::*;
+
+pub const TABLE: &str = "podnet-policy";
+/// The mark that the engine puts on a packet once the rules of a pod at either end have allowed it.
+const JUDGED: u32 = 0x20000;
+
+/// What the gate goes by.
+pub struct Gate<'a> {
+    pub subnets: &'a [IpNet],
+    /// The addresses in them that the engine has rules for.
+    pub covered: &'a BTreeSet<IpAddr>,
+    pub pod_ranges: &'a [IpNet],
+    /// A pod's own calls are held back too.
+    pub has_egress: bool,
+}
+
+type End = fn(IpNet) -> Test;
+
+impl Gate<'_> {
+    /// The rules for the packets whose `own` end is on this node.
+    fn rules(&self, own: End, other: End) -> Vec<Rule> {
+        let mut rules = Vec::new();
+        for family in BTreeSet::from_iter(self.subnets.iter().copied().map(Family::of_range)) {
+            let subnets = || self.subnets.iter().copied().filter(|subnet| Family::of_range(*subnet) == family);
+            // With the other end elsewhere, the mark can only be this end's. So that traffic does not wait for the agent.
+            let judged = subnets().map(|subnet| not(other(subnet))).chain([Test::Mark(JUDGED, JUDGED)]).collect();
+            let spared = [not(Test::IsNew), Test::FromHost, Test::ArrivesBy(TAP.device), Test::LeavesBy(TAP.device)];
+            let covered = self.covered.iter().filter(|address| Family::of(**address) == family);
+            let passes = spared.map(|test| vec![test]).into_iter().chain([judged]);
+            let passes = passes.chain(covered.map(|address| vec![own(IpNet::from(*address))]));
+            rules.extend(passes.map(|tests| Rule::new(family, tests, [Effect::Accept])));
+            rules.extend(subnets().map(|subnet| Rule::new(family, [own(subnet)], [Effect::Drop])));
+        }
+        rules
+    }
+
+    /// The chains of [`TABLE`].
+    ///
+    /// The engine refuses what it denies, and so also an allowed caller that it has not heard of yet. Without that answer,
+    /// such a call is only late.
+    pub fn chains(&self) -> Vec<Chain> {
+        let chain = |name, hook, priority, rules| Chain { name, kind: "filter", hook, priority, rules };
+        let quiet = |range: &IpNet| Rule::new(Family::of_range(*range), Test::refusal_of(*range), [Effect::Drop]);
+        // The engine's own chains have priority 0.
+        let mut chains = vec![
+            chain("to", InetHookNumber::Forward, 10, self.rules(Test::To, Test::From)),
+            chain("quiet", InetHookNumber::LocalOut, -300, self.pod_ranges.iter().map(quiet).collect()),
+        ];
+        for (name, hook) in [("from", InetHookNumber::Forward), ("host", InetHookNumber::LocalIn)] {
+            chains.extend(self.has_egress.then(|| chain(name, hook, 10, self.rules(Test::From, Test::To))));
+        }
+        chains
+    }
+}

@@ -1,0 +1,81 @@
+//! An addon that podnet does not know. Its DaemonSet, its pods and packets are all that there is to go by.
+
+use super::{Addon, Found, Setup};
+use crate::plan::{Advisor, Change, confinement};
+use crate::prelude::*;
+
+/// Implements each of its parts.
+struct External;
+
+/// Its entry in the registry.
+pub const ADDON: Addon = Addon {
+    setup: &External,
+    #[cfg(target_os = "linux")]
+    resident: Some(&crate::host::Lodger { needs_address: false, traces: crate::host::Traces::NONE }),
+    ..Addon::new(AddonType::External, Addressing::Unknown, &External)
+};
+
+fn missing(key: &str) -> Finding {
+    let message = "there is no such DaemonSet on the host network: install the addon, or name its DaemonSet in \
+                   spec.addon.external.daemonSet";
+    Reason::AddonNotFound.error(ObjectRef::new("DaemonSet", key), message)
+}
+
+/// The pods that belie the range which the spec gives.
+fn outsiders(snapshot: &Snapshot, ranges: &[IpNet]) -> Option<String> {
+    let is_outside = |pod: &Pod| pod.is_addressed() && !pod.addresses.iter().all(|it| cidr::covers(ranges, *it));
+    let pods = Vec::from_iter(snapshot.pods.iter().filter(|(_, pod)| is_outside(pod)).map(|(key, _)| key));
+    (!pods.is_empty()).then(|| format!("the addresses of {} are outside {}", some_of(pods), cidr::join(ranges)))
+}
+
+impl Setup for External {
+    fn find(&self, snapshot: &Snapshot, wanted: &[IpNet], settings: &Settings) -> Option<Found> {
+        let guest = self.guest(snapshot, settings)?;
+        let network = match outsiders(snapshot, wanted) {
+            _ if guest.set.is_none() => Err(missing(guest.key)),
+            Some(why) => {
+                let fix = "set spec.podNetwork.cidrs to the ranges that the addon gives out";
+                Err(Reason::RangeMismatch.error(CONFIG, format!("{why}: {fix}")))
+            }
+            None => Ok(Network { cidrs: wanted.into(), addon: AddonType::External, ..Network::default() }),
+        };
+        Some(Found { key: None, network, needs_consent: None })
+    }
+
+    fn guest<'a>(&self, snapshot: &'a Snapshot, settings: &'a Settings) -> Option<Guest<'a>> {
+        let key = settings.guest.as_deref().unwrap_or_default();
+        Some(Guest {
+            kind: AddonType::External,
+            key,
+            set: snapshot.host_set(key),
+            owners_field: None,
+            blocks: BTreeMap::new(),
+        })
+    }
+
+    fn configure(&self, _: &NetworkConfigSpec, last: &State, settings: &mut Settings, _: &mut Template) {
+        // A spec that is set back in the middle of a move says nothing about the side that nodes are still on.
+        if settings.guest.is_none() && last.running().is_some() {
+            settings.guest.clone_from(&last.settings.guest);
+        }
+    }
+}
+
+impl Advisor for External {
+    fn will_enforce(&self, _: &NetworkConfigSpec) -> Option<bool> {
+        None
+    }
+
+    fn check_at_rest(&self, cluster: &Cluster, spec: &NetworkConfigSpec, applied: &Network) -> Vec<Finding> {
+        let key = Settings::from_spec(spec).guest.filter(|key| cluster.snapshot.host_set(key).is_none());
+        let strays = outsiders(cluster.snapshot, &applied.cidrs);
+        let strays =
+            strays.map(|why| Reason::OutsideRange.note(CONFIG, format!("{why}: see the addon's own settings")));
+        key.as_deref().map(missing).into_iter().chain(strays).collect()
+    }
+
+    fn check_running(&self, cluster: &Cluster, _: &Change) -> Vec<Finding> {
+        let guest = cluster.snapshot.state().and_then(|state| self.guest(cluster.snapshot, &state.settings));
+        guest.iter().filter_map(confinement).collect()
+    }
+}

@@ -1,0 +1,76 @@
+//! The nodes of an addon that podnet does not install: the label that lets it on, and the addresses that it holds.
+
+use super::{Aim, Fleet, Member};
+use crate::manifests::is_confined;
+use crate::prelude::*;
+
+/// Gives the label to the nodes that are to run the guest, and takes it from the others.
+///
+/// In a move a node gets it only once its agent has closed it to pods and turned the transit round. At rest none loses it,
+/// since that would take a working network away.
+pub fn labels(aim: &Aim, fleet: &Fleet) -> Vec<Action> {
+    let Some(guest) = &fleet.guest else { return Vec::new() };
+    let is_confined = is_confined(guest);
+    let change = |member: &Member| {
+        let is_leaving = matches!(aim.step(member.name), Some(Step::Dismissing | Step::Leaving | Step::Recreating));
+        let is_host = member.network.addon == guest.kind && !is_leaving;
+        let wanted = match aim.sides {
+            None => (is_host && is_confined).then_some(true),
+            Some(_) if is_host => member.synced.then_some(true),
+            Some(_) => Some(false),
+        };
+        wanted.filter(|wanted| *wanted != guest.is_invited(member.node)).map(|wanted| Action::LabelNode {
+            node: member.name.into(),
+            uid: member.node.uid.clone(),
+            key: names::ADDON_LABEL,
+            value: wanted.then(|| guest.label()),
+        })
+    };
+    fleet.members.iter().filter_map(change).collect()
+}
+
+/// Fills in what a node of the guest holds. Without a transit, only the standing checks need any of it.
+///
+/// Its agent knows of a pod's address before the API server does, and of one that the node has borrowed from another's block.
+pub fn claim(cluster: &Cluster, aim: &Aim, guest: &Guest, node: &str, role: &mut Role) {
+    let report = cluster.addon_report(node).filter(|it| Role::id_is_of(&it.role, aim.network(node)));
+    // A NodeNetwork that is lost takes the report with it, while the node's pods run on.
+    let published =
+        cluster.table.peers.get(node).and_then(|peer| peer.role.as_ref()).filter(|it| it.addon == role.addon);
+    let said = report.map(|it| (&it.addresses, &it.claims)).or(published.map(|it| (&it.addresses, &it.claims)));
+    let inside = |address: &IpAddr| cidr::covers(&role.ranges, *address);
+    role.addresses = said.iter().flat_map(|(own, _)| *own).copied().filter(inside).collect();
+    if !aim.transit {
+        return;
+    }
+    let blocks = guest.blocks.get(node).into_iter().flatten().copied().filter(|block| inside(&block.addr()));
+    let blocks = Vec::from_iter(blocks);
+    let pods = cluster.pods_on(node).iter().filter(|(_, pod)| pod.is_addressed()).flat_map(|(_, pod)| &pod.addresses);
+    let attached = said.iter().flat_map(|(_, claims)| *claims).filter(|it| it.prefix_len() == it.max_prefix_len());
+    let attached = attached.map(IpNet::addr);
+    let singles = pods.chain(&role.addresses).copied().chain(attached);
+    let singles = BTreeSet::from_iter(singles.filter(|address| inside(address) && !cidr::covers(&blocks, *address)));
+    role.claims = blocks.into_iter().chain(singles.into_iter().map(IpNet::from)).collect();
+}
+
+/// What is left to remove once a move has ended on an addon that needs no agent: the agent, and then its records.
+pub fn vacate(cluster: &Cluster, agent: impl Fn() -> Workload) -> Vec<Action> {
+    let snapshot = cluster.snapshot;
+    if snapshot.daemon_set(names::AGENT).is_some() {
+        return vec![Action::RemoveAddon(Box::new(agent()))];
+    }
+    let networks = snapshot.node_networks.iter().filter_map(|(node, _)| {
+        Some(Action::DeleteNodeNetwork { node: node.into(), version: snapshot.node_networks.version(node)? })
+    });
+    let mirrors = snapshot.nodes.iter().filter(|(_, node)| !node.mirror.is_empty());
+    let mirrors = mirrors.map(|(name, node)| Action::MirrorSubnets {
+        node: name.into(),
+        uid: node.uid.clone(),
+        subnets: Vec::new(),
+    });
+    let parts = snapshot.maps.iter().filter_map(|(key, map)| match map {
+        Map::Peers(part) => Some(Action::DeleteMap { name: part.name(), version: snapshot.maps.version(key)? }),
+        _ => None,
+    });
+    networks.chain(mirrors).chain(parts).collect()
+}

@@ -1,0 +1,90 @@
+//! The agent beside a guest: an addon that podnet does not install, and that keeps the host by itself.
+
+use async_trait::async_trait;
+
+use super::paths::{Access, Attachment};
+use super::{
+    Disk, Host, Keeper, LinkKind, Orders, PRIMARY, Profile, Resident, Served, Serving, Setback, Traces, cni, command,
+    remove, remove_links,
+};
+use crate::manifests::STATE_DIR;
+use crate::prelude::*;
+
+/// The state file with the CNI configs that the host had before the guest came. It is there for as long as a move lasts.
+const BEFORE: &str = "configs-before-guest";
+
+/// What is known of one guest.
+pub struct Lodger {
+    /// It works only once it has given the host an address in its range.
+    pub needs_address: bool,
+    /// What it leaves on a host, beyond its CNI config and whatever has an address in its range.
+    pub traces: Traces,
+}
+
+/// The CNI configs that a guest has written, in order.
+pub fn guest_configs(disk: &Disk) -> Vec<String> {
+    let before = disk.read_state(BEFORE).unwrap_or_default();
+    let is_new = |name: &String| !name.contains("multus") && !before.lines().any(|line| line == name);
+    cni::configs(disk).filter(is_new).collect()
+}
+
+#[async_trait(?Send)]
+impl Resident for Lodger {
+    fn profile(&self) -> Profile {
+        Profile { filters: true, ..Profile::default() }
+    }
+
+    /// The runtime's records are the only sign of its pods, and the agent counts those.
+    fn sandboxes(&self, _: &Host, _: &[IpNet]) -> usize {
+        0
+    }
+
+    async fn serve(&self, keeper: &mut Keeper, orders: &Orders<'_>, host: Host, report: Serving<'_>) -> Served {
+        let (disk, ranges) = (&keeper.disk, &orders.role.ranges);
+        let own = Vec::from_iter(host.addresses_in(ranges).take(8));
+        report.addon.addresses = own.iter().map(|(_, address)| *address).collect();
+        let mtu = own.iter().filter_map(|(link, _)| Some(host.link(*link)?.mtu)).min().unwrap_or(0);
+        let attachment = Attachment::Hosted(report.addon.addresses.clone());
+        *report.access = Some(Access { attachment, mtu, ipv6_mtu: None });
+        if !orders.header.transit {
+            return Ok(remove(&disk.path(STATE_DIR, BEFORE))?);
+        }
+        // The guest gets its label only after this, unless the node came with that.
+        if disk.read_state(BEFORE).is_none() {
+            let others = cni::configs(disk).skip(usize::from(!own.is_empty()));
+            disk.write_state(BEFORE, &String::from_iter(others.map(|name| name + "\n")))?;
+        }
+        let lacks = |range: &&IpNet| self.needs_address && !own.iter().any(|(_, address)| range.contains(address));
+        let problem = match ranges.iter().find(lacks) {
+            _ if guest_configs(disk).is_empty() => {
+                Reason::AddonDown.problem(format!("the addon has written no CNI config to {} yet", disk.conf_dir))
+            }
+            Some(range) => Reason::NoTunnelAddress.problem(format!("the host has no address in {range} yet")),
+            None => return Ok(()),
+        };
+        Err(Setback::Faulty(problem))
+    }
+
+    async fn leave(&self, keeper: &mut Keeper, ranges: &str) -> anyhow::Result<bool> {
+        let (disk, ranges, host) = (&keeper.disk, cidr::split(ranges), keeper.netlink.observe(PRIMARY).await?);
+        // Without the record, the guest never got as far as this host, or has been taken off it.
+        for name in guest_configs(disk).into_iter().filter(|_| disk.read_state(BEFORE).is_some()) {
+            remove(&disk.path(CONF_DIR, &name))?;
+        }
+        let is_own = |link: u32| {
+            let is_global = |address: &IpAddr| !matches!(address, IpAddr::V6(it) if it.is_unicast_link_local());
+            let addresses = host.addresses.iter().filter(|(holder, address)| *holder == link && is_global(address));
+            addresses.into_iter().all(|(_, address)| cidr::covers(&ranges, *address))
+        };
+        let links = host.addresses_in(&ranges).filter_map(|(link, _)| host.link(link));
+        let links = links.filter(|link| link.kind != LinkKind::Other && is_own(link.index));
+        remove_links(&Vec::from_iter(links.map(|link| link.name.as_str()))).await?;
+        for range in &ranges {
+            let (family, range) = (if range.addr().is_ipv4() { "-4" } else { "-6" }, range.to_string());
+            command::run("ip", &[family, "address", "flush", "to", &range], "").await?;
+            command::run("ip", &[family, "route", "flush", "root", &range], "").await?;
+        }
+        self.traces.remove(disk).await?;
+        remove(&disk.path(STATE_DIR, BEFORE)).map(|()| true)
+    }
+}

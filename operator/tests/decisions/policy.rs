@@ -1,0 +1,78 @@
+//! Builtin's policy engine without its image: when it is rendered, and what it means for a move.
+
+use podnet::model::Action;
+use podnet_crds::Severity::{Error, Risk};
+use serde_json::{Value, json};
+
+use crate::common::*;
+
+const DAEMON_SET: &str = "DaemonSet/kube-system/podnet-policy";
+
+impl World {
+    fn enforcing(&mut self, is_on: bool) -> &mut Self {
+        self.spec(json!({"addon": {"type": "Builtin", "builtin": {"networkPolicy": is_on}}}))
+    }
+
+    /// The DaemonSet of this name that the next pass applies.
+    fn applies(&mut self, name: &str) -> Option<Value> {
+        self.decide().actions.into_iter().find_map(|action| match action {
+            Action::ApplyAddon { mut workload, .. } if workload.name == name => workload.manifests.pop(),
+            _ => None,
+        })
+    }
+}
+
+#[test]
+fn the_engine_has_a_pinned_image_and_outlasts_the_agents_that_need_it() {
+    let mut world = World::ready(2);
+    assert_eq!(world.applies("podnet-policy"), None);
+    let set = world.enforcing(true).applies("podnet-policy").unwrap();
+    assert_eq!(
+        set["spec"]["template"]["spec"]["containers"][0]["image"],
+        "docker.io/cloudnativelabs/kube-router:v2.11.1"
+    );
+    let own = world.spec(json!({"addon": {"builtin": {"policyImage": "example.com/k:2"}}})).applies("podnet-policy");
+    assert_eq!(own.unwrap()["spec"]["template"]["spec"]["containers"][0]["image"], "example.com/k:2");
+    assert_eq!(world.status().nodes.unwrap().not_ready[0].reason, "AddonMissing");
+
+    let removes = |world: &mut World| world.decide().actions.iter().any(|it| matches!(it, Action::RemoveAddon(_)));
+    assert!(!removes(world.put(DAEMON_SET, set).enforcing(false).agent(2, "with the engine", true)));
+    assert!(removes(world.agent(2, "", true)));
+}
+
+#[test]
+fn new_pods_wait_for_the_engine_with_their_own_calls_only_if_some_policy_has_egress() {
+    let mut world = World::ready(2);
+    let has_egress = |world: &mut World| {
+        world.publish().publish().snapshot().table().header.unwrap().policy.as_ref().map(|terms| terms.has_egress)
+    };
+    assert_eq!(has_egress(&mut world), None);
+    world.enforcing(true).put("NetworkPolicy/a/b", json!({"spec": {"podSelector": {}, "policyTypes": ["Ingress"]}}));
+    assert_eq!(has_egress(&mut world), Some(false));
+    assert_eq!(has_egress(world.put("NetworkPolicy/a/b", json!({"spec": {"policyTypes": ["Egress"]}}))), Some(true));
+}
+
+#[test]
+fn a_second_kube_router_is_refused() {
+    let pod = json!({"containers": [{"name": "kube-router", "args": ["--run-router=false"]}]});
+    let mut world = World::ready(2);
+    world.put("DaemonSet/kube-system/theirs", json!({"spec": {"template": {"spec": pod}}})).spares("RivalEngine");
+    assert_eq!(
+        world.enforcing(true).raises("RivalEngine", Error, "kube-router already").applies("podnet-policy"),
+        None
+    );
+}
+
+#[test]
+fn a_move_from_weave_raises_no_risk_with_the_engine_and_keeps_it_until_the_end() {
+    let mut world = World::adopted(2, json!({}));
+    world.put("NetworkPolicy/a/b", json!({"spec": {"podSelector": {}}})).range(NEW);
+    world.enforcing(false).raises("NetworkPolicyEnforcement", Risk, "builtin.networkPolicy");
+    world.enforcing(true).spares("NetworkPolicyEnforcement").spares("DormantPolicies");
+    assert_eq!(world.applies("podnet-policy"), None, "nothing is rolled out before the approval");
+    let plan = world.status().migration.unwrap().plan;
+    world.spec(json!({"migration": {"approval": {"plan": plan}}, "rollout": {"paused": true}}));
+    world.raises("RolloutPaused", Error, "before any of them moves").spec(json!({"rollout": null}));
+    assert_eq!(world.reason(), "AgentOutdated");
+    assert!(world.enforcing(false).decide().state.or(world.state).unwrap().template.engine.is_some());
+}
