@@ -4,6 +4,9 @@ use super::{Aim, Due, Fleet, guests, is_agent, restore};
 use crate::manifests::selects;
 use crate::prelude::*;
 
+/// The most namespaces that the header names, since every agent gets each change of it.
+const NAMESPACE_LIMIT: usize = 500;
+
 /// Writes the parts of the table that differ from what they should be.
 pub fn publish(cluster: &Cluster, fleet: &Fleet, aim: &Aim) -> Vec<Action> {
     // Agents keep their copy of a lost shard, which alone has the address of a Node that is being re-created.
@@ -179,9 +182,14 @@ fn header(cluster: &Cluster, aim: &Aim, shards: &[Shard]) -> Option<Header> {
 /// They stay until the engine's DaemonSet has gone, since an agent that has yet to be replaced still runs it.
 fn policy_terms(cluster: &Cluster, state: &State) -> Option<PolicyTerms> {
     let snapshot = cluster.snapshot;
-    (state.template.engine.is_some() || snapshot.daemon_set(names::POLICY).is_some()).then(|| PolicyTerms {
-        service_ranges: snapshot.service_ranges.get("kubernetes").unwrap_or(&state.settings.service_ranges).clone(),
-        has_egress: !snapshot.policies.is_listed() || snapshot.policies.values().any(|it| it.egress.is_some()),
+    (state.template.engine.is_some() || snapshot.daemon_set(names::POLICY).is_some()).then(|| {
+        let restricting = snapshot.policies.iter().filter(|(_, policy)| policy.egress.is_some());
+        let namespaces =
+            BTreeSet::from_iter(restricting.filter_map(|(key, _)| Some(key.split_once('/')?.0.to_owned())));
+        PolicyTerms {
+            service_ranges: snapshot.service_ranges.get("kubernetes").unwrap_or(&state.settings.service_ranges).clone(),
+            egress: Some(namespaces).filter(|it| snapshot.policies.is_listed() && it.len() <= NAMESPACE_LIMIT),
+        }
     })
 }
 

@@ -89,7 +89,14 @@ fn choose<'f, 'a>(cluster: &Cluster, fleet: &'f Fleet<'a>, pace: &Rollout) -> Ve
     // An agent that is up may only be late with its report, so it is not risked while another is down.
     let spare_running = !proven && !members().all(runs);
 
-    let outdated = fleet.members.iter().filter(|m| !m.outdated.is_empty() && m.is_reachable());
+    // An agent that begins to enforce policy cuts new pods off until its engine runs, so it waits for that one's pod.
+    let awaits_engine = |member: &Member| {
+        let is_due = |(key, pod): KeyedPod| pod.ready || member.outdated.iter().any(|(old, _)| *old == key);
+        member.addressing == Addressing::Agent
+            && member.addon.is_some_and(|engine| !engine.pod.is_some_and(is_due))
+            && member.report.is_some_and(|report| !Capability::Policy.is_in(report))
+    };
+    let outdated = fleet.members.iter().filter(|m| !m.outdated.is_empty() && m.is_reachable() && !awaits_engine(m));
     let (healthy, broken): (Vec<_>, Vec<_>) = outdated.partition(|member| member.working && runs(member));
     let broken = broken.into_iter().filter(|member| !(spare_running && runs(member)));
     let room = pace.max_unavailable.of(fleet.members.len()).saturating_sub(down);

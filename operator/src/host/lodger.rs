@@ -1,5 +1,7 @@
 //! The agent beside a guest: an addon that podnet does not install, and that keeps the host by itself.
 
+use std::os::unix::fs::MetadataExt;
+
 use async_trait::async_trait;
 
 use super::paths::{Access, Attachment};
@@ -10,7 +12,8 @@ use super::{
 use crate::manifests::STATE_DIR;
 use crate::prelude::*;
 
-/// The state file with the CNI configs that the host had before the guest came. It is there for as long as a move lasts.
+/// The state file with the CNI configs that the host had before the guest came, each with the time at which it was
+/// written. It is there for as long as a move lasts.
 const BEFORE: &str = "configs-before-guest";
 
 /// What is known of one guest.
@@ -21,11 +24,28 @@ pub struct Lodger {
     pub traces: Traces,
 }
 
-/// The CNI configs that a guest has written, in order.
+/// When a config was last written, in seconds since 1970.
+fn written(disk: &Disk, name: &str) -> i64 {
+    std::fs::metadata(disk.path(CONF_DIR, name)).map_or(0, |found| found.mtime())
+}
+
+fn entry(disk: &Disk, name: &str) -> String {
+    format!("{name} {}", written(disk, name))
+}
+
+/// The CNI configs that a guest has written or overwritten, in order.
 pub fn guest_configs(disk: &Disk) -> Vec<String> {
     let before = disk.read_state(BEFORE).unwrap_or_default();
-    let is_new = |name: &String| !name.contains("multus") && !before.lines().any(|line| line == name);
+    let is_new = |name: &String| !name.contains("multus") && !before.lines().any(|line| line == entry(disk, name));
     cni::configs(disk).filter(is_new).collect()
+}
+
+/// Records the configs that are not the guest's. In a turn, the guest gets its label only after this. A node that joins may
+/// have come with the label, so there only what is older than the boot is sure to be someone else's.
+fn record_others(disk: &Disk, has_turn: bool) -> anyhow::Result<()> {
+    let boot = chrono::Utc::now().timestamp() - rustix::system::sysinfo().uptime;
+    let others = cni::configs(disk).filter(|name| has_turn || written(disk, name) < boot);
+    disk.write_state(BEFORE, &String::from_iter(others.map(|name| entry(disk, &name) + "\n")))
 }
 
 #[async_trait(?Send)]
@@ -41,20 +61,19 @@ impl Resident for Lodger {
 
     async fn serve(&self, keeper: &mut Keeper, orders: &Orders<'_>, host: Host, report: Serving<'_>) -> Served {
         let (disk, ranges) = (&keeper.disk, &orders.role.ranges);
-        let own = Vec::from_iter(host.addresses_in(ranges).take(8));
-        report.addon.addresses = own.iter().map(|(_, address)| *address).collect();
-        let mtu = own.iter().filter_map(|(link, _)| Some(host.link(*link)?.mtu)).min().unwrap_or(0);
+        // Some addons repeat one address on every pod's link.
+        let own = BTreeSet::from_iter(host.addresses_in(ranges).map(|(_, address)| address));
+        report.addon.addresses = own.iter().copied().take(8).collect();
+        let mtu = host.addresses_in(ranges).filter_map(|(link, _)| Some(host.link(link)?.mtu)).min().unwrap_or(0);
         let attachment = Attachment::Hosted(report.addon.addresses.clone());
         *report.access = Some(Access { attachment, mtu, ipv6_mtu: None });
         if !orders.header.transit {
             return Ok(remove(&disk.path(STATE_DIR, BEFORE))?);
         }
-        // The guest gets its label only after this, unless the node came with that.
         if disk.read_state(BEFORE).is_none() {
-            let others = cni::configs(disk).skip(usize::from(!own.is_empty()));
-            disk.write_state(BEFORE, &String::from_iter(others.map(|name| name + "\n")))?;
+            record_others(disk, !orders.role.turn.is_empty())?;
         }
-        let lacks = |range: &&IpNet| self.needs_address && !own.iter().any(|(_, address)| range.contains(address));
+        let lacks = |range: &&IpNet| self.needs_address && !own.iter().any(|address| range.contains(address));
         let problem = match ranges.iter().find(lacks) {
             _ if guest_configs(disk).is_empty() => {
                 Reason::AddonDown.problem(format!("the addon has written no CNI config to {} yet", disk.conf_dir))
@@ -86,5 +105,29 @@ impl Resident for Lodger {
         }
         self.traces.remove(disk).await?;
         remove(&disk.path(STATE_DIR, BEFORE)).map(|()| true)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::{Duration, UNIX_EPOCH};
+
+    use super::*;
+
+    #[test]
+    fn a_config_is_the_guests_if_it_is_new_or_rewritten_or_came_since_the_boot_of_a_node_without_a_turn() {
+        for (has_turn, at_first) in [(true, vec![]), (false, vec!["20-fresh.conf"])] {
+            let (_directory, disk) = Disk::scratch();
+            let write = |name: &str| _ = disk.write_config(name, &json!(fastrand::u64(..))).unwrap();
+            ["00-multus.conf", "10-stale.conflist", "20-fresh.conf", "87-podman.conflist"].into_iter().for_each(write);
+            for old in ["10-stale.conflist", "87-podman.conflist"] {
+                let file = std::fs::File::open(disk.path(CONF_DIR, old)).unwrap();
+                file.set_modified(UNIX_EPOCH + Duration::from_secs(1)).unwrap();
+            }
+            record_others(&disk, has_turn).unwrap();
+            assert_eq!(guest_configs(&disk), at_first);
+            write("10-stale.conflist");
+            assert_eq!(guest_configs(&disk), [vec!["10-stale.conflist"], at_first].concat());
+        }
     }
 }

@@ -122,6 +122,14 @@ impl Pods {
         addresses.filter(|address| cidr::covers(ranges, *address)).map(IpNet::from).collect()
     }
 
+    /// The addresses of the attached pods whose namespace `is_wanted`, as of the last look.
+    pub fn in_namespaces(&self, host: &Host, is_wanted: impl Fn(&str) -> bool) -> Vec<IpAddr> {
+        let is_chosen =
+            |pod: &&Attachment| pod.pod().split_once('/').is_some_and(|(namespace, _)| is_wanted(namespace));
+        let pods = self.attachments.all().filter(is_chosen).filter(|pod| pod.links(host, None).is_some());
+        pods.flat_map(Attachment::addresses).map(|it| it.address.addr()).collect()
+    }
+
     /// What the pods hold, as of the last look.
     pub fn occupancy(&self, host: &Host) -> Occupancy {
         let addresses = self.attachments.all().flat_map(Attachment::addresses).map(|it| it.address.addr()).collect();

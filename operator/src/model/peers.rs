@@ -3,7 +3,7 @@
 //! It is a header and some shards, all ConfigMaps under one label. One watch delivers them in the order written, so
 //! an agent that sees a header has seen every shard written before it. That is what a checkpoint relies on.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 
 use ipnet::IpNet;
@@ -56,8 +56,9 @@ pub struct Header {
 pub struct PolicyTerms {
     /// The cluster's first Service range of each family.
     pub service_ranges: Vec<IpNet>,
-    /// Some policy restricts egress, so a new pod's own calls have to wait for the engine.
-    pub has_egress: bool,
+    /// The namespaces in which some policy restricts egress, so that a new pod's own calls have to wait for the engine.
+    /// `None` stands for all of them.
+    pub egress: Option<BTreeSet<String>>,
 }
 
 /// One node.

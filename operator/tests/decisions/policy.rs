@@ -1,6 +1,7 @@
 //! Builtin's policy engine without its image: when it is rendered, and what it means for a move.
 
-use podnet::model::Action;
+use podnet::addons;
+use podnet::model::{Action, Applied};
 use podnet_crds::Severity::{Error, Risk};
 use serde_json::{Value, json};
 
@@ -41,15 +42,54 @@ fn the_engine_has_a_pinned_image_and_outlasts_the_agents_that_need_it() {
 }
 
 #[test]
-fn new_pods_wait_for_the_engine_with_their_own_calls_only_if_some_policy_has_egress() {
+fn new_pods_wait_for_the_engine_with_their_own_calls_only_in_namespaces_that_restrict_egress() {
     let mut world = World::ready(2);
-    let has_egress = |world: &mut World| {
-        world.publish().publish().snapshot().table().header.unwrap().policy.as_ref().map(|terms| terms.has_egress)
+    let egress = |world: &mut World| {
+        json!(world.publish().publish().snapshot().table().header.unwrap().policy)["egress"].clone()
     };
-    assert_eq!(has_egress(&mut world), None);
+    assert_eq!(egress(&mut world), Value::Null);
     world.enforcing(true).put("NetworkPolicy/a/b", json!({"spec": {"podSelector": {}, "policyTypes": ["Ingress"]}}));
-    assert_eq!(has_egress(&mut world), Some(false));
-    assert_eq!(has_egress(world.put("NetworkPolicy/a/b", json!({"spec": {"policyTypes": ["Egress"]}}))), Some(true));
+    assert_eq!(egress(&mut world), json!([]));
+    assert_eq!(egress(world.put("NetworkPolicy/a/b", json!({"spec": {"policyTypes": ["Egress"]}}))), json!(["a"]));
+}
+
+#[test]
+fn no_agent_begins_to_enforce_before_its_engines_pod_runs() {
+    let mut world = World::ready(2);
+    let set = world.enforcing(true).applies("podnet-policy").unwrap();
+    let state = world.state.clone().unwrap();
+    let digest = addons::workloads(&state.template, &[])[1].fingerprint();
+    world.memory.applied.insert("podnet-policy".into(), Applied { uid: "podnet-policy".into(), generation: 1, digest });
+    world.put(DAEMON_SET, set.clone()).put(DAEMON_SET, json!({"status": {"observedGeneration": 1}}));
+    for n in 1..=2 {
+        let key = format!("kube-system/podnet-policy-{n}");
+        let pod = json!({"metadata": set["spec"]["template"]["metadata"], "spec": {"hostNetwork": true}});
+        world
+            .pod(&key, n, "172.30.0.1", "DaemonSet/podnet-policy")
+            .put(&format!("Pod/{key}"), pod)
+            .set_ready(&key, false);
+    }
+    world.evicts(&[]);
+    (1..=2).for_each(|n| _ = world.set_ready(&format!("kube-system/podnet-policy-{n}"), true));
+    world.evicts(&["podnet-agent-1"]);
+}
+
+#[test]
+fn a_spec_that_is_queued_for_another_addon_leaves_the_engine_on() {
+    let mut world = World::moving(2);
+    world.enforcing(true).decide();
+    world.spec(json!({"addon": {"type": "Weave"}})).decide();
+    assert!(world.state.unwrap().template.engine.is_some());
+}
+
+#[test]
+fn a_node_without_an_address_in_a_family_of_the_pods_is_refused() {
+    let mut world = World::bare(2);
+    world.spec(json!({"podNetwork": {"cidrs": [OLD, "fd00:10::/56"]}})).enforcing(true).raises(
+        "NoAddress",
+        Error,
+        "IPv6",
+    );
 }
 
 #[test]

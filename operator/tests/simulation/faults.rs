@@ -179,7 +179,7 @@ impl World {
         host.sandboxes.clear();
         host.transit.clear();
         host.weave.router = None;
-        self.ledger.paths.retain(|(from, _), _| from != node);
+        self.ledger.paths.retain(|(from, ..), _| from != node);
         self.unsettle(node);
         self.fail_pods(node);
         self.note("reboot", node);

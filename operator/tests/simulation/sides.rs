@@ -20,8 +20,8 @@ pub enum Path {
     AwaitedSince(u32),
 }
 
-/// By the host's name and the pod's UID.
-pub type Paths = BTreeMap<(String, String), Path>;
+/// By the host's name, and the pod's UID and address. A reboot gives a pod another.
+pub type Paths = BTreeMap<(String, String, IpAddr), Path>;
 
 impl Host {
     /// The node that the transit sends an address to.
@@ -58,7 +58,8 @@ impl World {
                 home.sandboxes.iter().filter(|(key, it)| self.api.pods.get(key).is_some_and(|pod| pod.uid == it.uid));
             for (other, host) in self.hosts.iter().filter(|(_, host)| host.is_across_from(home)) {
                 for (key, sandbox) in live.clone() {
-                    let (address, pair) = (sandbox.addresses[0], (other.clone(), sandbox.uid.clone()));
+                    let address = sandbox.addresses[0];
+                    let pair = (other.clone(), sandbox.uid.clone(), address);
                     let path = match self.ledger.paths.get(&pair) {
                         _ if host.transit_to(address) == Some(node) => Path::Routed,
                         Some(Path::Routed) => panic!("a route is taken back: {other} to {key}, {address} on {node}"),

@@ -2,6 +2,7 @@
 
 use super::Builtin;
 use crate::addons::others::embedded;
+use crate::manifests::selects;
 use crate::plan::{Advisor, Proposal, controller_manager, unused_pod_cidrs};
 use crate::prelude::*;
 
@@ -28,11 +29,11 @@ impl Advisor for Builtin {
 
     fn check_install(&self, cluster: &Cluster, spec: &NetworkConfigSpec) -> Vec<Finding> {
         let backend = cluster.table.header.and_then(|header| backend_change(spec, header.backend));
-        backend.into_iter().chain(rival(cluster.snapshot, spec)).collect()
+        backend.into_iter().chain(engine_refusal(cluster.snapshot, spec)).collect()
     }
 
     fn check_at_rest(&self, cluster: &Cluster, spec: &NetworkConfigSpec, applied: &Network) -> Vec<Finding> {
-        unused_pod_cidrs(cluster, applied).into_iter().chain(rival(cluster.snapshot, spec)).collect()
+        unused_pod_cidrs(cluster, applied).into_iter().chain(engine_refusal(cluster.snapshot, spec)).collect()
     }
 
     fn check_target(&self, cluster: &Cluster, spec: &NetworkConfigSpec, proposal: &Proposal) -> Vec<Finding> {
@@ -42,13 +43,28 @@ impl Advisor for Builtin {
             "the policy engine has to reach the nodes before any of them moves: set spec.rollout.paused to false";
         let held =
             (is_held && proposal.change.strategy.has_sides()).then(|| Reason::RolloutPaused.error(CONFIG, message));
-        controller_manager(cluster).into_iter().chain(rival(cluster.snapshot, spec)).chain(held).collect()
+        controller_manager(cluster).into_iter().chain(engine_refusal(cluster.snapshot, spec)).chain(held).collect()
     }
 }
 
-/// Refuses a second kube-router, since each would delete the other's chains. k3s has one built in.
-fn rival(snapshot: &Snapshot, spec: &NetworkConfigSpec) -> Option<Finding> {
+/// Why the policy engine that a spec asks for could not run.
+fn engine_refusal(snapshot: &Snapshot, spec: &NetworkConfigSpec) -> Option<Finding> {
     spec.addon.policy_engine()?;
+    let (families, template) = (Network::from_spec(spec).ok()?.families(), Template::new(spec, &Install::default()));
+    let lacking = |(name, node): KeyedNode| {
+        let family = families.iter().find(|it| node.addresses.iter().all(|own| Family::of(*own) != **it))?;
+        let message = format!(
+            "the policy engine does not start on a Node without an {family} address: give kubelet one with --node-ip, or set \
+             spec.addon.builtin.networkPolicy to false"
+        );
+        (!node.addresses.is_empty() && selects(&template, node))
+            .then(|| Reason::NoAddress.error(ObjectRef::node(name), message))
+    };
+    rival(snapshot).or_else(|| snapshot.nodes.iter().find_map(lacking))
+}
+
+/// Refuses a second kube-router, since each would delete the other's chains. k3s has one built in.
+fn rival(snapshot: &Snapshot) -> Option<Finding> {
     let sets = snapshot.host_sets().filter(|(_, set)| !set.managed && set.runs.contains(&"kube-router"));
     let built_in = embedded(snapshot).into_iter().filter(|it| it.enforces.is_some()).map(|it| it.object);
     let object = sets.map(|(key, _)| ObjectRef::new("DaemonSet", key)).chain(built_in).next()?;

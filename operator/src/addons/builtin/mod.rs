@@ -35,7 +35,8 @@ impl Setup for Builtin {
         // Policies that a move has promised to keep hold until it ends.
         let has_sides = is_midway && last.applied.addon != AddonType::Builtin;
         let asked = spec.addon.policy_engine().filter(|_| has_sides || last.applied.addon == AddonType::Builtin);
-        template.engine = asked.map(String::from).or(last.template.engine.clone().filter(|_| has_sides));
+        let is_kept = has_sides || is_midway && spec.addon.kind != AddonType::Builtin;
+        template.engine = asked.map(String::from).or(last.template.engine.clone().filter(|_| is_kept));
     }
 
     fn forget(&self, state: &mut State) {

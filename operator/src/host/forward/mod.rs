@@ -51,22 +51,24 @@ impl Forwarding {
     }
 }
 
-/// The single addresses that a chain of iptables' filter table names, with either backend. `None` if it has no rule.
-pub async fn addresses_in(chain: &str) -> anyhow::Result<Option<BTreeSet<IpAddr>>> {
-    let (mut found, mut has_rules) = (BTreeSet::new(), false);
+/// The single addresses that a chain of iptables' filter table names, with either backend, and a digest of its rules.
+/// `None` if it has no rule.
+pub async fn addresses_in(chain: &str) -> anyhow::Result<Option<(BTreeSet<IpAddr>, String)>> {
+    let (mut found, mut all) = (BTreeSet::new(), String::new());
     for (family, name) in [(Proto::IPv4, "ip"), (Proto::IPv6, "ip6")] {
         let rules = nftables::rules(family, "filter", Some(chain)).await?;
         found.extend(nft::compared_addresses(&rules).into_iter().filter_map(|bytes| {
             let short = <[u8; 4]>::try_from(bytes.as_slice()).map(IpAddr::from).ok().filter(|_| family == Proto::IPv4);
             short.or(<[u8; 16]>::try_from(bytes).map(IpAddr::from).ok())
         }));
-        has_rules |= !rules.is_empty();
+        // Each rule that is written gets a new handle.
+        all.extend(rules.iter().filter_map(nftables::handle).map(|handle| format!("{handle} ")));
         if rules.is_empty() && legacy::is_used(name) {
             let args = ["--wait", "1", "--list-rules", chain];
             let listing = command::run(&format!("{name}tables-legacy"), &args, "").await.unwrap_or_default();
             found.extend(listing.split_whitespace().filter_map(|word| Some(word.parse::<IpNet>().ok()?.addr())));
-            has_rules |= listing.contains("-A ");
+            all.extend(listing.lines().filter(|line| line.starts_with("-A ")));
         }
     }
-    Ok(has_rules.then_some(found))
+    Ok((!all.is_empty()).then(|| (found, digest(all, 16))))
 }

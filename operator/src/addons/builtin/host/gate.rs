@@ -18,22 +18,22 @@ pub struct Gate<'a> {
     /// The addresses in them that the engine has rules for.
     pub covered: &'a BTreeSet<IpAddr>,
     pub pod_ranges: &'a [IpNet],
-    /// A pod's own calls are held back too.
-    pub has_egress: bool,
+    /// Set if a pod's own calls are held back too: the addresses whose calls are not.
+    pub callers: Option<BTreeSet<IpAddr>>,
 }
 
 type End = fn(IpNet) -> Test;
 
 impl Gate<'_> {
-    /// The rules for the packets whose `own` end is on this node.
-    fn rules(&self, own: End, other: End) -> Vec<Rule> {
+    /// The rules for the packets whose `own` end is on this node. Those of the addresses in `open` pass.
+    fn rules(&self, own: End, other: End, open: &BTreeSet<IpAddr>) -> Vec<Rule> {
         let mut rules = Vec::new();
         for family in BTreeSet::from_iter(self.subnets.iter().copied().map(Family::of_range)) {
             let subnets = || self.subnets.iter().copied().filter(|subnet| Family::of_range(*subnet) == family);
             // With the other end elsewhere, the mark can only be this end's. So that traffic does not wait for the agent.
             let judged = subnets().map(|subnet| not(other(subnet))).chain([Test::Mark(JUDGED, JUDGED)]).collect();
             let spared = [not(Test::IsNew), Test::FromHost, Test::ArrivesBy(TAP.device), Test::LeavesBy(TAP.device)];
-            let covered = self.covered.iter().filter(|address| Family::of(**address) == family);
+            let covered = open.iter().filter(|address| Family::of(**address) == family);
             let passes = spared.map(|test| vec![test]).into_iter().chain([judged]);
             let passes = passes.chain(covered.map(|address| vec![own(IpNet::from(*address))]));
             rules.extend(passes.map(|tests| Rule::new(family, tests, [Effect::Accept])));
@@ -51,11 +51,12 @@ impl Gate<'_> {
         let quiet = |range: &IpNet| Rule::new(Family::of_range(*range), Test::refusal_of(*range), [Effect::Drop]);
         // The engine's own chains have priority 0.
         let mut chains = vec![
-            chain("to", InetHookNumber::Forward, 10, self.rules(Test::To, Test::From)),
+            chain("to", InetHookNumber::Forward, 10, self.rules(Test::To, Test::From, self.covered)),
             chain("quiet", InetHookNumber::LocalOut, -300, self.pod_ranges.iter().map(quiet).collect()),
         ];
         for (name, hook) in [("from", InetHookNumber::Forward), ("host", InetHookNumber::LocalIn)] {
-            chains.extend(self.has_egress.then(|| chain(name, hook, 10, self.rules(Test::From, Test::To))));
+            chains
+                .extend(self.callers.iter().map(|open| chain(name, hook, 10, self.rules(Test::From, Test::To, open))));
         }
         chains
     }

@@ -43,7 +43,7 @@ impl Resident for Builtin {
         report.node.mtu = Some(desired.device.mtu);
         let host = keeper.build(&mut desired, host, orders.whole).await?;
         keeper.keep_table(nat::TABLE, nat::chains(header, &own.subnets, &serving)).await?;
-        let unenforced = policy::keep(keeper, orders, &host).await?;
+        let unenforced = policy::keep(keeper, orders, &host, report.pods).await?;
         *report.access =
             Some(Access { attachment: Attachment::Routed(serving.clone()), mtu: desired.device.mtu, ipv6_mtu: None });
 

@@ -8,7 +8,7 @@ use crate::addons::builtin::Builtin;
 use crate::addons::builtin::engine::HEALTH_PORT;
 use crate::host::http::request;
 use crate::host::{
-    Host, Keeper, Order, OrderFile, Orders, POLL, Supervisor, Traces, addresses_in, remove as remove_file, update,
+    Host, Keeper, Order, OrderFile, Orders, POLL, Pods, Supervisor, Traces, addresses_in, remove as remove_file, update,
 };
 use crate::manifests::{Mode, RUN_DIR};
 use crate::prelude::*;
@@ -17,6 +17,9 @@ use crate::prelude::*;
 const CHAIN: &str = "KUBE-ROUTER-FORWARD";
 /// The file with the addresses that the gate lets through. A reboot erases it.
 const COVERED: &str = "covered";
+/// The file that changes with the engine's rules, and how long it may stay as it is. The engine syncs each minute.
+const SYNCED: &str = "synced";
+const STALE: Duration = Duration::from_secs(300);
 
 const TRACES: Traces = Traces {
     chains: &["KUBE-ROUTER-", "KUBE-POD-FW-", "KUBE-NWPLCY-"],
@@ -25,7 +28,12 @@ const TRACES: Traces = Traces {
 };
 
 /// Has the engine run or not, as the agent was told. Returns why policies may not be in force.
-pub async fn keep(keeper: &mut Keeper, orders: &Orders<'_>, host: &Host) -> anyhow::Result<Option<Problem>> {
+pub async fn keep(
+    keeper: &mut Keeper,
+    orders: &Orders<'_>,
+    host: &Host,
+    pods: &Pods,
+) -> anyhow::Result<Option<Problem>> {
     if !keeper.enforces {
         return remove(keeper).await.map(|()| None);
     }
@@ -45,18 +53,27 @@ pub async fn keep(keeper: &mut Keeper, orders: &Orders<'_>, host: &Host) -> anyh
     let (listed, record) = (addresses_in(CHAIN).await?, keeper.disk.path(RUN_DIR, COVERED));
     let earlier = std::fs::read_to_string(&record).ok();
     let is_covered = |address: &IpAddr| {
-        listed.as_ref().is_some_and(|listed| listed.contains(address))
+        listed.as_ref().is_some_and(|(listed, _)| listed.contains(address))
             || earlier.as_ref().is_none_or(|text| text.lines().any(|line| line.parse() == Ok(*address)))
     };
-    let pods = host.other_routes.iter().filter(|route| host.is_pod_route(route)).map(|(to, _)| to.addr());
-    let covered = BTreeSet::from_iter(pods.filter(|address| cidr::covers(subnets, *address)).filter(is_covered));
-    let gate = Gate { subnets, covered: &covered, pod_ranges: &orders.header.pod_ranges, has_egress: terms.has_egress };
+    let routed = host.other_routes.iter().filter(|route| host.is_pod_route(route)).map(|(to, _)| to.addr());
+    let attached = Vec::from_iter(routed.filter(|address| cidr::covers(subnets, *address)));
+    let covered = BTreeSet::from_iter(attached.iter().copied().filter(is_covered));
+    let is_free = |namespace: &str| terms.egress.as_ref().is_some_and(|restricted| !restricted.contains(namespace));
+    let callers = terms.egress.as_ref().is_none_or(|restricted| !restricted.is_empty());
+    let callers = callers.then(|| covered.iter().copied().chain(pods.in_namespaces(host, is_free)).collect());
+    let gate = Gate { subnets, covered: &covered, pod_ranges: &orders.header.pod_ranges, callers };
     keeper.keep_table(gate::TABLE, gate.chains()).await?;
     update(&record, &String::from_iter(covered.iter().map(|address| format!("{address}\n"))))?;
 
+    // The engine stays healthy when a sync fails. But each that succeeds renames its pods' chains, and so changes the digest.
+    let stamp = keeper.disk.path(RUN_DIR, SYNCED);
+    update(&stamp, &format!("{:?} {}", listed.as_ref().map(|(_, digest)| digest), attached.is_empty()))?;
+    let age = std::fs::metadata(stamp).ok().and_then(|found| found.modified().ok()?.elapsed().ok());
     let why = match request(HEALTH_PORT, Method::GET, "/healthz").await {
         Err(error) => format!("is not running: {error}"),
         Ok(_) if listed.is_none() => "has no rules on the host".into(),
+        Ok(_) if !attached.is_empty() && age > Some(STALE) => "has written no rules for five minutes".into(),
         Ok(_) => return Ok(None),
     };
     let effect = "Changes of policy are not enforced, and new pods are cut off: see this node's podnet-policy pod";
@@ -71,7 +88,7 @@ pub async fn remove(keeper: &mut Keeper) -> anyhow::Result<()> {
         file.clean("")?;
         tokio::time::sleep(3 * POLL).await;
         TRACES.remove(&keeper.disk).await.context("cannot remove the policy engine's rules")?;
-        remove_file(&keeper.disk.path(RUN_DIR, COVERED))?;
+        [COVERED, SYNCED].iter().try_for_each(|name| remove_file(&keeper.disk.path(RUN_DIR, name)))?;
         remove_file(&file.0.join("orders"))?;
     }
     Ok(())
