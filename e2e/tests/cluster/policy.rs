@@ -3,11 +3,12 @@
 use podnet_e2e::*;
 use serde_json::{Value, json};
 
-/// A pod on each node that runs a shell command with the traffic program.
+/// A pod on each node that runs a shell command with the traffic program. Without a request, a busy node would starve it.
 fn daemon_set(cluster: &Cluster, name: &str, command: &str, probe: Value) {
     let container = json!({
         "name": name, "image": TRAFFIC_IMAGE, "imagePullPolicy": "Never", "command": ["sh", "-c", command],
         "readinessProbe": probe, "volumeMounts": [{"name": "log", "mountPath": "/log"}],
+        "resources": {"requests": {"cpu": "50m"}},
     });
     let pod = json!({
         "terminationGracePeriodSeconds": 4, "tolerations": [{"operator": "Exists"}], "containers": [container],
