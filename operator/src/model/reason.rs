@@ -70,6 +70,7 @@ pub enum Reason {
     TransitPort,
     DormantPolicies,
     RivalEngine,
+    NamedPortsOnly,
     // How the whole network stands.
     NetworkReady,
     WaitingForNodes,

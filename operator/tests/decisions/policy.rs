@@ -2,7 +2,7 @@
 
 use podnet::addons;
 use podnet::model::{Action, Applied};
-use podnet_crds::Severity::{Error, Risk};
+use podnet_crds::Severity::{Error, Note, Risk};
 use serde_json::{Value, json};
 
 use crate::common::*;
@@ -90,6 +90,24 @@ fn a_node_without_an_address_in_a_family_of_the_pods_is_refused() {
         Error,
         "IPv6",
     );
+}
+
+#[test]
+fn a_rule_between_pods_with_only_named_ports_is_a_note_and_in_a_move_a_risk() {
+    let (pods, block) = (json!([{"podSelector": {}}]), json!([{"ipBlock": {"cidr": "192.0.2.0/24"}}]));
+    let (named, both) = (json!([{"port": "web"}]), json!([{"port": "web"}, {"port": 80}]));
+    for (side, field) in [("Ingress", "from"), ("Egress", "to")] {
+        let policy = |peers: &Value, ports: &Value| json!({"spec": {"policyTypes": [side], side.to_lowercase(): [{field: peers, "ports": ports}]}});
+        let mut world = World::ready(2);
+        world.put("NetworkPolicy/a/b", policy(&pods, &named)).spares("NamedPortsOnly");
+        world.enforcing(true).raises("NamedPortsOnly", Note, "add the port's number");
+        for (peers, ports) in [(&pods, &both), (&pods, &json!([])), (&block, &named), (&json!([]), &named)] {
+            world.put("NetworkPolicy/a/b", policy(peers, ports)).spares("NamedPortsOnly");
+        }
+        let mut world = World::adopted(2, json!({}));
+        world.put("NetworkPolicy/a/b", policy(&pods, &named)).range(NEW);
+        world.enforcing(true).raises("NamedPortsOnly", Risk, "opens every port");
+    }
 }
 
 #[test]
