@@ -100,11 +100,15 @@ fn weave_to_builtin_keeps_policy_and_raises_no_risk() {
     policy::assert_never_failed(&cluster);
 }
 
+/// How the names of the cases begin that fail for a cause of `PolicyWidened`.
+const WIDENED: [&str; 3] =
+    ["open a named port that ", "Create/update policy", "set pod selector to [&#34;MatchLabels&#34;,[],"];
+
 /// Cyclonus' default cases, without those that need SCTP. Each probe is a `kubectl exec`, so only the cases about ports
 /// and protocols probe more than one port.
 #[test]
 #[ignore = "needs the real kube-router image and Cyclonus: set PODNET_ADDONS and run `make test`"]
-fn cyclonus_finds_no_fault_beyond_named_ports() {
+fn cyclonus_finds_only_the_faults_that_podnet_reports() {
     let cluster = Cluster::builder("cyclonus").nodes(2).start();
     ["kube-router.tar", "agnhost.tar"].iter().for_each(|image| cluster.load_archive(&given(image)));
     cluster.install(&with(spec(&[OLD]), json!({"addon": {"builtin": {"networkPolicy": true}}})), &[]);
@@ -129,8 +133,7 @@ fn cyclonus_finds_no_fault_beyond_named_ports() {
         let cases = Vec::from_iter(results.split("<testcase ").skip(1));
         let mut lost = Vec::from_iter(cases.iter().filter(|case| case.contains("<failure")).map(|it| it.to_string()));
         println!("{} of {} cases pass", cases.len() - lost.len(), cases.len());
-        // Both descriptions that begin so are of a port that no pod has. See docs/policy.md.
-        lost.retain(|case| !case.contains("open a named port that "));
+        lost.retain(|case| !WIDENED.iter().any(|name| case.contains(name)));
         assert!(!cases.is_empty(), "{output}");
         lost.first().inspect(|_| println!("{output}"));
         failed.extend(lost);

@@ -122,12 +122,15 @@ impl Pods {
         addresses.filter(|address| cidr::covers(ranges, *address)).map(IpNet::from).collect()
     }
 
-    /// The addresses of the attached pods whose namespace `is_wanted`, as of the last look.
-    pub fn in_namespaces(&self, host: &Host, is_wanted: impl Fn(&str) -> bool) -> Vec<IpAddr> {
-        let is_chosen =
-            |pod: &&Attachment| pod.pod().split_once('/').is_some_and(|(namespace, _)| is_wanted(namespace));
-        let pods = self.attachments.all().filter(is_chosen).filter(|pod| pod.links(host, None).is_some());
-        pods.flat_map(Attachment::addresses).map(|it| it.address.addr()).collect()
+    /// Each address of an attached pod, with the pod's namespace, as of the last look.
+    pub fn namespaces(&self, host: &Host) -> Vec<(IpAddr, String)> {
+        let mut found = Vec::new();
+        for pod in self.attachments.all().filter(|pod| pod.links(host, None).is_some()) {
+            if let Some((namespace, _)) = pod.pod().split_once('/') {
+                found.extend(pod.addresses().iter().map(|it| (it.address.addr(), namespace.to_owned())));
+            }
+        }
+        found
     }
 
     /// What the pods hold, as of the last look.

@@ -3,7 +3,7 @@
 use async_trait::async_trait;
 
 use super::paths::Access;
-use super::{Disk, Host, Keeper, Orders, Pods, Supervisor};
+use super::{Disk, Host, Keeper, Orders, Supervisor};
 use crate::prelude::*;
 
 /// What an addon has on a host.
@@ -51,8 +51,8 @@ pub struct Serving<'a> {
     pub addon: &'a mut AddonReport,
     /// How its pods are attached, for the standing checks.
     pub access: &'a mut Option<Access>,
-    /// The pods on the host, to read.
-    pub pods: &'a Pods,
+    /// Each address of an attached pod, with the pod's namespace.
+    pub pods: &'a [(IpAddr, String)],
 }
 
 /// How a pass falls short.

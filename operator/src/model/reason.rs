@@ -70,7 +70,7 @@ pub enum Reason {
     TransitPort,
     DormantPolicies,
     RivalEngine,
-    NamedPortsOnly,
+    PolicyWidened,
     // How the whole network stands.
     NetworkReady,
     WaitingForNodes,

@@ -99,14 +99,27 @@ fn a_rule_between_pods_with_only_named_ports_is_a_note_and_in_a_move_a_risk() {
     for (side, field) in [("Ingress", "from"), ("Egress", "to")] {
         let policy = |peers: &Value, ports: &Value| json!({"spec": {"policyTypes": [side], side.to_lowercase(): [{field: peers, "ports": ports}]}});
         let mut world = World::ready(2);
-        world.put("NetworkPolicy/a/b", policy(&pods, &named)).spares("NamedPortsOnly");
-        world.enforcing(true).raises("NamedPortsOnly", Note, "add the port's number");
+        world.put("NetworkPolicy/a/b", policy(&pods, &named)).spares("PolicyWidened");
+        world.enforcing(true).raises("PolicyWidened", Note, "add the port's number");
         for (peers, ports) in [(&pods, &both), (&pods, &json!([])), (&block, &named), (&json!([]), &named)] {
-            world.put("NetworkPolicy/a/b", policy(peers, ports)).spares("NamedPortsOnly");
+            world.put("NetworkPolicy/a/b", policy(peers, ports)).spares("PolicyWidened");
         }
         let mut world = World::adopted(2, json!({}));
         world.put("NetworkPolicy/a/b", policy(&pods, &named)).range(NEW);
-        world.enforcing(true).raises("NamedPortsOnly", Risk, "opens every port");
+        world.enforcing(true).raises("PolicyWidened", Risk, "opens every port");
+    }
+}
+
+#[test]
+fn a_policy_for_both_directions_is_reported_if_a_rule_can_admit_its_own_pods() {
+    let named = |name: &str| json!([{"namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": name}}}]);
+    let policy = |types: &[&str], from: &Value| json!({"spec": {"policyTypes": types, "ingress": [{"from": from}]}});
+    let (mut world, both) = (World::ready(2), ["Ingress", "Egress"]);
+    world.enforcing(true).put("NetworkPolicy/a/b", json!({"spec": {"policyTypes": both}})).spares("PolicyWidened");
+    world.put("NetworkPolicy/a/b", policy(&both, &named("other"))).spares("PolicyWidened");
+    for from in [named("a"), json!([]), json!([{"podSelector": {}}]), json!([{"ipBlock": {"cidr": "0.0.0.0/0"}}])] {
+        world.put("NetworkPolicy/a/b", policy(&both, &from)).raises("PolicyWidened", Note, "split it");
+        world.put("NetworkPolicy/a/b", policy(&both[..1], &from)).spares("PolicyWidened");
     }
 }
 

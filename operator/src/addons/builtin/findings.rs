@@ -1,6 +1,6 @@
 //! Builtin's findings.
 
-use super::Builtin;
+use super::{Builtin, widened::widened};
 use crate::addons::others::embedded;
 use crate::manifests::selects;
 use crate::plan::{Advisor, Proposal, controller_manager, unused_pod_cidrs};
@@ -33,11 +33,11 @@ impl Advisor for Builtin {
     }
 
     fn check_at_rest(&self, cluster: &Cluster, spec: &NetworkConfigSpec, applied: &Network) -> Vec<Finding> {
-        let named = named_ports(cluster.snapshot, spec, Reason::note);
+        let loose = widened(cluster.snapshot, spec, Reason::note);
         unused_pod_cidrs(cluster, applied)
             .into_iter()
             .chain(engine_refusal(cluster.snapshot, spec))
-            .chain(named)
+            .chain(loose)
             .collect()
     }
 
@@ -50,7 +50,7 @@ impl Advisor for Builtin {
             (is_held && proposal.change.strategy.has_sides()).then(|| Reason::RolloutPaused.error(CONFIG, message));
         let weigh = if proposal.change.strategy.has_sides() { Reason::risk } else { Reason::note };
         let own = engine_refusal(cluster.snapshot, spec).into_iter().chain(held);
-        controller_manager(cluster).into_iter().chain(own).chain(named_ports(cluster.snapshot, spec, weigh)).collect()
+        controller_manager(cluster).into_iter().chain(own).chain(widened(cluster.snapshot, spec, weigh)).collect()
     }
 }
 
@@ -68,24 +68,6 @@ fn engine_refusal(snapshot: &Snapshot, spec: &NetworkConfigSpec) -> Option<Findi
             .then(|| Reason::NoAddress.error(ObjectRef::node(name), message))
     };
     rival(snapshot).or_else(|| snapshot.nodes.iter().find_map(lacking))
-}
-
-/// The policies with a rule that kube-router may widen: where no pod has any of a rule's named ports, it takes the rule
-/// for one without ports.
-fn named_ports(
-    snapshot: &Snapshot,
-    spec: &NetworkConfigSpec,
-    weigh: fn(Reason, ObjectRef, &'static str) -> Finding,
-) -> Vec<Finding> {
-    let is_loose = |permit: &Permit| {
-        let has_pods = permit.parties.iter().any(|party| matches!(party, Party::Pods(..) | Party::PodsSomewhere(_)));
-        has_pods && !permit.ports.is_empty() && permit.ports.iter().all(|(_, numbers)| numbers.is_none())
-    };
-    let message = "a rule gives its ports only by name, and while no pod has such a port, the policy engine opens every \
-                   port between the rule's pods: add the port's number to the rule";
-    let policies = snapshot.policies.iter().filter(|_| spec.addon.policy_engine().is_some());
-    let loose = policies.filter(|(_, policy)| policy.ingress.iter().chain(&policy.egress).flatten().any(is_loose));
-    loose.map(|(key, _)| weigh(Reason::NamedPortsOnly, ObjectRef::new("NetworkPolicy", key), message)).collect()
 }
 
 /// Refuses a second kube-router, since each would delete the other's chains. k3s has one built in.

@@ -4,6 +4,7 @@ mod engine;
 mod findings;
 #[cfg(target_os = "linux")]
 mod host;
+mod widened;
 
 use super::{Addon, Setup, remove_unused};
 use crate::fleet::Fleet;

@@ -8,7 +8,7 @@ use crate::addons::builtin::Builtin;
 use crate::addons::builtin::engine::HEALTH_PORT;
 use crate::host::http::request;
 use crate::host::{
-    Host, Keeper, Order, OrderFile, Orders, POLL, Pods, Supervisor, Traces, addresses_in, remove as remove_file, update,
+    Host, Keeper, Order, OrderFile, Orders, POLL, Supervisor, Traces, addresses_in, remove as remove_file, update,
 };
 use crate::manifests::{Mode, RUN_DIR};
 use crate::prelude::*;
@@ -32,7 +32,7 @@ pub async fn keep(
     keeper: &mut Keeper,
     orders: &Orders<'_>,
     host: &Host,
-    pods: &Pods,
+    pods: &[(IpAddr, String)],
 ) -> anyhow::Result<Option<Problem>> {
     if !keeper.enforces {
         return remove(keeper).await.map(|()| None);
@@ -61,7 +61,8 @@ pub async fn keep(
     let covered = BTreeSet::from_iter(attached.iter().copied().filter(is_covered));
     let is_free = |namespace: &str| terms.egress.as_ref().is_some_and(|restricted| !restricted.contains(namespace));
     let callers = terms.egress.as_ref().is_none_or(|restricted| !restricted.is_empty());
-    let callers = callers.then(|| covered.iter().copied().chain(pods.in_namespaces(host, is_free)).collect());
+    let free = pods.iter().filter(|(_, namespace)| is_free(namespace)).map(|(address, _)| *address);
+    let callers = callers.then(|| covered.iter().copied().chain(free).collect());
     let gate = Gate { subnets, covered: &covered, pod_ranges: &orders.header.pod_ranges, callers };
     keeper.keep_table(gate::TABLE, gate.chains()).await?;
     update(&record, &String::from_iter(covered.iter().map(|address| format!("{address}\n"))))?;
