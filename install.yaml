@@ -4,7 +4,7 @@ apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
   annotations:
-    podnet.dev/schema-revision: "5"
+    podnet.dev/schema-revision: "6"
   name: networkconfigs.podnet.dev
 spec:
   group: podnet.dev
@@ -38,6 +38,10 @@ spec:
     - jsonPath: .status.migration.phase
       name: Migration
       type: string
+    - jsonPath: .status.mtu
+      name: MTU
+      priority: 1
+      type: integer
     - jsonPath: .status.migration.plan
       name: Plan
       priority: 1
@@ -71,7 +75,7 @@ spec:
                     properties:
                       backend:
                         default: VXLAN
-                        description: VXLAN tunnels over UDP 4789. HostGateway routes directly, and needs all nodes on one link. Fixed once applied.
+                        description: VXLAN tunnels over UDP 4789. HostGateway routes directly, and needs all nodes on one link. A change waits for approval.
                         enum:
                         - VXLAN
                         - HostGateway
@@ -185,7 +189,7 @@ spec:
                       type: object
                     type: array
                   mtu:
-                    description: MTU of pod interfaces. Unset, Builtin uses the most that each node's link carries. Fixed once Weave is applied. Not for Flannel, Calico or External.
+                    description: MTU of pod interfaces. Unset, Builtin uses the most that each node's link carries; a change reaches its running pods. Fixed once Weave is applied. Not for Flannel, Calico or External.
                     maximum: 65000
                     minimum: 576
                     nullable: true
@@ -537,7 +541,7 @@ spec:
                 description: The addresses that pods get. Changing this plans a migration, which waits for approval.
                 properties:
                   cidrs:
-                    description: One range per IP family, such as 10.244.0.0/16.
+                    description: The ranges, such as 10.244.0.0/16. Builtin takes several of an IP family, and the other addons one.
                     items:
                       maxLength: 128
                       type: string
@@ -565,8 +569,8 @@ spec:
                     x-kubernetes-validations:
                     - message: "the list is empty: give a pod range, such as 10.244.0.0/16"
                       rule: size(self) > 0
-                    - message: "two ranges of one IP family: give one IPv4 range, one IPv6 range, or one of each. To move to a new range, replace the old one"
-                      rule: "[4, 6].all(f, self.filter(c, isCIDR(c) && cidr(c).ip().family() == f).size() <= 1)"
+                    - message: "two of the ranges overlap: keep the wider one"
+                      rule: self.all(a, !isCIDR(a) || self.filter(b, isCIDR(b) && cidr(a).containsCIDR(b)).size() <= 1)
                   nodeMaskSizeIPv4:
                     description: Prefix length of each node's IPv4 subnet, or of Calico's blocks. Unset, it is 24, or 26 for Calico.
                     maximum: 29
@@ -583,9 +587,9 @@ spec:
                 - cidrs
                 type: object
                 x-kubernetes-validations:
-                - messageExpression: "'the IPv4 range is smaller than the /%d that one node gets: use a wider range, or raise nodeMaskSizeIPv4'.format([(has(self.nodeMaskSizeIPv4) ? self.nodeMaskSizeIPv4 : 24)])"
+                - messageExpression: "'an IPv4 range is smaller than the /%d that one node gets: use a wider range, or raise nodeMaskSizeIPv4'.format([(has(self.nodeMaskSizeIPv4) ? self.nodeMaskSizeIPv4 : 24)])"
                   rule: "!has(self.cidrs) || self.cidrs.all(c, !isCIDR(c) || cidr(c).ip().family() != 4 || cidr(c).prefixLength() <= (has(self.nodeMaskSizeIPv4) ? self.nodeMaskSizeIPv4 : 24))"
-                - messageExpression: "'the IPv6 range is smaller than the /%d that one node gets: use a wider range, or raise nodeMaskSizeIPv6'.format([(has(self.nodeMaskSizeIPv6) ? self.nodeMaskSizeIPv6 : 64)])"
+                - messageExpression: "'an IPv6 range is smaller than the /%d that one node gets: use a wider range, or raise nodeMaskSizeIPv6'.format([(has(self.nodeMaskSizeIPv6) ? self.nodeMaskSizeIPv6 : 64)])"
                   rule: "!has(self.cidrs) || self.cidrs.all(c, !isCIDR(c) || cidr(c).ip().family() != 6 || cidr(c).prefixLength() <= (has(self.nodeMaskSizeIPv6) ? self.nodeMaskSizeIPv6 : 64))"
               reservedCIDRs:
                 description: Ranges that pods must never use, such as the VPC, a VPN or a peered cluster.
@@ -652,6 +656,8 @@ spec:
               rule: "!has(self.addon) || self.addon.type != 'External' || !has(self.addon.mtu)"
             - message: "an External addon is known by its DaemonSet: set addon.external.daemonSet"
               rule: "!has(self.addon) || self.addon.type != 'External' || has(self.addon.external)"
+            - message: "spec.podNetwork.cidrs has two ranges of one IP family, which only Builtin takes: widen or replace the one in use. Weave and Flannel can move to Builtin, and with Calico you can add an IPPool beside podnet's"
+              rule: "!has(self.addon) || self.addon.type == 'Builtin' || [true, false].all(six, self.podNetwork.cidrs.filter(c, c.contains(':') == six).size() <= 1)"
           status:
             default:
               observedGeneration: -1
@@ -672,7 +678,7 @@ spec:
                     - External
                     type: string
                   cidrs:
-                    description: One range per IP family, IPv4 first.
+                    description: The ranges, in the order of their addresses, IPv4 first.
                     items:
                       type: string
                     type: array
@@ -729,6 +735,23 @@ spec:
                 x-kubernetes-list-map-keys:
                 - type
                 x-kubernetes-list-type: map
+              datapath:
+                description: Builtin's backend and MTU, as they were set. They change when a migration completes.
+                nullable: true
+                properties:
+                  backend:
+                    default: VXLAN
+                    description: VXLAN or HostGateway.
+                    enum:
+                    - VXLAN
+                    - HostGateway
+                    type: string
+                  mtu:
+                    description: The pods' MTU. Unset, it is the most that each node's link carries.
+                    minimum: 0
+                    nullable: true
+                    type: integer
+                type: object
               findings:
                 description: What the checks found, worst first.
                 items:
@@ -789,6 +812,46 @@ spec:
                     description: How many more blockers there are.
                     minimum: 0
                     type: integer
+                  datapath:
+                    description: Set when it is the backend or the MTU that changes. `from` and `to` are then the same.
+                    nullable: true
+                    properties:
+                      from:
+                        description: The backend and MTU at the start.
+                        properties:
+                          backend:
+                            default: VXLAN
+                            description: VXLAN or HostGateway.
+                            enum:
+                            - VXLAN
+                            - HostGateway
+                            type: string
+                          mtu:
+                            description: The pods' MTU. Unset, it is the most that each node's link carries.
+                            minimum: 0
+                            nullable: true
+                            type: integer
+                        type: object
+                      to:
+                        description: Those that the plan leads to.
+                        properties:
+                          backend:
+                            default: VXLAN
+                            description: VXLAN or HostGateway.
+                            enum:
+                            - VXLAN
+                            - HostGateway
+                            type: string
+                          mtu:
+                            description: The pods' MTU. Unset, it is the most that each node's link carries.
+                            minimum: 0
+                            nullable: true
+                            type: integer
+                        type: object
+                    required:
+                    - from
+                    - to
+                    type: object
                   direction:
                     description: Forward moves pods into `to`. Rollback returns them to `from`.
                     enum:
@@ -808,7 +871,7 @@ spec:
                         - External
                         type: string
                       cidrs:
-                        description: One range per IP family, IPv4 first.
+                        description: The ranges, in the order of their addresses, IPv4 first.
                         items:
                           type: string
                         type: array
@@ -864,7 +927,7 @@ spec:
                         - External
                         type: string
                       cidrs:
-                        description: One range per IP family, IPv4 first.
+                        description: The ranges, in the order of their addresses, IPv4 first.
                         items:
                           type: string
                         type: array
@@ -915,6 +978,11 @@ spec:
                 - podsTotal
                 - to
                 type: object
+              mtu:
+                description: "The MTU in force with Builtin: the smallest that the pods of any node have."
+                minimum: 0
+                nullable: true
+                type: integer
               nodes:
                 description: The nodes, counted.
                 nullable: true
@@ -970,6 +1038,37 @@ spec:
                 description: The generation that this status describes; -1 until the operator has seen the object.
                 format: int64
                 type: integer
+              ranges:
+                description: How much of each range is left.
+                items:
+                  description: A range's subnets, or with Calico its blocks.
+                  properties:
+                    capacity:
+                      description: How many it has room for.
+                      minimum: 0
+                      type: integer
+                    cidr:
+                      description: The range.
+                      type: string
+                    free:
+                      description: How many are left.
+                      minimum: 0
+                      type: integer
+                    nearlyFull:
+                      description: Whether over 85% are taken, in all the ranges of its IP family together.
+                      type: boolean
+                    used:
+                      description: How many of them nodes hold.
+                      minimum: 0
+                      type: integer
+                  required:
+                  - capacity
+                  - cidr
+                  - free
+                  - nearlyFull
+                  - used
+                  type: object
+                type: array
             type: object
         required:
         - spec
@@ -987,7 +1086,7 @@ apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
   annotations:
-    podnet.dev/schema-revision: "5"
+    podnet.dev/schema-revision: "6"
   name: nodenetworks.podnet.dev
 spec:
   group: podnet.dev
@@ -1035,7 +1134,7 @@ spec:
             properties:
               subnets:
                 default: []
-                description: The node's subnets, oldest first. One per IP family, and two while that family migrates.
+                description: The node's subnets, oldest first. One per IP family, more once its pods have filled that, and those of both networks in a migration.
                 items:
                   description: A subnet and its role.
                   properties:
@@ -1302,6 +1401,64 @@ spec:
                     maxLength: 64
                     type: string
                 type: object
+              retuning:
+                description: Set while the backend or the MTU changes.
+                nullable: true
+                properties:
+                  resizing:
+                    default: false
+                    description: Whether it waits for its podnet-mtu pod to change the running pods.
+                    type: boolean
+                  trial:
+                    description: What probes of the new kind and size have found. They count as crossed once every path has passed.
+                    nullable: true
+                    properties:
+                      crossed:
+                        default: false
+                        description: Whether full-size probes have reached a peer and come back, in each family, since the agent started.
+                        type: boolean
+                      faults:
+                        description: The paths on which probes are lost.
+                        items:
+                          description: One path on which probes are lost.
+                          properties:
+                            family:
+                              default: ""
+                              description: IPv4 or IPv6.
+                              maxLength: 8
+                              type: string
+                            peer:
+                              default: ""
+                              description: The node at the far end, or this node for the path through its own host.
+                              maxLength: 253
+                              type: string
+                            size:
+                              default: 0
+                              description: The bytes in a full-size probe on this path.
+                              minimum: 0
+                              type: integer
+                            symptom:
+                              default: ""
+                              description: Forwarding, Filtered, TooLarge, HostDown or Silent.
+                              maxLength: 64
+                              type: string
+                          type: object
+                        maxItems: 16
+                        type: array
+                      settled:
+                        default: false
+                        description: Whether the first probes have all been answered, or given up.
+                        type: boolean
+                      unavailable:
+                        description: Why this host cannot send probes.
+                        maxLength: 512
+                        type: string
+                    type: object
+                  unresized:
+                    description: The pods that cannot be changed, and why.
+                    maxLength: 512
+                    type: string
+                type: object
               runtimeCNI:
                 description: The directories that containerd's config names. Unset if the agent finds no such config.
                 nullable: true
@@ -1324,6 +1481,27 @@ spec:
                     x-kubernetes-validations:
                     - messageExpression: "'\"%s\" is no plain directory: give an absolute path without spaces or .., such as /opt/cni/bin'.format([self])"
                       rule: self.matches('^(/[.]?[A-Za-z0-9_@+-][A-Za-z0-9._@+-]*)+/?$')
+                type: object
+              uplink:
+                description: What the host has to carry pod traffic over. Reported with Builtin.
+                nullable: true
+                properties:
+                  ipv6:
+                    default: false
+                    description: Whether the kernel gives new interfaces IPv6.
+                    type: boolean
+                  mtu:
+                    default: 0
+                    description: The MTU of the link that has the Node's address.
+                    minimum: 0
+                    type: integer
+                  ranges:
+                    default: []
+                    description: The ranges around the Node's addresses that it reaches without a router.
+                    items:
+                      type: string
+                    maxItems: 8
+                    type: array
                 type: object
             type: object
         required:
@@ -1490,7 +1668,7 @@ rules:
   # The state and the peer table, whose shards have no fixed names. A move to Calico ends by deleting the table.
   - {apiGroups: [""], resources: [configmaps], verbs: [get, list, watch, create, update, delete]}
   - {apiGroups: [apps], resources: [daemonsets], verbs: [list, watch]}
-  - {apiGroups: [apps], resources: [daemonsets], resourceNames: [podnet-agent], verbs: [create, patch, delete]}
+  - {apiGroups: [apps], resources: [daemonsets], resourceNames: [podnet-agent, podnet-mtu], verbs: [create, patch, delete]}
   # A Node between its deletion and its re-creation.
   - {apiGroups: [""], resources: [configmaps], resourceNames: [podnet-saved-node], verbs: [patch]}
   # Weave, Flannel and the policy engine.

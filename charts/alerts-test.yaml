@@ -9,6 +9,10 @@ tests:
       - {series: podnet_last_decision_timestamp_seconds, values: 0+60x30}
       - {series: 'podnet_subnets_used{cidr="10.244.0.0/16"}', values: 200x30}
       - {series: 'podnet_subnets_capacity{cidr="10.244.0.0/16"}', values: 256x30}
+      # This range is full, and the other of its family is not.
+      - {series: 'podnet_subnets_used{cidr="10.9.0.0/22"}', values: 4x30}
+      - {series: 'podnet_subnets_capacity{cidr="10.9.0.0/22"}', values: 4x30}
+      - {series: 'podnet_range_nearly_full{cidr="10.9.0.0/22"}', values: 0x30}
       - {series: 'podnet_nodes{state="faulty"}', values: 0x26 1 1 1 1}
       - {series: 'podnet_nodes{state="pending"}', values: 3x30}
       - {series: 'podnet_condition{type="Stalled",reason="NotStalled"}', values: 0x30}

@@ -3,7 +3,7 @@ apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
   annotations:
-    podnet.dev/schema-revision: "5"
+    podnet.dev/schema-revision: "6"
   name: nodenetworks.podnet.dev
 spec:
   group: podnet.dev
@@ -51,7 +51,7 @@ spec:
             properties:
               subnets:
                 default: []
-                description: The node's subnets, oldest first. One per IP family, and two while that family migrates.
+                description: The node's subnets, oldest first. One per IP family, more once its pods have filled that, and those of both networks in a migration.
                 items:
                   description: A subnet and its role.
                   properties:
@@ -318,6 +318,64 @@ spec:
                     maxLength: 64
                     type: string
                 type: object
+              retuning:
+                description: Set while the backend or the MTU changes.
+                nullable: true
+                properties:
+                  resizing:
+                    default: false
+                    description: Whether it waits for its podnet-mtu pod to change the running pods.
+                    type: boolean
+                  trial:
+                    description: What probes of the new kind and size have found. They count as crossed once every path has passed.
+                    nullable: true
+                    properties:
+                      crossed:
+                        default: false
+                        description: Whether full-size probes have reached a peer and come back, in each family, since the agent started.
+                        type: boolean
+                      faults:
+                        description: The paths on which probes are lost.
+                        items:
+                          description: One path on which probes are lost.
+                          properties:
+                            family:
+                              default: ""
+                              description: IPv4 or IPv6.
+                              maxLength: 8
+                              type: string
+                            peer:
+                              default: ""
+                              description: The node at the far end, or this node for the path through its own host.
+                              maxLength: 253
+                              type: string
+                            size:
+                              default: 0
+                              description: The bytes in a full-size probe on this path.
+                              minimum: 0
+                              type: integer
+                            symptom:
+                              default: ""
+                              description: Forwarding, Filtered, TooLarge, HostDown or Silent.
+                              maxLength: 64
+                              type: string
+                          type: object
+                        maxItems: 16
+                        type: array
+                      settled:
+                        default: false
+                        description: Whether the first probes have all been answered, or given up.
+                        type: boolean
+                      unavailable:
+                        description: Why this host cannot send probes.
+                        maxLength: 512
+                        type: string
+                    type: object
+                  unresized:
+                    description: The pods that cannot be changed, and why.
+                    maxLength: 512
+                    type: string
+                type: object
               runtimeCNI:
                 description: The directories that containerd's config names. Unset if the agent finds no such config.
                 nullable: true
@@ -340,6 +398,27 @@ spec:
                     x-kubernetes-validations:
                     - messageExpression: "'\"%s\" is no plain directory: give an absolute path without spaces or .., such as /opt/cni/bin'.format([self])"
                       rule: self.matches('^(/[.]?[A-Za-z0-9_@+-][A-Za-z0-9._@+-]*)+/?$')
+                type: object
+              uplink:
+                description: What the host has to carry pod traffic over. Reported with Builtin.
+                nullable: true
+                properties:
+                  ipv6:
+                    default: false
+                    description: Whether the kernel gives new interfaces IPv6.
+                    type: boolean
+                  mtu:
+                    default: 0
+                    description: The MTU of the link that has the Node's address.
+                    minimum: 0
+                    type: integer
+                  ranges:
+                    default: []
+                    description: The ranges around the Node's addresses that it reaches without a router.
+                    items:
+                      type: string
+                    maxItems: 8
+                    type: array
                 type: object
             type: object
         required:

@@ -2,12 +2,14 @@ groups:
   - name: podnet
     rules:
       - alert: PodnetRangeNearlyFull
-        expr: max by (cidr) (podnet_subnets_used / podnet_subnets_capacity) > 0.85
+        expr: >-
+          max by (cidr) (podnet_subnets_used / podnet_subnets_capacity) > 0.85
+          unless on (cidr) podnet_range_nearly_full == 0
         for: 15m
         labels: {severity: warning}
         annotations:
           summary: "The pod range {{ $labels.cidr }} is {{ $value | humanizePercentage }} taken"
-          description: Once it is full, a new node gets no pod network. Plan a wider range with `podnet plan`.
+          description: Once it is full, a new node gets no pod network. Plan a wider or another range with `podnet plan`.
       - alert: PodnetNodeNetworkDown
         expr: max(podnet_nodes{state="faulty"}) > 0
         for: 5m

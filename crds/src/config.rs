@@ -57,7 +57,7 @@ pub struct NetworkConfigSpec {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[schemars(extend("x-kubernetes-validations" = rules::mask_rules()))]
 pub struct PodNetwork {
-    /// One range per IP family, such as 10.244.0.0/16.
+    /// The ranges, such as 10.244.0.0/16. Builtin takes several of an IP family, and the other addons one.
     #[schemars(schema_with = "rules::pod_ranges")]
     pub cidrs: Vec<String>,
     /// Prefix length of each node's IPv4 subnet, or of Calico's blocks. Unset, it is 24, or 26 for Calico.
@@ -122,7 +122,7 @@ pub struct Addon {
     /// Where the hosts keep CNI files. Unset, podnet goes by containerd's config.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub cni: Option<Cni>,
-    /// MTU of pod interfaces. Unset, Builtin uses the most that each node's link carries. Fixed once Weave is applied. Not for Flannel, Calico or External.
+    /// MTU of pod interfaces. Unset, Builtin uses the most that each node's link carries; a change reaches its running pods. Fixed once Weave is applied. Not for Flannel, Calico or External.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(range(min = 576, max = 65000))]
     pub mtu: Option<u32>,
@@ -300,7 +300,7 @@ pub struct SecretKey {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Builtin {
-    /// VXLAN tunnels over UDP 4789. HostGateway routes directly, and needs all nodes on one link. Fixed once applied.
+    /// VXLAN tunnels over UDP 4789. HostGateway routes directly, and needs all nodes on one link. A change waits for approval.
     pub backend: Backend,
     /// Enforce NetworkPolicies, with kube-router's policy controller.
     #[serde(skip_serializing_if = "std::ops::Not::not")]

@@ -9,7 +9,7 @@ use crate::{CONFIG_NAME, NetworkConfig, NodeNetwork};
 pub const SCHEMA_REVISION_ANNOTATION: &str = "podnet.dev/schema-revision";
 
 /// Raised with each released change to the CRDs. An operator leaves a CRD with a higher one alone.
-pub const SCHEMA_REVISION: u32 = 5;
+pub const SCHEMA_REVISION: u32 = 6;
 
 fn column(name: &str, kind: &str, path: &str, priority: u8) -> Value {
     json!({"name": name, "type": kind, "jsonPath": path, "priority": priority})
@@ -57,6 +57,7 @@ pub fn definitions() -> [Value; 2] {
         column("Nodes", "integer", ".status.nodes.total", 0),
         column("Nodes-Ready", "integer", ".status.nodes.ready", 0),
         column("Migration", "string", ".status.migration.phase", 0),
+        column("MTU", "integer", ".status.mtu", 1),
         column("Plan", "string", ".status.migration.plan", 1),
         column("Message", "string", &ready("message"), 1),
     ]);

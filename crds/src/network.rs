@@ -17,7 +17,7 @@ pub const DEFAULT_MASK_V6: u8 = 64;
 /// The ranges, node masks and addon of a pod network.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Network {
-    /// One range per IP family, IPv4 first.
+    /// The ranges, in the order of their addresses, IPv4 first.
     #[schemars(with = "Vec<String>")]
     pub cidrs: Vec<IpNet>,
     /// Prefix length of each node's IPv4 subnet.
@@ -49,8 +49,10 @@ pub enum SpecError {
     NoDaemonSet,
     #[error("spec.addon.external.daemonSet: {0:?} is no name of an object: use lower-case letters, digits, - and .")]
     DaemonSetName(String),
-    #[error("spec.podNetwork.cidrs: two ranges of one IP family ({0} and {1}): keep one")]
+    #[error("spec.podNetwork.cidrs: {0} and {1} are {why}", why = rules::SAME_FAMILY)]
     SameFamily(IpNet, IpNet),
+    #[error("spec.podNetwork.cidrs: {0} and {1} overlap: keep the wider one")]
+    Overlap(IpNet, IpNet),
     #[error("spec.podNetwork.nodeMaskSize{0}: {1} is out of bounds: use {2} to {3}")]
     Mask(Family, u8, u8, u8),
     #[error(
@@ -93,7 +95,10 @@ impl Network {
         for text in &pods.cidrs {
             let range = cidr::parse_pod_range(text).map_err(|error| SpecError::Range("podNetwork.cidrs", error))?;
             let family = Family::of_range(range);
-            if let Some(other) = network.range(family) {
+            if let Some(other) = network.cidrs.iter().find(|other| cidr::overlaps(**other, range)) {
+                return Err(SpecError::Overlap(*other, range));
+            }
+            if let Some(other) = network.range(family).filter(|_| network.addon != AddonType::Builtin) {
                 return Err(SpecError::SameFamily(other, range));
             }
             let given = if family == Family::V4 { pods.node_mask_size_ipv4 } else { pods.node_mask_size_ipv6 };
@@ -113,7 +118,7 @@ impl Network {
         if network.cidrs.is_empty() { Err(SpecError::Empty) } else { Ok(network) }
     }
 
-    /// Adds the range of another family, with its node mask.
+    /// Adds a range, with its family's node mask.
     pub fn add(&mut self, range: IpNet, mask: Option<u8>) {
         match Family::of_range(range) {
             Family::V4 => self.node_mask_size_ipv4 = mask,
@@ -123,14 +128,24 @@ impl Network {
         self.cidrs.sort();
     }
 
-    /// The range of one family.
+    /// The range of one family, or the lowest of several.
     pub fn range(&self, family: Family) -> Option<IpNet> {
-        self.cidrs.iter().copied().find(|range| Family::of_range(*range) == family)
+        self.ranges(family).next()
+    }
+
+    /// Every range of one family.
+    pub fn ranges(&self, family: Family) -> impl Iterator<Item = IpNet> + Clone {
+        self.cidrs.iter().copied().filter(move |range| Family::of_range(*range) == family)
     }
 
     /// The families that pods have addresses in.
     pub fn families(&self) -> Vec<Family> {
-        self.cidrs.iter().copied().map(Family::of_range).collect()
+        [Family::V4, Family::V6].into_iter().filter(|family| self.range(*family).is_some()).collect()
+    }
+
+    /// Whether some family has more than one range.
+    pub fn has_several_ranges(&self) -> bool {
+        [Family::V4, Family::V6].into_iter().any(|family| self.ranges(family).nth(1).is_some())
     }
 
     /// Whether each node gets a subnet from podnet. The other addons share their ranges out by themselves.
@@ -156,7 +171,8 @@ impl Network {
 
     /// Whether every subnet of `other` in one family fits this network too.
     pub fn widens(&self, other: &Self, family: Family) -> bool {
-        let holds = self.range(family).zip(other.range(family)).is_some_and(|(new, old)| new.contains(&old));
+        let is_held = |old: IpNet| self.cidrs.iter().any(|new| new.contains(&old));
+        let holds = other.range(family).is_some() && other.ranges(family).all(is_held);
         holds && self.has_subnets() && self.addon == other.addon && self.mask(family) == other.mask(family)
     }
 

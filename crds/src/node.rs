@@ -8,7 +8,7 @@ use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{AddonType, Cni, PathReport, rules};
+use crate::{AddonType, Cni, PathReport, RetuningReport, Uplink, rules};
 
 /// The subnets that a node holds. The operator writes this; edits are put back.
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -16,7 +16,7 @@ use crate::{AddonType, Cni, PathReport, rules};
 #[kube(derive = "PartialEq", category = "podnet")]
 #[kube(doc = "One node's share of the pod network, named after the node. podnet writes it; users only read it.")]
 pub struct NodeNetworkSpec {
-    /// The node's subnets, oldest first. One per IP family, and two while that family migrates.
+    /// The node's subnets, oldest first. One per IP family, more once its pods have filled that, and those of both networks in a migration.
     #[serde(default)]
     #[schemars(length(max = 16))]
     pub subnets: Vec<Subnet>,
@@ -68,6 +68,12 @@ pub struct NodeNetworkStatus {
     /// The MTU that new pods get.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub mtu: Option<u32>,
+    /// What the host has to carry pod traffic over. Reported with Builtin.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub uplink: Option<Uplink>,
+    /// Set while the backend or the MTU changes.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub retuning: Option<Box<RetuningReport>>,
     /// The last checkpoint of the peer table that is fully in force on this node.
     #[serde(skip_serializing_if = "String::is_empty")]
     pub checkpoint: String,

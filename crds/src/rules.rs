@@ -12,6 +12,8 @@ use crate::cidr::SPECIAL_RANGES;
 pub(crate) const NAME: &str = "^[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$";
 pub(crate) const OBJECT_NAME: &str = "^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$";
 pub(crate) const NO_DAEMON_SET: &str = "an External addon is known by its DaemonSet: set addon.external.daemonSet";
+pub(crate) const SAME_FAMILY: &str = "two ranges of one IP family, which only Builtin takes: widen or replace the one in \
+    use. Weave and Flannel can move to Builtin, and with Calico you can add an IPPool beside podnet's";
 
 fn rule(rule: &str, message: &str) -> Value {
     json!({"rule": rule, "messageExpression": message})
@@ -72,9 +74,8 @@ pub(crate) fn pod_ranges(_: &mut SchemaGenerator) -> Schema {
         "x-kubernetes-validations": [
             {"rule": "size(self) > 0", "message": "the list is empty: give a pod range, such as 10.244.0.0/16"},
             {
-                "rule": "[4, 6].all(f, self.filter(c, isCIDR(c) && cidr(c).ip().family() == f).size() <= 1)",
-                "message": "two ranges of one IP family: give one IPv4 range, one IPv6 range, or one of each. \
-                    To move to a new range, replace the old one",
+                "rule": "self.all(a, !isCIDR(a) || self.filter(b, isCIDR(b) && cidr(a).containsCIDR(b)).size() <= 1)",
+                "message": "two of the ranges overlap: keep the wider one",
             },
         ],
     })
@@ -91,7 +92,7 @@ pub(crate) fn mask_rules() -> Value {
             rule(
                 &format!("!has(self.cidrs) || self.cidrs.all(c, {fits})"),
                 &format!(
-                    "'the IPv{family} range is smaller than the /%d that one node gets: \
+                    "'an IPv{family} range is smaller than the /%d that one node gets: \
                      use a wider range, or raise {field}'.format([{mask}])"
                 ),
             )
@@ -115,6 +116,10 @@ pub(crate) fn addon_rules() -> Value {
     }, {
         "rule": "!has(self.addon) || self.addon.type != 'External' || has(self.addon.external)",
         "message": NO_DAEMON_SET,
+    }, {
+        "rule": "!has(self.addon) || self.addon.type == 'Builtin' || \
+            [true, false].all(six, self.podNetwork.cidrs.filter(c, c.contains(':') == six).size() <= 1)",
+        "message": format!("spec.podNetwork.cidrs has {SAME_FAMILY}"),
     }])
 }
 

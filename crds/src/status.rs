@@ -1,10 +1,11 @@
 //! `NetworkConfig.status`: what the operator reports.
 
 use chrono::{DateTime, Utc};
+use ipnet::IpNet;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Network, WaveStatus};
+use crate::{Datapath, DatapathChange, Network, WaveStatus};
 
 fn is_zero(count: &u32) -> bool {
     *count == 0
@@ -19,6 +20,15 @@ pub struct NetworkConfigStatus {
     /// The network in force. It changes when a migration completes.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub applied: Option<Network>,
+    /// Builtin's backend and MTU, as they were set. They change when a migration completes.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub datapath: Option<Datapath>,
+    /// The MTU in force with Builtin: the smallest that the pods of any node have.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub mtu: Option<u32>,
+    /// How much of each range is left.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub ranges: Vec<RangeUse>,
     /// The nodes, counted.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub nodes: Option<NodeCounts>,
@@ -42,6 +52,9 @@ impl Default for NetworkConfigStatus {
         Self {
             observed_generation: -1,
             applied: None,
+            datapath: None,
+            mtu: None,
+            ranges: Vec::new(),
             nodes: None,
             findings: Vec::new(),
             findings_omitted: 0,
@@ -80,6 +93,23 @@ pub struct Condition {
     pub last_transition_time: DateTime<Utc>,
     /// The generation that this condition describes.
     pub observed_generation: i64,
+}
+
+/// A range's subnets, or with Calico its blocks.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct RangeUse {
+    /// The range.
+    #[schemars(with = "String")]
+    pub cidr: IpNet,
+    /// How many it has room for.
+    pub capacity: u64,
+    /// How many of them nodes hold.
+    pub used: u64,
+    /// How many are left.
+    pub free: u64,
+    /// Whether over 85% are taken, in all the ranges of its IP family together.
+    pub nearly_full: bool,
 }
 
 /// How many nodes are in each state.
@@ -153,6 +183,9 @@ pub struct MigrationStatus {
     pub from: Network,
     /// The network that the plan leads to.
     pub to: Network,
+    /// Set when it is the backend or the MTU that changes. `from` and `to` are then the same.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub datapath: Option<DatapathChange>,
     /// Pods that still have to restart.
     pub pods_remaining: u32,
     /// The most pods that had to restart at any point, for showing progress.

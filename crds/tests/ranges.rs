@@ -44,3 +44,16 @@ fn amounts_round_down_to_at_least_one() {
     assert_eq!([percent("10%", 3), percent("10%", 59), percent("100%", 7), percent("x", 9)], [1, 5, 7, 1]);
     assert_eq!([Amount::Count(0).of(5), Amount::Count(4).of(2)], [1, 4]);
 }
+
+#[test]
+fn only_builtin_takes_several_ranges_of_a_family_and_their_order_is_no_change() {
+    let ranges = ["100.96.0.0/16", "fd00::/48", "10.244.0.0/16"];
+    let given = network(json!({"cidrs": ranges})).unwrap();
+    assert_eq!(given, network(json!({"cidrs": [ranges[2], ranges[0], ranges[1]]})).unwrap());
+    assert!(given.has_several_ranges() && given.families().len() == 2 && given.fits("100.96.7.0/24".parse().unwrap()));
+    for addon in ["Weave", "Flannel", "Calico"] {
+        let spec = json!({"podNetwork": {"cidrs": [ranges[0], ranges[2]]}, "addon": {"type": addon}});
+        let error = Network::from_spec(&serde_json::from_value(spec).unwrap()).unwrap_err().to_string();
+        assert!(error.contains("only Builtin takes") && error.contains(addon), "{error}");
+    }
+}

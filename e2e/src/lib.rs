@@ -40,4 +40,4 @@ pub use release::Release;
 pub use stock::{Caller, Stock};
 pub use tally::{CALL_DEADLINE, Counts, Mark, Tally};
 pub use wait::{holds_for, secs, wait_for, wait_until};
-pub use workload::{SERVERS, Workload};
+pub use workload::{SERVERS, SPARE_TAINT, Workload};

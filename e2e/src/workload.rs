@@ -14,6 +14,9 @@ use crate::{CALL_DEADLINE, Cluster, Mark, Pod, TRAFFIC_PORT, Tally, secs, wait_f
 /// How many replicas the Deployment `server` has.
 pub const SERVERS: usize = 6;
 
+/// The key of the taint that keeps the workload off a node.
+pub const SPARE_TAINT: &str = "example.com/spare";
+
 /// The callers stop by themselves this long after they are deployed.
 const LIFETIME: Duration = secs(30 * 60);
 const SELECTOR: &str = "workload=traffic";
@@ -38,7 +41,9 @@ impl<'a> Workload<'a> {
             wait_for(&format!("node{node} to take pods"), secs(120), || schedulable(cluster, node));
         }
         cluster.apply(include_str!("../manifests/servers.yaml"));
-        cluster.wait_pods("default", "app=server", SERVERS);
+        if cluster.wait_pods("default", "app=server", SERVERS)[0].ips.len() == 1 {
+            cluster.kubectl(&["patch", "service", "server", "-p", r#"{"spec": {"ipFamilyPolicy": "SingleStack"}}"#]);
+        }
         let service = cluster.kubectl_json(&["get", "service", "server"]);
         let target = |ip| SocketAddr::new(string(ip).parse().expect("a ClusterIP is an address"), TRAFFIC_PORT);
         let targets: Vec<SocketAddr> = elements(&service["spec"]["clusterIPs"]).iter().map(target).collect();
@@ -104,7 +109,18 @@ impl<'a> Workload<'a> {
     /// Waits until the six servers and one caller per running node are ready, with no other pod left.
     #[track_caller]
     pub fn wait_ready(&self) -> Vec<Pod> {
-        self.cluster.wait_pods("default", SELECTOR, SERVERS + self.cluster.running_nodes().len())
+        self.cluster.wait_pods(
+            "default",
+            SELECTOR,
+            SERVERS + self.cluster.running_nodes().into_iter().filter(|it| self.is_open(*it)).count(),
+        )
+    }
+
+    /// Whether a node takes a caller.
+    fn is_open(&self, node: u32) -> bool {
+        let taints =
+            self.cluster.try_kubectl(&["get", "node", &format!("node{node}"), "-o", "jsonpath={.spec.taints}"]);
+        !taints.is_ok_and(|taints| taints.contains(SPARE_TAINT))
     }
 
     /// How many distinct servers and callers have ever existed.

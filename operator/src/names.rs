@@ -10,6 +10,8 @@ pub const OPERATOR: &str = "podnet-operator";
 pub const AGENT: &str = "podnet-agent";
 /// The DaemonSet, ServiceAccount and RBAC of the policy engine.
 pub const POLICY: &str = "podnet-policy";
+/// The DaemonSet that changes the MTU inside running pods. It exists only during such a change.
+pub const RESIZER: &str = "podnet-mtu";
 /// The DaemonSet that `podnet uninstall` runs.
 pub const CLEANUP: &str = "podnet-cleanup";
 /// The probe pod that starts on the old range.

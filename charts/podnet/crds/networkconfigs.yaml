@@ -3,7 +3,7 @@ apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
   annotations:
-    podnet.dev/schema-revision: "5"
+    podnet.dev/schema-revision: "6"
   name: networkconfigs.podnet.dev
 spec:
   group: podnet.dev
@@ -37,6 +37,10 @@ spec:
     - jsonPath: .status.migration.phase
       name: Migration
       type: string
+    - jsonPath: .status.mtu
+      name: MTU
+      priority: 1
+      type: integer
     - jsonPath: .status.migration.plan
       name: Plan
       priority: 1
@@ -70,7 +74,7 @@ spec:
                     properties:
                       backend:
                         default: VXLAN
-                        description: VXLAN tunnels over UDP 4789. HostGateway routes directly, and needs all nodes on one link. Fixed once applied.
+                        description: VXLAN tunnels over UDP 4789. HostGateway routes directly, and needs all nodes on one link. A change waits for approval.
                         enum:
                         - VXLAN
                         - HostGateway
@@ -184,7 +188,7 @@ spec:
                       type: object
                     type: array
                   mtu:
-                    description: MTU of pod interfaces. Unset, Builtin uses the most that each node's link carries. Fixed once Weave is applied. Not for Flannel, Calico or External.
+                    description: MTU of pod interfaces. Unset, Builtin uses the most that each node's link carries; a change reaches its running pods. Fixed once Weave is applied. Not for Flannel, Calico or External.
                     maximum: 65000
                     minimum: 576
                     nullable: true
@@ -536,7 +540,7 @@ spec:
                 description: The addresses that pods get. Changing this plans a migration, which waits for approval.
                 properties:
                   cidrs:
-                    description: One range per IP family, such as 10.244.0.0/16.
+                    description: The ranges, such as 10.244.0.0/16. Builtin takes several of an IP family, and the other addons one.
                     items:
                       maxLength: 128
                       type: string
@@ -564,8 +568,8 @@ spec:
                     x-kubernetes-validations:
                     - message: "the list is empty: give a pod range, such as 10.244.0.0/16"
                       rule: size(self) > 0
-                    - message: "two ranges of one IP family: give one IPv4 range, one IPv6 range, or one of each. To move to a new range, replace the old one"
-                      rule: "[4, 6].all(f, self.filter(c, isCIDR(c) && cidr(c).ip().family() == f).size() <= 1)"
+                    - message: "two of the ranges overlap: keep the wider one"
+                      rule: self.all(a, !isCIDR(a) || self.filter(b, isCIDR(b) && cidr(a).containsCIDR(b)).size() <= 1)
                   nodeMaskSizeIPv4:
                     description: Prefix length of each node's IPv4 subnet, or of Calico's blocks. Unset, it is 24, or 26 for Calico.
                     maximum: 29
@@ -582,9 +586,9 @@ spec:
                 - cidrs
                 type: object
                 x-kubernetes-validations:
-                - messageExpression: "'the IPv4 range is smaller than the /%d that one node gets: use a wider range, or raise nodeMaskSizeIPv4'.format([(has(self.nodeMaskSizeIPv4) ? self.nodeMaskSizeIPv4 : 24)])"
+                - messageExpression: "'an IPv4 range is smaller than the /%d that one node gets: use a wider range, or raise nodeMaskSizeIPv4'.format([(has(self.nodeMaskSizeIPv4) ? self.nodeMaskSizeIPv4 : 24)])"
                   rule: "!has(self.cidrs) || self.cidrs.all(c, !isCIDR(c) || cidr(c).ip().family() != 4 || cidr(c).prefixLength() <= (has(self.nodeMaskSizeIPv4) ? self.nodeMaskSizeIPv4 : 24))"
-                - messageExpression: "'the IPv6 range is smaller than the /%d that one node gets: use a wider range, or raise nodeMaskSizeIPv6'.format([(has(self.nodeMaskSizeIPv6) ? self.nodeMaskSizeIPv6 : 64)])"
+                - messageExpression: "'an IPv6 range is smaller than the /%d that one node gets: use a wider range, or raise nodeMaskSizeIPv6'.format([(has(self.nodeMaskSizeIPv6) ? self.nodeMaskSizeIPv6 : 64)])"
                   rule: "!has(self.cidrs) || self.cidrs.all(c, !isCIDR(c) || cidr(c).ip().family() != 6 || cidr(c).prefixLength() <= (has(self.nodeMaskSizeIPv6) ? self.nodeMaskSizeIPv6 : 64))"
               reservedCIDRs:
                 description: Ranges that pods must never use, such as the VPC, a VPN or a peered cluster.
@@ -651,6 +655,8 @@ spec:
               rule: "!has(self.addon) || self.addon.type != 'External' || !has(self.addon.mtu)"
             - message: "an External addon is known by its DaemonSet: set addon.external.daemonSet"
               rule: "!has(self.addon) || self.addon.type != 'External' || has(self.addon.external)"
+            - message: "spec.podNetwork.cidrs has two ranges of one IP family, which only Builtin takes: widen or replace the one in use. Weave and Flannel can move to Builtin, and with Calico you can add an IPPool beside podnet's"
+              rule: "!has(self.addon) || self.addon.type == 'Builtin' || [true, false].all(six, self.podNetwork.cidrs.filter(c, c.contains(':') == six).size() <= 1)"
           status:
             default:
               observedGeneration: -1
@@ -671,7 +677,7 @@ spec:
                     - External
                     type: string
                   cidrs:
-                    description: One range per IP family, IPv4 first.
+                    description: The ranges, in the order of their addresses, IPv4 first.
                     items:
                       type: string
                     type: array
@@ -728,6 +734,23 @@ spec:
                 x-kubernetes-list-map-keys:
                 - type
                 x-kubernetes-list-type: map
+              datapath:
+                description: Builtin's backend and MTU, as they were set. They change when a migration completes.
+                nullable: true
+                properties:
+                  backend:
+                    default: VXLAN
+                    description: VXLAN or HostGateway.
+                    enum:
+                    - VXLAN
+                    - HostGateway
+                    type: string
+                  mtu:
+                    description: The pods' MTU. Unset, it is the most that each node's link carries.
+                    minimum: 0
+                    nullable: true
+                    type: integer
+                type: object
               findings:
                 description: What the checks found, worst first.
                 items:
@@ -788,6 +811,46 @@ spec:
                     description: How many more blockers there are.
                     minimum: 0
                     type: integer
+                  datapath:
+                    description: Set when it is the backend or the MTU that changes. `from` and `to` are then the same.
+                    nullable: true
+                    properties:
+                      from:
+                        description: The backend and MTU at the start.
+                        properties:
+                          backend:
+                            default: VXLAN
+                            description: VXLAN or HostGateway.
+                            enum:
+                            - VXLAN
+                            - HostGateway
+                            type: string
+                          mtu:
+                            description: The pods' MTU. Unset, it is the most that each node's link carries.
+                            minimum: 0
+                            nullable: true
+                            type: integer
+                        type: object
+                      to:
+                        description: Those that the plan leads to.
+                        properties:
+                          backend:
+                            default: VXLAN
+                            description: VXLAN or HostGateway.
+                            enum:
+                            - VXLAN
+                            - HostGateway
+                            type: string
+                          mtu:
+                            description: The pods' MTU. Unset, it is the most that each node's link carries.
+                            minimum: 0
+                            nullable: true
+                            type: integer
+                        type: object
+                    required:
+                    - from
+                    - to
+                    type: object
                   direction:
                     description: Forward moves pods into `to`. Rollback returns them to `from`.
                     enum:
@@ -807,7 +870,7 @@ spec:
                         - External
                         type: string
                       cidrs:
-                        description: One range per IP family, IPv4 first.
+                        description: The ranges, in the order of their addresses, IPv4 first.
                         items:
                           type: string
                         type: array
@@ -863,7 +926,7 @@ spec:
                         - External
                         type: string
                       cidrs:
-                        description: One range per IP family, IPv4 first.
+                        description: The ranges, in the order of their addresses, IPv4 first.
                         items:
                           type: string
                         type: array
@@ -914,6 +977,11 @@ spec:
                 - podsTotal
                 - to
                 type: object
+              mtu:
+                description: "The MTU in force with Builtin: the smallest that the pods of any node have."
+                minimum: 0
+                nullable: true
+                type: integer
               nodes:
                 description: The nodes, counted.
                 nullable: true
@@ -969,6 +1037,37 @@ spec:
                 description: The generation that this status describes; -1 until the operator has seen the object.
                 format: int64
                 type: integer
+              ranges:
+                description: How much of each range is left.
+                items:
+                  description: A range's subnets, or with Calico its blocks.
+                  properties:
+                    capacity:
+                      description: How many it has room for.
+                      minimum: 0
+                      type: integer
+                    cidr:
+                      description: The range.
+                      type: string
+                    free:
+                      description: How many are left.
+                      minimum: 0
+                      type: integer
+                    nearlyFull:
+                      description: Whether over 85% are taken, in all the ranges of its IP family together.
+                      type: boolean
+                    used:
+                      description: How many of them nodes hold.
+                      minimum: 0
+                      type: integer
+                  required:
+                  - capacity
+                  - cidr
+                  - free
+                  - nearlyFull
+                  - used
+                  type: object
+                type: array
             type: object
         required:
         - spec

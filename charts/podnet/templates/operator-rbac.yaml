@@ -79,7 +79,7 @@ rules:
   # The state and the peer table, whose shards have no fixed names. A move to Calico ends by deleting the table.
   - {apiGroups: [""], resources: [configmaps], verbs: [get, list, watch, create, update, delete]}
   - {apiGroups: [apps], resources: [daemonsets], verbs: [list, watch]}
-  - {apiGroups: [apps], resources: [daemonsets], resourceNames: [podnet-agent], verbs: [create, patch, delete]}
+  - {apiGroups: [apps], resources: [daemonsets], resourceNames: [podnet-agent, podnet-mtu], verbs: [create, patch, delete]}
   # A Node between its deletion and its re-creation.
   - {apiGroups: [""], resources: [configmaps], resourceNames: [podnet-saved-node], verbs: [patch]}
   # Weave, Flannel and the policy engine.

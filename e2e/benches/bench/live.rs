@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use k8s_openapi::api::core::v1::Pod;
 use kube::api::EvictParams;
 use kube::{Api, Client};
-use podnet_e2e::{Cluster, Workload, secs};
+use podnet_e2e::{Cluster, Workload, secs, wait_until};
 use serde_json::{Value, json};
 
 use crate::RUNS;
@@ -50,6 +50,8 @@ fn migrate(cluster: &Cluster, client: &Client, range: &str) -> (f64, f64) {
     });
     cluster.approve(&[]);
     api::wait_status(client, "the migration to end", secs(300), |status| status.is("Ready"));
+    let has_ended = || entered.lock().expect("no holder panics").contains_key("Completed");
+    wait_until("the watch to show the end", secs(30), has_ended);
     let entered = entered.lock().expect("no holder panics");
     let mut phases = Vec::from_iter(entered.iter().map(|(phase, at)| (*at - entered["AwaitingApproval"], phase)));
     phases.sort();

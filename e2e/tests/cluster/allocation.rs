@@ -64,10 +64,11 @@ fn odd_nodes_are_reported_and_a_full_range_is_named() {
     cluster.start_service(1, "kube-apiserver");
 
     let notes = |config: &Value| config["status"]["findings"].as_array().map_or(0, Vec::len);
-    let config = cluster.wait_config("a note on each odd node", secs(90), |config| notes(config) == 3);
+    let config =
+        cluster.wait_config("a note on each odd node, and on the range", secs(90), |config| notes(config) == 4);
     assert_mentions(
         &config["status"]["findings"].to_string(),
-        &["duplicates", "Node/b", "out of the pod range", "Node/c", "Node/d"],
+        &["duplicates", "Node/b", "out of the pod range", "Node/c", "Node/d", "RangeNearlyFull"],
     );
     wait_until("every node to have a subnet", secs(30), || cluster.subnets().len() == 4);
     let before = cluster.subnets();

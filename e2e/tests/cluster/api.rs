@@ -25,6 +25,7 @@ fn bad_input_is_refused_with_the_cause_and_the_fix() {
         (json!({"rollout": {"maxUnavailable": 0}}), "at least 1"),
         (json!({"migration": {"maxConcurrentNodes": "150%"}}), "1% to 100%"),
         (json!({"addon": {"mtu": 100}}), "576"),
+        (with(spec(&[OLD, NEW]), json!({"addon": {"type": "Flannel"}})), "which only Builtin takes"),
         (json!({"addon": {"type": "External"}}), "set addon.external.daemonSet"),
         (json!({"addon": {"type": "External", "mtu": 1400}}), "remove addon.mtu"),
         (json!({"addon": {"external": {"daemonSet": {"namespace": "a/b", "name": "c"}}}}), "daemonSet.namespace"),
@@ -45,7 +46,7 @@ fn bad_input_is_refused_with_the_cause_and_the_fix() {
     let explained = wait_for("the schema to be published", secs(30), || {
         cluster.try_kubectl(&["explain", "networkconfig.spec.podNetwork"])
     });
-    assert_mentions(&explained, &["One range per IP family"]);
+    assert_mentions(&explained, &["several of an IP family"]);
 }
 
 #[test]

@@ -3,6 +3,7 @@
 mod allocation;
 mod api;
 mod cases;
+mod changes;
 mod cni_files;
 mod common;
 mod datapath;

@@ -27,19 +27,19 @@ fn broken_images_stop_at_one_node_and_a_revert_recovers() {
     ready(&cluster);
     assert_eq!(untouched(), 2);
 
-    cluster.patch_spec(&json!({"addon": {"builtin": {"backend": "HostGateway"}}}));
-    assert_mentions(&stalled(&cluster, "BackendChange"), &["back to \"VXLAN\""]);
-    cluster.patch_spec(&json!({"addon": {"builtin": null, "mtu": 1400}, "rollout": {"paused": true}}));
+    let agent = json!({"resources": {"requests": {"cpu": "20m"}}});
+    cluster.patch_spec(&json!({"addon": {"mtu": 1400}, "agent": agent, "rollout": {"paused": true}}));
     waiting(&cluster, "RolloutPaused");
     holds_for("the pause", secs(2), || untouched() == 2);
     cluster.patch_spec(&json!({"rollout": {"paused": false}}));
     ready(&cluster);
     assert_eq!(untouched(), 0);
 
-    // Pods from before the change keep the larger MTU, and must still exchange full-size packets with everyone.
+    // The MTU has changed beside the rollout, for pods from before and after it.
     let (new, old) = (cluster.start_server_pod("new", 1, None), workload.pods());
     assert_eq!(cluster.in_pod("default", "new", &["cat", "/sys/class/net/eth0/mtu"]), "1400");
     let on = |node: &str| old.iter().find(|pod| pod.node == node && pod.name.starts_with("server")).unwrap();
+    assert_eq!(cluster.in_pod("default", &on("node2").name, &["cat", "/sys/class/net/eth0/mtu"]), "1400");
     for target in [new.ips[0], on("node3").ips[0]] {
         cluster.call_from_pod(&on("node2").name, (target, TRAFFIC_PORT), 64 * 1024).unwrap();
     }

@@ -81,7 +81,7 @@ fn dual_stack_moves_both_families_or_one() {
     let workload = running(&cluster, &spec(&[OLD, OLD_V6]));
 
     cluster.patch_spec(&spec(&[OLD]));
-    assert_mentions(&stalled(&cluster, "FamilyChange"), &["cannot be added or removed"]);
+    assert_mentions(&stalled(&cluster, "FamilyInUse"), &["uses IPv6"]);
 
     migrate(&cluster, &spec(&[NEW_V6, NEW]));
     workload.assert_each_restarted_once();

@@ -123,6 +123,11 @@ pub trait Manifests {
     /// Its RBAC and DaemonSet. `ranges` are the applied ones.
     fn workload(&self, template: &Template, ranges: &[IpNet]) -> Option<Workload>;
 
+    /// What runs on the nodes only during this migration.
+    fn helper(&self, _template: &Template, _migration: &Migration) -> Option<Workload> {
+        None
+    }
+
     /// What takes it off a host in an uninstall.
     fn cleaner(&self, template: &Template) -> Option<Cleaner>;
 

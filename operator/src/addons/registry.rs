@@ -4,7 +4,7 @@ use super::{Addon, Manifests, builtin, calico, census, external, flannel, weave}
 use crate::api::{Visitor, Writer};
 use crate::fleet::{Aim, Fleet, guests, paths};
 use crate::manifests::{AddonDir, agent_workload, cleanup_daemon_set};
-use crate::migrate::{InPlace, NodeByNode, Replacement, Strategy, aim_of};
+use crate::migrate::{InPlace, NodeByNode, Replacement, Retune, Strategy, aim_of};
 use crate::plan::{Change, Pair, Proposal, StrategyKind, examine};
 use crate::prelude::*;
 
@@ -50,6 +50,7 @@ pub fn strategy(migration: &Migration) -> Box<dyn Strategy> {
         StrategyKind::Pools => Box::new(calico::pools::Pools),
         StrategyKind::NodeByNode => Box::new(NodeByNode(of(migration.target().addon).rehoming)),
         StrategyKind::Replacement => Box::new(Replacement),
+        StrategyKind::Retune => Box::new(Retune),
     }
 }
 
@@ -97,15 +98,16 @@ pub fn survey(snapshot: &Snapshot) -> Survey<'_> {
     Survey::new(snapshot, all().flat_map(|addon| addon.objects.kinds(snapshot, named.contains(&Some(addon.kind)))))
 }
 
-/// Works out the change from one network to another, and examines it.
-pub fn propose<'a>(cluster: &Cluster<'a>, spec: &NetworkConfigSpec, from: Network, to: Network) -> Proposal<'a> {
+/// Examines a change.
+pub fn propose<'a>(cluster: &Cluster<'a>, spec: &NetworkConfigSpec, change: Change) -> Proposal<'a> {
+    let Change { from, to, .. } = &change;
     let (origin, target) = (of(from.addon).advisor, of(to.addon).advisor);
     let (survey, running) = (survey(cluster.snapshot), running(cluster.snapshot));
     let (refusal, settings) = (unsupported(from.addon, to.addon), Settings::from_spec(spec));
     let guest = of(to.addon).setup.guest(cluster.snapshot, &settings);
     let guest = guest.filter(|_| refusal.is_none() && from.addon != to.addon);
     let pair = Pair { origin, target, refusal, guest, survey, running };
-    examine(cluster, spec, Change::new(from, to, spec, addressing), pair)
+    examine(cluster, spec, change, pair)
 }
 
 /// Where a state has the nodes be.
@@ -116,9 +118,9 @@ pub fn aim(state: &State) -> Aim<'_> {
 
 /// Judges every node.
 pub fn fleet<'a>(cluster: &'a Cluster<'a>, aim: &Aim<'a>) -> Fleet<'a> {
-    let State { template, applied, settings, .. } = aim.state;
+    let State { applied, settings, .. } = aim.state;
     let guest = of(aim.state.running().map_or(applied, |it| &it.to).addon).setup.guest(cluster.snapshot, settings);
-    let mut fleet = Fleet::new(cluster, aim, workloads(template, &applied.cidrs), of(applied.addon).tracker, guest);
+    let mut fleet = Fleet::new(cluster, aim, all_workloads(aim.state), of(applied.addon).tracker, guest);
     paths::judge(cluster, aim, &mut fleet, |addon| of(addon).advisor.carrier(aim.state));
     fleet
 }
@@ -157,6 +159,12 @@ pub fn agent(template: &Template) -> Workload {
 /// Everything that runs on the nodes: the agent, and beside it any addon. `ranges` are the applied ones.
 pub fn workloads(template: &Template, ranges: &[IpNet]) -> Vec<Workload> {
     [agent(template)].into_iter().chain(manifests().filter_map(|it| it.workload(template, ranges))).collect()
+}
+
+/// The same for a state, with what its migration needs for a while.
+pub fn all_workloads(state: &State) -> Vec<Workload> {
+    let helpers = manifests().filter_map(|it| it.helper(&state.template, state.running()?));
+    workloads(&state.template, &state.applied.cidrs).into_iter().chain(helpers).collect()
 }
 
 /// The DaemonSet that takes all that off the hosts.

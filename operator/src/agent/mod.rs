@@ -41,7 +41,7 @@ pub struct Settings {
     /// The Node that this host is
     #[arg(long, env = "PODNET_NODE_NAME")]
     node_name: String,
-    /// The MTU of pod interfaces [default: detected]
+    /// The MTU of pod interfaces, unless the operator publishes one [default: detected]
     #[arg(long)]
     mtu: Option<u32>,
     /// Have the policy engine run beside podnet's own network
@@ -68,7 +68,8 @@ async fn start(settings: Settings) -> anyhow::Result<(Node, Health)> {
     let (netlink, plugins) = (netlink::Netlink::new()?, plugins::Bundle::find(IMAGE_PLUGINS)?);
     let (tables, forwarding, repairs) = Default::default();
     let Settings { node_name: name, mtu, network_policy: enforces, .. } = settings;
-    let keeper = Keeper { name, mtu, enforces, netlink, tables, forwarding, disk, plugins, repairs };
+    let keeper =
+        Keeper { name, mtu, enforces, netlink, tables, forwarding, disk, plugins, repairs, lacks_detour: false };
     let node = Node { keeper, pods: Pods::default(), paths: Default::default(), had_pods: false };
     Ok((node, health))
 }
@@ -213,7 +214,8 @@ impl Agent {
         let failed = OptionFuture::from(unreported.map(|(_, version)| self.report(*version))).await;
         let failed = failed.is_some_and(|result| succeeded("report", result).is_none());
         let changing = own.role.as_ref().is_some_and(|role| !self.status.ready || !role.turn.is_empty());
-        let waited_for = changing || self.status.in_use.iter().any(|usage| usage.sandboxes > 0);
+        let is_resizing = self.status.retuning.as_ref().is_some_and(|it| it.resizing);
+        let waited_for = changing || is_resizing || self.status.in_use.iter().any(|usage| usage.sandboxes > 0);
         (self.status.ready && whole != Some(false), failed || waited_for || self.node.pods.is_in_doubt())
     }
 

@@ -85,6 +85,9 @@ impl Node {
             let serving = Serving { node: status, addon: &mut report, access: &mut access, pods };
             let served = resident.serve(&mut self.keeper, orders, host, serving).await;
             status.paths = self.paths.keep(&self.keeper, orders, &links, access, &self.pods.occupancy(&links)).await;
+            if let Some(retuning) = status.retuning.as_mut().filter(|it| it.trial.is_none()) {
+                retuning.trial = self.paths.trial(status.paths.as_ref());
+            }
             let verdict = match served {
                 Err(Setback::Unfinished(problem)) => return Err(problem),
                 Err(Setback::Faulty(problem)) => Err(problem),
@@ -123,6 +126,7 @@ impl Node {
         status.addon = role.map(|role| AddonReport { role: role.id(), ..report });
         // The node's own side still works without the transit, so this only holds the migration.
         let verdict = verdict.and(match transit {
+            Ok(()) if status.retuning.as_ref().is_some_and(|it| it.resizing) => Ok(()),
             Ok(()) => {
                 status.checkpoint.clone_from(&orders.header.checkpoint);
                 Ok(())

@@ -38,7 +38,7 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
-    /// Show what moving to another range would do. Changes nothing, and works without podnet installed
+    /// Show what a change of the network would do. Changes nothing, and works without podnet installed
     #[command(
         after_help = "Exit codes: 0 nothing blocks, 1 failure, 2 usage, 3 a Risk is not accepted, 4 an Error blocks."
     )]

@@ -2,7 +2,7 @@
 
 use super::{LogFormat, start_logging};
 use crate::api::Connection;
-use crate::host::{install_supervisor, supervise};
+use crate::host::{install_supervisor, resizer, supervise};
 use crate::manifests::{Mode, folder};
 use crate::prelude::*;
 use crate::{addons, agent, probe, runtime};
@@ -27,6 +27,9 @@ pub enum Command {
     /// Run inside an addon's pod. With no addon, copy this program there
     #[command(hide = true)]
     Supervise { addon: Option<String>, mode: Option<Mode>, args: Vec<String> },
+    /// Change the MTU inside this host's pods, as its agent orders
+    #[command(hide = true)]
+    Resize,
     /// Run inside a probe pod
     #[command(hide = true)]
     Probe {
@@ -57,6 +60,7 @@ pub async fn run(command: Command, connection: &Connection) -> anyhow::Result<()
             until_stopped(LogFormat::Text, supervise(addon.context("podnet runs no such addon")?, mode, &args)).await
         }
         Command::Supervise { .. } => install_supervisor(),
+        Command::Resize => until_stopped(LogFormat::Text, resizer::run()).await,
         Command::Probe { mode } if mode == "run" => probe::run().await,
         Command::Probe { mode } if mode == "wait" => until_stopped(LogFormat::Text, std::future::pending()).await,
         Command::Probe { .. } => until_stopped(LogFormat::Text, probe::serve()).await,

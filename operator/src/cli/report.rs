@@ -66,6 +66,7 @@ fn report(migration: &Migration, now: Time) -> Value {
         "plan": migration.plan,
         "from": migration.from,
         "to": migration.to,
+        "datapath": migration.datapath,
         "direction": migration.direction,
         "phase": migration.phase,
         "started": stamp(migration.started),
@@ -114,7 +115,10 @@ fn write(report: &Value, is_markdown: bool) -> String {
         (false, ended) => format!("It was rolled back, and ended at {ended}"),
     };
     let (started, length) = (text("started"), span(count("seconds") as i64));
-    document.paragraph(&format!("From {from} ({:?}) to {to} ({:?}).", from.addon, to.addon));
+    document.paragraph(&match serde_json::from_value::<DatapathChange>(report["datapath"].clone()) {
+        Ok(datapath) => format!("From {} to {}, in {to}.", datapath.from, datapath.to),
+        Err(_) => format!("From {from} ({:?}) to {to} ({:?}).", from.addon, to.addon),
+    });
     document.paragraph(&format!("It began at {started}. {standing}, after {length}."));
     if report["complete"] == false {
         document.paragraph(

@@ -49,13 +49,25 @@ fn summary(config: &Config) -> String {
     let mut lines = vec![format!("Status:     {}", view::headline(Some(config)))];
     lines
         .extend(status.applied.iter().map(|applied| format!("Network:    {applied}\nAddon:      {:?}", applied.addon)));
+    lines.extend(
+        status.datapath.iter().map(|it| format!("Backend:    {}", json!(it.backend).as_str().unwrap_or_default())),
+    );
+    lines.extend(status.mtu.iter().map(|mtu| format!("MTU:        {mtu}")));
+    lines.extend(
+        status
+            .ranges
+            .iter()
+            .map(|it| format!("Range:      {} has {} of {} subnets free", it.cidr, it.free, it.capacity)),
+    );
     lines.extend(status.nodes.iter().map(|it| {
         format!("Nodes:      {} of {} ready, {} updated, {} excluded", it.ready, it.total, it.updated, it.excluded)
     }));
     lines.extend(status.migration.iter().map(|it| {
         let left =
             if it.phase == Phase::Completed { String::new() } else { format!("; {} pods to move", it.pods_remaining) };
-        format!("Migration:  {} from {} to {}: {:?}, {:?}{left}", it.plan, it.from, it.to, it.direction, it.phase)
+        let datapaths = it.datapath.map(|datapath| format!("{} to {}", datapath.from, datapath.to));
+        let ends = datapaths.unwrap_or_else(|| format!("{} to {}", it.from, it.to));
+        format!("Migration:  {} from {ends}: {:?}, {:?}{left}", it.plan, it.direction, it.phase)
     }));
     let findings = view::section("Findings", status.findings.iter().map(view::finding), status.findings_omitted);
     let waves = status.migration.iter().flat_map(|it| &it.waves).map(|it| {

@@ -88,11 +88,16 @@ pub fn recall(cluster: &Cluster, install: &Install) -> Option<State> {
     let (status, spec) = (&snapshot.config()?.status, snapshot.spec()?);
     let mut state = fresh(spec, status.applied.clone()?, install);
     state.settings.backend = cluster.table.header.map_or(state.settings.backend, |header| header.backend);
+    if let Some(shown) = status.datapath.filter(|shown| Some(*shown) != state.datapath()) {
+        state.put_in_force(shown);
+        state.template.mtu = shown.mtu;
+    }
     state.template.layout = layout::choose(cluster, spec, &state.template);
     state.reached_expected_nodes = true;
     state.migration =
         status.migration.as_ref().filter(|shown| shown.phase >= Phase::Preparing).map(|shown| Migration {
             plan: shown.plan.clone(),
+            datapath: shown.datapath,
             direction: shown.direction,
             phase: shown.phase,
             pods_total: shown.pods_total,

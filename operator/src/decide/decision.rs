@@ -26,15 +26,6 @@ pub struct Readings {
     pub unmeasured_nodes: usize,
     /// The symptom of each node that is blamed for lost probes.
     pub lost: Vec<Symptom>,
-    pub ranges: Vec<RangeUse>,
-}
-
-/// How many of a range's subnets are taken.
-#[derive(Clone, Debug, PartialEq)]
-pub struct RangeUse {
-    pub cidr: IpNet,
-    pub used: u64,
-    pub capacity: u64,
 }
 
 /// A Kubernetes Event on the NetworkConfig.
@@ -53,7 +44,7 @@ impl Decision {
         let events = state.migration.iter().filter(|_| moved_on).map(|migration| {
             let kind = if migration.is_forward() { "Migration" } else { "Rollback" };
             let verb = if migration.is_running() { "move to" } else { "are in" };
-            let message = format!("plan {}: pods {verb} {}", migration.plan, migration.target());
+            let message = format!("plan {}: pods {verb} {}", migration.plan, migration.ends()[1]);
             Event { warning: false, reason: format!("{kind}{:?}", migration.phase), message }
         });
         Self { events: events.collect(), state: Some(state), ..Self::default() }

@@ -67,13 +67,15 @@ fn read_spec<'a>(cluster: &Cluster<'a>, install: &Install, halts: Vec<Finding>) 
     state.spent_approval.take_if(|plan| plan != spec.migration.approved_plan());
     addons::of(state.applied.addon).setup.adopt(cluster.snapshot, spec, &mut state);
     let (fixed, last) = (addons::of(spec.addon.kind).advisor.fixed_settings(spec, &state), state.clone());
+    let change = Change::new(last.applied.clone(), wanted, spec, addons::addressing)
+        .with_datapaths(last.datapath(), Datapath::from_spec(spec));
     review = match state.running_mut() {
-        Some(migration) => review.refused(fixed).steer(cluster, spec, &wanted, migration),
-        None if wanted == last.applied => {
-            let own = addons::of(wanted.addon).advisor.check_at_rest(cluster, spec, &wanted);
-            review.refused([clashes(cluster, spec, &wanted), own, fixed].concat())
+        Some(migration) => review.refused(fixed).steer(cluster, spec, &change, migration),
+        None if change.differences.is_empty() => {
+            let own = addons::of(change.to.addon).advisor.check_at_rest(cluster, spec, &change.to);
+            review.refused([clashes(cluster, spec, &change.to), own, fixed].concat())
         }
-        None => review.refused(fixed).propose(cluster, spec, wanted, &mut state),
+        None => review.refused(fixed).propose(cluster, spec, change, &mut state),
     };
     if !review.findings.iter().any(|finding| finding.severity == Severity::Error && !review.halts.contains(finding)) {
         state.settings = Settings::from_spec(spec);
@@ -100,15 +102,19 @@ impl<'a> Review<'a> {
     }
 
     /// Preflight and AwaitingApproval. They are worked out afresh in each pass, so an approval meets current facts.
-    fn propose(self, cluster: &Cluster<'a>, spec: &NetworkConfigSpec, wanted: Network, state: &mut State) -> Self {
-        let proposal = addons::propose(cluster, spec, state.applied.clone(), wanted);
+    fn propose(self, cluster: &Cluster<'a>, spec: &NetworkConfigSpec, change: Change, state: &mut State) -> Self {
+        let proposal = addons::propose(cluster, spec, change);
+        let is_sound = proposal.findings.iter().all(|finding| finding.severity != Severity::Error);
+        if let Some(first) = proposal.change.first_part().filter(|_| is_sound) {
+            return self.propose(cluster, spec, first, state);
+        }
         let mut review = self.refused(proposal.findings.clone());
         let (plan, given) = (&proposal.plan, spec.migration.approved_plan());
-        let spent = state.spent_approval.as_ref() == Some(plan);
+        let (spent, is_free) = (state.spent_approval.as_ref() == Some(plan), !proposal.change.needs_approval());
         let risks = unaccepted(&review.findings, spec.migration.accepted_risks());
         let facts = Milestones {
             no_error: review.standing.is_none() && review.halts.is_empty(),
-            approved: given == plan && !spent,
+            approved: is_free || given == plan && !spent,
             risks_accepted: risks.is_empty(),
             ..Milestones::default()
         };
@@ -119,6 +125,9 @@ impl<'a> Review<'a> {
             review.standing = Some(match next(phase) {
                 Ok(_) if let Some(outdated) = review.findings.iter().find(|it| it.code == Reason::AgentOutdated) => {
                     Reason::AgentOutdated.waiting(&outdated.message)
+                }
+                Ok(_) if is_free && spec.rollout.paused => {
+                    Reason::RolloutPaused.waiting("set spec.rollout.paused to false to change the MTU")
                 }
                 Ok(_) if let Some(opening) = Window::next_opening(&spec.migration.windows, cluster.now) => {
                     Reason::OutsideWindow.waiting(format!("the plan {plan} is approved, and {opening}"))
@@ -136,7 +145,7 @@ impl<'a> Review<'a> {
                     let codes = codes(&risks);
                     let accept =
                         if risks.is_empty() { codes } else { format!(", and fix or accept the risks {codes}") };
-                    let (pods, to) = (proposal.pods.len(), &proposal.change.to);
+                    let (pods, [_, to]) = (proposal.pods.len(), proposal.change.begin(cluster.now).ends());
                     Reason::AwaitingApproval.waiting(format!("moving to {to} restarts {pods} pods: {approve}{accept}"))
                 }
                 Err(_) if !facts.risks_accepted => halt(&risks),
@@ -146,28 +155,26 @@ impl<'a> Review<'a> {
         Self { proposal: Some((proposal, phase)), ..review }
     }
 
-    /// What the spec means for a running migration.
-    fn steer(self, cluster: &Cluster, spec: &NetworkConfigSpec, wanted: &Network, migration: &mut Migration) -> Self {
+    /// What the spec means for a running migration. `asked` is all that it would change of what is applied.
+    fn steer(self, cluster: &Cluster, spec: &NetworkConfigSpec, asked: &Change, migration: &mut Migration) -> Self {
         let mut review = self;
-        if machine::can_roll_back(migration) && *wanted == migration.from {
+        if machine::is_taken_back(migration, spec) {
             machine::roll_back(migration, cluster.now);
-        } else if wanted != migration.target() {
-            let message =
-                format!("{wanted} waits until the move to {} has ended; it then needs approval", migration.target());
-            review.findings.push(Reason::MigrationQueued.note(CONFIG, message));
         }
+        review.findings.extend(queued(spec, asked, migration));
         if machine::can_roll_back(migration) {
-            let change = Change::new(migration.from.clone(), migration.to.clone(), spec, addons::addressing);
+            let change = Change::of(migration, spec, addons::addressing);
             // Giving up on deleting Nodes is safe between any two turns. Taking it up needs its findings, so it is not.
             let replaces = change.strategy == StrategyKind::Replacement;
-            if *wanted == migration.to && (replaces && migration.turn().is_none() || machine::is_preparing(migration)) {
+            if asked.to == migration.to && (replaces && migration.turn().is_none() || machine::is_preparing(migration))
+            {
                 migration.drain.iter_mut().for_each(|drain| drain.by_replacement = replaces);
             }
             // Risks matter until the first eviction. From then on only a clash of ranges or a certain crash is a reason to stop.
             let target = addons::of(change.to.addon).advisor;
             let found = match addons::strategy(migration).has_evicted(migration) {
                 true => [clashes(cluster, spec, &change.to), target.check_running(cluster, &change)].concat(),
-                false => addons::propose(cluster, spec, change.from, change.to).findings,
+                false => addons::propose(cluster, spec, change).findings,
             };
             let accepted = [spec.migration.accepted_risks(), &migration.accepted_risks].concat();
             let errors = found.iter().filter(|finding| finding.severity == Severity::Error);
@@ -176,4 +183,18 @@ impl<'a> Review<'a> {
         }
         review
     }
+}
+
+/// What the spec asks for beyond the running migration.
+fn queued(spec: &NetworkConfigSpec, asked: &Change, migration: &Migration) -> Option<Finding> {
+    let datapath = match migration.datapaths() {
+        Some([_, target]) => Datapath::from_spec(spec).filter(|wanted| *wanted != target),
+        None => asked.datapath.map(|change| change.to),
+    };
+    let (wanted, then) = match datapath {
+        _ if asked.to != *migration.target() => (asked.to.to_string(), "; it then needs approval"),
+        datapath => (datapath?.to_string(), ""),
+    };
+    let message = format!("{wanted} waits until the move to {} has ended{then}", migration.ends()[1]);
+    Some(Reason::MigrationQueued.note(CONFIG, message))
 }

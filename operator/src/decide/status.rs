@@ -3,8 +3,8 @@
 use chrono::SubsecRound;
 
 use super::review::Review;
-use super::{Decision, Event, RangeUse, Readings};
-use crate::fleet::{Fleet, Member, Packets, paths};
+use super::{Decision, Event, Readings};
+use crate::fleet::{Fleet, Member, Packets, paths, usage};
 use crate::migrate::{Course, Steps};
 use crate::plan::{Waves, blindness, unobserved};
 use crate::prelude::*;
@@ -41,6 +41,9 @@ pub fn conclude(
     let (unmeasured_nodes, unmeasured) =
         fleet.zip(state).map(|(fleet, state)| paths::unmeasured(fleet, state)).unwrap_or_default();
     findings.extend(unmeasured);
+    let ranges =
+        state.zip(fleet).map(|(state, fleet)| usage::of_ranges(cluster, fleet, state.target())).unwrap_or_default();
+    findings.extend(state.iter().flat_map(|state| usage::warnings(&ranges, state)));
     // One of each code comes first, so that the cap hides no code that has to be accepted.
     let mut codes = std::collections::BTreeSet::new();
     findings.sort_by_key(|finding| finding.severity);
@@ -53,6 +56,9 @@ pub fn conclude(
     let mut status = NetworkConfigStatus {
         observed_generation: config.generation,
         applied: state.map(|state| state.applied.clone()),
+        datapath: state.and_then(State::datapath),
+        mtu: state.and_then(State::datapath).and_then(|_| members.iter().filter_map(|it| it.report?.mtu).min()),
+        ranges,
         nodes: fleet.map(node_counts),
         findings,
         findings_omitted,
@@ -61,10 +67,9 @@ pub fn conclude(
     };
     while stored_size(&status) > SIZE_LIMIT && shorten(&mut status) {}
     let faulty_nodes = members.iter().filter(|member| is_faulty(member)).count() as u32;
-    let ranges = state.zip(fleet).map(|(state, fleet)| range_use(cluster, fleet, state.target())).unwrap_or_default();
     let lost =
         members.iter().filter_map(|it| if let Packets::Lost(symptom) = it.packets { Some(symptom) } else { None });
-    with_status(decision, config, Readings { status, faulty_nodes, unmeasured_nodes, lost: lost.collect(), ranges })
+    with_status(decision, config, Readings { status, faulty_nodes, unmeasured_nodes, lost: lost.collect() })
 }
 
 /// The decision of an operator that cannot judge the nodes. It keeps what a lost state would be rebuilt from, and calls
@@ -82,6 +87,8 @@ pub fn conclude_blind(cluster: &Cluster, refusals: &Refusals, actions: Vec<Actio
     let status = NetworkConfigStatus {
         observed_generation: config.generation,
         nodes: None,
+        mtu: None,
+        ranges: Vec::new(),
         findings_omitted,
         findings,
         conditions: conditions(cluster, config, &blind, [unknown("Available"), unknown("Degraded"), migrating]),
@@ -143,14 +150,6 @@ fn shorten(status: &mut NetworkConfigStatus) -> bool {
     dropped
 }
 
-/// The use of each range that the nodes are heading for.
-fn range_use(cluster: &Cluster, fleet: &Fleet, network: &Network) -> Vec<RangeUse> {
-    let used = |cidr: &IpNet| fleet.subnets_used(cluster, network, *cidr).map(|used| used as u64);
-    let of_range =
-        |cidr: &IpNet| Some(RangeUse { cidr: *cidr, used: used(cidr)?, capacity: network.subnet_count(*cidr) });
-    network.cidrs.iter().filter_map(of_range).collect()
-}
-
 /// A list as the status has it, cut down to size with its messages, and how many entries were dropped.
 fn cap<T: Into<U>, U>(mut list: Vec<T>, message: impl Fn(&mut T) -> &mut String) -> (Vec<U>, u32) {
     let omitted = list.len().saturating_sub(LIST_LIMIT);
@@ -193,7 +192,8 @@ fn migrating(state: Option<&State>, review: &Review) -> Aspect {
     let queued = review.findings.iter().filter(|finding| finding.code == Reason::MigrationQueued);
     let queued: String = queued.map(|finding| format!("; {}", finding.message)).collect();
     let verb = if migration.is_forward() { "moving" } else { "rolling back" };
-    let message = format!("{verb} from {} to {}{queued}", migration.origin(), migration.target());
+    let [origin, target] = migration.ends();
+    let message = format!("{verb} from {origin} to {target}{queued}");
     ("Migrating", Some(true), format!("{:?}", migration.phase).as_str().into(), message)
 }
 
@@ -225,7 +225,8 @@ fn migration(
         ..proposal.change.begin(Time::default())
     });
     let waiting = proposed.as_ref().map_or(0, |proposed| proposed.pods_total);
-    let Migration { plan, phase, direction, from, to, pods_total, .. } = proposed.or(state?.migration.clone())?;
+    let Migration { plan, phase, direction, from, to, datapath, pods_total, .. } =
+        proposed.or(state?.migration.clone())?;
     let planned = review.proposal.as_ref().zip(snapshot.spec());
     let planned = planned.map(|((it, _), spec)| Waves::planned(snapshot, &spec.migration, it).count(&it.pods));
     let (pods_remaining, waves, steps) = course
@@ -238,6 +239,7 @@ fn migration(
         direction,
         from,
         to,
+        datapath,
         pods_remaining,
         pods_total,
         waves,

@@ -43,6 +43,11 @@ pub struct Aim<'a> {
     /// Agents report what still uses their old subnets.
     pub audit: bool,
     pub due: Option<Due>,
+    /// What nodes send by, where the agent carries the traffic.
+    pub datapath: Option<Datapath>,
+    pub retuning: Option<Retuning>,
+    /// One node holds a subnet in each range that `target` adds to this network, for the checks to reach.
+    pub samples_beyond: Option<&'a Network>,
 }
 
 impl<'a> Aim<'a> {
@@ -65,6 +70,9 @@ impl<'a> Aim<'a> {
             steers: false,
             audit: false,
             due: None,
+            datapath: state.datapath(),
+            retuning: None,
+            samples_beyond: None,
         }
     }
 
@@ -80,6 +88,11 @@ impl<'a> Aim<'a> {
             .running()
             .zip(side)
             .map_or(self.base, |(it, side)| if *side == Side::From { &it.from } else { &it.to })
+    }
+
+    /// The network that a node's new pods get their addresses from, leaving the canary aside.
+    pub fn serving_on(&self, node: &str) -> &'a Network {
+        self.sides.map_or(self.serving, |_| self.network(node))
     }
 
     /// The step of a node's turn, if it has the turn.
@@ -115,7 +128,7 @@ impl<'a> Aim<'a> {
         // A node with a running agent hands out addresses from its Active subnet until it has another.
         let serves = |cidr: IpNet| {
             self.target.has_subnets()
-                && active(subnets, Family::of_range(cidr)) == Some(cidr)
+                && all_active(subnets).any(|active| active == cidr)
                 && cluster.may_have_pod(node, is_agent)
         };
         cluster.leaving(node, self.target).filter(|cidr| !serves(*cidr) && !cluster.is_in_use(node, *cidr)).collect()

@@ -80,7 +80,9 @@ pub fn by_agent<'a>(
 fn diagnose(member: &Member, cluster: &Cluster, state: &State) -> Option<Cause> {
     let overdue = |since| elapsed(since, cluster.now, PATIENCE_SECONDS);
     let written = cluster.snapshot.node_networks.get(member.name).map_or(cluster.now, |network| network.written);
-    if member.network.subnet_families().into_iter().any(|family| active(member.subnets, family).is_none()) {
+    // A family that is being removed is served no longer.
+    let is_lacking = |family| active(member.subnets, family).is_none() && state.target().range(family).is_some();
+    if member.network.subnet_families().into_iter().any(is_lacking) {
         return Some(match (member.addressing, member.node.pod_cidrs.first()) {
             (Addressing::PodCidr, Some(own)) if overdue(member.node.created) => {
                 let fix = "delete the Node so that it registers again";

@@ -102,6 +102,7 @@ pub fn is_agent((_, pod): &KeyedPod) -> bool {
 pub fn pod_trouble(namespace: &str, daemon_set: &str, pod: Option<KeyedPod>) -> Option<Cause> {
     let (what, missing, starting) = match daemon_set {
         names::AGENT => ("agent", Reason::AgentMissing, Reason::AgentStarting),
+        names::RESIZER => ("such", Reason::AddonMissing, Reason::AddonStarting),
         _ => ("addon", Reason::AddonMissing, Reason::AddonStarting),
     };
     let Some((key, pod)) = pod else {

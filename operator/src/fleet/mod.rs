@@ -1,6 +1,7 @@
 //! Keeps the nodes in line with an [`Aim`]: their subnets, the peer table, their marks and their pods. No I/O.
 
 mod aim;
+mod extras;
 pub mod guests;
 mod judge;
 pub mod layout;
@@ -12,5 +13,6 @@ pub mod restore;
 pub mod rollout;
 mod roster;
 pub mod subnets;
+pub mod usage;
 
-pub use {aim::*, member::*, roster::*};
+pub use {aim::*, extras::free_addresses, member::*, roster::*};

@@ -40,9 +40,7 @@ pub fn judge(cluster: &Cluster, aim: &Aim, fleet: &mut Fleet, carrier: impl Fn(A
             };
             let new = [member, peer].map(|end| is_new(end).then_some(end.name));
             doubted.extend(new.into_iter().flatten().chain((!report.crossed).then_some(member.name)));
-            let (symptom, size) = (fault.symptom.parse().unwrap_or(Symptom::Silent), Some(fault.size));
-            let loss = Loss { from: member.name, to: peer.name, symptom, family: &fault.family, size };
-            losses.extend((new == [None, None]).then_some(loss));
+            losses.extend((new == [None, None]).then(|| Loss::of(member.name, fault)));
         }
     }
     let blamed = blame(&losses);

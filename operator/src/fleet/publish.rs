@@ -161,7 +161,9 @@ fn header(cluster: &Cluster, aim: &Aim, shards: &[Shard]) -> Option<Header> {
         aim.state.running().filter(|migration| has_joined(cluster, aim, migration, shards)).map(Migration::barrier);
     let previous = table.header.map(|header| header.checkpoint.clone());
     Some(Header {
-        backend: aim.state.settings.backend,
+        backend: aim.datapath.map_or(aim.state.settings.backend, |datapath| datapath.backend),
+        mtu: aim.datapath.map(|datapath| datapath.mtu.unwrap_or(0)),
+        retuning: aim.retuning,
         pod_ranges: IpNet::aggregate(&ranges),
         non_masquerade: aim.state.settings.non_masquerade.clone(),
         shards: present.max(table.header.map_or(0, |header| header.shards)),
@@ -175,7 +177,8 @@ fn header(cluster: &Cluster, aim: &Aim, shards: &[Shard]) -> Option<Header> {
         checkpoint: joined.or(due.map(Migration::checkpoint)).or(previous).unwrap_or_default(),
         forget: table.header.map(|header| header.forget.clone()).unwrap_or_default(),
         audit: aim.audit,
-        checks: !aim.state.settings.skips_checks,
+        // A trial of another backend or MTU goes by the same means.
+        checks: !aim.state.settings.skips_checks || aim.retuning.is_some_and(|it| it.stage <= Stage::Try),
     })
 }
 

@@ -64,12 +64,6 @@ impl<'a> Fleet<'a> {
         Self { members, excluded, workloads, tracker, guest, agent_revision }
     }
 
-    /// How many of a range's subnets are taken. `None` where that is not counted in subnets.
-    pub fn subnets_used(&self, cluster: &Cluster, network: &Network, range: IpNet) -> Option<usize> {
-        let held = || cluster.holdings.values().flatten().filter(|subnet| range.contains(&subnet.cidr)).count();
-        self.tracker.map(|tracker| tracker.subnets_used(cluster, range)).or_else(|| network.has_subnets().then(held))
-    }
-
     /// One node, unless it is excluded or gone.
     pub fn get(&self, name: &str) -> Option<&Member<'a>> {
         self.members.get(self.members.binary_search_by_key(&name, |member| member.name).ok()?)
@@ -94,5 +88,13 @@ pub fn occupied<'a>(cluster: &Cluster<'a>, state: &State) -> impl Iterator<Item 
 
 /// What to tell a user whose range has run out.
 pub fn range_full(network: &Network) -> String {
-    format!("{network} has no free subnet: widen spec.podNetwork.cidrs, or delete Nodes that are gone")
+    format!("{network} has no free subnet: {}, or delete Nodes that are gone", remedy(network))
+}
+
+/// How a network gets more room.
+pub fn remedy(network: &Network) -> &'static str {
+    match network.has_subnets() && !network.addon.holds_one_range() {
+        true => "widen spec.podNetwork.cidrs or add a range to it",
+        false => "widen spec.podNetwork.cidrs",
+    }
 }

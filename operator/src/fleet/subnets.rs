@@ -1,5 +1,6 @@
 //! The allocator: which subnets each node should hold, and in which state.
 
+use super::extras::{self, Extra};
 use super::restore::{self, Lost};
 use super::{Aim, Fleet, Member, publish};
 use crate::prelude::*;
@@ -15,14 +16,9 @@ pub struct Allocation {
     pub starved: BTreeSet<String>,
 }
 
-/// The network that a node's new pods get their addresses from, leaving the canary aside.
-fn serving_on<'a>(aim: &Aim<'a>, member: &Member<'a>) -> &'a Network {
-    aim.sides.map_or(aim.serving, |_| member.network)
-}
-
 /// The subnets that a node needs: where it serves from, and where it is going.
 fn wants<'a>(aim: &Aim<'a>, member: &Member<'a>) -> Vec<(&'a Network, Family)> {
-    let networks = [serving_on(aim, member)].into_iter().chain(aim.all_move.then_some(aim.target));
+    let networks = [aim.serving_on(member.name)].into_iter().chain(aim.all_move.then_some(aim.target));
     networks.flat_map(|network| network.subnet_families().into_iter().map(move |it| (network, it))).collect()
 }
 
@@ -46,7 +42,7 @@ pub fn allocate<'a>(cluster: &Cluster<'a>, fleet: &Fleet<'a>, aim: &Aim<'a>) -> 
             subnets.retain(|subnet| !withdrawn.contains(&subnet.cidr) || cluster.table.lists(node, subnet.cidr));
         }
         if let Some(member) = fleet.get(node) {
-            activate(&mut subnets, aim, member);
+            activate(cluster, &mut subnets, aim, member);
         }
         let is_needed = || !subnets.is_empty() || fleet.get(node).is_some() && aim.role(node).is_some();
         if stored.map_or_else(is_needed, |stored| stored.edited || stored.subnets != subnets) {
@@ -56,23 +52,25 @@ pub fn allocate<'a>(cluster: &Cluster<'a>, fleet: &Fleet<'a>, aim: &Aim<'a>) -> 
     Allocation { actions, starved }
 }
 
-/// Makes exactly one subnet of each family Active, where the node has one that may be.
-fn activate(subnets: &mut [Subnet], aim: &Aim, member: &Member) {
-    let serving = if aim.canary == Some(member.name) { aim.target } else { serving_on(aim, member) };
-    // A node that has yet to move to a network without subnets still needs its own.
-    for family in if aim.target.has_subnets() { aim.target } else { serving }.subnet_families() {
-        let (current, due) = (active(subnets, family), home(subnets, serving, family));
-        let chosen = if aim.switch { due.or(current) } else { current.or(due) };
-        let staged = home(subnets, aim.target, family);
-        for subnet in subnets.iter_mut().filter(|subnet| Family::of_range(subnet.cidr) == family) {
-            subnet.state = match subnet.state {
-                _ if Some(subnet.cidr) == chosen => SubnetState::Active,
-                SubnetState::Active if Some(subnet.cidr) == staged => SubnetState::Staged,
-                SubnetState::Active => SubnetState::Draining,
-                state => state,
-            };
+/// Makes those of a node's subnets Active that it keeps in the network which it serves from.
+fn activate(cluster: &Cluster, subnets: &mut [Subnet], aim: &Aim, member: &Member) {
+    let serving = if aim.canary == Some(member.name) { aim.target } else { aim.serving_on(member.name) };
+    let state = |subnet: &Subnet| {
+        let family = Family::of_range(subnet.cidr);
+        let is_due = home(subnets, serving, family).is_some();
+        let is_unwanted = serving.has_subnets() && serving.range(family).is_none();
+        // Without a subnet to switch to, the node goes on serving from what it has.
+        let follows = if aim.switch { is_due || is_unwanted } else { is_due && active(subnets, family).is_none() };
+        match subnet.state {
+            state if !follows => state,
+            _ if cluster.keeps(subnets, subnet, serving) => SubnetState::Active,
+            SubnetState::Active if home(subnets, aim.target, family) == Some(subnet.cidr) => SubnetState::Staged,
+            SubnetState::Active => SubnetState::Draining,
+            state => state,
         }
-    }
+    };
+    let states = Vec::from_iter(subnets.iter().map(state));
+    subnets.iter_mut().zip(states).for_each(|(subnet, state)| subnet.state = state);
 }
 
 /// The holdings with the subnets that nodes lack, and the nodes for which the target has none left.
@@ -95,8 +93,8 @@ fn fill<'a>(cluster: &Cluster<'a>, fleet: &Fleet<'a>, aim: &Aim<'a>) -> (Holding
         wants(aim, member).into_iter().any(lacks)
     };
     let needy: Vec<&Member> = fleet.members.iter().filter(lacks).collect();
-    let mut starved = BTreeSet::new();
-    if needy.is_empty() || restore::holds_allocation(cluster, state, fleet) {
+    let (mut starved, extras) = (BTreeSet::new(), extras::wanted(cluster, fleet, aim));
+    if needy.is_empty() && extras.is_empty() || restore::holds_allocation(cluster, state, fleet) {
         return (wanted, starved);
     }
     let (mut pool, lost) = (off_limits(cluster, state), Lost::new(cluster));
@@ -145,23 +143,42 @@ fn fill<'a>(cluster: &Cluster<'a>, fleet: &Fleet<'a>, aim: &Aim<'a>) -> (Holding
     let fits = |text: &String| cidr::parse(text).is_ok_and(|cidr| aim.serving.fits(cidr));
     let kubernetes_allocates =
         !state.settings.sets_pod_cidrs && fleet.members.iter().any(|member| member.node.pod_cidrs.iter().any(fits));
+    let listed = cluster.snapshot.spec().map(|spec| cidr::split(&spec.pod_network.cidrs.join(",")));
+    let mut allocate = |network: &Network, family: Family, only: Option<IpNet>| {
+        let ranges = only.map_or_else(|| sources(cluster, aim, listed.as_deref(), network, family), |it| vec![it]);
+        ranges.into_iter().find_map(|range| pool.allocate(range, network.mask(family)))
+    };
     for member in needy {
         let is_new = !elapsed(member.node.created, cluster.now, POD_CIDR_SECONDS);
         if kubernetes_allocates && is_new && member.node.pod_cidrs.is_empty() && member.subnets.is_empty() {
             continue;
         }
         for (network, family) in needs(member) {
-            // Where the target lies inside the serving range, one subnet can serve in both.
-            let (range, mask) = (network.range(family), network.mask(family));
-            let inner = aim.target.range(family).filter(|inner| range.is_some_and(|range| range.contains(inner)));
-            let inner = inner.filter(|_| aim.target.mask(family) == mask);
-            let mut find = || [inner, range].into_iter().flatten().find_map(|range| pool.allocate(range, mask));
-            if !give(member, network, family, &mut find) && network == aim.target {
+            if !give(member, network, family, &mut || allocate(network, family, None)) && network == aim.target {
                 starved.insert(member.name.to_owned());
             }
         }
     }
+    for Extra { node, network, family, sampled } in extras {
+        let state = if sampled.is_some() { SubnetState::Staged } else { SubnetState::Active };
+        let (subnets, extra) = (wanted.entry(node).or_default(), allocate(network, family, sampled));
+        let extra = extra.map(|cidr| Subnet { cidr, state }).filter(|_| subnets.len() < SUBNET_LIMIT);
+        subnets.extend(extra.filter(|extra| sampled.is_some() || cluster.keeps(subnets, extra, network)));
+    }
     (wanted, starved)
+}
+
+/// The ranges that a subnet of `network` may come from, best first. `listed` is the spec's order.
+fn sources(cluster: &Cluster, aim: &Aim, listed: Option<&[IpNet]>, network: &Network, family: Family) -> Vec<IpNet> {
+    // Where the target lies inside the serving range, one subnet can serve in both.
+    let is_inner = |inner: &IpNet| {
+        aim.target.mask(family) == network.mask(family) && network.cidrs.iter().any(|range| range.contains(inner))
+    };
+    let mut ranges = Vec::from_iter(aim.target.ranges(family).filter(is_inner).chain(network.ranges(family)));
+    // A range that was just added waits until those in use are full, wherever the spec lists it.
+    let place = |range: &IpNet| listed.and_then(|listed| listed.iter().position(|it| it == range));
+    ranges.sort_by_key(|range| (!aim.target.cidrs.contains(range), !cluster.taken.overlaps(*range), place(range)));
+    ranges
 }
 
 /// Every held subnet, and every address that is not for pods. A refused spec's ranges count too.

@@ -76,6 +76,11 @@ impl Attachment {
         &self.result.ips
     }
 
+    /// The file at which the runtime has mounted its network namespace.
+    pub fn namespace_file(&self) -> Option<&str> {
+        self.result.interfaces.iter().map(|it| it.sandbox.as_str()).find(|path| !path.is_empty())
+    }
+
     pub fn host_ports(&self) -> impl Iterator<Item = &HostPort> {
         self.capability_args.port_mappings.iter().flatten()
     }

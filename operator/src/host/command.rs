@@ -32,11 +32,13 @@ pub async fn run(program: &str, args: &[&str], input: &str) -> anyhow::Result<St
     Ok(String::from_utf8_lossy(&output.stdout).into_owned())
 }
 
-/// The far ends of the open TCP connections whose replies come to `own`.
-pub async fn connections_from(own: IpAddr) -> anyhow::Result<Vec<IpAddr>> {
+/// The far ends of the open TCP connections whose replies come to `own`, or only of those with a `translated` source.
+pub async fn connections_from(own: IpAddr, translated: bool) -> anyhow::Result<Vec<IpAddr>> {
     let family = if own.is_ipv4() { "ipv4" } else { "ipv6" };
     let args = ["-L", "-f", family, "-p", "tcp", "--state", "ESTABLISHED", "--reply-dst", &own.to_string()];
     let listing = run("conntrack", &args, "").await?;
+    let is_wanted =
+        |line: &&str| !translated || line.split(' ').find(|it| it.starts_with("src=")) != Some(&format!("src={own}"));
     let replier = |line: &str| line.split(' ').filter_map(|word| word.strip_prefix("src=")).nth(1)?.parse().ok();
-    Ok(Vec::from_iter(BTreeSet::from_iter(listing.lines().filter_map(replier))))
+    Ok(Vec::from_iter(BTreeSet::from_iter(listing.lines().filter(is_wanted).filter_map(replier))))
 }

@@ -15,8 +15,6 @@ pub struct Desired {
     pub routes: BTreeMap<IpNet, Hop>,
     /// Peers that have no address this node could send to.
     pub unroutable: Vec<String>,
-    /// Set when the configured MTU cannot work, and the detected one is used instead.
-    pub bad_mtu: Option<Problem>,
 }
 
 /// A node's tunnel MAC follows from its name, so peers need not be told it.
@@ -84,11 +82,15 @@ impl Desired {
     }
 }
 
-/// The node's end of a tunnel, and the largest packet that fits inside.
+/// The node's end of a tunnel. Every node must pick the same family, whatever the order of its addresses.
+pub fn outer_address(own: &Peer) -> Result<IpAddr, Problem> {
+    own.addresses.iter().copied().min().ok_or(Reason::NoAddress.problem("the Node has no address"))
+}
+
+/// That end, and the largest packet that fits inside.
 pub fn tunnel_end(own: &Peer, host: &Host) -> Result<(IpAddr, u32), Problem> {
-    // Every node must pick the same family, whatever the order of its addresses.
-    let local = own.addresses.iter().copied().min().ok_or(Reason::NoAddress.problem("the Node has no address"))?;
-    Ok((local, underlay(host, local)?.mtu.saturating_sub(if local.is_ipv4() { 50 } else { 70 }).min(65000)))
+    let local = outer_address(own)?;
+    Ok((local, tunnel_mtu(underlay(host, local)?.mtu, local)))
 }
 
 /// The link that carries the node's traffic: the one with its address, or the default route's if that is loopback.

@@ -8,8 +8,8 @@ use super::nftables::Tables;
 use super::plugins::Bundle;
 use super::repairs::Repairs;
 use super::{
-    Chain, Change, Desired, Disk, Effect, Hop, Host, Link, Orders, Plane, Rule, TAP, TCP, TRANSIT, Test, has_link, not,
-    remove, sysctl, transit,
+    Chain, Change, Desired, Disk, Effect, Hop, Host, Link, Orders, Plane, Rule, SPARE, TAP, TCP, TRANSIT, Test,
+    has_link, mac, not, outer_address, remove, sysctl, transit, underlay,
 };
 use crate::manifests::RUN_DIR;
 use crate::prelude::*;
@@ -37,6 +37,7 @@ fn words(change: &Change) -> String {
 pub struct Keeper {
     /// Its Node's name.
     pub name: String,
+    /// The MTU for a peer table that names none.
     pub mtu: Option<u32>,
     /// The agent's own network has a policy engine.
     pub enforces: bool,
@@ -46,6 +47,8 @@ pub struct Keeper {
     pub disk: Disk,
     pub plugins: Bundle,
     pub repairs: Repairs,
+    /// The host is known to have no second routing table.
+    pub lacks_detour: bool,
 }
 
 impl Keeper {
@@ -114,6 +117,9 @@ impl Keeper {
     /// Makes a plane as desired. A direct route that the kernel refuses moves to `desired.unroutable`.
     pub async fn build(&mut self, desired: &mut Desired, mut host: Host, prune: bool) -> anyhow::Result<Host> {
         let of_device = Vec::from_iter(desired.device_changes(&host));
+        if of_device.contains(&Change::DeleteDevice) {
+            self.park(&desired.addresses).await?;
+        }
         for change in &of_device {
             self.change(change, &host).await?;
             host = self.netlink.observe(host.plane).await?;
@@ -128,21 +134,52 @@ impl Keeper {
                 (result, _) => result?,
             }
         }
+        if has_link(SPARE.device) {
+            self.dismantle(SPARE).await?;
+        }
         let is_made = |it: &&Change| !matches!(it, Change::PutRoute(subnet, _) if !desired.routes.contains_key(subnet));
         let made = of_device.iter().chain(changes.iter().filter(is_made)).map(words);
         self.repairs.settle(Repair::Routes, host.plane.device, (desired.identity(), prune), made);
         Ok(host)
     }
 
-    /// Removes a plane's routes and device.
-    pub async fn dismantle(&mut self, plane: Plane) -> anyhow::Result<()> {
-        self.repairs.unsettle(Repair::Routes, plane.device);
-        let host = self.netlink.observe(plane).await?;
-        let routes = host.routes.keys().copied().map(Change::RemoveRoute);
-        for change in routes.chain(host.device().map(|_| Change::DeleteDevice)) {
-            self.change(&change, &host).await?;
+    /// Puts addresses on the [`SPARE`] device.
+    async fn park(&self, addresses: &BTreeSet<IpAddr>) -> anyhow::Result<()> {
+        if !has_link(SPARE.device) {
+            let spare = Link { name: SPARE.device.into(), mac: mac(SPARE.device), mtu: 1500, ..Link::default() };
+            self.change(&Change::CreateDevice(spare), &Host::default()).await?;
+        }
+        let host = Host { plane: SPARE, links: self.netlink.links().await?, ..Host::default() };
+        for address in addresses {
+            self.change(&Change::AddAddress(*address), &host).await?;
         }
         Ok(())
+    }
+
+    /// Removes a plane's routes. Returns the host as it was.
+    pub(super) async fn remove_routes(&self, plane: Plane) -> anyhow::Result<Host> {
+        let host = self.netlink.observe(plane).await?;
+        for subnet in host.routes.keys() {
+            self.change(&Change::RemoveRoute(*subnet), &host).await?;
+        }
+        Ok(host)
+    }
+
+    /// Removes its device too.
+    pub async fn dismantle(&mut self, plane: Plane) -> anyhow::Result<()> {
+        self.repairs.unsettle(Repair::Routes, plane.device);
+        let host = self.remove_routes(plane).await?;
+        if host.device().is_some() {
+            self.change(&Change::DeleteDevice, &host).await?;
+        }
+        Ok(())
+    }
+
+    /// What the host has to carry pod traffic over.
+    pub fn uplink(&self, own: &Peer, host: &Host) -> Result<Uplink, Problem> {
+        let around = host.neighbourhoods.iter().filter(|range| own.addresses.iter().any(|it| range.contains(it)));
+        let ranges = IpNet::aggregate(&around.copied().collect());
+        Ok(Uplink { mtu: underlay(host, outer_address(own)?)?.mtu, ranges, ipv6: sysctl::has_ipv6(&self.disk) })
     }
 
     async fn change(&self, change: &Change, host: &Host) -> anyhow::Result<()> {

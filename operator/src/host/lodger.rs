@@ -66,7 +66,7 @@ impl Resident for Lodger {
         report.addon.addresses = own.iter().copied().take(8).collect();
         let mtu = host.addresses_in(ranges).filter_map(|(link, _)| Some(host.link(link)?.mtu)).min().unwrap_or(0);
         let attachment = Attachment::Hosted(report.addon.addresses.clone());
-        *report.access = Some(Access { attachment, mtu, ipv6_mtu: None });
+        *report.access = Some(Access { attachment, mtu, ipv6_mtu: None, trial: None });
         if !orders.header.transit {
             return Ok(remove(&disk.path(STATE_DIR, BEFORE))?);
         }

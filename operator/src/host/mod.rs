@@ -5,6 +5,7 @@ pub mod cni;
 pub mod command;
 pub mod containerd;
 mod desired;
+mod detour;
 mod disk;
 mod forward;
 pub mod host_ports;
@@ -21,6 +22,8 @@ pub mod plugins;
 mod pods;
 mod repairs;
 mod resident;
+pub mod resizer;
+mod routing_rules;
 mod rules;
 mod supervisor;
 mod sysctl;
@@ -28,6 +31,6 @@ mod traces;
 pub mod transit;
 
 pub use {
-    desired::*, disk::*, forward::addresses_in, keeper::*, lodger::*, network::*, orders::*, pods::*, resident::*,
-    rules::*, supervisor::*, traces::*,
+    desired::*, detour::*, disk::*, forward::addresses_in, keeper::*, lodger::*, network::*, orders::*, pods::*,
+    resident::*, rules::*, supervisor::*, traces::*,
 };

@@ -14,7 +14,7 @@ use rtnetlink::packet_route::neighbour::{
     NeighbourAddress, NeighbourAttribute, NeighbourFlags, NeighbourMessage, NeighbourState,
 };
 use rtnetlink::packet_route::route::{
-    RouteAddress, RouteAttribute, RouteHeader, RouteMessage, RouteProtocol, RouteScope, RouteType,
+    RouteAddress, RouteAttribute, RouteHeader, RouteMessage, RouteMetric, RouteProtocol, RouteScope, RouteType,
 };
 use rtnetlink::packet_route::{AddressFamily, RouteNetlinkMessage};
 use rtnetlink::sys::protocols::NETLINK_ROUTE;
@@ -22,7 +22,7 @@ use rtnetlink::sys::{Socket, SocketAddr};
 use rtnetlink::{Handle, LinkBridge, LinkUnspec, LinkVxlan, MulticastGroup, NeighbourAddRequest, RouteMessageBuilder};
 use tokio::sync::Notify;
 
-use super::{Change, Entry, Hop, Host, Link, LinkKind, Mac, PRIMARY, Plane, TAP, TRANSIT};
+use super::{Change, DETOUR, Entry, Hop, Host, Link, LinkKind, Mac, PRIMARY, Plane, TAP, TRANSIT};
 use crate::prelude::*;
 
 /// The kernel's limit on one part of a dump.
@@ -42,7 +42,7 @@ pub fn disturbances() -> std::io::Result<Arc<[Notify; 2]>> {
         rtnetlink::new_multicast_connection(&[Link, Neigh, Ipv4Route, Ipv6Route, Ipv4Ifaddr, Ipv6Ifaddr])?;
     tokio::spawn(connection);
     let matters = |message: &RouteNetlinkMessage| match message {
-        RouteNetlinkMessage::DelRoute(route) => [PRIMARY, TRANSIT].iter().any(|plane| belongs(route, plane)),
+        RouteNetlinkMessage::DelRoute(route) => [PRIMARY, DETOUR, TRANSIT].iter().any(|plane| belongs(route, plane)),
         RouteNetlinkMessage::DelNeighbour(entry) => entry.header.state == NeighbourState::Permanent,
         RouteNetlinkMessage::NewLink(found) => [PRIMARY, TRANSIT].iter().any(|plane| link(found).name == plane.device),
         RouteNetlinkMessage::DelLink(_) | RouteNetlinkMessage::DelAddress(_) => true,
@@ -145,11 +145,16 @@ fn add_route(host: &mut Host, route: &RouteMessage, device: Option<u32>) -> Opti
         }
     }
     let to = IpNet::new(to, route.header.destination_prefix_length).ok()?;
+    let is_main = route.header.table == RouteHeader::RT_TABLE_MAIN;
     match via {
-        _ if belongs(route, &TAP) && route.header.table != RouteHeader::RT_TABLE_MAIN => drop(host.tapped.insert(to)),
-        _ if route.header.table != RouteHeader::RT_TABLE_MAIN => {}
+        _ if belongs(route, &TAP) && !is_main => drop(host.tapped.insert(to)),
+        _ if !is_main && (host.plane.table.is_none() || !belongs(route, &host.plane)) => {}
         _ if belongs(route, &PRIMARY) && metric == FENCE_METRIC => drop(host.fences.insert(to)),
-        _ if !belongs(route, &host.plane) => host.other_routes.push((to, link)),
+        _ if !belongs(route, &host.plane) => {
+            let is_on_link = via.is_none() && link > 0 && to.prefix_len() < to.max_prefix_len();
+            host.neighbourhoods.extend(is_on_link.then_some(to));
+            host.other_routes.push((to, link));
+        }
         None if route.header.kind == RouteType::Unreachable => drop(host.routes.insert(to, Hop::Unreachable)),
         None => drop(host.routes.insert(to, Hop::Blackhole)),
         Some(via) if Some(link) == device => drop(host.routes.insert(to, Hop::Tunnel { via, source })),
@@ -160,7 +165,18 @@ fn add_route(host: &mut Host, route: &RouteMessage, device: Option<u32>) -> Opti
 
 fn route_to(subnet: IpNet, plane: Plane) -> anyhow::Result<RouteMessageBuilder<IpAddr>> {
     let route = RouteMessageBuilder::<IpAddr>::new().destination_prefix(subnet.addr(), subnet.prefix_len())?;
-    Ok(route.protocol(RouteProtocol::from(plane.protocol)))
+    let mut route =
+        plane.table.into_iter().fold(route.protocol(plane.protocol.into()), RouteMessageBuilder::<IpAddr>::table_id);
+    route.get_mut().attributes.extend(plane.is_unbounded.then(|| mtu_of_route(LARGEST_MTU, true)));
+    Ok(route)
+}
+
+/// A route's own MTU. The kernel changes one that is not locked, for IPv6, with the MTU of its link.
+pub fn mtu_of_route(mtu: u32, is_locked: bool) -> RouteAttribute {
+    const LOCK_MTU: u32 = 1 << 2;
+    RouteAttribute::Metrics(
+        is_locked.then_some(RouteMetric::Lock(LOCK_MTU)).into_iter().chain([RouteMetric::Mtu(mtu)]).collect(),
+    )
 }
 
 /// A request as the kernel takes it.
@@ -220,10 +236,14 @@ impl Netlink {
         &self.0
     }
 
+    /// Reads its links alone.
+    pub async fn links(&self) -> anyhow::Result<Vec<Link>> {
+        Ok(self.0.link().get().execute().map_ok(|message| link(&message)).try_collect().await?)
+    }
+
     /// Reads the host.
     pub async fn observe(&self, plane: Plane) -> anyhow::Result<Host> {
-        let links = self.0.link().get().execute().map_ok(|message| link(&message)).try_collect().await?;
-        let mut host = Host { plane, links, ..Host::default() };
+        let mut host = Host { plane, links: self.links().await?, ..Host::default() };
         let device = host.device().map(|device| device.index);
         let mut addresses = self.0.address().get().execute();
         while let Some(message) = addresses.try_next().await? {

@@ -10,14 +10,26 @@ pub struct Plane {
     pub protocol: u8,
     /// Its tunnel's network identifier. Other addons use 1 and 4096.
     pub vni: u32,
+    /// The table of its routes, if that is not the main one.
+    pub table: Option<u32>,
+    /// Its routes take packets that are larger than the device's MTU.
+    pub is_unbounded: bool,
+}
+
+const fn plane(device: &'static str, protocol: u8, vni: u32) -> Plane {
+    Plane { device, protocol, vni, table: None, is_unbounded: false }
 }
 
 /// The agent's own pod network: a VXLAN tunnel, or with HostGateway an empty bridge. It holds the node's own pod-range addresses.
-pub const PRIMARY: Plane = Plane { device: "podnet0", protocol: 209, vni: 7070 };
+pub const PRIMARY: Plane = plane("podnet0", 209, 7070);
+/// The routes into that tunnel which only marked packets take, while the backend or the MTU changes.
+pub const DETOUR: Plane = Plane { protocol: 212, table: Some(7073), ..PRIMARY };
+/// An empty bridge that holds a device's addresses while that is replaced, so that they are the host's throughout.
+pub const SPARE: Plane = plane("podnet-spare", 213, 0);
 /// The tunnel between the two sides of a node-by-node migration.
-pub const TRANSIT: Plane = Plane { device: "podnet-transit", protocol: 210, vni: 7071 };
+pub const TRANSIT: Plane = plane("podnet-transit", 210, 7071);
 /// The host's end of the link by which the standing checks' probes come and go. It is no tunnel.
-pub const TAP: Plane = Plane { device: "podnet-check0", protocol: 211, vni: 0 };
+pub const TAP: Plane = plane("podnet-check0", 211, 0);
 /// IANA's UDP port for VXLAN.
 pub const VXLAN_PORT: u16 = 4789;
 
@@ -39,6 +51,8 @@ pub struct Host {
     pub tapped: BTreeSet<IpNet>,
     /// Everyone else's routes in the main table, each with the index of its link.
     pub other_routes: Vec<(IpNet, u32)>,
+    /// The ranges among them that need no gateway, other than single addresses.
+    pub neighbourhoods: Vec<IpNet>,
     /// The permanent entries on the plane's device.
     pub entries: BTreeSet<Entry>,
 }

@@ -22,6 +22,7 @@ const FULLY_RANDOM: u32 = 0x10;
 const ROUTE_TYPE_LOCAL: u32 = 2;
 const NO_SUCH_ROUTE: u32 = 0;
 const NEW_CONNECTION: u32 = 8;
+const SOURCE_TRANSLATED: u32 = 1 << 4;
 pub const DROP: u32 = 0;
 pub const ACCEPT: u32 = 1;
 
@@ -29,7 +30,7 @@ pub const ACCEPT: u32 = 1;
 #[derive(Clone, Debug, PartialEq)]
 pub struct Chain {
     pub name: &'static str,
-    /// `nat` or `filter`.
+    /// `nat`, `filter` or `route`.
     pub kind: &'static str,
     pub hook: InetHookNumber,
     pub priority: i32,
@@ -58,6 +59,10 @@ pub enum Test {
     ArrivesBy(&'static str),
     /// It is of a connection that has had no answer yet.
     IsNew,
+    /// Its connection's source is translated.
+    IsTranslated,
+    /// Its connection's answers are addressed to this range.
+    AnsweredTo(IpNet),
     /// The bits of the first number have the second as their value.
     Mark(u32, u32),
     Protocol(u8),
@@ -81,6 +86,7 @@ pub enum Effect {
     Count,
     ResetConnection,
     FlipMark(u32),
+    SetMark(u32),
     Masquerade,
     SetSource(IpAddr),
     /// Translates the source to itself, which keeps any later rule from translating it.
@@ -96,6 +102,12 @@ pub fn not(test: Test) -> Test {
 /// The fewest ranges that cover those of one family.
 pub fn of_family(ranges: &[IpNet], family: Family) -> Vec<IpNet> {
     IpNet::aggregate(&ranges.iter().copied().filter(|range| Family::of_range(*range) == family).collect())
+}
+
+/// The first address of each family, IPv4 first.
+pub fn first_of_each_family(addresses: impl Iterator<Item = IpAddr> + Clone) -> Vec<IpAddr> {
+    let first = |family| addresses.clone().find(|address| Family::of(*address) == family);
+    [Family::V4, Family::V6].into_iter().filter_map(first).collect()
 }
 
 /// An address in network order.
@@ -148,6 +160,14 @@ fn immediate(register: Register, data: DataAttribute) -> Expressions {
     Expressions::Immediate(vec![Immediate::DestinationRegister(register), Immediate::Data(data)])
 }
 
+/// Reads one key of the packet's connection: 0 is its state, 2 its status, and 20 and 22 the destination of a direction.
+fn connection(key: u32, direction: Option<u8>) -> Expressions {
+    let numbers =
+        [(1, 1), (2, key)].map(|(kind, number): (u16, u32)| DefaultNla::new(kind, number.to_be_bytes().into()));
+    let attributes = numbers.into_iter().chain(direction.map(|direction| DefaultNla::new(3, vec![direction])));
+    Expressions::Other { expression_type: "ct".into(), attributes: attributes.collect() }
+}
+
 /// Looks an address up in the routes, for its type or else its interface.
 fn fib(is_source: bool, for_type: bool) -> Expressions {
     let (register, result, flags) = (1, 2, 3);
@@ -189,9 +209,14 @@ impl Test {
                 (within(range, payload(TRANSPORT_HEADER, offset, length)), octets(range.network()))
             }
             Self::Icmp(kind, code) => (vec![payload(TRANSPORT_HEADER, 0, 2)], vec![*kind, *code]),
-            Self::IsNew => {
-                let (register, key, state) = (1, 2, 0);
-                (vec![other("ct", &[(register, 1), (key, state)])], NEW_CONNECTION.to_ne_bytes().into())
+            Self::IsNew => (vec![connection(0, None)], NEW_CONNECTION.to_ne_bytes().into()),
+            Self::IsTranslated => {
+                let bit = SOURCE_TRANSLATED.to_ne_bytes();
+                (vec![connection(2, None), bitwise(bit.into(), None)], bit.into())
+            }
+            Self::AnsweredTo(range) => {
+                let (destination, reply) = (if family == Family::V4 { 20 } else { 22 }, 1);
+                (within(range, connection(destination, Some(reply))), octets(range.network()))
             }
             Self::FromHost => (vec![fib(true, true)], ROUTE_TYPE_LOCAL.to_ne_bytes().into()),
             Self::ToHost => (vec![fib(false, true)], ROUTE_TYPE_LOCAL.to_ne_bytes().into()),
@@ -222,9 +247,12 @@ impl Effect {
             }
             Self::Count => vec![other("counter", &[])],
             Self::ResetConnection => vec![other("reject", &[(1, 1)])],
-            Self::FlipMark(bits) => vec![
+            Self::FlipMark(bits) | Self::SetMark(bits) => vec![
                 meta(MetaKey::Mark),
-                bitwise(vec![0xff; 4], Some(bits.to_ne_bytes().into())),
+                bitwise(
+                    (if self == Self::SetMark(bits) { !bits } else { !0 }).to_ne_bytes().into(),
+                    Some(bits.to_ne_bytes().into()),
+                ),
                 Expressions::Meta(vec![Meta::Key(MetaKey::Mark), Meta::SourceRegister(Register::Reg1)]),
             ],
             Self::Masquerade => vec![other("masq", &[(1, FULLY_RANDOM)])],

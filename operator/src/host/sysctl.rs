@@ -54,3 +54,14 @@ fn keep_router_advertisements(disk: &Disk) {
 pub fn silence_ipv6(disk: &Disk, link: &str) {
     let _ = fs::write(disk.path(SYSCTL_DIR, &format!("ipv6/conf/{link}/disable_ipv6")), "1");
 }
+
+/// Has `rp_filter` go by a packet's mark on one of podnet's own links.
+pub fn validate_by_mark(disk: &Disk, link: &str) -> anyhow::Result<()> {
+    let setting = format!("ipv4/conf/{link}/src_valid_mark");
+    fs::write(disk.path(SYSCTL_DIR, &setting), "1").with_context(|| format!("cannot write net/{setting}"))
+}
+
+/// Whether new interfaces get IPv6.
+pub fn has_ipv6(disk: &Disk) -> bool {
+    is(disk, "ipv6/conf/default/disable_ipv6", "0")
+}

@@ -3,8 +3,8 @@
 use netlink_packet_netfilter::nftables::InetHookNumber;
 
 use super::{
-    Chain, Desired, Effect, Entry, Hop, Host, Link, LinkKind, Mac, Orders, Rule, TRANSIT, Test, VXLAN_PORT, mac,
-    next_hop, not, of_family, tunnel_end,
+    Chain, Desired, Effect, Entry, Hop, Host, Link, LinkKind, Mac, Orders, Rule, TRANSIT, Test, VXLAN_PORT,
+    first_of_each_family, mac, next_hop, not, of_family, tunnel_end,
 };
 use crate::prelude::*;
 
@@ -20,11 +20,8 @@ pub fn port(header: &Header) -> u16 {
 
 /// The host's own address on its side, in each family. The other side routes that back, as it would not the node's address.
 pub fn sources(host: &Host, role: &Role) -> Vec<IpAddr> {
-    let own = || host.addresses_in(&role.ranges).map(|(_, address)| address);
-    [Family::V4, Family::V6]
-        .into_iter()
-        .filter_map(|family| own().filter(|it| Family::of(*it) == family).min())
-        .collect()
+    let own = BTreeSet::from_iter(host.addresses_in(&role.ranges).map(|(_, address)| address));
+    first_of_each_family(own.iter().copied())
 }
 
 /// Routes to every node on the other side, for the addresses that it holds.
@@ -40,7 +37,6 @@ pub fn desired(node: &str, orders: &Orders, role: &Role, host: &Host) -> Result<
         entries: BTreeSet::new(),
         routes: BTreeMap::new(),
         unroutable: Vec::new(),
-        bad_mtu: None,
     };
     for (name, peer) in &orders.table.peers {
         let is_apart = |it: &&Role| it.ranges != role.ranges && !(it.crosses_ranges && role.crosses_ranges);

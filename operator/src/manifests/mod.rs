@@ -6,7 +6,8 @@ pub mod agent;
 mod parts;
 mod placement;
 mod probe;
+mod resizer;
 mod selection;
 mod supervised;
 
-pub use {adoption::*, agent::*, parts::*, placement::*, probe::*, selection::*, supervised::*};
+pub use {adoption::*, agent::*, parts::*, placement::*, probe::*, resizer::*, selection::*, supervised::*};

@@ -43,28 +43,37 @@ pub fn stranded(facts: &Facts, is_affected: impl Fn(&Pod) -> bool) -> impl Itera
 
 /// What still uses an old address, by the agents' word on their hosts.
 pub fn used_on_hosts(facts: &Facts) -> Vec<Obstacle> {
-    let mut found = short_of_checkpoint(facts);
-    let mut live: Option<HashMap<IpAddr, &str>> = None;
-    for (member, usage) in
-        facts.fleet.members.iter().flat_map(|m| m.report.iter().flat_map(|r| &r.in_use).map(move |u| (m, u)))
-    {
-        let (node, subnet) = (ObjectRef::node(member.name), usage.cidr);
-        if usage.sandboxes > 0 {
-            let message = format!("{} pod sandboxes on the host still hold an address in {subnet}", usage.sandboxes);
-            found.push(Reason::AddressInUse.at(node.clone(), message));
-        }
-        // The kernel remembers connections to pods that are gone. Only those to a live pod count.
-        let pods =
-            || facts.cluster.addressed_pods().flat_map(|(key, pod)| pod.addresses.iter().map(move |a| (*a, key)));
-        let mut ends = usage.connections_to.iter();
-        if let Some(pod) = ends.find_map(|address| live.get_or_insert_with(|| pods().collect()).get(address).copied()) {
-            let message = format!(
-                "a connection to pod {pod} uses the node's address in {subnet}: let it end, or restart that pod"
-            );
-            found.push(Reason::ConnectionOpen.at(node, message));
-        }
-    }
-    found
+    let held = uses(facts).filter(|(_, usage)| usage.sandboxes > 0).map(|(node, SubnetUse { cidr, sandboxes, .. })| {
+        let message = match facts.gained {
+            Some(family) if facts.aim.target.fits(*cidr) => {
+                format!("{sandboxes} pod sandboxes on the host lack {family}")
+            }
+            _ => format!("{sandboxes} pod sandboxes on the host still hold an address in {cidr}"),
+        };
+        Reason::AddressInUse.at(ObjectRef::node(node), message)
+    });
+    let open = open_connections(facts).into_iter().map(|(node, subnet, pod)| {
+        let message =
+            format!("a connection to pod {pod} uses the node's address in {subnet}: let it end, or restart that pod");
+        Reason::ConnectionOpen.at(ObjectRef::node(node), message)
+    });
+    short_of_checkpoint(facts).into_iter().chain(held).chain(open).collect()
+}
+
+fn uses<'a>(facts: &Facts<'a>) -> impl Iterator<Item = (&'a str, &'a SubnetUse)> + use<'a> {
+    let reports = facts.fleet.members.iter().filter_map(|member| Some((member.name, member.report?)));
+    reports.flat_map(|(node, report)| report.in_use.iter().map(move |usage| (node, usage)))
+}
+
+/// The connections that agents report: for each node and subnet, a pod at the far end.
+pub fn open_connections<'a>(facts: &Facts<'a>) -> Vec<(&'a str, IpNet, &'a str)> {
+    // The kernel remembers connections to pods that are gone. Only those to a live pod count.
+    let live = std::cell::LazyCell::new(|| {
+        let pods = facts.cluster.addressed_pods();
+        HashMap::<IpAddr, &str>::from_iter(pods.flat_map(|(key, pod)| pod.addresses.iter().map(move |a| (*a, key))))
+    });
+    let far_end = |usage: &SubnetUse| usage.connections_to.iter().find_map(|address| live.get(address).copied());
+    uses(facts).filter_map(|(node, usage)| Some((node, usage.cidr, far_end(usage)?))).collect()
 }
 
 /// The endpoints that still name an old address.

@@ -21,8 +21,7 @@ pub fn pass(facts: &Facts, steps: &mut Steps) -> bool {
         Some(Err(pending)) => return steps.require(pending.clone()),
         Some(Ok(probers)) => probers,
     };
-    let lost = facts.fleet.members.iter().filter(|member| matches!(member.packets, Packets::Lost(_)));
-    let lost = Vec::from_iter(lost.filter_map(Member::not_ready));
+    let lost = losing(facts);
     let is_able = |member: &Member| member.updated && member.report.is_some_and(|it| Capability::Checks.is_in(it));
     let is_able = (facts.fleet.tracker.is_some() || facts.fleet.members.iter().any(is_able))
         && probers.iter().all(|it| it.is_current);
@@ -39,8 +38,8 @@ pub fn pass(facts: &Facts, steps: &mut Steps) -> bool {
     });
     let running = || vec![Reason::Checking.at(CONFIG, "the probe pods are checking the network")];
     let mut obstacles = report.map_or_else(running, |report| judge(facts, report, steps));
-    if report.is_some() && (steps.failed || obstacles.is_empty()) {
-        steps.checked = Some(obstacles.first().map(Obstacle::to_string));
+    if let Some(Report { round, .. }) = report.filter(|_| steps.failed || obstacles.is_empty()) {
+        steps.checked = Some((round.checks.len() as u32, obstacles.first().map(Obstacle::to_string)));
     }
     steps.failed |= !lost.is_empty();
     obstacles.extend(lost);
@@ -53,6 +52,12 @@ pub fn pass(facts: &Facts, steps: &mut Steps) -> bool {
         steps.actions.push(Action::RunChecks(Box::new(round)));
     }
     steps.require(if obstacles.is_empty() { running() } else { obstacles })
+}
+
+/// The nodes that the standing checks blame.
+pub fn losing(facts: &Facts) -> Vec<Obstacle> {
+    let lost = facts.fleet.members.iter().filter(|member| matches!(member.packets, Packets::Lost(_)));
+    lost.filter_map(Member::not_ready).collect()
 }
 
 fn calls(facts: &Facts) -> impl Iterator<Item = Check> {
@@ -76,9 +81,13 @@ fn choose(facts: &Facts, probers: &[Prober; 2], may_reach: bool) -> Vec<Check> {
     }
     let dns: BTreeSet<&str> =
         dns_endpoints(facts).filter(|slice| slice.any_ready).map(|slice| &*slice.service).collect();
+    // A Service has no endpoint in a new family until its pods have restarted.
+    let is_served = |family| {
+        facts.migration.to.range(family).is_some() && (facts.gained != Some(family) || facts.movers.is_empty())
+    };
     for key in [API_SERVICE].into_iter().chain(dns) {
         let sockets = snapshot.services.get(key).into_iter().flat_map(|service| &service.sockets);
-        for socket in sockets.filter(|socket| facts.migration.to.range(Family::of(socket.ip())).is_some()) {
+        for socket in sockets.filter(|socket| is_served(Family::of(socket.ip()))) {
             let attempt =
                 if key == API_SERVICE { Attempt::Connect(*socket) } else { Attempt::Resolve((socket.ip(), 53).into()) };
             checks.push(Check { attempt, subject: Subject::Service(key.into()), node: String::new() });

@@ -45,10 +45,9 @@ pub fn note(facts: &Facts, steps: &Steps, standing: &Standing, history: &mut His
             history.accepted.push(entry.clone());
         }
     }
-    if let Some((Report { round, at, .. }, failure)) =
-        facts.cluster.snapshot.memory.checks.as_ref().zip(steps.checked.as_ref())
-    {
-        history.checked(facts.migration.phase, &round.step, round.checks.len() as u32, failure.as_deref(), *at);
+    if let Some((paths, failure)) = &steps.checked {
+        let (migration, now) = (facts.migration, facts.cluster.now);
+        history.checked(migration.phase, &migration.barrier(), *paths, failure.as_deref(), now);
     }
     match standing.level {
         Level::Working | Level::Ready => history.resume(facts.cluster.now),

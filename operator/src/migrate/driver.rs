@@ -31,7 +31,10 @@ pub fn drive(strategy: &dyn Strategy, facts: &Facts, next: &mut State, actions: 
     };
     let (previous, remaining) = (migration.progress.take(), facts.movers.len() as u32);
     migration.pods_total = migration.pods_total.max(remaining);
-    let place = format!("{:?}, with {remaining} pods left to move", migration.phase);
+    let place = match migration.datapaths() {
+        Some([_, target]) => format!("{:?}, on the way to {target}", migration.phase),
+        None => format!("{:?}, with {remaining} pods left to move", migration.phase),
+    };
     let waits_for = steps.blockers.first().map(|first| format!("; waiting for {first}")).unwrap_or_default();
     let newly_managed = kube_proxy::take_over(facts);
     let waves = waves::progress(facts, &mut migration.history);
@@ -44,7 +47,7 @@ pub fn drive(strategy: &dyn Strategy, facts: &Facts, next: &mut State, actions: 
 
     let standing = match machine::next(migration.phase, migration.direction, &steps.reached, &facts.spec) {
         Err(Wait::Paused) if facts.withdrawn => Reason::AwaitingApproval.waiting(format!(
-            "held in {place}: set spec.migration.approval.plan to {} again, or set the range back",
+            "held in {place}: set spec.migration.approval.plan to {} again, or set the spec back",
             migration.plan
         )),
         Err(Wait::Paused) => {
@@ -72,7 +75,9 @@ pub fn drive(strategy: &dyn Strategy, facts: &Facts, next: &mut State, actions: 
             migration.enter(phase, now);
             if phase == Phase::Completed {
                 next.applied = migration.target().clone();
-                next.spent_approval = Some(migration.plan.clone());
+                migration.datapaths().into_iter().for_each(|[_, target]| next.put_in_force(target));
+                next.spent_approval =
+                    migration.needs_approval().then(|| migration.plan.clone()).or(next.spent_approval.take());
             }
             Reason::Migrating.working(place)
         }
@@ -108,8 +113,8 @@ pub fn drive(strategy: &dyn Strategy, facts: &Facts, next: &mut State, actions: 
 
 /// Holds a migration whose agents were upgraded or downgraded under it. A node's turn ends first, and a rollback goes on.
 fn await_agents(Facts { cluster, aim, migration, .. }: &Facts) -> Option<Steps> {
-    let blockers =
-        StrategyKind::of(migration, aim.addressing).outdated_agents(cluster, &aim.state.template, &migration.to);
+    let (kind, networks) = (StrategyKind::of(migration, aim.addressing), [&migration.from, &migration.to]);
+    let blockers = kind.outdated_agents(cluster, &aim.state.template, networks);
     let waits = !blockers.is_empty() && machine::can_roll_back(migration) && migration.turn().is_none();
     waits.then(|| Steps { blockers, awaits_user: Some(Reason::AgentOutdated), ..Steps::default() })
 }

@@ -15,7 +15,7 @@ pub struct Facts<'a> {
     pub fleet: &'a Fleet<'a>,
     /// The user's controls. Without a config that can be followed, the migration is paused.
     pub spec: MigrationSpec,
-    /// The spec still asks for this plan's range, but no longer approves it.
+    /// The spec still asks for this plan's change, but no longer approves it.
     pub withdrawn: bool,
     /// Set outside the spec's windows, unless a node's turn has to finish or this is a rollback.
     pub closed: Option<Opening>,
@@ -32,6 +32,8 @@ pub struct Facts<'a> {
     pub probes: Probes<'a>,
     /// The subnets that are being left.
     leaving: Pool,
+    /// The family that the target has and the origin has not.
+    pub gained: Option<Family>,
     restarter: OnceCell<Restarter<'a>>,
 }
 
@@ -55,7 +57,8 @@ impl<'a> Facts<'a> {
     pub fn new(cluster: &'a Cluster<'a>, aim: Aim<'a>, migration: &'a Migration, fleet: &'a Fleet<'a>) -> Self {
         let asked = cluster.snapshot.spec();
         let is_unapproved = |asked: &NetworkConfigSpec| {
-            asked.migration.approved_plan() != migration.plan && Network::from_spec(asked).as_ref() == Ok(&migration.to)
+            let is_missing = migration.needs_approval() && asked.migration.approved_plan() != migration.plan;
+            is_missing && migration.is_asked(asked, Side::To)
         };
         let withdrawn = machine::can_roll_back(migration) && asked.is_some_and(is_unapproved);
         let mut spec = asked.map(|asked| asked.migration.clone()).unwrap_or_default();
@@ -83,6 +86,7 @@ impl<'a> Facts<'a> {
             starved,
             probes,
             leaving,
+            gained: aim.target.families().into_iter().find(|family| migration.origin().range(*family).is_none()),
         };
         let movers = cluster.addressed_pods().filter(|(_, pod)| !pod.is_probe() && facts.any_old(&pod.addresses));
         Self { movers: movers.collect(), ..facts }
@@ -94,9 +98,10 @@ impl<'a> Facts<'a> {
         self.leaving.overlaps(address) || cidr::covers(origin, address) && !cidr::covers(target, address)
     }
 
-    /// Whether any of them does.
+    /// Whether any of a pod's addresses does, or they lack a family that pods are to gain.
     pub fn any_old(&self, addresses: &[IpAddr]) -> bool {
-        addresses.iter().any(|address| self.is_old(*address))
+        let lacks = |family| !addresses.is_empty() && addresses.iter().all(|address| Family::of(*address) != family);
+        addresses.iter().any(|address| self.is_old(*address)) || self.gained.is_some_and(lacks)
     }
 
     /// Whether the user has accepted a risk on an object, now or with the approval.
@@ -147,8 +152,8 @@ pub struct Steps {
     pub signals: Option<Signals>,
     /// The Deployments whose rolling update podnet has begun.
     pub rolling: HashSet<String>,
-    /// Set when a round of checks was judged: its first failure, if it had one.
-    pub checked: Option<Option<String>>,
+    /// Set when a round of checks was judged: how many paths it tried, and any first failure.
+    pub checked: Option<(u32, Option<String>)>,
     /// The next step of a node-by-node move.
     pub drain: Option<Drain>,
     /// It is the user's move, for this reason, so there is no deadline.

@@ -11,10 +11,13 @@ const OBJECT: ObjectRef = ObjectRef::fixed("DaemonSet", "kube-system/kube-proxy"
 /// kube-proxy's settings, when they have to be stored before podnet first changes them.
 pub fn take_over(facts: &Facts) -> Option<ProxyOriginal> {
     let (migration, snapshot) = (facts.migration, facts.cluster.snapshot);
-    let due = facts.spec.kube_proxy == KubeProxyMode::Managed && migration.kube_proxy.is_none();
+    let due = facts.spec.kube_proxy == KubeProxyMode::Managed
+        && migration.kube_proxy.is_none()
+        && migration.from != migration.to;
     let (config, pods) = manageable_proxy(snapshot).ok().filter(|_| due && machine::can_roll_back(migration))?;
     let stale = !snapshot.stale_proxies().is_empty();
-    let needed = stale || misses(&config.range, migration.from.cidrs.iter().chain(&migration.to.cidrs));
+    let is_uneven = migration.changes_families() && has_other_families(&config.range, &migration.to);
+    let needed = stale || is_uneven || misses(&config.range, migration.from.cidrs.iter().chain(&migration.to.cidrs));
     (needed && matches!(config.local_mode.as_str(), "" | "ClusterCIDR"))
         .then(|| ProxyOriginal { range: config.range.clone(), min_ready_seconds: pods.min_ready_seconds })
 }
@@ -27,7 +30,7 @@ pub fn step(facts: &Facts, steps: &mut Steps) -> bool {
     let range = match (last, migration.is_forward()) {
         (false, false) => return true,
         (true, false) => original.range.clone(),
-        (true, true) if !original.range.is_empty() => cidr::join(&migration.to.cidrs),
+        (true, true) if !original.range.is_empty() => cidr::join(&one_for_each_family(&migration.to)),
         (_, true) => String::new(),
     };
     let (config, pods) = match manageable_proxy(snapshot) {

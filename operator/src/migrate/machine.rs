@@ -66,6 +66,13 @@ pub fn can_roll_back(migration: &Migration) -> bool {
     migration.is_forward() && (Phase::Preparing..Phase::Retiring).contains(&migration.phase)
 }
 
+/// Whether this spec does. A change that needs no approval gives way to any other value, so that a wrong MTU is mended by
+/// one more edit.
+pub fn is_taken_back(migration: &Migration, spec: &NetworkConfigSpec) -> bool {
+    let other_mtu = migration.datapath.zip(Datapath::from_spec(spec)).is_some_and(|(it, asked)| asked.mtu != it.to.mtu);
+    can_roll_back(migration) && (migration.is_asked(spec, Side::From) || !migration.needs_approval() && other_mtu)
+}
+
 /// Turns it round.
 pub fn roll_back(migration: &mut Migration, now: Time) {
     (migration.direction, migration.pods_total) = (Direction::Rollback, 0);

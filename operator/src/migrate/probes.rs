@@ -44,9 +44,14 @@ pub fn clear<'a>(facts: &Facts<'a>, is_in_the_way: impl Fn(&str) -> bool) -> Pro
     Probes { actions: pods.filter(|(_, pod)| is_in_the_way(&pod.node)).map(delete).collect(), ..Probes::default() }
 }
 
-/// Whether a node has a subnet that it must leave.
+/// Whether a node has a subnet that it must leave, or gains a family.
 pub fn moves(facts: &Facts, member: &Member) -> bool {
-    facts.cluster.leaving(member.name, &facts.migration.to).next().is_some()
+    facts.gained.is_some() || facts.cluster.leaving(member.name, facts.migration.target()).next().is_some()
+}
+
+/// Whether a node runs a probe pod.
+pub fn hosts_one(facts: &Facts, member: &Member) -> bool {
+    facts.cluster.pods_on(member.name).iter().any(|(_, pod)| pod.is_probe())
 }
 
 /// Keeps both probes running while the phase has checks, the canary on a node that `suits`.
@@ -66,7 +71,7 @@ pub fn site<'a>(facts: &Facts<'a>, siting: Siting, suits: impl Fn(&Member) -> bo
         let members = facts.fleet.members.iter().filter(|member| member.is_usable());
         members.filter(move |member| hosts(member, name) || has_room(member))
     };
-    let switched = |member: &Member| !migration.to.has_subnets() || is_switched(member.subnets, &migration.to);
+    let switched = |member: &Member| is_switched(member.subnets, &migration.to);
     let canary = fit(CANARY_PROBE).filter(|member| suits(member));
     let canary = canary.min_by_key(|member| (!hosts(member, CANARY_PROBE), !moves(facts, member), !switched(member)));
     let control = fit(CONTROL_PROBE).min_by_key(|member| {

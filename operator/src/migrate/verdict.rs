@@ -129,8 +129,13 @@ fn of_path(facts: &Facts, row: &Row, evidence: &Evidence) -> Option<Outcome> {
     })
 }
 
-/// A pod on a bridge looks for its own subnet's addresses on the link, so its host never sees such a probe.
+/// A probe pod has no path in a family that it lacks. And one on a bridge looks for its own subnet's addresses on the
+/// link, so its host never sees such a probe.
 fn is_a_path(facts: &Facts, prober: &Prober, check: &Check) -> bool {
+    let lacks = |to: IpAddr| prober.addresses.iter().all(|own| Family::of(*own) != Family::of(to));
+    if facts.migration.changes_families() && check.attempt.address().is_some_and(lacks) {
+        return false;
+    }
     let Attempt::Reach(address) = check.attempt else { return true };
     let mut subnets = facts.fleet.get(&check.node).into_iter().flat_map(|member| member.subnets);
     !subnets.any(|it| it.cidr.contains(&address) && prober.addresses.iter().any(|own| it.cidr.contains(own)))

@@ -13,6 +13,9 @@ pub enum Capability {
     Guests,
     /// It has been told to run the policy engine.
     Policy,
+    /// It serves from several subnets of a family, holds a family that it does not serve yet, and changes its backend
+    /// and MTU under running pods.
+    LiveChanges,
 }
 
 impl Capability {

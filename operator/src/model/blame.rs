@@ -2,6 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use podnet_crds::PathFault;
+
 use super::{Symptom, some_of};
 
 /// A path on which one node gets no answer from another.
@@ -16,6 +18,12 @@ pub struct Loss<'a> {
 }
 
 impl<'a> Loss<'a> {
+    /// What the agent of the node `from` reports.
+    pub fn of(from: &'a str, fault: &'a PathFault) -> Self {
+        let symptom = fault.symptom.parse().unwrap_or(Symptom::Silent);
+        Self { from, to: &fault.peer, symptom, family: &fault.family, size: Some(fault.size) }
+    }
+
     fn ends(&self) -> [(&'a str, &'a str); 2] {
         [(self.from, self.to), (self.to, self.from)]
     }

@@ -57,6 +57,15 @@ pub enum Attempt {
 }
 
 impl Attempt {
+    /// Where it goes, unless it is for a name or one of the user's targets.
+    pub fn address(&self) -> Option<IpAddr> {
+        match *self {
+            Self::Ping(to) | Self::Echo(to) | Self::Reach(to) | Self::Transfer(to) | Self::Source(to) => Some(to),
+            Self::Connect(socket) | Self::Resolve(socket) => Some(socket.ip()),
+            Self::Lookup(_) | Self::Get(_) | Self::Call(_) => None,
+        }
+    }
+
     /// The call to one of the user's targets.
     pub fn of(target: &Target) -> Option<Self> {
         target.http.clone().map(Self::Get).or(target.tcp.clone().map(Self::Call))

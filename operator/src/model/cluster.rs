@@ -2,9 +2,9 @@
 
 use ipnet::IpNet;
 use podnet_crds::cidr::{self, Family};
-use podnet_crds::{AddonReport, AddonType, Network, NodeNetworkStatus, Subnet, SubnetState};
+use podnet_crds::{AddonReport, AddonType, NodeNetworkStatus, Subnet, SubnetState};
 
-use super::{ByNode, Node, Peer, Pod, Pool, Sight, Snapshot, Step, Table, Time, Version, elapsed};
+use super::{ByNode, Migration, Node, Pod, Pool, Sight, Snapshot, State, Step, Table, Time, Version, elapsed};
 use crate::names;
 
 /// How long a deleted Node keeps its subnets even with no pod left, in case it is being re-created.
@@ -26,6 +26,8 @@ pub struct Cluster<'a> {
     /// The subnets of every node that is known by name, oldest first. No two overlap.
     pub holdings: Holdings<'a>,
     pub taken: Pool,
+    /// The stored migration, while it runs.
+    pub(super) migration: Option<&'a Migration>,
     pods: ByNode<'a, Vec<KeyedPod<'a>>>,
 }
 
@@ -38,7 +40,7 @@ impl<'a> Cluster<'a> {
         for (key, pod) in snapshot.pods.iter().filter(|(_, pod)| !pod.finished) {
             pods.entry(&pod.node).or_default().push((key, pod));
         }
-        Self { snapshot, now, table, holdings, taken, pods }
+        Self { snapshot, now, table, holdings, taken, migration: snapshot.state().and_then(State::running), pods }
     }
 
     pub fn subnets(&self, node: &str) -> &[Subnet] {
@@ -108,7 +110,7 @@ impl<'a> Cluster<'a> {
 
     /// Whether a Node is gone for good, so that its subnets can go to others.
     pub fn is_released(&self, node: &str) -> bool {
-        let turn = self.snapshot.state().and_then(|state| state.running()?.turn()).filter(|turn| turn.node == node);
+        let turn = self.migration.and_then(Migration::turn).filter(|turn| turn.node == node);
         let saved =
             turn.is_some_and(|turn| turn.step == Step::Recreating) && self.map_version(names::SAVED_NODE_MAP).is_some();
         let gone = self.snapshot.memory.departures.get(node).filter(|_| !saved);
@@ -128,42 +130,6 @@ impl<'a> Cluster<'a> {
     pub fn map_version(&self, name: &str) -> Option<Version> {
         self.snapshot.maps.version(&names::key(name))
     }
-
-    /// The subnets of a node that have no place in `target`.
-    pub fn leaving(&self, node: &str, target: &Network) -> impl Iterator<Item = IpNet> {
-        let subnets = self.subnets(node);
-        subnets.iter().map(|s| s.cidr).filter(move |cidr| home(subnets, target, Family::of_range(*cidr)) != Some(*cidr))
-    }
-}
-
-/// The subnet that a node uses in `network`: the oldest that fits, so that a rollback returns to the previous one.
-pub fn home(subnets: &[Subnet], network: &Network, family: Family) -> Option<IpNet> {
-    subnets.iter().map(|subnet| subnet.cidr).find(|cidr| Family::of_range(*cidr) == family && network.fits(*cidr))
-}
-
-/// The subnet that new pods of one family get their address from.
-pub fn active(subnets: &[Subnet], family: Family) -> Option<IpNet> {
-    subnets.iter().find(|s| s.state == SubnetState::Active && Family::of_range(s.cidr) == family).map(|s| s.cidr)
-}
-
-/// The subnets that new pods get their addresses from, IPv4 first.
-///
-/// Only a subnet that the peer table gives this node qualifies. Among those, the NodeNetwork's choice comes first;
-/// without one, the subnet that is `configured` now stays.
-pub fn serving(own: &Peer, spec: Option<&[Subnet]>, configured: &[IpNet]) -> Vec<IpNet> {
-    let of_family = |family: Family| {
-        let mut listed = own.subnets.iter().copied().filter(|subnet| Family::of_range(*subnet) == family);
-        let asked = spec.and_then(|spec| active(spec, family)).filter(|subnet| own.subnets.contains(subnet));
-        let only = listed.clone().next().filter(|_| spec.is_none() && listed.clone().count() == 1);
-        asked.or(listed.find(|subnet| configured.contains(subnet))).or(only)
-    };
-    [Family::V4, Family::V6].into_iter().filter_map(of_family).collect()
-}
-
-/// Whether new pods get all their addresses from the node's subnets in `network`.
-pub fn is_switched(subnets: &[Subnet], network: &Network) -> bool {
-    let switched = |family| home(subnets, network, family).is_some_and(|home| active(subnets, family) == Some(home));
-    network.subnet_families().into_iter().all(switched)
 }
 
 /// Decides who holds what. Subnets are recorded in three places, so that deleting any two loses nothing.

@@ -1,5 +1,10 @@
 //! What the flags and files of kube-proxy and the controller manager say.
 
+use std::collections::BTreeSet;
+
+use ipnet::IpNet;
+use podnet_crds::Network;
+use podnet_crds::cidr::{self, Family};
 use serde_json::Value;
 
 use super::{Cluster, Component, DaemonSet, ProxyConfig, Snapshot};
@@ -19,6 +24,17 @@ pub fn allocating_managers<'a>(cluster: &Cluster<'a>) -> impl Iterator<Item = (&
         let allocates = matches!(flag(words, "allocate-node-cidrs")?, "true" | "True" | "TRUE" | "t" | "T" | "1");
         allocates.then(|| (key, flag(words, "cluster-cidr").unwrap_or_default()))
     })
+}
+
+/// A network's ranges as kube-proxy and kubeadm take them: one for each family. There are none if that cannot be said.
+pub fn one_for_each_family(network: &Network) -> Vec<IpNet> {
+    Some(IpNet::aggregate(&network.cidrs)).filter(|all| all.len() == network.families().len()).unwrap_or_default()
+}
+
+/// Whether kube-proxy, given the comma list `setting`, has ranges for other families than `network`.
+pub fn has_other_families(setting: &str, network: &Network) -> bool {
+    let known = BTreeSet::from_iter(cidr::split(setting).into_iter().map(Family::of_range));
+    !known.is_empty() && known.into_iter().ne(network.families())
 }
 
 /// kube-proxy's file and DaemonSet, or why podnet cannot manage it.

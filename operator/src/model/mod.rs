@@ -9,12 +9,15 @@ pub mod checks;
 pub mod cluster;
 pub mod components;
 pub mod controllers;
+pub mod datapath;
 pub mod guest;
 pub mod history;
+pub mod homes;
 pub mod installs;
 pub mod layout;
 pub mod memory;
 pub mod mentions;
+pub mod migration;
 pub mod notation;
 pub mod object_ref;
 pub mod objects;
@@ -47,12 +50,15 @@ pub use {
     cluster::*,
     components::*,
     controllers::*,
+    datapath::*,
     guest::*,
     history::*,
+    homes::*,
     installs::*,
     layout::*,
     memory::*,
     mentions::*,
+    migration::*,
     notation::*,
     object_ref::*,
     objects::*,

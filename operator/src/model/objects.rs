@@ -131,6 +131,9 @@ pub struct NodeNetwork {
     pub reported: Time,
 }
 
+/// The most subnets that a NodeNetwork holds.
+pub const SUBNET_LIMIT: usize = 16;
+
 /// Subnets as annotation text: `10.244.1.0/24=Draining,100.96.1.0/24=Active`.
 pub fn subnets_to_text(subnets: &[Subnet]) -> String {
     subnets.iter().map(|subnet| format!("{}={:?}", subnet.cidr, subnet.state)).collect::<Vec<_>>().join(",")
@@ -144,7 +147,7 @@ pub fn subnets_from_text(text: &str) -> Option<Vec<Subnet>> {
         let state = states.into_iter().find(|known| format!("{known:?}") == state)?;
         Some(Subnet { cidr: podnet_crds::cidr::parse(range).ok()?, state })
     };
-    text.split_terminator(',').take(16).map(subnet).collect()
+    text.split_terminator(',').take(SUBNET_LIMIT).map(subnet).collect()
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -372,6 +375,8 @@ pub struct Webhook {
 pub struct Service {
     /// Each cluster IP with the first port.
     pub sockets: Vec<SocketAddr>,
+    /// The families of its addresses and endpoints. A headless Service has them too.
+    pub families: Vec<Family>,
     pub mentions: Vec<Mention>,
     /// It serves the cluster's DNS.
     pub is_dns: bool,

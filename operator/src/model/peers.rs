@@ -7,10 +7,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 
 use ipnet::IpNet;
-use podnet_crds::{Backend, cidr};
+use podnet_crds::{Backend, Datapath, cidr};
 use serde::{Deserialize, Serialize};
 
-use super::{Data, Role, sealed};
+use super::{Data, Retuning, Role, sealed};
 use crate::names::PEERS_MAP;
 
 /// The most nodes in one shard, which bounds what one node's change sends to every agent.
@@ -23,6 +23,12 @@ pub const GUEST_TRANSIT_PORT: u16 = 4799;
 #[serde(default, rename_all = "camelCase")]
 pub struct Header {
     pub backend: Backend,
+    /// The pods' MTU, or 0 for the detected one. Without it, an agent goes by its flag.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub mtu: Option<u32>,
+    /// Set while those two change.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub retuning: Option<Retuning>,
     /// Every range that pods may be in.
     pub pod_ranges: Vec<IpNet>,
     pub non_masquerade: Vec<IpNet>,
@@ -48,6 +54,13 @@ pub struct Header {
     /// A new value tells agents to drop the subnets that they kept through a restore of etcd.
     #[serde(skip_serializing_if = "String::is_empty")]
     pub forget: String,
+}
+
+impl Header {
+    /// What nodes send by. `flag` is the MTU that the agent was started with.
+    pub fn datapath(&self, flag: Option<u32>) -> Datapath {
+        Datapath { backend: self.backend, mtu: self.mtu.or(flag).filter(|mtu| *mtu > 0) }
+    }
 }
 
 /// What an agent needs to know to run the policy engine.

@@ -71,6 +71,12 @@ pub enum Reason {
     DormantPolicies,
     RivalEngine,
     PolicyWidened,
+    RangeNearlyFull,
+    NoSharedLink,
+    IPv6Disabled,
+    FamilyInUse,
+    NoServiceRange,
+    DatapathChange,
     // How the whole network stands.
     NetworkReady,
     WaitingForNodes,
@@ -164,6 +170,8 @@ pub enum Reason {
     ConnectionOpen,
     EndpointInOldRange,
     SubnetHeld,
+    Resizing,
+    PodNotResized,
     /// A word that a later release wrote.
     #[strum(default)]
     Other(String),

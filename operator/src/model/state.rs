@@ -5,15 +5,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use ipnet::IpNet;
-use podnet_crds::{
-    AddonType, Backend, Direction, Network, NetworkConfigSpec, Phase, Resources, SecretName, Toleration, cidr,
-};
+use podnet_crds::{AddonType, Backend, Datapath, Network, NetworkConfigSpec, Resources, SecretName, Toleration, cidr};
 use serde::{Deserialize, Serialize};
 
-use super::{
-    Data, Drain, Entered, FlannelSettings, Founding, History, Labels, Layout, Pace, Side, Step, Time, Turn,
-    WeaveSettings, elapsed, sealed,
-};
+use super::{Data, FlannelSettings, Founding, Labels, Layout, Migration, Progress, WeaveSettings, sealed};
 
 /// Raised only for a change that an older operator would misread. That operator then refuses to act.
 pub const FORMAT: u64 = 2;
@@ -60,6 +55,9 @@ pub struct Adopted {
 #[serde(rename_all = "camelCase")]
 pub struct Settings {
     pub backend: Backend,
+    /// The MTU that the last such change put in force, or 0 for the detected one. Without it, that is the template's.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub mtu: Option<u32>,
     pub service_ranges: Vec<IpNet>,
     pub reserved_ranges: Vec<IpNet>,
     pub non_masquerade: Vec<IpNet>,
@@ -82,6 +80,7 @@ impl Settings {
         let guest = spec.addon.external.as_ref().filter(|_| spec.addon.kind == AddonType::External);
         Self {
             backend: spec.addon.backend(),
+            mtu: None,
             service_ranges: ranges(&spec.service_cidrs),
             reserved_ranges: ranges(&spec.reserved_cidrs),
             non_masquerade: ranges(&spec.non_masquerade_cidrs),
@@ -147,142 +146,6 @@ impl Template {
     }
 }
 
-/// An approved migration.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Migration {
-    pub plan: String,
-    pub from: Network,
-    pub to: Network,
-    pub direction: Direction,
-    pub phase: Phase,
-    pub started: Time,
-    /// When the phase began.
-    pub entered: Time,
-    /// The risks accepted with the approval. They still hold when a revert removes the approval.
-    pub accepted_risks: Vec<String>,
-    pub pods_total: u32,
-    /// The nodes whose pods are being evicted.
-    pub batch: Vec<String>,
-    /// How many batches, or steps of a node's turn, this phase has begun.
-    pub batches: u32,
-    /// Set when podnet manages kube-proxy for this migration.
-    pub kube_proxy: Option<ProxyOriginal>,
-    pub progress: Option<Progress>,
-    /// Set when nodes move one by one.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub drain: Option<Drain>,
-    #[serde(default, skip_serializing_if = "Pace::is_empty")]
-    pub pace: Pace,
-    #[serde(default, skip_serializing_if = "History::is_empty")]
-    pub history: History,
-}
-
-/// kube-proxy's settings before podnet changed them.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct ProxyOriginal {
-    pub range: String,
-    pub min_ready_seconds: i32,
-}
-
-/// Their copy on kube-proxy's DaemonSet, which outlives a lost state.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct ProxyRecord {
-    pub plan: String,
-    #[serde(flatten)]
-    pub original: ProxyOriginal,
-}
-
-impl Migration {
-    /// Begins a phase.
-    pub fn enter(&mut self, phase: Phase, now: Time) {
-        (self.phase, self.entered, self.batches, self.progress) = (phase, now, 0, None);
-        (self.batch, self.pace) = Default::default();
-        self.history.phases.push(Entered { phase, direction: self.direction, at: now });
-    }
-
-    /// For how many seconds this phase has been at work.
-    pub fn seconds_at_work(&self, now: Time) -> i64 {
-        (self.pace.held_since.unwrap_or(now) - self.entered).num_seconds().saturating_sub(self.pace.held_seconds)
-    }
-
-    /// Begins the next step of a node-by-node move.
-    pub fn take_step(&mut self, drain: Drain) {
-        (self.drain, self.batches, self.progress) = (Some(drain), self.batches + 1, None);
-    }
-
-    /// Whether it has not completed.
-    pub fn is_running(&self) -> bool {
-        self.phase != Phase::Completed
-    }
-
-    /// Whether it moves toward `to`.
-    pub fn is_forward(&self) -> bool {
-        self.direction == Direction::Forward
-    }
-
-    /// The network that pods are leaving.
-    pub fn origin(&self) -> &Network {
-        if self.is_forward() { &self.from } else { &self.to }
-    }
-
-    /// The network that pods are going to.
-    pub fn target(&self) -> &Network {
-        if self.is_forward() { &self.to } else { &self.from }
-    }
-
-    /// The side that nodes are going to.
-    pub fn target_side(&self) -> Side {
-        if self.is_forward() { Side::To } else { Side::From }
-    }
-
-    /// The node that is changing sides.
-    pub fn turn(&self) -> Option<&Turn> {
-        self.drain.as_ref()?.turn.as_ref()
-    }
-
-    /// Whether a node has left its network, and has not joined one yet.
-    pub fn is_between_networks(&self) -> bool {
-        self.turn().is_some_and(|turn| !matches!(turn.step, Step::Draining | Step::Probing))
-    }
-
-    /// Names this very step of a node's turn, or this very batch.
-    pub fn barrier(&self) -> String {
-        format!("{}/{}", self.checkpoint(), self.batches)
-    }
-
-    /// Names this very stay in this phase, so that no earlier answer can count for it.
-    pub fn checkpoint(&self) -> String {
-        format!("{}/{:?}/{:?}/{}", self.plan, self.direction, self.phase, self.entered.timestamp_millis())
-    }
-}
-
-/// The clock behind a progress deadline.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Progress {
-    /// The work being timed. Other work starts the clock again.
-    pub work: String,
-    /// The highest score so far. Beating it starts the clock again, and flapping below it does not.
-    pub best: i64,
-    pub since: Time,
-}
-
-impl Progress {
-    /// The clock after seeing `score` for `work`.
-    pub fn track(previous: Option<&Self>, work: String, score: i64, now: Time) -> Self {
-        match previous {
-            Some(previous) if previous.work == work && score <= previous.best => previous.clone(),
-            _ => Self { work, best: score, since: now },
-        }
-    }
-
-    /// Whether the deadline has passed.
-    pub fn is_overdue(&self, deadline_seconds: u32, now: Time) -> bool {
-        elapsed(self.since, now, deadline_seconds.into())
-    }
-}
-
 /// The ConfigMap, as read.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Stored {
@@ -309,12 +172,31 @@ impl State {
         self.running().map_or(&self.applied, Migration::target)
     }
 
+    /// The backend and MTU in force, if the agent is what carries pod traffic.
+    pub fn datapath(&self) -> Option<Datapath> {
+        let (backend, mtu) = (self.settings.backend, self.settings.mtu.or(self.template.mtu).filter(|mtu| *mtu > 0));
+        (self.applied.addon == AddonType::Builtin).then_some(Datapath { backend, mtu })
+    }
+
+    /// Records another backend and MTU as in force. The template stays, so that no agent restarts.
+    pub fn put_in_force(&mut self, Datapath { backend, mtu }: Datapath) {
+        (self.settings.backend, self.settings.mtu) = (backend, Some(mtu.unwrap_or(0)));
+    }
+
+    /// Whether the first release would misread it.
+    fn needs_later_format(&self) -> bool {
+        let is_later = |it: &Migration| {
+            let has_guest = it.drain.is_some() && it.to.addon.is_guest();
+            has_guest || it.datapath.is_some() || it.changes_families() || it.to.has_several_ranges()
+        };
+        self.running().is_some_and(is_later) || self.template.engine.is_some() || self.applied.has_several_ranges()
+    }
+
     /// Its ConfigMap's data.
     pub fn encode(&self) -> Data {
         let mut content = serde_json::json!(self);
         // The oldest format that says it all, so that an earlier release can still take over where that is safe.
-        let has_guest = self.running().is_some_and(|it| it.drain.is_some() && it.to.addon.is_guest());
-        content["format"] = if has_guest || self.template.engine.is_some() { FORMAT } else { 1 }.into();
+        content["format"] = if self.needs_later_format() { FORMAT } else { 1 }.into();
         sealed::seal(format!("{content:#}"))
     }
 

@@ -34,6 +34,12 @@ fn service(object: core::Service) -> Service {
     let port = spec.ports.iter().flatten().find_map(|port| u16::try_from(port.port).ok()).unwrap_or(0);
     let addresses = spec.cluster_ips.iter().flatten().filter_map(|address| address.parse().ok());
     let sockets = addresses.map(|address| SocketAddr::new(address, port)).collect();
+    // A headless Service without a selector is given both families, whatever its endpoints have.
+    let is_manual = spec.selector.is_none() && spec.cluster_ip.as_deref() == Some("None");
+    let families = [Family::V4, Family::V6]
+        .into_iter()
+        .filter(|family| !is_manual && spec.ip_families.iter().flatten().any(|name| *name == family.to_string()));
+    let families = families.collect();
     let is_dns = serves_dns && (in_system || is_labelled);
     let named = json!({
         "metadata": {"annotations": object.metadata.annotations},
@@ -47,7 +53,7 @@ fn service(object: core::Service) -> Service {
     });
     let mut mentions = Mentions::default();
     mentions.value("", &named);
-    Service { sockets, is_dns, mentions: mentions.kept() }
+    Service { sockets, families, is_dns, mentions: mentions.kept() }
 }
 
 fn endpoints(object: EndpointSlice) -> Endpoints {

@@ -15,7 +15,7 @@ pub struct Capacity {
     /// How many pods a node's subnet holds, capped likewise.
     pub pods_per_node: u64,
     pub nodes: usize,
-    /// Nodes for which no subnet is free while the others still hold their old ones.
+    /// Nodes for which no subnet is free while the others still hold their old ones. A family's last range has the count.
     pub nodes_without_room: usize,
 }
 
@@ -32,13 +32,23 @@ pub fn capacity(cluster: &Cluster, spec: &NetworkConfigSpec, network: &Network) 
     let mut pool = cluster.taken.clone();
     let of_range = |range: &IpNet| {
         let family = Family::of_range(*range);
-        let homeless = nodes().filter(|(name, _)| home(cluster.subnets(name), network, family).is_none());
+        let (room, is_last) = (pods_per_node(network, family), network.ranges(family).last() == Some(*range));
+        // A node that has outgrown its first subnet needs as many again.
+        let lacking = |name: &str| {
+            let (subnets, is_own) = (cluster.subnets(name), |subnet: &IpNet| Family::of_range(*subnet) == family);
+            let had: Vec<IpNet> = all_active(subnets).filter(is_own).collect();
+            let pods = cluster.pods_on(name).iter().filter(|(_, pod)| had.len() > 1 && pod.is_addressed()).count();
+            let held = subnets.iter().filter(|subnet| is_own(&subnet.cidr) && network.fits(subnet.cidr)).count();
+            (pods.div_ceil(room.max(1) as usize)).clamp(1, had.len().max(1)).saturating_sub(held)
+        };
+        let mut allocate = || network.ranges(family).find_map(|range| pool.allocate(range, network.mask(family)));
+        let unhoused = nodes().filter(|(name, _)| is_last && (0..lacking(name)).any(|_| allocate().is_none()));
         Capacity {
             cidr: *range,
             subnets: network.subnet_count(*range),
-            pods_per_node: pods_per_node(network, family),
+            pods_per_node: room,
             nodes: nodes().count(),
-            nodes_without_room: homeless.filter(|_| pool.allocate(*range, network.mask(family)).is_none()).count(),
+            nodes_without_room: unhoused.count(),
         }
     };
     network.cidrs.iter().filter(|_| network.has_subnets()).map(of_range).collect()

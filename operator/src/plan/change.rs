@@ -8,9 +8,11 @@ use crate::prelude::*;
 pub enum Difference {
     Addon,
     Families,
-    /// The old and the new range of one family.
-    Range(IpNet, IpNet),
+    /// A range is added, removed or replaced.
+    Ranges,
     NodeMask,
+    Backend,
+    Mtu,
 }
 
 /// The kinds of move.
@@ -24,6 +26,8 @@ pub enum StrategyKind {
     NodeByNode,
     /// New nodes join on the new side, and the user removes the others.
     Replacement,
+    /// Every node accepts both backends and MTUs, and then switches. No pod restarts.
+    Retune,
 }
 
 impl StrategyKind {
@@ -32,24 +36,30 @@ impl StrategyKind {
         match &migration.drain {
             Some(Drain { by_replacement: true, .. }) => Self::Replacement,
             Some(_) => Self::NodeByNode,
+            None if migration.datapath.is_some() => Self::Retune,
             None if addressing(migration.from.addon) == Addressing::Pools => Self::Pools,
             None => Self::InPlace,
         }
     }
 
-    /// The nodes whose agent lacks something that it needs for a move `to` a network.
-    pub fn outdated_agents(self, cluster: &Cluster, template: &Template, to: &Network) -> Vec<Obstacle> {
+    /// The nodes whose agent lacks something that it needs for a move between two networks.
+    pub fn outdated_agents(self, cluster: &Cluster, template: &Template, [from, to]: [&Network; 2]) -> Vec<Obstacle> {
+        let is_live = self == Self::Retune
+            || self == Self::InPlace
+                && (from.families() != to.families() || from.has_several_ranges() || to.has_several_ranges());
         let needs = [
-            (Capability::Supervisor, true),
-            (Capability::Guests, to.addon.is_guest()),
-            (Capability::Policy, template.engine.is_some()),
+            (Capability::Supervisor, self.has_sides()),
+            (Capability::Guests, self.has_sides() && to.addon.is_guest()),
+            (Capability::Policy, self.has_sides() && template.engine.is_some()),
+            (Capability::LiveChanges, is_live),
         ];
-        let needs = Vec::from_iter(needs.into_iter().filter_map(|(need, is)| (is && self.has_sides()).then_some(need)));
+        let needs = Vec::from_iter(needs.into_iter().filter_map(|(need, is_needed)| is_needed.then_some(need)));
         let fix = "let the agents roll out, with spec.rollout not paused and no earlier release in spec.agent.image";
         let outdated = |(name, node): (&str, &Node)| {
             let lacking = needs.iter().find(|need| cluster.report(name).is_some_and(|report| !need.is_in(report)))?;
             let message = format!("this move needs {lacking}, which its agent lacks: {fix}");
-            let counts = node.kubelet != Kubelet::Unreachable && selects(template, node);
+            // A node that is away gets no turn, but it would come back to orders that are given to all.
+            let counts = (is_live || node.kubelet != Kubelet::Unreachable) && selects(template, node);
             counts.then(|| Reason::AgentOutdated.at(ObjectRef::node(name), message))
         };
         cluster.snapshot.nodes.iter().filter_map(outdated).collect()
@@ -66,6 +76,8 @@ impl StrategyKind {
 pub struct Change {
     pub from: Network,
     pub to: Network,
+    /// Set if the backend or the MTU differs.
+    pub datapath: Option<DatapathChange>,
     pub differences: Vec<Difference>,
     pub strategy: StrategyKind,
 }
@@ -74,10 +86,9 @@ impl Change {
     /// Compares two networks. Where more than one strategy would do, `spec` chooses.
     pub fn new(from: Network, to: Network, spec: &NetworkConfigSpec, addressing: AddressingOf) -> Self {
         let masks = |network: &Network| (network.node_mask_size_ipv4, network.node_mask_size_ipv6);
-        let pairs = from.cidrs.iter().filter_map(|old| Some((*old, to.range(Family::of_range(*old))?)));
         let mut differences = Vec::from_iter((from.addon != to.addon).then_some(Difference::Addon));
         differences.extend((from.families() != to.families()).then_some(Difference::Families));
-        differences.extend(pairs.filter(|(old, new)| old != new).map(|(old, new)| Difference::Range(old, new)));
+        differences.extend((from.cidrs != to.cidrs).then_some(Difference::Ranges));
         differences.extend((masks(&from) != masks(&to)).then_some(Difference::NodeMask));
         // Where every subnet still fits, no node has to change sides.
         let widens = from.families().into_iter().all(|family| to.widens(&from, family));
@@ -87,29 +98,92 @@ impl Change {
             (_, Addressing::PodCidr) if spec.addon.migrate_by() == MigrateBy::Replacement => StrategyKind::Replacement,
             _ => StrategyKind::NodeByNode,
         };
-        Self { from, to, differences, strategy }
+        Self { from, to, datapath: None, differences, strategy }
     }
 
-    /// The old and new range of each family whose range changes.
+    /// Adds the change from one backend and MTU to another, where both are known and they differ.
+    pub fn with_datapaths(mut self, from: Option<Datapath>, to: Option<Datapath>) -> Self {
+        let Some((from, to)) = from.zip(to).filter(|(from, to)| from != to) else { return self };
+        self.strategy = if self.from == self.to { StrategyKind::Retune } else { self.strategy };
+        self.differences.extend((from.backend != to.backend).then_some(Difference::Backend));
+        self.differences.extend((from.mtu != to.mtu).then_some(Difference::Mtu));
+        Self { datapath: Some(DatapathChange { from, to }), ..self }
+    }
+
+    /// The change that a migration makes.
+    pub fn of(migration: &Migration, spec: &NetworkConfigSpec, addressing: AddressingOf) -> Self {
+        let (from, to) = migration.datapath.map(|it| (it.from, it.to)).unzip();
+        Self::new(migration.from.clone(), migration.to.clone(), spec, addressing).with_datapaths(from, to)
+    }
+
+    /// What is done ahead of the rest, as a migration of its own: a new MTU that comes with new ranges.
+    pub fn first_part(&self) -> Option<Self> {
+        self.datapath.filter(|it| !it.switches() && self.from != self.to)?;
+        let (to, differences) = (self.from.clone(), vec![Difference::Mtu]);
+        Some(Self { to, differences, strategy: StrategyKind::Retune, ..self.clone() })
+    }
+
+    /// Whether it waits for an approval.
+    pub fn needs_approval(&self) -> bool {
+        self.begin(Time::default()).needs_approval() && !self.differences.is_empty()
+    }
+
+    /// Each old range with each new one of its family that takes its pods, or pods like them.
     pub fn ranges(&self) -> impl Iterator<Item = (IpNet, IpNet)> {
-        self.differences
-            .iter()
-            .filter_map(|it| if let Difference::Range(old, new) = *it { Some((old, new)) } else { None })
+        let pairs =
+            self.from.cidrs.iter().flat_map(|old| self.to.ranges(Family::of_range(*old)).map(|new| (*old, new)));
+        pairs.filter(|(old, new)| !self.to.cidrs.contains(old) || !self.from.cidrs.contains(new))
     }
 
-    /// Whether a pod with this address must restart: its node's subnet does not fit the new network.
+    /// The new ranges that have addresses which no pod could have before.
+    pub fn gained(&self) -> impl Iterator<Item = IpNet> {
+        self.to.cidrs.iter().copied().filter(|new| !self.had(*new))
+    }
+
+    /// Whether all of `range` was for pods before.
+    pub fn had(&self, range: IpNet) -> bool {
+        self.from.cidrs.iter().any(|old| old.contains(&range))
+    }
+
+    /// The family that pods gain.
+    pub fn added_family(&self) -> Option<Family> {
+        self.to.families().into_iter().find(|family| self.from.range(*family).is_none())
+    }
+
+    /// The one that they lose.
+    pub fn removed_family(&self) -> Option<Family> {
+        self.from.families().into_iter().find(|family| self.to.range(*family).is_none())
+    }
+
+    /// Whether a pod with this address must restart: its node's subnet does not fit the new network, or it gains a family.
     pub fn moves(&self, address: IpAddr) -> bool {
         let subnet = IpNet::new(address, self.from.mask(Family::of(address))).map(|subnet| subnet.trunc());
-        cidr::covers(&self.from.cidrs, address) && !subnet.is_ok_and(|subnet| self.to.fits(subnet))
+        let stays =
+            subnet.is_ok_and(|subnet| self.to.fits(subnet)) && !self.differences.contains(&Difference::Families);
+        cidr::covers(&self.from.cidrs, address) && !stays
+    }
+
+    /// The id of its plan. A first part has its own, and is left out of this one.
+    pub fn plan(&self) -> String {
+        let id = plan_id(&self.from, &self.to);
+        let side = |it: Datapath| format!("{:?} {}", it.backend, it.mtu.unwrap_or(0));
+        let retuned = self.retuned().map(|it| format!("{id} {} > {}", side(it.from), side(it.to)));
+        retuned.map_or(id, |text| format!("m-{}", digest(text, 8)))
+    }
+
+    /// The change of the backend or the MTU, if that is all there is to it.
+    pub fn retuned(&self) -> Option<DatapathChange> {
+        self.datapath.filter(|_| self.strategy == StrategyKind::Retune)
     }
 
     /// The migration that makes this change, at the start of Preparing.
     pub fn begin(&self, now: Time) -> Migration {
         let by_replacement = self.strategy == StrategyKind::Replacement;
         Migration {
-            plan: plan_id(&self.from, &self.to),
+            plan: self.plan(),
             from: self.from.clone(),
             to: self.to.clone(),
+            datapath: self.retuned(),
             direction: Direction::Forward,
             phase: Phase::Preparing,
             started: now,

@@ -1,6 +1,6 @@
 //! Findings about kube-proxy and the controller manager, which each have their own idea of the pod range.
 
-use super::Change;
+use super::{Change, Difference};
 use crate::prelude::*;
 
 /// Stands for a controller manager that cannot be seen.
@@ -60,17 +60,29 @@ pub fn kube_proxy(cluster: &Cluster, spec: &NetworkConfigSpec, change: &Change) 
     }
     let too_narrow = misses(range, change.from.cidrs.iter().chain(&change.to.cidrs));
     let managed = spec.migration.kube_proxy == KubeProxyMode::Managed;
+    let is_uneven = change.differences.contains(&Difference::Families) && has_other_families(range, &change.to);
+    let last = cidr::join(&one_for_each_family(&change.to));
     let finding = match manageable_proxy(snapshot).err() {
-        _ if !too_narrow && stale.is_empty() => return Vec::new(),
+        _ if !too_narrow && !is_uneven && stale.is_empty() => return Vec::new(),
+        None if managed && last.is_empty() => Reason::KubeProxyRange.note(
+            object,
+            "podnet clears kube-proxy's clusterCIDR before pods move. It takes one range for each family, so it stays empty",
+        ),
         None if managed => Reason::KubeProxyRange
             .note(object, "podnet clears kube-proxy's clusterCIDR before pods move, and sets the new range at the end"),
+        _ if !too_narrow && stale.is_empty() => Reason::KubeProxyRange.note(
+            object,
+            format!("kube-proxy's clusterCIDR is {range}, which has other families than the pods will: set it to {last:?} and restart kube-proxy, or set spec.migration.kubeProxy to Managed"),
+        ),
         obstacle if too_narrow => {
             let other = obstacle.map_or_else(
                 || ", or set spec.migration.kubeProxy to Managed".into(),
                 |why| format!(" (podnet cannot do that for you: {why})"),
             );
+            let end = format!(". It takes one range for each family, so it ends as {last:?}");
+            let end = if change.to.has_several_ranges() { &*end } else { "" };
             let message = format!(
-                "kube-proxy's clusterCIDR is {range}, so Services would see pods outside it by their node's address: {clear}{other}"
+                "kube-proxy's clusterCIDR is {range}, so Services would see pods outside it by their node's address: {clear}{other}{end}"
             );
             Reason::KubeProxyRange.risk(object, message)
         }

@@ -91,11 +91,9 @@ impl<'a> Dependents<'a> {
     pub fn look(&mut self, object: &dyn Fn() -> ObjectRef, mentions: &[Mention]) {
         let mut places: BTreeMap<Problem, Vec<String>> = BTreeMap::new();
         for mention in mentions {
-            for (old, new) in self.change.ranges() {
-                let found = [names_old(mention, old, new), self.lives_in(mention, old, new)];
-                for (problem, named) in found.into_iter().flatten() {
-                    places.entry(problem).or_default().push(format!("{} names {named}", mention.place));
-                }
+            let old = self.change.ranges().filter_map(|(old, new)| names_old(mention, old, new));
+            for (problem, named) in old.chain(self.change.gained().filter_map(|new| self.lives_in(mention, new))) {
+                places.entry(problem).or_default().push(format!("{} names {named}", mention.place));
             }
             mention
                 .unreadable
@@ -120,7 +118,7 @@ impl<'a> Dependents<'a> {
         }
     }
 
-    fn lives_in(&self, mention: &Mention, old: IpNet, new: IpNet) -> Option<(Problem, String)> {
+    fn lives_in(&self, mention: &Mention, new: IpNet) -> Option<(Problem, String)> {
         let held = || {
             let of_pods = self.snapshot.pods.values().flat_map(|pod| &pod.addresses);
             let all = of_pods.chain(self.snapshot.nodes.values().flat_map(|node| &node.addresses));
@@ -128,7 +126,7 @@ impl<'a> Dependents<'a> {
         };
         let is_taken = |range: &&IpNet| {
             new.contains(*range)
-                && !old.contains(*range)
+                && !self.change.had(**range)
                 && (range.addr() != new.addr()
                     || (new.prefix_len() + 1..range.max_prefix_len()).contains(&range.prefix_len()))
                 && !self.held.get_or_init(held).contains(&range.addr())

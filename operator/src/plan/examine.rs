@@ -1,27 +1,44 @@
 //! Runs every check of a change, the addons' own among them.
 
 use super::{
-    Change, Proposal, capacity, clashes, components, controller_manager, dependents, guests, neighbours, plan_id, pods,
-    policies, ranges, sides, unused, waves,
+    Change, Proposal, StrategyKind, capacity, clashes, components, controller_manager, dependents, families, guests,
+    neighbours, pods, policies, ranges, sides, unused, waves,
 };
 use crate::prelude::*;
 
 /// Examines a change. The operator and `podnet plan` both do so here.
 pub fn examine<'a>(cluster: &Cluster<'a>, spec: &NetworkConfigSpec, change: Change, pair: Pair) -> Proposal<'a> {
     let moves = |(_, pod): &KeyedPod| !pod.is_transient() && pod.addresses.iter().any(|address| change.moves(*address));
-    let (plan, pods) = (plan_id(&change.from, &change.to), cluster.addressed_pods().filter(moves).collect());
+    let (plan, pods) = (change.plan(), cluster.addressed_pods().filter(moves).collect());
     let proposal = Proposal { plan, pods, capacity: capacity(cluster, spec, &change.to), change, findings: Vec::new() };
+    let change = &proposal.change;
+    let mut findings = [clashes(cluster, spec, &change.to), pair.target.check_hosts(cluster, spec, change)].concat();
+    findings.extend(match change.strategy {
+        StrategyKind::Retune => pair.target.check_at_rest(cluster, spec, &change.to),
+        _ => of_networks(cluster, spec, &proposal, pair),
+    });
+    let template = Template::new(spec, &Install::default());
+    let outdated = change.strategy.outdated_agents(cluster, &template, [&change.from, &change.to]);
+    let note = |it: &Obstacle| format!("on {}, {}", some_of(outdated.iter().map(|it| &it.object.key)), it.message);
+    findings.extend(outdated.first().map(|it| Reason::AgentOutdated.note(it.object.clone(), note(it))));
+    findings.extend(unused(&findings, spec.migration.accepted_risks(), false));
+    findings.sort_by_key(|finding| finding.severity);
+    Proposal { findings, ..proposal }
+}
+
+/// The findings of a move to other ranges or another addon.
+fn of_networks(cluster: &Cluster, spec: &NetworkConfigSpec, proposal: &Proposal, pair: Pair) -> Vec<Finding> {
     let keeps_addon = proposal.change.from.addon == proposal.change.to.addon;
     let enforces = pair.target.will_enforce(spec);
-    let mut findings = [
-        clashes(cluster, spec, &proposal.change.to),
-        ranges::fit(cluster, &proposal),
+    [
+        families::findings(cluster, &proposal.change),
+        ranges::fit(cluster, proposal),
         pair.guest.iter().flat_map(|guest| guests::arrival(cluster, spec, guest)).collect(),
-        pair.refusal.map_or_else(|| sides::side_by_side(cluster, spec, &proposal), |refusal| vec![refusal]),
+        pair.refusal.map_or_else(|| sides::side_by_side(cluster, spec, proposal), |refusal| vec![refusal]),
         ranges::host_routes(cluster, &proposal.change),
-        pods::disruption(cluster, spec, &proposal),
-        Vec::from_iter(waves::wave_findings(cluster.snapshot, &spec.migration, &proposal)),
-        pods::webhooks(cluster, &proposal),
+        pods::disruption(cluster, spec, proposal),
+        Vec::from_iter(waves::wave_findings(cluster.snapshot, &spec.migration, proposal)),
+        pods::webhooks(cluster, proposal),
         policies::ip_blocks(cluster, &proposal.change, &pair.running, pair.origin.is_bare() && keeps_addon),
         if keeps_addon {
             Vec::new()
@@ -30,19 +47,12 @@ pub fn examine<'a>(cluster: &Cluster<'a>, spec: &NetworkConfigSpec, change: Chan
         },
         neighbours::beside(&proposal.change, &pair.running, pair.guest.as_ref()),
         components::kube_proxy(cluster, spec, &proposal.change),
-        pair.origin.check_origin(cluster, &proposal),
-        pair.target.check_target(cluster, spec, &proposal),
+        pair.origin.check_origin(cluster, proposal),
+        pair.target.check_target(cluster, spec, proposal),
         dependents::in_snapshot(cluster, spec, &proposal.change, &pair.running),
         dependents::unlisted(&pair.survey),
     ]
-    .concat();
-    let template = Template::new(spec, &Install::default());
-    let outdated = proposal.change.strategy.outdated_agents(cluster, &template, &proposal.change.to);
-    let note = |it: &Obstacle| format!("on {}, {}", some_of(outdated.iter().map(|it| &it.object.key)), it.message);
-    findings.extend(outdated.first().map(|it| Reason::AgentOutdated.note(it.object.clone(), note(it))));
-    findings.extend(unused(&findings, spec.migration.accepted_risks(), false));
-    findings.sort_by_key(|finding| finding.severity);
-    Proposal { findings, ..proposal }
+    .concat()
 }
 
 /// An addon's own findings.
@@ -70,7 +80,12 @@ pub trait Advisor {
         controller_manager(cluster)
     }
 
-    /// Those of them that halt the move even after pods have begun to leave.
+    /// Whether the hosts can carry what a change asks of it.
+    fn check_hosts(&self, _cluster: &Cluster, _spec: &NetworkConfigSpec, _change: &Change) -> Vec<Finding> {
+        Vec::new()
+    }
+
+    /// Those of its findings for a move that halt it even after pods have begun to leave.
     fn check_running(&self, _cluster: &Cluster, _change: &Change) -> Vec<Finding> {
         Vec::new()
     }

@@ -5,6 +5,7 @@ mod change;
 mod components;
 mod dependents;
 mod examine;
+mod families;
 mod guests;
 mod neighbours;
 mod pods;
@@ -24,6 +25,7 @@ pub use {
     components::{MANAGER, controller_manager},
     dependents::{Dependents, unreadable},
     examine::*,
+    families::services_in_removed_family,
     guests::confinement,
     neighbours::unmovable,
     pods::held,

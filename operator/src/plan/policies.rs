@@ -30,6 +30,24 @@ pub fn changes_meaning(blocks: &[IpBlock], old: IpNet, new: IpNet) -> bool {
     allows(blocks, old) == Allows::Some || allows(blocks, old) != allows(blocks, new)
 }
 
+/// What a rule does to the family that calls will come by, if its blocks cover only the other.
+fn of_one_family(change: &Change, rule: &str, blocks: &[IpBlock]) -> Option<String> {
+    let kept = || change.removed_family().and(change.to.families().pop());
+    let family = change.added_family().or_else(kept)?;
+    if !blocks.is_empty() && blocks.iter().all(|block| Family::of_range(block.cidr) != family) {
+        return Some(format!(
+            "will block: {rule} has no ipBlock for {family}, which calls will now use; add one to that rule"
+        ));
+    }
+    // A rule that lets everything of the new family in, and keeps the pods of the old one out.
+    let is_shut = |old: &IpNet| allows(blocks, *old) != Allows::All;
+    let new = change.to.ranges(change.added_family()?).find(|new| allows(blocks, *new) != Allows::None)?;
+    let old = change.from.cidrs.iter().copied().find(is_shut)?;
+    Some(format!(
+        "will open: {rule} keeps out pods in {old} but allows them in {new}; add {new} to the ipBlock's except"
+    ))
+}
+
 /// Each rule that will block pods that it allows now, or open to pods that it keeps out now. `is_bare` says that only the
 /// engines that are `running` enforce anything.
 pub fn ip_blocks(cluster: &Cluster, change: &Change, running: &[Running], is_bare: bool) -> Vec<Finding> {
@@ -47,6 +65,13 @@ pub fn ip_blocks(cluster: &Cluster, change: &Change, running: &[Running], is_bar
         let object = || ObjectRef::new("NetworkPolicy", key);
         findings
             .extend(policy.unreadable.first().map(|text| unreadable(object(), "an ipBlock", text, excuse.is_none())));
+        let mut report = |message: String| {
+            findings.push(match &excuse {
+                Some(excuse) => Reason::NetworkPolicyRange.note(object(), format!("{excuse} {message}")),
+                None => Reason::NetworkPolicyRange.risk(object(), message),
+            });
+        };
+        policy.rules.iter().filter_map(|(rule, blocks)| of_one_family(change, rule, blocks)).for_each(&mut report);
         for ((rule, blocks), (old, new)) in policy.rules.iter().flat_map(|rule| change.ranges().map(move |c| (rule, c)))
         {
             let (before, after) = (allows(blocks, old), allows(blocks, new));
@@ -66,10 +91,7 @@ pub fn ip_blocks(cluster: &Cluster, change: &Change, running: &[Running], is_bar
             } else {
                 continue;
             };
-            findings.push(match &excuse {
-                Some(excuse) => Reason::NetworkPolicyRange.note(object(), format!("{excuse} {message}")),
-                None => Reason::NetworkPolicyRange.risk(object(), message),
-            });
+            report(message);
         }
     }
     findings

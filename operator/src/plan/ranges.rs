@@ -2,7 +2,7 @@
 
 use podnet_crds::cidr::overlaps;
 
-use super::{Capacity, Change, Difference, Proposal, pods_per_node};
+use super::{Capacity, Change, Proposal, pods_per_node};
 use crate::prelude::*;
 
 /// Overlaps with Service ranges, reserved ranges and node addresses.
@@ -35,30 +35,27 @@ pub fn clashes(cluster: &Cluster, spec: &NetworkConfigSpec, network: &Network) -
     findings
 }
 
-/// Whether the new network has the same families, enough subnets, and enough addresses in each.
+/// Whether the new network has enough subnets, and enough addresses in each.
 pub fn fit(cluster: &Cluster, proposal: &Proposal) -> Vec<Finding> {
     let mut findings = Vec::new();
-    if proposal.change.differences.contains(&Difference::Families) {
-        let families = some_of(proposal.change.from.families());
-        let message = format!(
-            "an IP family cannot be added or removed on a running cluster, since Services, kubelet and kube-proxy must \
-             change with it: give a range for exactly {families}"
-        );
-        findings.push(Reason::FamilyChange.error(CONFIG, message));
-    }
     for Capacity { cidr, subnets, pods_per_node: room, nodes, nodes_without_room } in &proposal.capacity {
         let family = Family::of_range(*cidr);
         if *nodes_without_room > 0 {
+            let others = if proposal.change.to.ranges(family).count() > 1 { "; the other ranges are full" } else { "" };
             let message = format!(
-                "{cidr} has {subnets} subnets, and none free for {nodes_without_room} of {nodes} nodes (a node keeps its \
+                "{cidr} has {subnets} subnets, and none free for {nodes_without_room} of {nodes} nodes{others} (a node keeps its \
                  old subnet until the end): use a wider range, or raise nodeMaskSize{family}"
             );
             findings.push(Reason::RangeTooSmall.error(CONFIG, message));
         }
+        if proposal.change.to.range(family) != Some(*cidr) {
+            continue;
+        }
         let capacities = cluster.snapshot.nodes.iter().filter_map(|(name, node)| Some((node.pod_capacity?, name)));
         if let Some((pods, node)) = capacities.max().filter(|(pods, _)| u64::from(*pods) > *room) {
             // A cluster that already lives with subnets this small is no worse off.
-            let shrinks = !proposal.change.from.has_subnets() || *room < pods_per_node(&proposal.change.from, family);
+            let before = proposal.change.from.families().into_iter().map(|it| pods_per_node(&proposal.change.from, it));
+            let shrinks = !proposal.change.from.has_subnets() || Some(*room) < before.min();
             let message = format!(
                 "a /{} holds {room} pods, and node {node} may run {pods}: lower nodeMaskSize{family}, or kubelet's maxPods",
                 proposal.change.to.mask(family)
@@ -126,7 +123,7 @@ pub fn unused_pod_cidrs(cluster: &Cluster, applied: &Network) -> Vec<Finding> {
 
 /// Routes on the hosts that pods in the new range would shadow, or be shadowed by.
 pub fn host_routes(cluster: &Cluster, change: &Change) -> Vec<Finding> {
-    let gained: Vec<(IpNet, IpNet)> = change.ranges().filter(|(old, new)| !old.contains(new)).collect();
+    let gained = Vec::from_iter(change.gained());
     let mut seen: BTreeMap<&HostRoute, Vec<&str>> = BTreeMap::new();
     let mut unknown = Vec::new();
     for (name, _) in cluster.snapshot.nodes.iter().filter(|_| !gained.is_empty()) {
@@ -136,7 +133,7 @@ pub fn host_routes(cluster: &Cluster, change: &Change) -> Vec<Finding> {
         routes.for_each(|route| seen.entry(route).or_default().push(name));
     }
     let risk = |(route, nodes): (&HostRoute, Vec<&str>)| {
-        let (_, new) = gained.iter().find(|(old, new)| overlaps(route.cidr, *new) && !old.contains(&route.cidr))?;
+        let new = gained.iter().find(|new| overlaps(route.cidr, **new) && !change.had(route.cidr))?;
         let message = format!(
             "{new} overlaps the route to {} through {} on {}; traffic to the shared addresses would go the wrong way: \
              choose another range, or remove the route",

@@ -23,7 +23,7 @@ pub fn standing_findings(cluster: &Cluster, aim: &Aim) -> Vec<Finding> {
 
 /// The applied ranges as kube-proxy and kubeadm take them.
 fn setting(cluster: &Cluster, applied: &Network) -> String {
-    let mut ranges = applied.cidrs.clone();
+    let mut ranges = one_for_each_family(applied);
     cluster.order_families(&mut ranges);
     cidr::join(&ranges)
 }
@@ -35,14 +35,15 @@ fn pod_cidrs<'a>(cluster: &Cluster<'a>) -> impl Iterator<Item = (&'a str, IpNet)
 
 fn kube_proxy(cluster: &Cluster, applied: &Network) -> Option<Finding> {
     let proxy = proxy_settings(cluster.snapshot)?;
-    let (wanted, effect) = (setting(cluster, applied), "so Services see pods by their node's address");
+    let (pods, effect) = (cidr::join(&applied.cidrs), "so Services see pods by their node's address");
+    let wanted = Some(setting(cluster, applied)).filter(|it| !it.is_empty()).unwrap_or("\"\"".into());
     let is_unused = |(name, own): &(&str, IpNet)| {
         let subnets = cluster.subnets(name);
         !subnets.is_empty() && subnets.iter().all(|subnet| !own.contains(&subnet.cidr))
     };
     let message = match proxy.mode {
         "" | "ClusterCIDR" if misses(proxy.range, &applied.cidrs) => format!(
-            "kube-proxy's clusterCIDR is {}, which misses the pods in {wanted}, {effect}: set it to {wanted} and restart kube-proxy",
+            "kube-proxy's clusterCIDR is {}, which misses the pods in {pods}, {effect}: set it to {wanted} and restart kube-proxy",
             proxy.range
         ),
         "" | "ClusterCIDR" if cluster.snapshot.memory.proxy_is_wrong && !proxy.stale.is_empty() => {
@@ -67,7 +68,8 @@ fn kubeadm(cluster: &Cluster, aim: &Aim, config: &Kubeadm) -> Option<Finding> {
     // A tracked addon may have other pools in the stated range.
     let is_named =
         |range: &IpNet| if applied.addon.is_tracked() { within(stated, range) } else { stated.contains(range) };
-    let is_stale = !applied.cidrs.iter().all(is_named);
+    let ranges = one_for_each_family(applied);
+    let is_stale = ranges.is_empty() || !ranges.iter().all(is_named);
     let podnet_allocates = uses_pod_cidrs && aim.state.settings.sets_pod_cidrs;
     let hazard = match config.stops_allocation {
         false if strays_from(stated) => Some("crash the controller manager, since a Node's podCIDR is outside it"),
@@ -85,7 +87,7 @@ fn kubeadm(cluster: &Cluster, aim: &Aim, config: &Kubeadm) -> Option<Finding> {
     };
     let (wanted, needs_manager) = (setting(cluster, applied), uses_pod_cidrs && !podnet_allocates);
     let mut edits = Vec::from_iter(is_stale.then(|| format!("set networking.podSubnet to {wanted}")));
-    if !needs_manager && !applied.cidrs.iter().all(is_valid) {
+    if !needs_manager && (ranges.is_empty() || !ranges.iter().all(is_valid)) {
         edits = vec!["remove networking.podSubnet".into()];
     } else if !config.stops_allocation
         && (podnet_allocates || strays_from(if is_stale { &applied.cidrs } else { stated }))

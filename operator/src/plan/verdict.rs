@@ -3,7 +3,8 @@
 use crate::prelude::*;
 
 /// Risks that only a migration's checks can raise.
-const LATER: [Reason; 2] = [Reason::SilentPod, Reason::CheckInconclusive];
+const LATER: [Reason; 4] =
+    [Reason::SilentPod, Reason::CheckInconclusive, Reason::ConnectionOpen, Reason::PodNotResized];
 /// Risks of which `podnet plan` finds more than the operator, by its scan.
 pub const SCANNED: [Reason; 3] = [Reason::NamesOldRange, Reason::AddressInNewRange, Reason::UnreadableRange];
 

@@ -9,7 +9,7 @@ use prometheus_client::registry::Registry;
 use smart_default::SmartDefault;
 use strum::VariantArray;
 
-use crate::decide::{RangeUse, Readings};
+use crate::decide::Readings;
 use crate::prelude::*;
 
 type Labels = Vec<(&'static str, String)>;
@@ -148,7 +148,7 @@ fn register_network(registry: &mut Registry, readings: &Readings) {
         }
         registry.register(name, help, family);
     };
-    let Readings { status, faulty_nodes, unmeasured_nodes, lost, ranges } = readings;
+    let Readings { status, faulty_nodes, unmeasured_nodes, lost } = readings;
     let conditions = status.conditions.iter().map(|it| {
         // An agent chooses the reason of its fault, and the encoder escapes nothing.
         let reason = it.reason.chars().filter(char::is_ascii_alphanumeric).collect();
@@ -167,10 +167,13 @@ fn register_network(registry: &mut Registry, readings: &Readings) {
     gauges("unreachable_nodes", "Nodes that the standing checks blame for lost probes", by_symptom.collect());
 
     let by_range = |value: fn(&RangeUse) -> u64| {
-        ranges.iter().map(|range| (vec![("cidr", range.cidr.to_string())], value(range))).collect()
+        status.ranges.iter().map(|range| (vec![("cidr", range.cidr.to_string())], value(range))).collect()
     };
     gauges("subnets_used", "Subnets of a pod range that nodes hold", by_range(|range| range.used));
     gauges("subnets_capacity", "Subnets that a pod range has room for", by_range(|range| range.capacity));
+    gauges("subnets_free", "Subnets of a pod range that are left", by_range(|range| range.free));
+    let help = "Whether over 85% of the subnets in all ranges of this one's family are taken";
+    gauges("range_nearly_full", help, by_range(|range| range.nearly_full.into()));
 
     let migration = status.migration.as_ref();
     let phases = PHASES

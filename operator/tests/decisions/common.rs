@@ -145,7 +145,7 @@ impl World {
             "spec": {"subnets": subnets},
             "status": {
                 "observedGeneration": 1, "agentUID": format!("podnet-agent-{n}"), "ready": true,
-                "capabilities": ["Supervisor", "Checks", "Guests"], "paths": {"crossed": true, "settled": true},
+                "capabilities": ["Supervisor", "Checks", "Guests", "LiveChanges"], "paths": {"crossed": true, "settled": true},
             },
         });
         self.put(&format!("NodeNetwork/n{n}"), object)

@@ -292,17 +292,17 @@ fn other_places_that_name_the_old_range() {
 #[test]
 fn changes_that_are_refused() {
     let backend = |name: &str| json!({"addon": {"builtin": {"backend": name}}});
-    World::planning(1).has_no("FamilyChange").spec(json!({"podNetwork": {"cidrs": [OLD, "fd00::/48"]}})).raises_on(
+    World::planning(1).has_no("FamilyChange").range("fd00::/48").raises_on(
         "FamilyChange",
         Error,
         CONFIG,
-        "exactly IPv4",
+        "add IPv6 first",
     );
-    World::ready(1).spec(backend("VXLAN")).has_no("BackendChange").spec(backend("HostGateway")).raises_on(
+    World::ready(1).spec(backend("HostGateway")).has_no("BackendChange").range(NEW).raises_on(
         "BackendChange",
         Error,
         CONFIG,
-        "back to \"VXLAN\"",
+        "back to \"VXLAN\", and change it once the ranges have changed",
     );
     World::bare(1).spec(backend("HostGateway")).has_no("BackendChange");
     World::ready(1).has_no("InvalidSpec").range("10.2.2.0/16").raises_on(
@@ -380,8 +380,11 @@ fn a_kind_that_cannot_be_listed_is_unknown_and_stops_the_operator() {
     let mut world = World::planning(1);
     world.has_no("Unknown").unlisted = "NetworkPolicy";
     let snapshot = world.snapshot();
-    let proposal =
-        addons::propose(&Cluster::new(&snapshot, world.now), &world.typed_spec(), network(OLD), network(NEW));
+    let proposal = addons::propose(
+        &Cluster::new(&snapshot, world.now),
+        &world.typed_spec(),
+        podnet::plan::Change::new(network(OLD), network(NEW), &world.typed_spec(), addons::addressing),
+    );
     let unknown = proposal.findings.into_iter().map(Finding::from).find(|finding| finding.code == "Unknown").unwrap();
     assert_eq!((unknown.severity, unknown.object.as_str()), (Note, "NetworkPolicy"));
     assert!(unknown.message.contains("grant list"));

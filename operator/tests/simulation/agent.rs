@@ -4,13 +4,14 @@ use std::collections::BTreeMap;
 
 use ipnet::IpNet;
 use podnet::addons::flannel::settings as flannel;
-use podnet::model::{Duty, Header, Map, NodeNetwork, Part, Peer, Pod, Role, Store, Table, Time, serving};
+use podnet::model::{Duty, Header, Map, NodeNetwork, Part, Peer, Pod, Role, Store, Table, Time, serves_as, serving};
 use podnet_crds::cidr::{self, Family};
-use podnet_crds::{AddonReport, AddonType, NodeNetworkStatus, PathReport, Remnant, Subnet, SubnetState, SubnetUse};
+use podnet_crds::{AddonReport, AddonType, NodeNetworkStatus, PathReport, Remnant, SubnetUse};
 
 use crate::api::{Api, Watch};
-use crate::controllers::ENFORCES;
+use crate::controllers::{ENFORCES, image};
 use crate::host::Host;
+use crate::live::RELEASED;
 use crate::mesh::{Order, Report};
 use crate::world::World;
 
@@ -33,6 +34,8 @@ struct Orders<'a> {
     own: &'a Peer,
     whole: bool,
     network: Option<&'a NodeNetwork>,
+    /// The network drops direct packets, and large ones.
+    narrow: bool,
 }
 
 /// The reason why the node is not ready.
@@ -41,7 +44,8 @@ type Verdict = Result<(), &'static str>;
 impl Agent {
     pub fn new(Pod { uid, shape, .. }: &Pod) -> Self {
         let policy = shape.labels.contains_key(ENFORCES).then_some("Policy");
-        let capabilities = ["Supervisor", "Checks", "Guests"].into_iter().chain(policy).map(String::from).collect();
+        let capabilities = ["Supervisor", "Checks", "Guests", "LiveChanges"].into_iter().chain(policy);
+        let capabilities = capabilities.filter(|_| image(shape) != RELEASED).map(String::from).collect();
         let paths = Some(PathReport { crossed: true, settled: true, ..PathReport::default() });
         Self {
             status: NodeNetworkStatus { agent_uid: uid.into(), capabilities, paths, ..NodeNetworkStatus::default() },
@@ -50,7 +54,15 @@ impl Agent {
     }
 
     /// One pass. Returns whether it is ready, and leaves a report in the API server if one is due.
-    fn pass(&mut self, name: &str, host: &mut Host, weave: Option<Report>, api: &mut Api, now: Time) -> bool {
+    fn pass(
+        &mut self,
+        name: &str,
+        host: &mut Host,
+        weave: Option<Report>,
+        api: &mut Api,
+        now: Time,
+        narrow: bool,
+    ) -> bool {
         let present =
             || self.maps.iter().filter_map(|(key, map)| if let Map::Peers(p) = map { Some((key, p)) } else { None });
         let whole = self.maps.is_listed().then(|| Table::new(present().map(|(_, part)| part)).is_whole());
@@ -73,7 +85,7 @@ impl Agent {
         let (network, status) = (self.networks.get(name), &mut self.status);
         let report = network.and_then(|network| network.report.as_ref());
         status.observed_generation = report.map_or(0, |it| it.observed_generation);
-        let orders = Orders { name, table, header, own, whole: whole == Some(true), network };
+        let orders = Orders { name, table, header, own, whole: whole == Some(true), network, narrow };
         let problem = host.converge(&orders, weave, status).err();
         (status.ready, status.reason) = (problem.is_none(), problem.unwrap_or_default().into());
         let current = network.is_some() && self.networks.version(name) == api.node_networks.version(name);
@@ -131,10 +143,13 @@ impl Host {
         self.held &= duty != Duty::Serve;
         report.claims.retain(|_| orders.header.transit || addon == AddonType::Flannel);
         status.addon = role.map(|role| AddonReport { role: role.id(), ..report });
-        status.checkpoint.clone_from(&orders.header.checkpoint);
-        let serves = |subnet: &Subnet| subnet.state != SubnetState::Active || self.configured.contains(&subnet.cidr);
+        let peer = orders.table.peers.keys().copied().find(|peer| *peer != orders.name);
+        if addon != AddonType::Builtin || self.carry(orders.header, status, peer.or(Some("")).filter(|_| orders.narrow))
+        {
+            status.checkpoint.clone_from(&orders.header.checkpoint);
+        }
         if let Some(network) = orders.network
-            && (addon != AddonType::Builtin || duty == Duty::Leave || network.subnets.iter().all(serves))
+            && (addon != AddonType::Builtin || duty == Duty::Leave || serves_as(&network.subnets, &self.configured))
         {
             status.observed_generation = network.generation;
         }
@@ -197,8 +212,7 @@ impl Host {
     fn serve_builtin(&mut self, orders: &Orders, status: &mut NodeNetworkStatus) -> Verdict {
         let Orders { table, own, .. } = *orders;
         let serving = serving(own, orders.network.map(|network| &*network.subnets), &self.configured);
-        let serves = |held: &IpNet| serving.iter().any(|s| Family::of_range(*s) == Family::of_range(*held));
-        let complete = !serving.is_empty() && own.subnets.iter().all(serves);
+        let complete = !serving.is_empty();
         self.open &= complete;
         if orders.whole {
             self.routes.clear();
@@ -211,8 +225,12 @@ impl Host {
             let users = self.sandboxes.values().filter(|it| it.addresses.iter().any(|address| cidr.contains(address)));
             SubnetUse { cidr: *cidr, sandboxes: users.count() as u32, connections_to: Vec::new() }
         };
-        let idle = own.subnets.iter().filter(|subnet| orders.header.audit && !serving.contains(subnet));
-        status.in_use = idle.map(usage).filter(|usage| usage.sandboxes > 0).collect();
+        let families = serving.chunk_by(|a, b| Family::of_range(*a) == Family::of_range(*b)).count();
+        let lacking = self.sandboxes.values().filter(|it| it.addresses.len() < families).count() as u32;
+        let lacking = serving.first().map(|first| SubnetUse { sandboxes: lacking, ..usage(first) });
+        let idle = own.subnets.iter().filter(|subnet| !serving.contains(subnet)).map(usage).chain(lacking);
+        let is_asked = orders.header.audit && orders.header.retuning.is_none();
+        status.in_use = idle.filter(|usage| is_asked && usage.sandboxes > 0).collect();
         complete.then_some(()).ok_or("NoSubnet")
     }
 
@@ -239,7 +257,7 @@ impl World {
         let before = (host.open, host.held, host.configured.clone());
         agent.watches[0].turn(&self.api.maps, &mut agent.maps, true, &mut self.random);
         agent.watches[1].turn(&self.api.node_networks, &mut agent.networks, true, &mut self.random);
-        agent.ready = agent.pass(name, host, weave, &mut self.api, now);
+        agent.ready = agent.pass(name, host, weave, &mut self.api, now, self.narrow);
         let enforces = agent.status.capabilities.iter().any(|it| it == "Policy");
         host.agent = Some(agent);
         let has_joined = before.2.is_empty() && !host.configured.is_empty();

@@ -39,7 +39,7 @@ pub struct Controllers {
 /// The shape of one of podnet's own pods.
 pub fn own_shape(name: &str, revision: &str, image: &str) -> Arc<Shape> {
     let labels = [(names::NAME_LABEL, name), (names::REVISION_LABEL, revision), (IMAGE_LABEL, image)];
-    let is_daemon = [names::AGENT, weave::NAME, flannel::NAME, names::POLICY].contains(&name);
+    let is_daemon = [names::AGENT, weave::NAME, flannel::NAME, names::POLICY, names::RESIZER].contains(&name);
     Arc::new(Shape {
         namespace: names::NAMESPACE.into(),
         labels: labels.into_iter().map(|(key, value)| (key.into(), value.into())).collect(),

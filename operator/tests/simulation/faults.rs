@@ -17,7 +17,7 @@ const UNSTEADY_SECONDS: u32 = 10;
 type Fault = fn(&mut World, &str);
 
 /// Each fault, which is given a node to strike, with the mean number of seconds between two.
-const FAULTS: [(Fault, u32); 19] = [
+const FAULTS: [(Fault, u32); 20] = [
     (|world, _| world.crash("crash"), 40),
     (World::lag, 4),
     (World::lag_agent, 10),
@@ -35,6 +35,7 @@ const FAULTS: [(Fault, u32); 19] = [
     (World::delete_definitions, 90),
     (World::damage_daemon_set, 90),
     (World::toggle_firewall, 30),
+    (World::toggle_narrow, 12),
     (World::toggle_taint, 20),
     (World::delete_weave_pod, 50),
 ];
@@ -56,7 +57,7 @@ impl World {
 
     /// Ends every lasting fault.
     pub fn repair(&mut self) {
-        self.firewall = None;
+        (self.firewall, self.narrow) = (None, false);
         self.hosts.values_mut().for_each(|host| (host.cut_off_until, host.agent_down_until) = (0, 0));
     }
 
@@ -89,7 +90,11 @@ impl World {
     pub fn join(&mut self) -> String {
         let number = self.random.u8(1..250);
         let name = format!("n{number}-{}", self.api.uid());
-        let ranges = self.user.network().cidrs.into_iter().filter(|_| self.user.allocates_node_cidrs);
+        let network = self.user.network();
+        let ranges = network
+            .families()
+            .into_iter()
+            .filter_map(|it| network.range(it).filter(|_| self.user.allocates_node_cidrs));
         let pod_cidrs = ranges.filter_map(|range| {
             let mask = if Family::of_range(range) == Family::V4 { 24 } else { 64 };
             Some(range.subnets(mask).ok()?.nth(self.random.usize(..32))?.to_string())
@@ -100,7 +105,7 @@ impl World {
         let node = Node {
             pod_cidrs: pod_cidrs.collect(),
             taints: Vec::from_iter(self.random.bool().then_some(taint)),
-            addresses: vec![[192, 0, 2, number].into()],
+            addresses: vec![[192, 0, 2, number].into(), [0x2001, 0xdb8, 0, 0, 0, 0, 0, number.into()].into()],
             kubelet: Kubelet::NotReady("starting".into()),
             ..Node::default()
         };
@@ -175,6 +180,7 @@ impl World {
     fn reboot(&mut self, node: &str) {
         let host = self.hosts.get_mut(node).unwrap();
         (host.open, host.agent, host.cut_off_until) = (false, None, self.second + self.random.u32(1..8));
+        (host.carrying, host.was_resized) = (None, false);
         host.routes.clear();
         host.sandboxes.clear();
         host.transit.clear();

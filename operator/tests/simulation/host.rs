@@ -9,8 +9,9 @@ use podnet::model::{Kubelet, Node, Pod};
 use podnet::names;
 
 use crate::agent::Agent;
-use crate::controllers::is_broken;
+use crate::controllers::{image, is_broken};
 use crate::guest::{self, Lodging};
+use crate::live::{Carrying, RELEASED};
 use crate::mesh::Weave;
 use crate::world::World;
 
@@ -31,6 +32,11 @@ pub struct Host {
     pub guest: Lodging,
     /// The names of the DaemonSets of Flannel and the policy engine, if they have a pod running here.
     pub running: BTreeSet<String>,
+    pub carrying: Option<Carrying>,
+    /// The resizer has been at its pods in this change.
+    pub was_resized: bool,
+    /// Its agent is of the first release.
+    pub is_released: bool,
     /// When Builtin started on it, if that was in a turn.
     pub joined_in_turn: Option<u32>,
     /// Until this second the operator may take it for unreachable or absent, and so not wait for it.
@@ -52,10 +58,12 @@ pub struct Sandbox {
 }
 
 impl Host {
-    /// The lowest free address of each configured subnet.
+    /// The lowest free address in each configured family, or none if one is full.
     fn free_addresses(&self) -> Vec<IpAddr> {
         let is_free = |address: &IpAddr| !self.sandboxes.values().any(|it| it.addresses.contains(address));
-        self.configured.iter().filter_map(|subnet| subnet.hosts().skip(2).find(is_free)).collect()
+        let of_subnet = |subnet: &IpNet| subnet.hosts().skip(if subnet.addr().is_ipv4() { 1 } else { 2 }).find(is_free);
+        let families = self.configured.chunk_by(|a, b| a.addr().is_ipv4() == b.addr().is_ipv4());
+        families.map(|subnets| subnets.iter().find_map(of_subnet)).collect::<Option<_>>().unwrap_or_default()
     }
 }
 
@@ -127,6 +135,7 @@ impl World {
             if host.agent_down_until > self.second {
                 return false;
             }
+            host.is_released = image(&pod.shape) == RELEASED;
             return host.agent.get_or_insert_with(|| Agent::new(pod)).ready;
         }
         if let Some(sandbox) = host.sandboxes.get(key) {

@@ -7,12 +7,15 @@ use ipnet::IpNet;
 use podnet::addons::weave::settings as weave;
 use podnet::model::{Action, Migration, Part, Pod, Shard, State, Version, misses, shard_index, subnets_to_text};
 use podnet::names;
-use podnet_crds::cidr::{self, Family, overlaps};
-use podnet_crds::{AddonType, Network, NetworkConfigSpec, NetworkConfigStatus, PausePoint, Phase, Subnet};
+use podnet_crds::cidr::{self, overlaps};
+use podnet_crds::{
+    AddonType, Datapath, Network, NetworkConfigSpec, NetworkConfigStatus, PausePoint, Phase, Subnet, SubnetState,
+};
 
 use crate::controllers::{image, is_broken, is_serving};
 use crate::faults::FOREIGN_TAINT;
 use crate::host::Host;
+use crate::live;
 use crate::operator::PODS;
 use crate::sides::Paths;
 use crate::world::{SERVICE_RANGES, World};
@@ -34,8 +37,12 @@ pub struct Ledger {
     pub paths: Paths,
     /// The last of each shard published.
     shards: BTreeMap<usize, Shard>,
-    /// The subnets given to a node that had one of that family already, unlike those of a plain join.
+    /// The subnets given to a node that had one already, unlike those of a plain join.
     staged: BTreeSet<IpNet>,
+    /// Those that were to serve at once, as for a node that is full. They are used as a joining node's are.
+    immediate: BTreeSet<IpNet>,
+    /// Some node may have got more than one subnet of a family for good.
+    has_extras: bool,
     /// The nodes whose sound agent was replaced while the DaemonSet had a broken image.
     sacrificed: BTreeSet<String>,
     pass: Pass,
@@ -179,8 +186,24 @@ impl World {
         }
     }
 
-    fn check_subnets(&self, node: &str, subnets: &[Subnet]) {
-        let before = self.api.node_networks.get(node).map_or(&[][..], |network| &network.subnets);
+    fn check_subnets(&mut self, node: &str, subnets: &[Subnet]) {
+        let before = self.api.node_networks.get(node).map(|network| network.subnets.clone()).unwrap_or_default();
+        let is_forward = self.ledger.state.as_ref().and_then(State::running).is_some_and(Migration::is_forward);
+        for new in
+            subnets.iter().filter(|it| it.state == SubnetState::Active && before.iter().all(|had| had.cidr != it.cidr))
+        {
+            let kin =
+                |it: &&Subnet| it.state == SubnetState::Active && it.cidr.addr().is_ipv4() == new.cidr.addr().is_ipv4();
+            let is_grown = subnets.iter().filter(kin).count() > 1 && !before.is_empty();
+            if is_grown {
+                let pods = self.operator.snapshot.pods.values().filter(|pod| pod.node == node).count();
+                assert!(new.cidr.prefix_len() == 29 || pods > 100, "{node} gets {} though it has room", new.cidr);
+                self.note("grown", node);
+                self.ledger.has_extras = true;
+            }
+            let is_joining = before.is_empty() || !is_forward && before.iter().filter(kin).count() == 0;
+            self.ledger.immediate.extend((is_grown || is_joining).then_some(new.cidr));
+        }
         for freed in before.iter().map(|it| it.cidr).filter(|cidr| subnets.iter().all(|it| it.cidr != *cidr)) {
             let reissued = self.ledger.subnets().any(|(holder, subnet)| holder != node && overlaps(subnet, freed));
             for (other, host) in self.hosts.iter().filter(|_| !reissued) {
@@ -197,8 +220,7 @@ impl World {
         for (node, subnet) in after.iter().filter(|entry| !before.contains(entry)) {
             let rivals = after.iter().filter(|(_, other)| overlaps(*other, *subnet)).count();
             assert!(rivals == 1, "subnets overlap: {subnet} of {node}");
-            let family = Family::of_range(*subnet);
-            match before.iter().any(|(holder, held)| holder == node && Family::of_range(*held) == family) {
+            match before.iter().any(|(holder, _)| holder == node) && !ledger.immediate.remove(subnet) {
                 true => ledger.staged.insert(*subnet),
                 false => ledger.staged.remove(subnet),
             };
@@ -227,6 +249,11 @@ impl World {
         let running = self.ledger.state.as_ref().and_then(State::running).expect("an eviction with no migration");
         let spec = self.ledger.pass.spec.as_ref().expect("an eviction with no config");
         assert!(!spec.migration.paused, "an eviction while paused");
+        assert!(running.datapath.is_none(), "an eviction for a new backend or MTU");
+        let only_adds = running.from.cidrs.iter().all(|range| running.to.cidrs.contains(range)) && running.is_forward();
+        let is_resized = running.from.node_mask_size_ipv4 != running.to.node_mask_size_ipv4
+            || running.from.node_mask_size_ipv6 != running.to.node_mask_size_ipv6;
+        assert!(!only_adds || is_resized || running.from.addon != running.to.addon, "an eviction for an added range");
         assert!(!pod.shape.host_network, "an eviction of a host-network pod");
         let in_turn = running.turn().is_some_and(|turn| turn.node == pod.node);
         assert!(running.drain.is_none() || in_turn, "an eviction from a node that has no turn");
@@ -235,7 +262,10 @@ impl World {
             let wanted = Network::from_spec(spec).unwrap();
             assert!(wanted != running.from, "an eviction after the range was set back");
             assert!(wanted != running.to || spec.migration.approved_plan() == running.plan, "an unapproved eviction");
-            let dropped = self.firewall.is_some_and(|range| running.to.cidrs.iter().any(|new| range.contains(new)));
+            let dropped = self.firewall.is_some_and(|range| self.ledger.subnets().any(|(_, new)| range.contains(&new)))
+                || self.firewall.is_some_and(|range| {
+                    !running.to.has_several_ranges() && running.to.cidrs.iter().any(|new| range.contains(new))
+                });
             assert!(!dropped || running.phase == Phase::Canary, "an eviction toward a range that the firewall drops");
         }
         let workload = self.controllers.workloads.iter().find(|(shape, _)| Arc::ptr_eq(shape, &pod.shape));
@@ -291,14 +321,25 @@ impl World {
             return;
         }
         let spec = self.ledger.pass.spec.clone().expect("a migration moves on with no config");
+        let is_free = after.datapath.is_some_and(|it| it.from.backend == it.to.backend);
+        if let Some(kind) = live::kind_of_change(after) {
+            let is_under_way = after.is_forward() && after.phase == Phase::Canary;
+            let is_outdated = self.hosts.values().any(|host| host.is_released && host.agent.is_some() && host.open);
+            assert!(!is_under_way || !is_outdated, "{kind} goes on with an agent of the first release");
+            (after.phase == Phase::Completed).then(|| self.count(&format!("{kind}/{:?}", after.direction)));
+        }
         match before.filter(|before| before.phase != Phase::Completed) {
             None => {
-                assert_eq!(spec.migration.approved_plan(), after.plan, "a migration begins without approval");
+                assert!(is_free || spec.migration.approved_plan() == after.plan, "a migration begins without approval");
                 self.ledger.began = self.second;
-                self.count(kind_of_change(&after.from, &after.to));
+                self.ledger.has_extras |= after.from.has_several_ranges() || after.to.has_several_ranges();
+                self.count(live::kind_of_change(after).unwrap_or_else(|| kind_of_change(&after.from, &after.to)));
             }
             Some(before) if before.direction != after.direction => {
-                assert!(Network::from_spec(&spec).unwrap() == after.from, "a rollback that nobody asked for");
+                let asked = Datapath::from_spec(&spec);
+                let is_asked = after.datapath.map(|it| asked == Some(it.from) || is_free && asked != Some(it.to));
+                let is_asked = is_asked.unwrap_or_else(|| Network::from_spec(&spec).unwrap() == after.from);
+                assert!(is_asked, "a rollback that nobody asked for");
                 assert!(before.phase < Phase::Retiring, "a rollback from Retiring");
                 return self.count(&format!("rollback-from/{:?}", before.phase));
             }
@@ -309,7 +350,9 @@ impl World {
         assert!(after.phase != Phase::Moving || !held(PausePoint::Moving), "Moving begins against pauseBefore");
         assert!(after.phase != Phase::Retiring || !held(PausePoint::Retiring), "Retiring begins against pauseBefore");
         let approved = self.api.config().is_some() && self.user.spec.migration.approved_plan() == after.plan;
-        self.ledger.spent = (after.phase == Phase::Completed && approved).then(|| after.plan.clone());
+        if !is_free {
+            self.ledger.spent = (after.phase == Phase::Completed && approved).then(|| after.plan.clone());
+        }
     }
 
     pub fn check_status(&mut self, status: &NetworkConfigStatus) {
@@ -327,6 +370,7 @@ impl World {
             .iter()
             .flat_map(|it| &it.blockers)
             .for_each(|it| self.count(&format!("blocked/{}", it.reason)));
+        (ready.reason == "CheckFailed" && ready.message.contains("trial")).then(|| self.count("failed-trial"));
         if status.is("Ready") {
             let spec = self.api.config().unwrap().spec.as_ref().unwrap();
             assert_eq!(self.pending(spec), None, "Ready while something is pending");
@@ -336,8 +380,16 @@ impl World {
     /// What of `spec` is not in force.
     fn pending(&self, spec: &NetworkConfigSpec) -> Option<String> {
         let wanted = Network::from_spec(spec).unwrap();
-        if !self.ledger.state.as_ref().is_some_and(|state| state.applied == wanted && state.running().is_none()) {
+        let is_applied = |state: &State| state.applied == wanted && state.datapath() == Datapath::from_spec(spec);
+        if !self.ledger.state.as_ref().is_some_and(|state| is_applied(state) && state.running().is_none()) {
             return Some("a migration".into());
+        }
+        let families = wanted.families().len();
+        let mut sandboxes = self.hosts.values().flat_map(|host| &host.sandboxes);
+        if let Some((key, _)) = sandboxes.find(|(key, it)| {
+            self.api.pods.get(key).is_some_and(|pod| pod.uid == it.uid) && it.addresses.len() != families
+        }) {
+            return Some(format!("the families of {key}"));
         }
         let is_stale = |pod: &Pod| !spec.agent.image.is_empty() && image(&pod.shape) != spec.agent.image;
         let agents = self.api.pods.iter().filter(|(_, pod)| pod.is(names::AGENT) && is_serving(pod) && is_stale(pod));
@@ -362,14 +414,16 @@ impl World {
                     node.taints.iter().eq(host.node.taints.iter().filter(|it| it.key == FOREIGN_TAINT))
                 })
                 && host.routes == published
+                && host.carries_only(Datapath::from_spec(&self.user.spec))
                 && self.has_only_wanted_addon(host)
         };
         let facts = [
             (config.status.applied.as_ref() == Some(&wanted), "the status does not show the spec as applied"),
             (self.api.state().is_some(), "the state is not stored"),
+            (self.api.daemon_sets.get(&names::key(names::RESIZER)).is_none(), "the resizer is left over"),
             (published.iter().all(|subnet| wanted.fits(*subnet)), "an old subnet is published"),
             (
-                published.len() == self.hosts.len() * wanted.subnet_families().len(),
+                self.ledger.has_extras || published.len() == self.hosts.len() * wanted.subnet_families().len(),
                 "the table has too many or too few subnets",
             ),
             (

@@ -9,6 +9,7 @@ mod faults;
 mod guest;
 mod host;
 mod invariants;
+mod live;
 mod mesh;
 mod operator;
 mod process;
@@ -24,7 +25,7 @@ use std::time::Instant;
 
 use world::World;
 
-const DEFAULT_SCHEDULES: u64 = 400;
+const DEFAULT_SCHEDULES: u64 = 480;
 /// How many lines of the trace a failure prints.
 const RECENT: usize = 60;
 /// A run stops once this many schedules have failed.
@@ -35,6 +36,9 @@ const COVERAGE: &str = "Forward/Preparing Forward/Canary Forward/Moving Forward/
     Forward/Completed Rollback/Preparing Rollback/Moving Rollback/Verifying Rollback/Retiring Rollback/Completed \
     rollback-from/Preparing rollback-from/Canary rollback-from/Moving rollback-from/Verifying \
     change/disjoint change/wider change/narrower change/mask change/ipv6 change/one-family change/both-families \
+    add-range/Forward add-range/Rollback remove-range/Forward remove-range/Rollback add-family/Forward \
+    add-family/Rollback remove-family/Forward remove-family/Rollback mtu/Forward mtu/Rollback backend/Forward \
+    backend/Rollback grown failed-trial blocked/Resizing waiting/AgentOutdated \
     crash crash-after-write lost-reply lost-request conflict stale-config lag relist eviction failed-check \
     join delete-node re-create-node reboot partition agent-down broken-image agent-restart \
     damage/node-network damage/definitions damage/config damage/state damage/table damage/daemon-set \

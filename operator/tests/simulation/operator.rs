@@ -394,6 +394,12 @@ impl World {
             };
             let passes = |attempt: &Attempt| match *attempt {
                 _ if prober.addresses.iter().copied().any(dropped) => false,
+                _ if attempt
+                    .address()
+                    .is_some_and(|to| prober.addresses.iter().all(|it| it.is_ipv4() != to.is_ipv4())) =>
+                {
+                    false
+                }
                 Attempt::Ping(to) | Attempt::Echo(to) | Attempt::Reach(to) => !dropped(to) && routes(to),
                 _ => true,
             };

@@ -6,12 +6,12 @@ use podnet::plan::plan_id;
 use podnet_crds::*;
 
 use crate::api::CONFIG_DEFINITION;
-use crate::guest;
 use crate::world::World;
+use crate::{guest, live};
 
 /// Among each family's ranges some are disjoint, some wider and some narrower.
-const IPV4: [&str; 5] = ["10.244.0.0/19", "10.244.0.0/20", "10.244.16.0/20", "100.96.0.0/20", "172.20.0.0/19"];
-const IPV6: [&str; 4] = ["fd00:a::/59", "fd00:a::/60", "fd00:b::/60", "fd00:c::/59"];
+pub const IPV4: [&str; 5] = ["10.244.0.0/19", "10.244.0.0/20", "10.244.16.0/20", "100.96.0.0/20", "172.20.0.0/19"];
+pub const IPV6: [&str; 4] = ["fd00:a::/59", "fd00:a::/60", "fd00:b::/60", "fd00:c::/59"];
 const RISKS: [&str; 5] =
     ["Downtime", "SingleReplica:Namespace/default", "DisruptionBudget", "KubeProxyRange", "WavesNotKept"];
 
@@ -19,8 +19,10 @@ pub struct User {
     pub spec: NetworkConfigSpec,
     /// Whether the controller manager gives Nodes a `podCIDR`.
     pub allocates_node_cidrs: bool,
+    /// Whether they also add and remove ranges and families, and change the MTU and the backend.
+    pub changes_live: bool,
     /// The last pod network asked for that could be accepted.
-    valid: PodNetwork,
+    pub valid: PodNetwork,
 }
 
 fn pod_network(network: &Network) -> PodNetwork {
@@ -32,7 +34,7 @@ fn pod_network(network: &Network) -> PodNetwork {
 }
 
 impl User {
-    pub fn new(random: &mut Rng, addon: AddonType) -> Self {
+    pub fn new(random: &mut Rng, addon: AddonType, changes_live: bool) -> Self {
         let families = [&[IPV4[0]][..], &[IPV4[0]], &[IPV6[0]], &[IPV4[0], IPV6[0]]];
         let mut spec = NetworkConfigSpec::default();
         spec.pod_network.cidrs = random.choice(families).unwrap().iter().map(ToString::to_string).collect();
@@ -49,7 +51,13 @@ impl User {
         if random.u8(..4) == 0 {
             spec.migration.kube_proxy = KubeProxyMode::Managed;
         }
+        if changes_live {
+            spec.pod_network.node_mask_size_ipv4 = (random.u8(..3) == 0).then_some(29);
+            spec.addon.mtu = random.bool().then_some(1400);
+            spec.agent.image = if random.u8(..6) == 0 { live::RELEASED.into() } else { String::new() };
+        }
         Self {
+            changes_live,
             valid: spec.pod_network.clone(),
             spec,
             allocates_node_cidrs: random.bool() && addon != AddonType::Flannel,
@@ -60,13 +68,19 @@ impl User {
         Network::from_spec(&self.spec).unwrap()
     }
 
-    fn ask_for(&mut self, network: PodNetwork) {
+    pub fn ask_for(&mut self, network: PodNetwork) {
         (self.spec.pod_network, self.valid) = (network.clone(), network);
     }
 
     fn return_to(&mut self, network: &Network) {
         self.spec.addon.kind = network.addon;
         self.ask_for(pod_network(network));
+    }
+
+    fn set_datapath(&mut self, datapath: Option<Datapath>) {
+        if let Some(Datapath { backend, mtu }) = datapath {
+            (self.spec.addon.builtin.get_or_insert_default().backend, self.spec.addon.mtu) = (backend, mtu);
+        }
     }
 
     fn approve(&mut self, plan: String) {
@@ -112,22 +126,29 @@ impl World {
 
     fn edit_range(&mut self, applied: &Network) {
         let last = self.ledger.state.as_ref().and_then(|state| state.migration.clone());
+        let in_force = self.ledger.state.as_ref().and_then(|state| state.datapath());
         match last {
             Some(running) if running.phase != Phase::Completed => {
                 if self.one_in(if running.phase == Phase::Verifying {
                     10
                 } else if running.drain.is_some() {
                     70
+                } else if self.user.changes_live {
+                    20
                 } else {
                     35
                 }) {
                     self.user.return_to(&running.from);
+                    self.user.set_datapath(running.datapath.map(|it| it.from));
                 } else if self.one_in(90) {
                     self.note("third-range", "");
                     self.pick_range();
                 }
             }
-            _ if self.user.network() != *applied && !self.one_in(15) => {
+            _ if (self.user.network() != *applied
+                || Datapath::from_spec(&self.user.spec).is_some_and(|it| Some(it) != in_force))
+                && !self.one_in(15) =>
+            {
                 let approves = self.one_in(3);
                 if approves {
                     self.approve_what_waits();
@@ -150,12 +171,15 @@ impl World {
             (self.user.spec.addon.kind, self.user.spec.addon.external) = (install.kind, Some(guest::named()));
             return self.user.ask_for(PodNetwork { cidrs: vec![guest::RANGE.into()], ..PodNetwork::default() });
         }
+        if self.user.changes_live && !self.one_in(6) && self.pick_live_change() {
+            return;
+        }
         let mut network = self.user.valid.clone();
         if self.one_in(5) {
             network.node_mask_size_ipv4 = Some(self.random.u8(24..=25));
             network.node_mask_size_ipv6 = Some(self.random.u8(64..=65));
         } else {
-            for range in &mut network.cidrs {
+            for range in network.cidrs.iter_mut().filter(|range| !live::is_added(range)) {
                 let choices = if range.contains(':') { &IPV6[..] } else { &IPV4[..] };
                 *range = self.random.choice(choices).unwrap().to_string();
             }
@@ -231,15 +255,17 @@ impl World {
         spec.migration.waves.iter_mut().for_each(|wave| wave.pause_after = false);
         spec.reserved_cidrs.clear();
         spec.pod_network = self.user.valid.clone();
-        spec.agent.image = spec.agent.image.replace("broken", "podnet");
+        spec.agent.image = spec.agent.image.replace("broken", "podnet").replace("released", "podnet");
     }
 
     /// Does what a current status that awaits approval asks for, and gives up a move that the addon cannot make.
     pub fn approve_what_waits(&mut self) {
         let current = self.api.config().filter(|config| config.status.observed_generation == config.generation);
         let reason = current.and_then(|config| config.status.condition("Ready")).map(|ready| &*ready.reason);
-        if matches!(reason, Some("NestedRange" | "UnsupportedAddonChange")) {
-            self.user.return_to(&self.ledger.state.as_ref().unwrap().applied);
+        if matches!(reason, Some("NestedRange" | "UnsupportedAddonChange" | "BackendChange" | "FamilyChange")) {
+            let state = self.ledger.state.as_ref().unwrap();
+            self.user.return_to(&state.applied);
+            self.user.set_datapath(state.datapath());
         } else if let Some(status) = current.map(|config| &config.status)
             && status
                 .condition("Ready")

@@ -38,6 +38,8 @@ pub struct World {
     pub stormy: bool,
     /// A range that the nodes' firewalls drop.
     pub firewall: Option<ipnet::IpNet>,
+    /// The network drops direct packets, and large ones.
+    pub narrow: bool,
     pub trace: Vec<String>,
     pub coverage: BTreeMap<String, u64>,
 }
@@ -54,7 +56,7 @@ impl World {
             _ => (AddonType::Builtin, None),
         };
         let mut world = Self {
-            user: User::new(&mut random, addon),
+            user: User::new(&mut random, addon, addon == AddonType::Builtin && matches!(seed % 6, 0 | 4)),
             guest: guest.map(Install::new),
             random,
             second: 0,
@@ -66,6 +68,7 @@ impl World {
             ledger: Ledger::default(),
             stormy: false,
             firewall: None,
+            narrow: false,
             trace: Vec::new(),
             coverage: BTreeMap::new(),
         };
@@ -106,7 +109,8 @@ impl World {
     pub fn run(&mut self) {
         let (calm, storm) = (self.random.u32(..20), self.random.u32(40..140));
         // A node-by-node move takes longer.
-        let storm = if self.user.spec.addon.kind.holds_one_range() { 2 * storm } else { storm };
+        let storm =
+            if self.user.spec.addon.kind.holds_one_range() || self.user.changes_live { 2 * storm } else { storm };
         let faults = self.choose_faults();
         for second in 0..calm + storm {
             self.stormy = second >= calm;
@@ -157,5 +161,6 @@ impl World {
             }
         }
         self.check_transit();
+        self.check_carrying();
     }
 }

@@ -18,14 +18,15 @@ pub fn call(target: SocketAddr, size: usize) -> Result<()> {
     Ok(())
 }
 
-/// Pings over one connection until the time is up or SIGTERM arrives.
-pub fn hold(target: SocketAddr, duration: Duration) -> Result<()> {
+/// Exchanges `size` bytes again and again over one connection, until the time is up or SIGTERM arrives.
+pub fn hold(target: SocketAddr, duration: Duration, size: usize) -> Result<()> {
     let stream = protocol::connect(target)?;
     let start = Instant::now();
     println!("holding {}", protocol::exchange(&stream, 0, start)?);
     while start.elapsed() < duration && !interrupt::requested() {
         thread::sleep(INTERVAL);
-        protocol::exchange(&stream, 0, Instant::now()).with_context(|| format!("broke after {:?}", start.elapsed()))?;
+        protocol::exchange(&stream, size, Instant::now())
+            .with_context(|| format!("broke after {:?}", start.elapsed()))?;
     }
     println!("held for {:?}", start.elapsed());
     Ok(())

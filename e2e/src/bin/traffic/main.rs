@@ -14,7 +14,8 @@ use podnet_e2e::interrupt;
 const USAGE: &str = "usage:
   traffic serve PORT                  answer on both families; after SIGTERM, exit once calls stop
   traffic call ADDRESS:PORT [BYTES]   make one call; print the source that the server saw, and its name
-  traffic hold ADDRESS:PORT SECONDS   ping over one connection; fail if it breaks
+  traffic hold ADDRESS:PORT SECONDS [BYTES]
+                                      keep calling over one connection; fail if it breaks
   traffic load LOG UNTIL TARGET,...   call each target 20 times a second until the Unix time UNTIL;
                                       one on port 80 is asked for a page, and one on 6379 to count up";
 
@@ -35,7 +36,8 @@ fn run(args: &[&str]) -> Result<()> {
         ["serve", port] => server::serve(port.parse().context("PORT")?),
         ["call", target] => callers::call(address(target)?, 0),
         ["call", target, size] => callers::call(address(target)?, size.parse().context("BYTES")?),
-        ["hold", target, time] => callers::hold(address(target)?, seconds(time)?),
+        ["hold", target, time] => callers::hold(address(target)?, seconds(time)?, 0),
+        ["hold", target, time, size] => callers::hold(address(target)?, seconds(time)?, size.parse().context("BYTES")?),
         ["load", log, until, targets] => {
             let targets = targets.split(',').map(address).collect::<Result<Vec<_>>>()?;
             callers::load(log, UNIX_EPOCH + seconds(until)?, &targets)

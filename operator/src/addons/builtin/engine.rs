@@ -2,7 +2,9 @@
 
 use super::Builtin;
 use crate::addons::Manifests;
-use crate::manifests::{Cleaner, Mode, addon_workload, field_env, host_paths, pull_secrets, rbac, supervised, volumes};
+use crate::manifests::{
+    Cleaner, Mode, addon_workload, field_env, host_paths, pull_secrets, rbac, resizer_workload, supervised, volumes,
+};
 use crate::prelude::*;
 
 /// The port on 127.0.0.1 where the engine tells the agent how it is.
@@ -15,6 +17,10 @@ impl Manifests for Builtin {
 
     fn workload(&self, template: &Template, _: &[IpNet]) -> Option<Workload> {
         Some(workload(template, template.engine.as_ref()?))
+    }
+
+    fn helper(&self, template: &Template, migration: &Migration) -> Option<Workload> {
+        migration.datapath.filter(DatapathChange::resizes).map(|_| resizer_workload(template))
     }
 
     /// The agent itself removes the engine's rules, so that a node that was away is cleaned too.

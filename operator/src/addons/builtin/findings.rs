@@ -1,17 +1,16 @@
 //! Builtin's findings.
 
-use super::{Builtin, widened::widened};
+use super::{Builtin, uplinks, widened::widened};
 use crate::addons::others::embedded;
 use crate::manifests::selects;
-use crate::plan::{Advisor, Proposal, controller_manager, unused_pod_cidrs};
+use crate::migrate::machine;
+use crate::plan::{Advisor, Change, Proposal, controller_manager, services_in_removed_family, unused_pod_cidrs};
 use crate::prelude::*;
 
 impl Advisor for Builtin {
     fn carrier(&self, state: &State) -> String {
-        match state.settings.backend {
-            Backend::Vxlan => "the tunnel's UDP 4789".into(),
-            Backend::HostGateway => "packets with pod addresses on the nodes' link".into(),
-        }
+        let switched = state.running().filter(|it| !it.is_forward() || machine::is_past_canary(it));
+        carrier(switched.and_then(Migration::datapaths).map_or(state.settings.backend, |[_, it]| it.backend)).into()
     }
 
     fn enforces_policy(&self, state: &State) -> bool {
@@ -23,12 +22,12 @@ impl Advisor for Builtin {
     }
 
     fn fixed_settings(&self, spec: &NetworkConfigSpec, state: &State) -> Vec<Finding> {
-        let runs = state.applied.addon == AddonType::Builtin || state.running().is_some();
-        Vec::from_iter(backend_change(spec, state.settings.backend).filter(|_| runs))
+        let is_arriving = state.applied.addon != AddonType::Builtin && state.running().is_some();
+        Vec::from_iter(backend_change(spec, state.settings.backend, "the move has ended").filter(|_| is_arriving))
     }
 
     fn check_install(&self, cluster: &Cluster, spec: &NetworkConfigSpec) -> Vec<Finding> {
-        let backend = cluster.table.header.and_then(|header| backend_change(spec, header.backend));
+        let backend = cluster.table.header.and_then(|it| backend_change(spec, it.backend, "the network is Ready"));
         backend.into_iter().chain(engine_refusal(cluster.snapshot, spec)).collect()
     }
 
@@ -39,6 +38,23 @@ impl Advisor for Builtin {
             .chain(engine_refusal(cluster.snapshot, spec))
             .chain(loose)
             .collect()
+    }
+
+    fn check_hosts(&self, cluster: &Cluster, spec: &NetworkConfigSpec, change: &Change) -> Vec<Finding> {
+        let combined = change.datapath.filter(|_| change.from != change.to).map(|it| {
+            let first = format!("the MTU changes first, with no approval and no restart, to {}", it.to);
+            backend_change(spec, it.from.backend, "the ranges have changed")
+                .unwrap_or(Reason::DatapathChange.note(CONFIG, first))
+        });
+        combined
+            .into_iter()
+            .chain(change.retuned().into_iter().flat_map(notes))
+            .chain(uplinks::findings(cluster, spec, change))
+            .collect()
+    }
+
+    fn check_running(&self, cluster: &Cluster, change: &Change) -> Vec<Finding> {
+        services_in_removed_family(cluster, change)
     }
 
     fn check_target(&self, cluster: &Cluster, spec: &NetworkConfigSpec, proposal: &Proposal) -> Vec<Finding> {
@@ -80,12 +96,26 @@ fn rival(snapshot: &Snapshot) -> Option<Finding> {
     Some(Reason::RivalEngine.error(object, message))
 }
 
-/// Refuses another backend: nodes on different backends cannot reach each other, so no rollout could be safe.
-fn backend_change(spec: &NetworkConfigSpec, applied: Backend) -> Option<Finding> {
+/// Refuses another backend than `applied` while other work is in hand. It can change once `then` holds.
+fn backend_change(spec: &NetworkConfigSpec, applied: Backend, then: &str) -> Option<Finding> {
     let name = serde_json::json!(applied);
     let message = format!(
-        "the backend cannot change on a running network, since nodes on different backends cannot reach each other: \
-         set spec.addon.builtin.backend back to {name}, or plan downtime, run `podnet uninstall` and install again"
+        "the backend changes in an edit of its own: set spec.addon.builtin.backend back to {name}, and change it once {then}"
     );
     (spec.addon.backend() != applied).then(|| Reason::BackendChange.error(CONFIG, message))
+}
+
+/// What a change of the backend or the MTU does that a reviewer should know of.
+fn notes(change: DatapathChange) -> impl Iterator<Item = Finding> {
+    let backend = format!(
+        "nodes switch to {} once probes have shown that it passes. A connection from a host or through a NodePort to a \
+         pod on another node stays on the earlier backend, and Verifying waits for it to end",
+        change.to
+    );
+    let mtu = format!(
+        "the DaemonSet {} changes the MTU inside running pods. It has the capability SYS_ADMIN, and is deleted at the end",
+        names::RESIZER
+    );
+    let notes = change.switches().then_some(backend).into_iter().chain(change.resizes().then_some(mtu));
+    notes.map(|message| Reason::DatapathChange.note(CONFIG, message))
 }

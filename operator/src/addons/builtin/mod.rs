@@ -4,10 +4,12 @@ mod engine;
 mod findings;
 #[cfg(target_os = "linux")]
 mod host;
+mod uplinks;
 mod widened;
 
 use super::{Addon, Setup, remove_unused};
 use crate::fleet::Fleet;
+use crate::manifests::resizer_workload;
 use crate::prelude::*;
 
 /// Implements each of its parts.
@@ -38,6 +40,11 @@ impl Setup for Builtin {
         let asked = spec.addon.policy_engine().filter(|_| has_sides || last.applied.addon == AddonType::Builtin);
         let is_kept = has_sides || is_midway && spec.addon.kind != AddonType::Builtin;
         template.engine = asked.map(String::from).or(last.template.engine.clone().filter(|_| is_kept));
+        if let Some(in_force) = last.datapath() {
+            // Agents take the MTU from the peer table. Their flag catches up when they restart for another reason.
+            (settings.mtu, template.mtu) = (last.settings.mtu, last.template.mtu);
+            template.mtu = if *template == last.template { template.mtu } else { in_force.mtu };
+        }
     }
 
     fn forget(&self, state: &mut State) {
@@ -49,6 +56,7 @@ impl Setup for Builtin {
         // An agent that has yet to be replaced would take a missing engine for a fault.
         let is_unasked = fleet.members.iter().all(|member| member.updated || !member.is_reachable());
         let unused = remove_unused(cluster, fleet, names::POLICY, || engine::workload(&state.template, ""));
-        unused.into_iter().filter(|_| is_unasked).collect()
+        let resizer = remove_unused(cluster, fleet, names::RESIZER, || resizer_workload(&state.template));
+        unused.into_iter().filter(|_| is_unasked).chain(resizer).collect()
     }
 }

@@ -34,7 +34,7 @@ impl Advisor for Flannel {
         let refusal = |running| {
             let message = format!(
                 "spec.addon.flannel.backend cannot change on a running Flannel, since nodes on different backends ignore \
-                 each other: set it to {}",
+                 each other: set it to {}. To change it, move to Builtin, which can switch backends",
                 serde_json::json!(running)
             );
             Reason::AddonSettingChange.error(CONFIG, message)

@@ -16,6 +16,9 @@ pub fn markdown(outcome: &Outcome, addons: [&str; 2], restarts: &[Restart], esti
     let mut document =
         Document::new(true, &format!("Pod network plan {}", outcome.plan().unwrap_or("(nothing to approve)")));
     document.paragraph(&format!("From {from} ({}), according to {source}, to {to} ({}).", addons[0], addons[1]));
+    if let Some(DatapathChange { from, to }) = proposal.change.datapath {
+        document.paragraph(&format!("The datapath changes from {from} to {to}."));
+    }
     document.paragraph(match verdict {
         Verdict::Clear => "Verdict: nothing blocks this plan.",
         Verdict::NoChange => "Verdict: there is nothing to migrate.",
@@ -61,10 +64,16 @@ pub fn markdown(outcome: &Outcome, addons: [&str; 2], restarts: &[Restart], esti
     ));
     let mut network = json!(from);
     network.as_object_mut().and_then(|fields| fields.remove("addon"));
-    document.yaml(&format!("spec:\n  podNetwork: {network}\n  addon: {{type: {:?}}}\n", from.addon));
+    let settings = proposal.change.datapath.iter().flat_map(|it| it.from.addon_fields());
+    let addon =
+        settings.fold(format!("type: {:?}", from.addon), |all, (name, value)| format!("{all}, {name}: {value}"));
+    document.yaml(&format!("spec:\n  podNetwork: {network}\n  addon: {{{addon}}}\n"));
     if verdict != Verdict::Blocked {
         document.heading("Approval");
-        document.yaml(&approval(outcome));
+        match proposal.change.needs_approval() {
+            true => document.yaml(&approval(outcome)),
+            false => document.paragraph(super::NO_APPROVAL),
+        }
     }
     document.finish()
 }

@@ -22,11 +22,12 @@ use crate::prelude::*;
 use outcome::{Outcome, Verdict, Wish, outcome};
 
 const PODS_SHOWN: usize = 20;
+const NO_APPROVAL: &str = "This needs no approval: it begins when you apply the spec.";
 
 #[derive(clap::Args)]
 #[command(group = clap::ArgGroup::new("target").required(true))]
 pub struct Args {
-    /// The new pod range; one per IP family. A family that is not given keeps its range
+    /// The new pod ranges. A family that is not given keeps its own
     #[arg(long, group = "target", value_name = "CIDR", value_delimiter = ',', value_parser = cidr::parse_pod_range)]
     to: Vec<IpNet>,
     /// A file with the new NetworkConfig or the chart's values, or - for standard input
@@ -60,7 +61,7 @@ pub async fn run(args: Args, connection: &Connection) -> anyhow::Result<Exit> {
     }
     let (cluster, running) = (Cluster::new(&snapshot, chrono::Utc::now()), addons::running(&snapshot));
     let mut outcome = outcome(&cluster, &running, &wish, &args.from)?;
-    if outcome.needs_approval && outcome.proposal.change.ranges().next().is_some() {
+    if outcome.is_move && outcome.proposal.change.from.cidrs != outcome.proposal.change.to.cidrs {
         add_dependents(&client, &snapshot, &running, &mut outcome.proposal).await;
         let findings = &mut outcome.proposal.findings;
         findings.retain(|finding| finding.code != Reason::UnusedAcceptance);
@@ -77,6 +78,8 @@ pub async fn run(args: Args, connection: &Connection) -> anyhow::Result<Exit> {
         "from": proposal.change.from,
         "fromSource": source,
         "to": proposal.change.to,
+        "datapath": proposal.change.datapath,
+        "needsApproval": plan.is_some() && proposal.change.needs_approval(),
         "capacity": proposal.capacity,
         "podsToRestart": proposal.pods.iter().map(|(key, _)| key).collect::<Vec<_>>(),
         "restarts": restarts,
@@ -95,6 +98,7 @@ pub async fn run(args: Args, connection: &Connection) -> anyhow::Result<Exit> {
         Verdict::RisksNotAccepted => {
             (Exit::Pending, approval(proposal, "Fix the Risks above, or accept them. To approve"))
         }
+        Verdict::Clear if !proposal.change.needs_approval() => (Exit::Done, format!("{NO_APPROVAL}\n")),
         Verdict::Clear => (Exit::Done, approval(proposal, "To approve")),
     };
     let addons = ["from", "to"].map(|side| report[side]["addon"].as_str().unwrap_or_default());
@@ -117,6 +121,9 @@ fn text(proposal: &Proposal, addon: &str, source: &str, plan: Option<&str>, wave
     let mut text = plan.map(|plan| format!("Plan:      {plan}\n")).unwrap_or_default();
     let (from, to) = (&proposal.change.from, &proposal.change.to);
     let _ = writeln!(text, "Addon:     {addon}\nFrom:      {from}, according to {source}\nTo:        {to}");
+    if let Some(DatapathChange { from, to }) = proposal.change.datapath {
+        let _ = writeln!(text, "Datapath:  from {from} to {to}");
+    }
     for capacity in &proposal.capacity {
         let Capacity { cidr, nodes, .. } = capacity;
         let round = |count: u64| if count > 1_000_000_000 { "over a billion".into() } else { count.to_string() };
@@ -141,7 +148,7 @@ fn approval(proposal: &Proposal, lead: &str) -> String {
     let all_risks = codes(&unaccepted(&proposal.findings, &[]));
     let accepted = if all_risks.is_empty() { all_risks } else { format!("      acceptedRisks: [{all_risks}]\n") };
     format!(
-        "{lead}, add this to the spec with the new range:\n  migration:\n    approval:\n      plan: {}\n{accepted}",
+        "{lead}, add this to the spec with the change:\n  migration:\n    approval:\n      plan: {}\n{accepted}",
         proposal.plan
     )
 }

@@ -6,7 +6,7 @@ use super::discover::{self, Origin};
 use crate::addons;
 use crate::decide::{first_install, fresh};
 use crate::migrate::machine;
-use crate::plan::{Proposal, clashes, conflicts, disagreements, enforcement, strays, unaccepted, unmovable};
+use crate::plan::{Change, Proposal, clashes, conflicts, disagreements, enforcement, strays, unaccepted, unmovable};
 use crate::prelude::*;
 
 #[derive(Clone, Copy, PartialEq, Serialize)]
@@ -35,7 +35,7 @@ pub struct Outcome<'a> {
     pub foreign: Option<&'static str>,
     pub rolls_back: bool,
     /// It is a move, and no rollback.
-    pub needs_approval: bool,
+    pub is_move: bool,
 }
 
 impl Wish<'_> {
@@ -80,15 +80,18 @@ pub fn outcome<'a>(
     let mut from = origin.as_ref().map(|it| &it.network).or(applied).cloned().unwrap_or_default();
     let spec = wish.spec(snapshot, &from);
     let (to, migration) = (Network::from_spec(&spec)?, snapshot.state().and_then(State::running));
-    let rolls_back = migration.is_some_and(|it| machine::can_roll_back(it) && it.from == to);
-    if let Some(migration) = migration.filter(|it| it.is_forward() && it.to == to) {
-        from = migration.from.clone();
+    let rolls_back = migration.is_some_and(|it| machine::is_taken_back(it, &spec));
+    let mut datapath = migration.and_then(Migration::datapaths).map(|[_, target]| target);
+    if let Some(migration) = migration.filter(|it| it.is_forward() && it.is_asked(&spec, Side::To) && it.to == to) {
+        (from, datapath) = (migration.from.clone(), None);
     }
+    let datapath = datapath.or(snapshot.state().and_then(State::datapath));
+    let change = Change::new(from, to, &spec, addons::addressing).with_datapaths(datapath, Datapath::from_spec(&spec));
 
-    let mut proposal = addons::propose(cluster, &spec, from, to);
-    let needs_approval = !proposal.change.differences.is_empty() && !rolls_back;
+    let mut proposal = addons::propose(cluster, &spec, change);
+    let is_move = !proposal.change.differences.is_empty() && !rolls_back;
     let (change, mut findings) = (&proposal.change, std::mem::take(&mut proposal.findings));
-    if !needs_approval {
+    if !is_move {
         findings = if rolls_back { Vec::new() } else { clashes(cluster, &spec, &change.to) };
     }
     let advisor = addons::of(spec.addon.kind).advisor;
@@ -116,14 +119,14 @@ pub fn outcome<'a>(
         let mut seen = HashSet::new();
         findings.retain(|it| seen.insert((it.code.to_string(), it.object.clone(), it.message.clone())));
     }
-    if !needs_approval && !rolls_back {
+    if !is_move && !rolls_back {
         proposal.pods.clear();
         // What the operator would refuse a spec for still blocks that spec.
         let goes_on = |it: &&mut Finding| !is_spec || it.severity == Severity::Risk;
         findings.iter_mut().filter(goes_on).for_each(|finding| finding.severity = Severity::Note);
     }
     let (foreign, source) = (foreign.map(|addon| addon.name), origin.map_or("podnet".into(), |it| it.source));
-    Ok(Outcome { spec, proposal: Proposal { findings, ..proposal }, source, foreign, rolls_back, needs_approval })
+    Ok(Outcome { spec, proposal: Proposal { findings, ..proposal }, source, foreign, rolls_back, is_move })
 }
 
 /// The network and the findings of a first install that only watches an addon, which podnet then need not recognise.
@@ -170,9 +173,9 @@ fn first_contact(
 }
 
 impl Outcome<'_> {
-    /// The id to approve, if there is something to approve.
+    /// The id of the plan, if there is something to do.
     pub fn plan(&self) -> Option<&str> {
-        (self.needs_approval && self.foreign.is_none()).then_some(&self.proposal.plan)
+        (self.is_move && self.foreign.is_none()).then_some(&self.proposal.plan)
     }
 
     /// The Risks that the spec does not accept.
@@ -185,7 +188,7 @@ impl Outcome<'_> {
             true => Verdict::Blocked,
             false if !self.risks().is_empty() => Verdict::RisksNotAccepted,
             false if self.rolls_back => Verdict::Rollback,
-            false if !self.needs_approval => Verdict::NoChange,
+            false if !self.is_move => Verdict::NoChange,
             false => Verdict::Clear,
         }
     }

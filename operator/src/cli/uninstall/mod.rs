@@ -80,7 +80,7 @@ pub async fn run(args: Args, client: Client) -> anyhow::Result<()> {
     if state.is_some() && guest.is_none() {
         print("Cleaning the hosts\n")?;
     }
-    for workload in snapshot.state().iter().flat_map(|state| addons::workloads(&state.template, &[])) {
+    for workload in snapshot.state().into_iter().flat_map(addons::all_workloads) {
         for manifest in workload.manifests.iter().rev() {
             explained(timed(delete_manifest(&teardown.client, manifest)).await)?;
         }

@@ -2,7 +2,7 @@
 
 use super::outlook::{Course, GROUP, Outlook};
 use super::tally::Tally;
-use super::wire::{End, FROM_PORT, Frame, Message, POD_PORTS, TO_PORT};
+use super::wire::{End, FROM_PORT, Frame, Message, POD_PORTS};
 use crate::prelude::*;
 
 /// The least time between two probes. It keeps them, and the knocks that go with some, under ten a second.
@@ -10,6 +10,10 @@ pub const TICK: Duration = Duration::from_millis(150);
 /// The least time between two probes on one path, and what each path to a peer adds to that beyond the fifth.
 const INTERVAL: Duration = Duration::from_secs(1);
 const SHARE: Duration = Duration::from_millis(200);
+/// The same for a path of a trial that has not passed. A migration waits for it.
+const HASTE: Duration = Duration::from_millis(400);
+/// The most faults that a report lists.
+const FAULT_LIMIT: usize = 16;
 
 struct Path {
     course: Course,
@@ -79,7 +83,15 @@ impl Lookout {
         let index = due.min_by_key(|(_, path)| path.due)?.0;
         let interval = INTERVAL.max(SHARE * self.to_peers().count() as u32);
         let Path { course, tally, token, address, accepts, due } = &mut self.paths[index];
-        *due = now + if tally.is_loop { INTERVAL } else { interval };
+        let is_in_doubt = self.outlook.is_trial && (!tally.is_proven || tally.misses > 0 || tally.symptom.is_some());
+        *due = now
+            + if is_in_doubt {
+                HASTE
+            } else if tally.is_loop {
+                INTERVAL
+            } else {
+                interval
+            };
         if tally.is_loop && *address != GROUP {
             *address = course.source;
         } else if tally.misses > 3 {
@@ -89,14 +101,16 @@ impl Lookout {
         }
         let message = Message { is_answer: false, is_full: tally.send(), accepts: self.outlook.accepts, token: *token };
         let from = End { mac: self.outlook.mac, socket: (course.source, FROM_PORT).into() };
-        let frame = Frame { from, to: End { mac: course.next_hop, socket: (*address, TO_PORT).into() }, message };
+        let frame =
+            Frame { from, to: End { mac: course.next_hop, socket: (*address, self.outlook.port()).into() }, message };
         let knock = course.host.filter(|_| tally.wants_knock()).map(|host| (*token, host));
         Some(Turn { frame: frame.encode(self.outlook.size(Family::of(course.source), *accepts))?, knock })
     }
 
     /// Takes in a frame. Returns the answer to send.
     pub fn receive(&mut self, bytes: &[u8]) -> Option<Vec<u8>> {
-        let Frame { from, to, message } = Frame::decode(bytes).filter(|it| it.to.socket.port() == TO_PORT)?;
+        let Frame { from, to, message } =
+            Frame::decode(bytes).filter(|it| it.to.socket.port() == self.outlook.port())?;
         let (sender, Outlook { mac, own, ranges, accepts, .. }) = (from.socket.ip(), &self.outlook);
         // A bridge floods a frame for a MAC that it has not learnt yet.
         let is_bridged = to.socket.ip() == GROUP;
@@ -113,7 +127,9 @@ impl Lookout {
         let (_, spare) = own.iter().find(|(subnet, _)| subnet.contains(&to.socket.ip()))?;
         let (source, destination) = match POD_PORTS.contains(&from.socket.port()) {
             true => (to.socket, from.socket),
-            false => ((*spare, FROM_PORT).into(), (if is_bridged { GROUP } else { sender }, TO_PORT).into()),
+            false => {
+                ((*spare, FROM_PORT).into(), (if is_bridged { GROUP } else { sender }, self.outlook.port()).into())
+            }
         };
         let (from, to) = (End { mac: *mac, socket: source }, End { mac: from.mac, socket: destination });
         Frame { from, to, message: Message { is_answer: true, accepts: *accepts, ..message } }
@@ -136,7 +152,11 @@ impl Lookout {
             let size = self.outlook.size(path.family(), path.accepts).into();
             Some(PathFault { peer, family, symptom: path.tally.symptom?.to_string(), size })
         };
-        let faults = self.paths.iter().filter_map(fault).collect();
+        let faults = Vec::from_iter(self.paths.iter().filter_map(fault).take(FAULT_LIMIT));
+        if self.outlook.is_trial {
+            let settled = self.paths.iter().all(|path| path.tally.is_known());
+            return PathReport { crossed: settled && faults.is_empty(), settled, faults, ..PathReport::default() };
+        }
         PathReport { crossed: self.has_crossed, settled: self.has_settled, faults, ..PathReport::default() }
     }
 }
@@ -158,7 +178,7 @@ mod tests {
         };
         let courses = (0..size.min(5)).flat_map(|step| [(step, 0), (step, 1)]).map(course).collect();
         let (mut lookout, ranges) = (Lookout::default(), cidr::split("10.0.0.0/16,fd00::/48"));
-        lookout.aim(Outlook { mac: [4; 6], own, ranges, sends: [mtu; 2], accepts: mtu, courses }, now);
+        lookout.aim(Outlook { mac: [4; 6], own, ranges, sends: [mtu; 2], accepts: mtu, courses, is_trial: false }, now);
         lookout
     }
 
@@ -214,6 +234,19 @@ mod tests {
             run(&mut nodes, &mut now, 10, |_, _, _| true);
             assert!(nodes.iter_mut().all(|it| it.report() == healthy));
         }
+    }
+
+    #[test]
+    fn a_trial_passes_only_once_every_path_has_and_names_the_one_that_is_too_small() {
+        let mut now = Instant::now();
+        let mut nodes = Vec::from_iter((0..4).map(|n| node(n, 4, 8950, now)));
+        nodes.iter_mut().for_each(|it| (it.outlook.is_trial = true, it.paths.retain(|path| !path.tally.is_loop)).1);
+        assert!(!nodes[0].report().crossed);
+        run(&mut nodes, &mut now, 15, |from, to, size| from + to != 5 || size <= 1450);
+        assert_eq!(Vec::from_iter(nodes.iter_mut().map(|it| it.report().crossed)), [true, true, false, false]);
+        assert_eq!(faults(&mut nodes[2]), ["n3 TooLarge".into()].into());
+        run(&mut nodes, &mut now, 5, |_, _, _| true);
+        assert!(nodes.iter_mut().all(|it| it.report().crossed));
     }
 
     #[test]

@@ -17,7 +17,7 @@ use tokio::time::MissedTickBehavior;
 use super::{Host, Keeper, Orders};
 use crate::prelude::*;
 use lookout::{Lookout, TICK};
-pub use outlook::{Access, Attachment, Occupancy};
+pub use outlook::{Access, Attachment, Occupancy, Trial};
 
 /// Where probes come and go.
 #[derive(PartialEq)]
@@ -49,10 +49,13 @@ impl Socket {
     }
 }
 
+/// That of the standing checks, and that of any trial. They share the socket.
+type Lookouts = Arc<Mutex<[Lookout; 2]>>;
+
 /// One host's checks, which run beside the agent's passes.
 #[derive(Default)]
 pub struct Paths {
-    lookout: Arc<Mutex<Lookout>>,
+    lookouts: Lookouts,
     /// Is notified when the report changes.
     pub changed: Arc<Notify>,
     /// What the addon last said. Its devices outlast a restart of its pod.
@@ -78,9 +81,17 @@ impl Paths {
         }
         self.access = access.or(self.access.take());
         Some(match self.start(keeper, orders, host, pods).await {
-            Ok(()) => self.lookout.lock().report(),
+            Ok(()) => self.lookouts.lock()[0].report(),
             Err(error) => PathReport { unavailable: clip(&format!("{error:#}"), 500), ..PathReport::default() },
         })
+    }
+
+    /// What the trial has found, if this node has one under way. `standing` is what [`Self::keep`] returned.
+    pub fn trial(&self, standing: Option<&PathReport>) -> Option<PathReport> {
+        self.access.as_ref()?.trial.filter(|trial| trial.sends)?;
+        Some(standing?.clone())
+            .filter(|it| !it.unavailable.is_empty())
+            .or_else(|| Some(self.lookouts.lock()[1].report()))
     }
 
     async fn start(
@@ -104,7 +115,9 @@ impl Paths {
                 (Port::Tap(near.index), near.mac)
             }
         };
-        self.lookout.lock().aim(outlook::outlook(&keeper.name, orders, access, pods, gateway), Instant::now());
+        let outlook = |trial| outlook::outlook(&keeper.name, orders, access, pods, gateway, trial);
+        let outlooks = [outlook(None), access.trial.map(|trial| outlook(Some(trial))).unwrap_or_default()];
+        self.lookouts.lock().iter_mut().zip(outlooks).for_each(|(lookout, it)| lookout.aim(it, Instant::now()));
         if let Some((_, mut task)) = self.running.take_if(|(open, _)| *open != port) {
             task.shutdown().await;
         }
@@ -114,7 +127,7 @@ impl Paths {
                 Port::Host(addresses) => Socket::Host(hosted::Sockets::open(addresses).await?),
             };
             let mut task = JoinSet::new();
-            task.spawn(run(socket, self.lookout.clone(), self.changed.clone()));
+            task.spawn(run(socket, self.lookouts.clone(), self.changed.clone()));
             self.running = Some((port, task));
         }
         Ok(())
@@ -131,24 +144,26 @@ impl Paths {
     }
 }
 
-async fn run(socket: Socket, lookout: Arc<Mutex<Lookout>>, changed: Arc<Notify>) {
+async fn run(socket: Socket, lookouts: Lookouts, changed: Arc<Notify>) {
     let (mut ticks, mut knocks) = (tokio::time::interval(TICK), JoinSet::new());
     // Misses are counted in probes, so time in which this process does not run is no sign of a fault.
     ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
-    let mut reported = PathReport::default();
+    let mut reported = <[PathReport; 2]>::default();
     loop {
         tokio::select! {
             frame = socket.receive() => {
-                lookout.lock().receive(&frame).inspect(|answer| socket.send(answer));
+                lookouts.lock().iter_mut().find_map(|it| it.receive(&frame)).inspect(|answer| socket.send(answer));
             }
-            Some(Ok((token, is_answered))) = knocks.join_next() => lookout.lock().knocked(token, is_answered),
+            Some(Ok((token, is_answered))) = knocks.join_next() => {
+                lookouts.lock().iter_mut().for_each(|it| it.knocked(token, is_answered));
+            }
             _ = ticks.tick() => {
-                let mut lookout = lookout.lock();
-                if let Some(turn) = lookout.turn(Instant::now()) {
+                let mut lookouts = lookouts.lock();
+                for turn in lookouts.iter_mut().filter_map(|it| it.turn(Instant::now())) {
                     socket.send(&turn.frame);
                     turn.knock.map(|(token, host)| knocks.spawn(async move { (token, tap::knock(host).await) }));
                 }
-                let report = lookout.report();
+                let report = lookouts.each_mut().map(Lookout::report);
                 if report != reported {
                     reported = report;
                     changed.notify_one();

@@ -2,7 +2,8 @@
 
 use std::net::Ipv4Addr;
 
-use crate::host::{Mac, Orders, mac, octets};
+use super::wire::{FROM_PORT, TO_PORT};
+use crate::host::{Mac, Orders, first_of_each_family, mac, octets};
 use crate::prelude::*;
 
 /// How many peers a node probes, and so how many probe it. That covers every pair of up to nine nodes.
@@ -19,6 +20,15 @@ pub struct Access {
     pub mtu: u32,
     /// The same for IPv6, if that has a tunnel of its own. The host tells pods of it, but cannot tell a probe.
     pub ipv6_mtu: Option<u32>,
+    pub trial: Option<Trial>,
+}
+
+/// A node's part in trying another backend or MTU out.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Trial {
+    pub mtu: u32,
+    /// It sends probes, and does not only answer them.
+    pub sends: bool,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -55,9 +65,15 @@ pub struct Outlook {
     pub sends: [u16; 2],
     pub accepts: u16,
     pub courses: Vec<Course>,
+    pub is_trial: bool,
 }
 
 impl Outlook {
+    /// The UDP port that its probes and answers go to.
+    pub fn port(&self) -> u16 {
+        if self.is_trial { FROM_PORT } else { TO_PORT }
+    }
+
     /// The bytes in a full-size probe to an end that `accepts` so many.
     pub fn size(&self, family: Family, accepts: u16) -> u16 {
         self.sends[usize::from(family == Family::V6)].min(accepts)
@@ -65,12 +81,16 @@ impl Outlook {
 }
 
 /// The peers that follow `node` on a ring in the order of their hashes. Names would put a rack's nodes side by side.
-fn successors<'a>(node: &str, peers: impl Iterator<Item = (&'a str, &'a Peer)>) -> Vec<(&'a str, &'a Peer)> {
+fn successors<'a>(
+    node: &str,
+    count: usize,
+    peers: impl Iterator<Item = (&'a str, &'a Peer)>,
+) -> Vec<(&'a str, &'a Peer)> {
     let place = |name: &str| hash(name).first_chunk().copied().map_or(0, u64::from_be_bytes);
     let (own, mut nearest) = (place(node), BTreeMap::new());
     for (name, peer) in peers.filter(|(name, _)| *name != node) {
         nearest.insert((place(name).wrapping_sub(own), name), peer);
-        if nearest.len() > WATCHED {
+        if nearest.len() > count {
             nearest.pop_last();
         }
     }
@@ -91,8 +111,15 @@ pub struct Occupancy {
     pub mtu: u32,
 }
 
-/// The outlook of `node`, whose routed probes enter the host at `gateway`.
-pub fn outlook(node: &str, orders: &Orders, access: &Access, pods: &Occupancy, gateway: Mac) -> Outlook {
+/// The outlook of `node`, whose routed probes enter the host at `gateway`: for its standing checks, or for a trial.
+pub fn outlook(
+    node: &str,
+    orders: &Orders,
+    access: &Access,
+    pods: &Occupancy,
+    gateway: Mac,
+    trial: Option<Trial>,
+) -> Outlook {
     let (spare, role) = (|subnet: IpNet| spare_address(subnet, |it| pods.addresses.contains(it)), orders.role);
     // The way to the other side of a migration, and a node in its turn, are that migration's to check.
     let is_beside = |peer: &Peer| match &peer.role {
@@ -100,18 +127,18 @@ pub fn outlook(node: &str, orders: &Orders, access: &Access, pods: &Occupancy, g
         None => orders.own.role.is_none(),
     };
     let peers = orders.table.peers.iter().map(|(name, peer)| (*name, *peer));
-    let peers = successors(node, peers.filter(|(_, peer)| !peer.addresses.is_empty() && is_beside(peer)));
+    let count = trial.map_or(WATCHED, |trial| if trial.sends { TRIED_PEERS } else { 0 });
+    let peers = successors(node, count, peers.filter(|(_, peer)| !peer.addresses.is_empty() && is_beside(peer)));
     let ends = peers.into_iter().map(|(name, peer)| (name, peer, peer.addresses.iter().copied().min()));
-    let ends = Vec::from_iter(ends.chain([(node, orders.own, None)]));
+    let ends = Vec::from_iter(ends.chain(trial.is_none().then_some((node, orders.own, None))));
     let (own, sources): (Vec<(IpNet, IpAddr)>, Vec<IpAddr>) = match &access.attachment {
         Attachment::Routed(serving) => (
             orders.own.subnets.iter().map(|it| (*it, spare(*it))).collect(),
-            serving.iter().copied().map(spare).collect(),
+            first_of_each_family(serving.iter().copied().map(spare)),
         ),
         Attachment::Bridged(_, address) => (vec![(GROUP.into(), *address)], vec![*address]),
         Attachment::Hosted(addresses) => {
-            let first = |family| addresses.iter().copied().find(|address| Family::of(*address) == family);
-            [Family::V4, Family::V6].into_iter().filter_map(first).map(|it| ((IpNet::from(it), it), it)).unzip()
+            first_of_each_family(addresses.iter().copied()).into_iter().map(|it| ((IpNet::from(it), it), it)).unzip()
         }
     };
     let course = |source: IpAddr, &(name, peer, host): &(&str, &Peer, Option<IpAddr>)| {
@@ -126,7 +153,7 @@ pub fn outlook(node: &str, orders: &Orders, access: &Access, pods: &Occupancy, g
         };
         Some(Course { peer: name.into(), source, destination, next_hop, host })
     };
-    let size = |mtu: u32| mtu.clamp(576, 65000) as u16;
+    let size = |mtu: u32| trial.map_or(mtu, |trial| trial.mtu).clamp(576, LARGEST_MTU) as u16;
     Outlook {
         mac: mac(node),
         own,
@@ -134,6 +161,7 @@ pub fn outlook(node: &str, orders: &Orders, access: &Access, pods: &Occupancy, g
         sends: [access.mtu, access.ipv6_mtu.map_or(access.mtu, |own| own.min(access.mtu))].map(size),
         accepts: size(access.mtu.max(pods.mtu)),
         courses: sources.iter().flat_map(|source| ends.iter().filter_map(|end| course(*source, end))).collect(),
+        is_trial: trial.is_some(),
     }
 }
 
@@ -146,7 +174,7 @@ mod tests {
         let peer = Peer::default();
         for size in [1, 2, 3, 5, 9, 60] {
             let names = Vec::from_iter((0..size).map(|n| format!("node{n}")));
-            let of = |node: &str| successors(node, names.iter().map(|name| (name.as_str(), &peer)));
+            let of = |node: &str| successors(node, WATCHED, names.iter().map(|name| (name.as_str(), &peer)));
             let pairs =
                 BTreeSet::from_iter(names.iter().flat_map(|a| of(a).into_iter().map(move |(b, _)| (a.as_str(), b))));
             for node in &names {

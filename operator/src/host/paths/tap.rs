@@ -5,17 +5,16 @@
 use std::io::ErrorKind;
 use std::os::fd::AsRawFd;
 
-use futures::TryStreamExt;
 use nix::sys::socket::{self, AddressFamily, MsgFlags, SockFlag, SockProtocol, SockType};
 use rtnetlink::packet_route::IpProtocol;
 use rtnetlink::packet_route::route::{RouteProtocol, RouteScope};
-use rtnetlink::packet_route::rule::{RuleAction, RuleAttribute, RuleMessage, RulePortRange};
-use rtnetlink::{Handle, IpVersion, LinkBridgePort, LinkUnspec, LinkVeth, RouteMessageBuilder};
+use rtnetlink::packet_route::rule::{RuleAttribute, RulePortRange};
+use rtnetlink::{Handle, LinkBridgePort, LinkUnspec, LinkVeth, RouteMessageBuilder};
 use tokio::net::UdpSocket;
 
 use super::outlook::Attachment;
 use super::wire::{FROM_PORT, POD_PORTS, TO_PORT};
-use crate::host::{Host, Keeper, Link, PRIMARY, TAP, mac, sysctl};
+use crate::host::{Host, Keeper, Link, PRIMARY, TAP, mac, routing_rules, sysctl};
 use crate::prelude::*;
 
 /// The agent's end.
@@ -25,28 +24,15 @@ const TABLE: u32 = 7072;
 /// The most that a veth takes, so that it never limits a probe, nor a bridge that it joins.
 const MTU: u32 = 65535;
 
-async fn find_rule(handle: &Handle, family: Family) -> anyhow::Result<Option<RuleMessage>> {
-    let version = if family == Family::V4 { IpVersion::V4 } else { IpVersion::V6 };
-    let rules: Vec<RuleMessage> = handle.rule().get(version).execute().try_collect().await?;
-    Ok(rules.into_iter().find(|rule| rule.attributes.contains(&RuleAttribute::Table(TABLE))))
-}
-
 /// The rule also matches an agent's probe with its ports swapped, as `rp_filter` looks it up.
-async fn keep_rule(handle: &Handle, family: Family) -> anyhow::Result<()> {
-    let ports = RuleAttribute::DestinationPortRange(RulePortRange { start: FROM_PORT, end: TO_PORT });
-    if find_rule(handle, family).await?.is_some_and(|rule| rule.attributes.contains(&ports)) {
-        return Ok(());
-    }
-    let mut request = handle.rule().add().table_id(TABLE).priority(TABLE).action(RuleAction::ToTable);
-    let from = RuleAttribute::SourcePortRange(RulePortRange { start: FROM_PORT, end: *POD_PORTS.end() });
-    request.message_mut().attributes.extend([RuleAttribute::IpProtocol(IpProtocol::Udp), from, ports.clone()]);
-    if family == Family::V4 {
-        request.v4().execute().await?
-    } else {
-        request.v6().execute().await?
-    };
-    // A kernel that knows no ports in a rule takes it without them, and would then turn all pod traffic aside.
-    let is_narrow = find_rule(handle, family).await?.is_some_and(|rule| rule.attributes.contains(&ports));
+async fn keep_rules(handle: &Handle, families: &[Family]) -> anyhow::Result<()> {
+    let tests = [
+        RuleAttribute::IpProtocol(IpProtocol::Udp),
+        RuleAttribute::SourcePortRange(RulePortRange { start: FROM_PORT, end: *POD_PORTS.end() }),
+        RuleAttribute::DestinationPortRange(RulePortRange { start: FROM_PORT, end: TO_PORT }),
+    ];
+    // Without its ports, the rule would turn all pod traffic aside once the table has routes.
+    let is_narrow = routing_rules::keep(handle, families, TABLE, &tests).await?;
     ensure!(is_narrow, "the kernel cannot route by port: it needs Linux 4.17 or later");
     Ok(())
 }
@@ -73,9 +59,8 @@ pub async fn keep(keeper: &Keeper, host: &Host, attachment: &Attachment, subnets
         }
         return Ok(near.clone());
     }
-    for family in BTreeSet::from_iter(subnets.iter().copied().map(Family::of_range)) {
-        keep_rule(handle, family).await.context("cannot add a routing rule")?;
-    }
+    let families = Vec::from_iter(subnets.iter().copied().map(Family::of_range));
+    keep_rules(handle, &families).await.context("cannot add a routing rule")?;
     let route = |to: &IpNet| {
         let route = RouteMessageBuilder::<IpAddr>::new().destination_prefix(to.addr(), to.prefix_len())?;
         let route = route.table_id(TABLE).output_interface(near.index).scope(RouteScope::Link);
@@ -93,12 +78,7 @@ pub async fn keep(keeper: &Keeper, host: &Host, attachment: &Attachment, subnets
 /// Removes the rules, and the pair with its routes.
 pub async fn remove(keeper: &Keeper, host: &Host) -> anyhow::Result<()> {
     let handle = keeper.netlink.handle();
-    for family in [Family::V4, Family::V6] {
-        // A kernel without this family, or without rules, has none to remove.
-        if let Ok(Some(rule)) = find_rule(handle, family).await {
-            handle.rule().del(rule).execute().await?;
-        }
-    }
+    keep_rules(handle, &[]).await?;
     if let Some(near) = host.named(TAP.device) {
         handle.link().del(near.index).execute().await?;
     }

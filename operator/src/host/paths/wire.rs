@@ -9,6 +9,7 @@ use crate::prelude::*;
 
 /// The UDP port that agents send from, answers included. No probe is thus a reply in conntrack's eyes, and a firewall
 /// that accepts established connections first still judges each one as it would a pod's new connection.
+/// The probes that try another backend or MTU also go to it.
 pub const FROM_PORT: u16 = 9746;
 /// The port that probes go to.
 pub const TO_PORT: u16 = 9747;
@@ -73,8 +74,12 @@ impl Frame {
                 let header =
                     etherparse::Ipv4Header::new(0, hops, etherparse::IpNumber::UDP, from.octets(), to.octets());
                 // A hop that knows of a smaller MTU tells pods so, and they adapt. It cannot tell a probe, but may cut it up.
-                let header =
-                    etherparse::Ipv4Header { dont_fragment: false, identification: fastrand::u16(..), ..header.ok()? };
+                // A trial is to show that none has to.
+                let header = etherparse::Ipv4Header {
+                    dont_fragment: self.to.socket.port() == FROM_PORT,
+                    identification: fastrand::u16(..),
+                    ..header.ok()?
+                };
                 link.ip(etherparse::IpHeaders::Ipv4(header, Default::default()))
             }
             (IpAddr::V6(from), IpAddr::V6(to)) => link.ipv6(from.octets(), to.octets(), hops),

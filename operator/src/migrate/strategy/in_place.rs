@@ -1,6 +1,6 @@
 //! The move in which every node holds a subnet of both networks, and its pods restart from the one into the other.
 
-use crate::fleet::{Aim, Member};
+use crate::fleet::{Aim, Member, free_addresses};
 use crate::migrate::probes::{self, Siting};
 use crate::migrate::rules::Terms;
 use crate::migrate::{Facts, Probes, Steps, Strategy, barriers, checks, eviction, machine, waves};
@@ -15,11 +15,28 @@ impl Strategy for InPlace {
         // A rollback may have just given a node a subnet that the others do not route yet.
         let switch = migration.is_forward() || machine::is_past_canary(migration);
         let base = if is_wider { &migration.to } else { aim.base };
-        Aim { base, switch, audit: migration.phase == Phase::Verifying, ..aim }
+        let samples_beyond = Some(&migration.from).filter(|from| {
+            migration.is_forward() && !machine::is_past_canary(migration) && adds_only(from, &migration.to)
+        });
+        Aim { base, switch, samples_beyond, audit: migration.phase == Phase::Verifying, ..aim }
     }
 
     fn probes<'a>(&self, facts: &Facts<'a>) -> Probes<'a> {
-        place_probes(facts, Labels::new(), |member| probes::moves(facts, member))
+        let Migration { from, to, .. } = facts.migration;
+        if !adds_only(from, to) {
+            return place_probes(facts, Labels::new(), |member| probes::moves(facts, member));
+        }
+        // The probe pods stay in the earlier ranges, and reach the samples. Where those ranges have no address left for
+        // them, the new one is what the cluster is waiting for.
+        let has_room = |member: &Member| {
+            let is_roomy = |family| free_addresses(facts.cluster, member, family) > 1;
+            from.families().into_iter().all(is_roomy) || probes::hosts_one(facts, member)
+        };
+        let is_sampled = facts.fleet.members.iter().any(|member| probes::moves(facts, member));
+        match is_sampled && facts.fleet.members.iter().any(|member| member.is_usable() && has_room(member)) {
+            true => probes::site(facts, Siting::default(), has_room),
+            false => Probes::default(),
+        }
     }
 
     /// Every node gets a subnet of the target, and confirms its routes to all the others'.
@@ -38,12 +55,19 @@ impl Strategy for InPlace {
         let target = facts.aim.target;
         // An unreachable node starts no pods, so it does not count.
         let is_behind = |member: &&Member| {
-            let moves = facts.cluster.leaving(member.name, target).next().is_some();
-            moves && member.is_reachable() && !(member.synced && is_switched(member.subnets, target))
+            probes::moves(facts, member)
+                && member.is_reachable()
+                && !(member.synced && is_switched(member.subnets, target))
         };
         let describe = |it| facts.waits_for(it, Reason::Switching, "the node does not give out new addresses yet");
         steps.require(facts.fleet.members.iter().filter(is_behind).map(describe).collect()) && evict(facts, steps)
     }
+}
+
+/// Whether a change gives a family more ranges, and leaves every subnet where it is.
+fn adds_only(from: &Network, to: &Network) -> bool {
+    let is_kept = |family: &Family| to.widens(from, *family);
+    to.has_several_ranges() && to.families().iter().all(is_kept) && from.families() == to.families()
 }
 
 /// Puts the canary on a node that `moves`, which gives out new addresses only until the canary has one.

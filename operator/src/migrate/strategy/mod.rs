@@ -4,6 +4,7 @@ pub mod in_place;
 mod interface;
 mod node_by_node;
 mod replacement;
+mod retune;
 mod sides;
 
-pub use {in_place::InPlace, interface::*, node_by_node::*, replacement::*};
+pub use {in_place::InPlace, interface::*, node_by_node::*, replacement::*, retune::Retune};

@@ -13,18 +13,26 @@ pub const CONFIG: &str = "10-podnet.conflist";
 pub fn configured(disk: &Disk) -> Vec<IpNet> {
     let config = disk.read_config(CONFIG);
     let ranges = config["plugins"][0]["ipam"]["ranges"].items();
-    ranges.filter_map(|range| range[0]["subnet"].as_str()?.parse().ok()).collect()
+    ranges.flat_map(Items::items).filter_map(|range| range["subnet"].as_str()?.parse().ok()).collect()
+}
+
+/// Subnets that are in the order of their families, as a list for each.
+pub fn by_family(subnets: &[IpNet]) -> impl Iterator<Item = &[IpNet]> {
+    subnets.chunk_by(|a, b| Family::of_range(*a) == Family::of_range(*b))
 }
 
 /// Lets pods start, in `subnets`. Plugins that others chained after podnet's, as service meshes do, are kept.
 /// Returns the files that it wrote.
 pub fn open(disk: &Disk, subnets: &[IpNet], mtu: u32) -> anyhow::Result<Vec<String>> {
-    let default_route = |subnet: &IpNet| json!({"dst": if subnet.addr().is_ipv4() { "0.0.0.0/0" } else { "::/0" }});
+    // A pod gets one address from each list.
+    let list = |family: &[IpNet]| Value::from_iter(family.iter().map(|subnet| json!({"subnet": subnet})));
+    let default_route =
+        |family: &[IpNet]| json!({"dst": if family[0].addr().is_ipv4() { "0.0.0.0/0" } else { "::/0" }});
     let ipam = json!({
         "type": "host-local",
         "dataDir": format!("{STATE_DIR}/ipam"),
-        "ranges": subnets.iter().map(|subnet| json!([{"subnet": subnet}])).collect::<Value>(),
-        "routes": subnets.iter().map(default_route).collect::<Value>(),
+        "ranges": by_family(subnets).map(list).collect::<Value>(),
+        "routes": by_family(subnets).map(default_route).collect::<Value>(),
         // host-local gives out no address while this file is missing, and a reboot erases it. So no pod starts
         // before the agent has put the routes back, though the config itself is still there.
         "resolvConf": format!("{RUN_DIR}/ready"),
@@ -49,12 +57,14 @@ pub fn open(disk: &Disk, subnets: &[IpNet], mtu: u32) -> anyhow::Result<Vec<Stri
     Ok(written)
 }
 
-/// Whether every address of `subnet` is leased.
-pub fn is_exhausted(disk: &Disk, subnet: IpNet) -> bool {
-    let leases = names_in(&disk.path(STATE_DIR, &leases()));
-    let leased =
-        leases.iter().filter(|name| name.parse().is_ok_and(|address: IpAddr| subnet.contains(&address))).count();
-    leased as u64 >= podnet_crds::cidr::pod_addresses(subnet)
+/// The subnets of a family in which every address is leased.
+pub fn exhausted<'a>(disk: &Disk, subnets: &'a [IpNet]) -> Option<&'a [IpNet]> {
+    let leases = Vec::from_iter(names_in(&disk.path(STATE_DIR, &leases())).iter().filter_map(|name| name.parse().ok()));
+    let is_full = |subnet: &IpNet| {
+        leases.iter().filter(|address: &&IpAddr| subnet.contains(*address)).count() as u64
+            >= cidr::pod_addresses(*subnet)
+    };
+    by_family(subnets).find(|family| family.iter().all(is_full))
 }
 
 #[cfg(test)]
@@ -116,12 +126,18 @@ mod tests {
     }
 
     #[test]
-    fn a_subnet_is_exhausted_with_its_last_lease() {
-        let (_directory, disk) = Disk::scratch();
-        for last in 2..=6 {
-            assert!(!is_exhausted(&disk, "10.0.1.0/29".parse().unwrap()));
+    fn a_family_is_exhausted_with_the_last_lease_of_its_last_subnet() {
+        let ((_directory, disk), subnets) = (Disk::scratch(), split("10.0.1.0/29,10.0.1.8/29,fd00::/64"));
+        for last in (2..=6).chain(10..=14) {
+            assert_eq!(exhausted(&disk, &subnets), None);
             disk.write_state(&format!("ipam/podnet/10.0.1.{last}"), "").unwrap();
         }
-        assert!(is_exhausted(&disk, "10.0.1.0/29".parse().unwrap()));
+        assert_eq!(exhausted(&disk, &subnets), Some(&subnets[..2]));
+        open(&disk, &subnets, 1450).unwrap();
+        let lists = &disk.read_config(CONFIG)["plugins"][0]["ipam"]["ranges"];
+        assert_eq!(
+            (configured(&disk), Vec::from_iter(lists.items().map(|it| it.items().len()))),
+            (subnets, vec![2, 1])
+        );
     }
 }

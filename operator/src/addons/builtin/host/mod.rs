@@ -1,9 +1,12 @@
 //! The agent as the Builtin addon.
 
+mod audit;
 mod config;
+mod datapath;
 mod gate;
 mod nat;
 mod policy;
+mod retuning;
 mod routes;
 
 use async_trait::async_trait;
@@ -11,14 +14,11 @@ use async_trait::async_trait;
 use super::Builtin;
 use crate::host::paths::{Access, Attachment};
 use crate::host::{
-    Disk, Hop, Host, Keeper, Orders, PRIMARY, Profile, Resident, Served, Serving, Setback, cni, command, host_routes,
-    remove,
+    Disk, Hop, Host, Keeper, Orders, Profile, Resident, Served, Serving, Setback, cni, host_routes, remove,
 };
 use crate::prelude::*;
 use config::CONFIG;
-use routes::Identity;
-
-const CONNECTION_LIMIT: usize = 256;
+use datapath::Built;
 
 #[async_trait(?Send)]
 impl Resident for Builtin {
@@ -33,25 +33,22 @@ impl Resident for Builtin {
     async fn serve(&self, keeper: &mut Keeper, orders: &Orders<'_>, host: Host, report: Serving<'_>) -> Served {
         let Orders { header, own, .. } = *orders;
         let serving = serving(own, orders.spec.map(|(_, subnets)| subnets), &config::configured(&keeper.disk));
-        let serves = |held: &IpNet| serving.iter().any(|subnet| Family::of_range(*subnet) == Family::of_range(*held));
-        let complete = !serving.is_empty() && own.subnets.iter().all(serves);
+        let complete = !serving.is_empty();
         if !complete {
             keeper.close()?;
         }
-        let identity = Identity { node: &keeper.name, own, serving: &serving, mtu: keeper.mtu };
-        let mut desired = routes::desired(&identity, header, &orders.table, &host).map_err(Setback::Unfinished)?;
-        report.node.mtu = Some(desired.device.mtu);
-        let host = keeper.build(&mut desired, host, orders.whole).await?;
-        keeper.keep_table(nat::TABLE, nat::chains(header, &own.subnets, &serving)).await?;
+        report.node.uplink = Some(keeper.uplink(own, &host).map_err(Setback::Unfinished)?);
+        let built = datapath::keep(keeper, orders, &serving, host).await.map_err(Setback::Unfinished)?;
+        let Built { host, desired, mtu, bad_mtu, trial, report: retuning } = built;
+        (report.node.mtu, report.node.retuning) = (Some(mtu), retuning.map(Box::new));
         let unenforced = policy::keep(keeper, orders, &host, report.pods).await?;
-        *report.access =
-            Some(Access { attachment: Attachment::Routed(serving.clone()), mtu: desired.device.mtu, ipv6_mtu: None });
+        *report.access = Some(Access { attachment: Attachment::Routed(serving.clone()), mtu, ipv6_mtu: None, trial });
 
         // The CNI config comes last: with it, kubelet turns the node Ready. One misplaced peer does not hold it back.
         let isolated = !desired.unroutable.is_empty() && desired.routes.values().all(|hop| *hop == Hop::Unreachable);
         if complete && !isolated && orders.whole {
-            let written = config::open(&keeper.disk, &serving, desired.device.mtu)?;
-            keeper.repairs.settle(Repair::Config, "", (&serving, desired.device.mtu), written);
+            let written = config::open(&keeper.disk, &serving, mtu)?;
+            keeper.repairs.settle(Repair::Config, "", (&serving, mtu), written);
         }
         if !desired.unroutable.is_empty() {
             let message =
@@ -59,45 +56,26 @@ impl Resident for Builtin {
             let reason = if isolated { Reason::Isolated } else { Reason::PeerNotRoutable };
             return Err(Setback::Unfinished(reason.problem(message)));
         }
-        report.node.in_use = if header.audit { audit(&host, own, &serving).await? } else { Vec::new() };
-        let full = serving.iter().find(|subnet| config::is_exhausted(&keeper.disk, **subnet)).map(|full| {
-            let message = format!("every address of {full} is taken: move pods off, or give nodes larger subnets");
+        report.node.in_use = if header.audit { audit::audit(&host, header, own, &serving).await? } else { Vec::new() };
+        let full = config::exhausted(&keeper.disk, &serving).map(|full| {
+            let fix = "if the node gets no other subnet, add a range, move pods off, or give nodes larger subnets";
+            let message = format!("every address of {} is taken: {fix}", cidr::join(full));
             Reason::AddressesExhausted.problem(message)
         });
         let lacking = (!complete).then(|| Reason::NoSubnet.problem("the node has no Active subnet"));
         let shadow =
             host_routes::shadow(&host, |subnet| desired.routes.get(subnet).is_some_and(|hop| *hop != Hop::Unreachable));
-        lacking
-            .or(unenforced)
-            .or(full)
-            .or(desired.bad_mtu)
-            .or(shadow)
-            .map_or(Ok(()), |problem| Err(Setback::Faulty(problem)))
+        lacking.or(unenforced).or(full).or(bad_mtu).or(shadow).map_or(Ok(()), |problem| Err(Setback::Faulty(problem)))
     }
 
     fn has_in_force(&self, disk: &Disk, subnets: &[Subnet]) -> bool {
-        subnets.iter().all(|it| it.state != SubnetState::Active || config::configured(disk).contains(&it.cidr))
+        serves_as(subnets, &config::configured(disk))
     }
 
     async fn leave(&self, keeper: &mut Keeper, _: &str) -> anyhow::Result<bool> {
         keeper.repairs.unsettle(Repair::Config, "");
         remove(&keeper.disk.path(CONF_DIR, CONFIG))?;
-        keeper.keep_table(nat::TABLE, Vec::new()).await?;
         policy::remove(keeper).await?;
-        keeper.dismantle(PRIMARY).await.map(|()| true)
+        datapath::dismantle(keeper).await.map(|()| true)
     }
-}
-
-/// What still uses the subnets that no longer serve. The host knows before the API server does.
-async fn audit(host: &Host, own: &Peer, serving: &[IpNet]) -> anyhow::Result<Vec<SubnetUse>> {
-    let mut uses = Vec::new();
-    for subnet in own.subnets.iter().filter(|subnet| !serving.contains(subnet)) {
-        let sandboxes = host.pods_in(subnet);
-        let mut connections_to = command::connections_from(subnet.network()).await?;
-        connections_to.truncate(CONNECTION_LIMIT);
-        if sandboxes > 0 || !connections_to.is_empty() {
-            uses.push(SubnetUse { cidr: *subnet, sandboxes: sandboxes as u32, connections_to });
-        }
-    }
-    Ok(uses)
 }

@@ -18,7 +18,7 @@ const PROXY_MARK: u32 = 0x4000;
 ///
 /// The host's own call to a Service chooses its source before it has a pod as its destination. With the node's address
 /// it would come by the tunnel and be answered by the link, which strict `rp_filter` drops at either end.
-pub fn chains(header: &Header, own: &[IpNet], serving: &[IpNet]) -> Vec<Chain> {
+pub fn chains(header: &Header, own: &[IpNet], serving: &[IpNet], has_tunnel: bool) -> Vec<Chain> {
     let (mut outbound, mut handover) = (Vec::new(), Vec::new());
     for (family, multicast) in [(Family::V4, "224.0.0.0/4"), (Family::V6, "ff00::/8")] {
         let pods = of_family(&header.pod_ranges, family);
@@ -26,7 +26,7 @@ pub fn chains(header: &Header, own: &[IpNet], serving: &[IpNet]) -> Vec<Chain> {
             continue;
         }
         let own: Vec<IpNet> = own.iter().copied().filter(|subnet| Family::of_range(*subnet) == family).collect();
-        if let Some(subnet) = of_family(serving, family).first().filter(|_| header.backend == Backend::Vxlan) {
+        if let Some(subnet) = serving.iter().find(|subnet| has_tunnel && Family::of_range(**subnet) == family) {
             let (tunnel, source) = (Test::LeavesBy(PRIMARY.device), Effect::SetSource(subnet.network()));
             if own.len() > 1 {
                 let tests = [tunnel.clone(), Test::Mark(PROXY_MARK, PROXY_MARK)];

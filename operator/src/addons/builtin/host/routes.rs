@@ -1,25 +1,25 @@
 //! The devices and routes that Builtin needs on a host. No I/O.
 
 use crate::host::{
-    Desired, Entry, Hop, Host, Link, LinkKind, PRIMARY, VXLAN_PORT, mac, next_hop, tunnel_end, underlay,
+    Desired, Entry, Hop, Host, Link, LinkKind, PRIMARY, VXLAN_PORT, mac, next_hop, outer_address, underlay,
 };
 use crate::prelude::*;
 
 /// Who is asking, and with which settings.
+#[derive(Clone, Copy)]
 pub struct Identity<'a> {
     pub node: &'a str,
     pub own: &'a Peer,
     pub serving: &'a [IpNet],
-    pub mtu: Option<u32>,
+    pub backend: Backend,
+    /// That of the device.
+    pub mtu: u32,
 }
 
 /// Works out the network for one node.
-pub fn desired(identity: &Identity, header: &Header, table: &Table, host: &Host) -> Result<Desired, Problem> {
-    let Identity { node, own, serving, .. } = *identity;
-    let tunnel = header.backend == Backend::Vxlan;
-    let (local, tunnel_mtu) = tunnel_end(own, host)?;
-    let underlay = underlay(host, local)?;
-    let (mtu, bad_mtu) = choose_mtu(identity, &underlay.name, if tunnel { tunnel_mtu } else { underlay.mtu });
+pub fn desired(identity: Identity, table: &Table) -> Result<Desired, Problem> {
+    let Identity { node, own, serving, backend, mtu } = identity;
+    let (tunnel, local) = (backend == Backend::Vxlan, outer_address(own)?);
     let vxlan = LinkKind::Vxlan { vni: PRIMARY.vni, port: VXLAN_PORT, local: Some(local) };
     let kind = if tunnel { vxlan } else { LinkKind::Bridge };
     let mut desired = Desired {
@@ -28,7 +28,6 @@ pub fn desired(identity: &Identity, header: &Header, table: &Table, host: &Host)
         entries: BTreeSet::new(),
         routes: own.subnets.iter().map(|subnet| (*subnet, Hop::Unreachable)).collect(),
         unroutable: Vec::new(),
-        bad_mtu,
     };
     let beside =
         |peer: &Peer| !peer.addresses.is_empty() && peer.role.as_ref().is_none_or(|it| it.addon == AddonType::Builtin);
@@ -52,18 +51,21 @@ pub fn desired(identity: &Identity, header: &Header, table: &Table, host: &Host)
     Ok(desired)
 }
 
-fn choose_mtu(identity: &Identity, link: &str, most: u32) -> (u32, Option<Problem>) {
-    let most = most.min(65000);
-    let least = if identity.own.subnets.iter().any(|subnet| subnet.addr().is_ipv6()) { 1280 } else { 576 };
-    match identity.mtu {
+/// The pods' MTU with a datapath. Where the one that it names cannot work, that is the detected one, with the reason.
+pub fn choose_mtu(own: &Peer, host: &Host, datapath: Datapath) -> Result<(u32, Option<Problem>), Problem> {
+    let (outer, has_ipv6) = (outer_address(own)?, own.subnets.iter().any(|subnet| subnet.addr().is_ipv6()));
+    let link = underlay(host, outer)?;
+    let (least, most) = pod_mtus(link.mtu, outer, datapath.backend, has_ipv6).into_inner();
+    Ok(match datapath.mtu {
         Some(mtu) if !(least..=most).contains(&mtu) => {
             let message = format!(
-                "{link} carries pod packets of {least} to {most} bytes, not {mtu}: fix or unset spec.addon.mtu"
+                "{} carries pod packets of {least} to {most} bytes, not {mtu}: fix or unset spec.addon.mtu",
+                link.name
             );
             (most, Some(Reason::InvalidMTU.problem(message)))
         }
         mtu => (mtu.unwrap_or(most), None),
-    }
+    })
 }
 
 #[cfg(test)]
@@ -86,8 +88,8 @@ mod tests {
     fn desire(peers: &[(&str, Peer)], backend: Backend, mtu: Option<u32>) -> Desired {
         let own = peer("192.0.2.1", "10.0.1.0/24");
         let part = Part::Shard(0, peers.iter().map(|(name, peer)| (name.to_string(), peer.clone())).collect::<Shard>());
-        let identity = Identity { node: "a", own: &own, serving: &own.subnets, mtu };
-        desired(&identity, &Header { backend, ..Header::default() }, &Table::new([&part]), &bare_host()).unwrap()
+        let (mtu, _) = choose_mtu(&own, &bare_host(), Datapath { backend, mtu }).unwrap();
+        desired(Identity { node: "a", own: &own, serving: &own.subnets, backend, mtu }, &Table::new([&part])).unwrap()
     }
 
     fn host_with(desired: &Desired) -> Host {
@@ -121,8 +123,8 @@ mod tests {
     #[test]
     fn the_mtu_leaves_room_for_the_tunnel_and_a_new_one_keeps_the_mac() {
         let mtu = |backend, mtu| {
-            let desired = desire(&[], backend, mtu);
-            (desired.device.mtu, desired.bad_mtu.is_some())
+            let (mtu, problem) = choose_mtu(&peer("192.0.2.1", ""), &bare_host(), Datapath { backend, mtu }).unwrap();
+            (mtu, problem.is_some())
         };
         assert_eq!(mtu(Backend::Vxlan, None), (1450, false));
         assert_eq!(mtu(Backend::HostGateway, None), (1500, false));
@@ -144,5 +146,21 @@ mod tests {
         assert_eq!(serves(Some("10.7.7.0/24=Active"), "10.0.1.0/24"), "10.0.1.0/24");
         assert_eq!(serves(None, "10.9.1.0/24"), "10.9.1.0/24");
         assert_eq!(serves(Some("10.9.1.0/24=Staged"), "10.7.7.0/24"), "");
+        assert_eq!(serves(Some("10.0.1.0/24=Active,10.9.1.0/24=Active"), ""), "10.0.1.0/24,10.9.1.0/24");
+        assert_eq!(serves(None, ""), "");
+    }
+
+    #[test]
+    fn a_family_serves_only_while_it_has_an_active_subnet() {
+        let own = peer("192.0.2.1", "fd00:1::/64,10.0.1.0/24");
+        let serves = |spec: Option<&str>, configured: &str| {
+            podnet_crds::cidr::join(&serving(&own, spec.and_then(subnets_from_text).as_deref(), &split(configured)))
+        };
+        let (one, both) = ("10.0.1.0/24", "10.0.1.0/24,fd00:1::/64");
+        assert_eq!(serves(Some("10.0.1.0/24=Active,fd00:1::/64=Staged"), one), one);
+        assert_eq!(serves(Some("10.0.1.0/24=Active,fd00:1::/64=Draining"), both), one);
+        assert_eq!(serves(Some("10.0.1.0/24=Active,fd00:1::/64=Active"), one), both);
+        assert_eq!(serves(Some("10.0.1.0/24=Active,fd00:9::/64=Active"), one), "");
+        assert_eq!([serves(None, one), serves(None, "")], [one, both]);
     }
 }

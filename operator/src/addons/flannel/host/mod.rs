@@ -67,7 +67,8 @@ impl Resident for Flannel {
         let mtu = lease.lines().find_map(|line| line.strip_prefix("FLANNEL_MTU=")?.parse().ok());
         // flanneld leaves room only for IPv4 around a packet, so the kernel makes its IPv6 tunnel smaller than its pods.
         let ipv6_mtu = host.links.iter().filter(|link| link.name.starts_with("flannel-v6.")).map(|link| link.mtu).min();
-        *report.access = mtu.map(|mtu| Access { attachment: Attachment::Routed(subnets.clone()), mtu, ipv6_mtu });
+        *report.access =
+            mtu.map(|mtu| Access { attachment: Attachment::Routed(subnets.clone()), mtu, ipv6_mtu, trial: None });
         report.addon.claims = subnets;
 
         let routed: HashSet<&IpNet> = host.other_routes.iter().map(|(to, _)| to).collect();

@@ -94,6 +94,7 @@ fn access(host: &Host, role: &Role) -> Option<Access> {
         attachment: Attachment::Bridged(bridge.index, host.addresses.iter().find(is_gateway)?.1),
         mtu,
         ipv6_mtu: None,
+        trial: None,
     })
 }
 

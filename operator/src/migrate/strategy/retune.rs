@@ -1,0 +1,121 @@
+//! The change of the backend or the MTU: every node accepts both, probes try the new, nodes send by it, and the old goes.
+
+use crate::fleet::{AddonPod, Aim, Due, Member, pod_trouble};
+use crate::migrate::probes::{self, Siting};
+use crate::migrate::{Facts, Probes, Steps, Strategy, barriers, checks};
+use crate::prelude::*;
+
+pub struct Retune;
+
+impl Strategy for Retune {
+    /// Until Retiring every node accepts what it began with, so a rollback sends by that at once.
+    fn aim<'a>(&self, migration: &'a Migration, aim: Aim<'a>) -> Aim<'a> {
+        let Some([origin, target]) = migration.datapaths() else { return aim };
+        let (sent, other, stage) = match migration.phase {
+            Phase::Preparing if migration.is_forward() => (origin, target, Stage::Accept),
+            Phase::Canary => (origin, target, Stage::Try),
+            Phase::Retiring => (target, origin, Stage::Drop),
+            _ => (target, origin, Stage::Switch),
+        };
+        let (retuning, audit) =
+            (Retuning { other, stage, returns: !migration.is_forward() }, migration.phase == Phase::Verifying);
+        Aim { datapath: Some(sent), retuning: Some(retuning), due: Some(Due::AtOnce), audit, ..aim }
+    }
+
+    /// Before the old backend goes, real pods check the new one. The agents' own probes cover the rest.
+    fn probes<'a>(&self, facts: &Facts<'a>) -> Probes<'a> {
+        let is_due =
+            facts.migration.phase == Phase::Verifying && facts.migration.datapath.is_some_and(|it| it.switches());
+        if is_due { probes::site(facts, Siting::default(), |_| true) } else { Probes::default() }
+    }
+
+    fn prepare(&self, facts: &Facts, steps: &mut Steps) -> bool {
+        let stranded = || barriers::stranded(facts, |_| true).collect();
+        !facts.migration.is_forward() || steps.require([stranded(), unconfirmed(facts)].concat())
+    }
+
+    fn canary(&self, facts: &Facts, steps: &mut Steps) -> bool {
+        steps.require(unconfirmed(facts)) && passes_trial(facts, steps)
+    }
+
+    fn move_pods(&self, facts: &Facts, steps: &mut Steps) -> bool {
+        let is_last_look = facts.migration.is_forward() && facts.migration.phase == Phase::Verifying;
+        let lost = if is_last_look { checks::losing(facts) } else { Vec::new() };
+        steps.require(unconfirmed(facts)) && {
+            steps.failed |= !lost.is_empty();
+            steps.require(lost)
+        }
+    }
+
+    /// A connection that has a host's own address at one end stays on the backend that it began on.
+    fn still_used(&self, facts: &Facts) -> Vec<Obstacle> {
+        let open = barriers::open_connections(facts).into_iter().filter_map(|(node, _, pod)| {
+            let (node, risk) = (ObjectRef::node(node), Reason::ConnectionOpen);
+            let message = format!(
+                "a connection from this host to pod {pod} needs the earlier backend: let it end, or restart that pod. To \
+                 end it instead, add ConnectionOpen to acceptedRisks"
+            );
+            (!facts.accepts(&risk, &node) && !facts.accepts(&risk, &ObjectRef::pod(pod))).then(|| risk.at(node, message))
+        });
+        open.collect()
+    }
+
+    /// What there was to drop has been confirmed by then.
+    fn retire(&self, _: &Facts, _: &mut Steps) -> bool {
+        true
+    }
+}
+
+fn report<'a>(member: &Member<'a>) -> Option<&'a RetuningReport> {
+    member.report?.retuning.as_deref()
+}
+
+/// The nodes that have not carried out this phase's orders, for all their pods.
+fn unconfirmed(facts: &Facts) -> Vec<Obstacle> {
+    let explain = |obstacle: Obstacle| {
+        let member = facts.fleet.get(&obstacle.object.key).filter(|_| obstacle.reason == Reason::RoutesPending);
+        let Some(member) = member.filter(|it| report(it).is_some_and(|it| it.resizing)) else { return obstacle };
+        let pod = AddonPod::on(facts.cluster, member.name, (names::NAMESPACE, names::RESIZER)).pod;
+        let trouble = pod_trouble(names::NAMESPACE, names::RESIZER, pod).map(|it| format!(": {}", it.message));
+        let message = format!("{} has not changed the node's pods yet{}", names::RESIZER, trouble.unwrap_or_default());
+        Reason::Resizing.at(obstacle.object, message)
+    };
+    let failures = facts.fleet.members.iter().filter(|_| facts.migration.is_forward()).filter_map(|member| {
+        let (why, node) =
+            (&report(member).filter(|it| !it.unresized.is_empty())?.unresized, ObjectRef::node(member.name));
+        let fix =
+            "move those pods off, or add PodNotResized to acceptedRisks: they then keep their MTU until they restart";
+        (!facts.accepts(&Reason::PodNotResized, &node)).then(|| Reason::PodNotResized.at(node, format!("{why}: {fix}")))
+    });
+    barriers::short_of_checkpoint(facts).into_iter().map(explain).chain(failures).collect()
+}
+
+/// Whether every node's probes of the new kind and size have come back.
+fn passes_trial(facts: &Facts, steps: &mut Steps) -> bool {
+    let (mut losses, mut failed, mut pending) = (Vec::new(), Vec::new(), Vec::new());
+    for member in &facts.fleet.members {
+        let trial = report(member).and_then(|it| it.trial.as_ref()).filter(|_| member.agent.is_some());
+        if let Some(why) = trial.map(|it| &it.unavailable).filter(|why| !why.is_empty()) {
+            failed.push(Reason::CheckFailed.at(ObjectRef::node(member.name), why));
+        }
+        // A peer whose agent is away answers no probe.
+        let is_there =
+            |fault: &&PathFault| facts.fleet.get(&fault.peer).is_some_and(|it| it.agent.is_some_and(|it| it.1.ready));
+        losses
+            .extend(trial.iter().flat_map(|it| &it.faults).filter(is_there).map(|fault| Loss::of(member.name, fault)));
+        if trial.is_none_or(|it| !it.crossed) {
+            pending.push(member.obstacle(Reason::Checking, "its trial probes have not all been answered"));
+        }
+    }
+    let target = facts.migration.datapath.map(|it| it.to).unwrap_or_default();
+    failed.extend(blame(&losses).into_iter().map(|(node, own)| {
+        let (_, why) = explain(node, &own, carrier(target.backend));
+        Reason::CheckFailed.at(ObjectRef::node(node), format!("in a trial of {target}, {why}. No pod uses it yet"))
+    }));
+    steps.failed = !failed.is_empty();
+    if steps.failed || pending.is_empty() {
+        let paths = facts.fleet.members.len() * facts.fleet.members.len().saturating_sub(1).min(TRIED_PEERS);
+        steps.checked = Some((paths as u32, failed.first().map(Obstacle::to_string)));
+    }
+    steps.require([failed, pending].concat())
+}

@@ -1,0 +1,125 @@
+//! Several ranges of a family, and several subnets on a node.
+
+use podnet::model::{Action, subnets_to_text};
+use podnet_crds::{Network, Phase, Severity};
+use serde_json::json;
+
+use crate::common::*;
+
+const SMALL: &str = "10.244.0.0/22";
+
+impl World {
+    /// Makes these the applied ranges, and the spec's.
+    fn applied(&mut self, ranges: &[&str], mask: u8) -> &mut Self {
+        self.spec(json!({"podNetwork": {"cidrs": ranges, "nodeMaskSizeIPv4": mask}}));
+        self.state.as_mut().unwrap().applied = Network::from_spec(&self.typed_spec()).unwrap();
+        self
+    }
+
+    /// The subnets that the next pass writes, as `node subnets`.
+    pub fn given(&mut self) -> Vec<String> {
+        let text = |action| match action {
+            Action::PutSubnets { node, subnets, .. } => Some(format!("{node} {}", subnets_to_text(&subnets))),
+            _ => None,
+        };
+        self.decide().actions.into_iter().filter_map(text).collect()
+    }
+
+    /// Approves the plan that the status shows, and lets the status catch up.
+    pub fn approve(&mut self) -> &mut Self {
+        let plan = self.status().migration.unwrap().plan;
+        self.spec(json!({"migration": {"approval": {"plan": plan}}})).announce()
+    }
+
+    pub fn announce(&mut self) -> &mut Self {
+        let status = self.status();
+        self.put("NetworkConfig/cluster", json!({"status": status}));
+        self.put("NetworkConfig/cluster", json!({"status": {"observedGeneration": 0}}))
+    }
+}
+
+#[test]
+fn new_nodes_fill_the_range_in_use_before_an_added_one_wherever_that_is_listed() {
+    for ranges in [[SMALL, NEW], [NEW, SMALL], ["10.1.0.0/16", SMALL]] {
+        let mut world = World::ready(3);
+        world.applied(&ranges, 24).put("Node/x", json!({})).put("Node/y", json!({}));
+        let added = ranges.iter().find(|range| **range != SMALL).unwrap().split('/').next().unwrap();
+        assert_eq!(world.given(), ["x 10.244.0.0/24=Active".to_owned(), format!("y {added}/24=Active")]);
+        assert_eq!(world.status().migration, None);
+    }
+}
+
+#[test]
+fn a_full_node_gets_another_subnet_up_to_four_and_only_with_an_agent_that_can_serve_it() {
+    let mut world = World::ready(1);
+    world.applied(&[OLD], 29).subnets(1, &[("10.244.0.0/29", "Active")]);
+    for last in 2..=6 {
+        assert_eq!(world.given(), [""; 0]);
+        world.pod(&format!("default/p{last}"), 1, &format!("10.244.0.{last}"), "");
+    }
+    assert_eq!(world.given(), ["n1 10.244.0.0/29=Active,10.244.0.8/29=Active"]);
+    assert_eq!(world.clone().put("NodeNetwork/n1", json!({"status": {"capabilities": []}})).given(), [""; 0]);
+
+    let held = ["10.244.0.0/29", "10.244.0.8/29", "10.244.0.16/29", "10.244.0.24/29"].map(|it| (it, "Active"));
+    assert_eq!(world.subnets(1, &held[..2]).given(), [""; 0]);
+    let leaked = json!({"status": {"ready": false, "reason": "AddressesExhausted"}});
+    assert!(world.put("NodeNetwork/n1", leaked.clone()).given()[0].ends_with("10.244.0.16/29=Active"));
+    assert_eq!(world.subnets(1, &held).put("NodeNetwork/n1", leaked).given(), [""; 0]);
+}
+
+#[test]
+fn adding_a_range_restarts_nothing_and_has_one_node_hold_a_sample_of_it() {
+    let mut world = World::ready(3);
+    world.web(3).spec(json!({"podNetwork": {"cidrs": [OLD, NEW]}}));
+    assert_eq!((world.reason().as_str(), world.status().migration.unwrap().pods_total), ("AwaitingApproval", 0));
+    assert_eq!(world.approve().given(), ["n1 10.244.1.0/24=Active,100.96.0.0/24=Staged"]);
+    world.subnets(1, &[("10.244.1.0/24", "Active"), ("100.96.0.0/24", "Staged")]);
+    world.migration().phase = Phase::Moving;
+    assert_eq!((world.given(), world.disrupted()), (Vec::new(), Vec::new()));
+}
+
+#[test]
+fn removing_a_range_moves_only_its_pods_and_needs_room_for_them_in_the_rest() {
+    let mut world = World::ready(3);
+    world.applied(&[SMALL, NEW], 24).web(2).subnets(3, &[("100.96.3.0/24", "Active")]);
+    world.pod("default/far", 3, "100.96.3.5", "DaemonSet/far").range(SMALL).spares("RangeTooSmall");
+    assert_eq!(world.status().migration.unwrap().pods_total, 1);
+    assert_eq!(world.clone().approve().given(), ["n3 100.96.3.0/24=Active,10.244.0.0/24=Staged"]);
+    world.subnets(1, &[("10.244.1.0/24", "Active"), ("10.244.0.0/24", "Active")]);
+    world.subnets(2, &[("10.244.2.0/24", "Active"), ("10.244.3.0/24", "Active")]);
+    world.raises("RangeTooSmall", Severity::Error, "none free for 1 of 3 nodes");
+}
+
+#[test]
+fn the_status_shows_what_is_left_and_warns_for_a_family_as_a_whole() {
+    let mut world = World::ready(3);
+    world.applied(&[SMALL], 24).spares("RangeNearlyFull");
+    world.subnets(1, &[("10.244.1.0/24", "Active"), ("10.244.0.0/24", "Active")]);
+    world.raises("RangeNearlyFull", Severity::Note, "4 of 4 IPv4 subnets are taken");
+    let ranges = world.applied(&[SMALL, "10.9.0.0/20"], 24).spares("RangeNearlyFull").status().ranges;
+    assert_eq!(Vec::from_iter(ranges.iter().map(|it| (it.used, it.free))), [(0, 16), (4, 0)]);
+}
+
+#[test]
+fn kube_proxy_is_given_one_range_for_each_family_or_none() {
+    for (added, last) in [("10.245.0.0/16", r#"ends as "10.244.0.0/15""#), (NEW, r#"ends as """#)] {
+        let mut world = World::ready(1);
+        world
+            .put("ConfigMap/kube-system/kube-proxy", json!({"data": {"config.conf": format!("clusterCIDR: {OLD}\n")}}));
+        world.spec(json!({"podNetwork": {"cidrs": [OLD, added]}})).raises("KubeProxyRange", Severity::Risk, last);
+    }
+}
+
+#[test]
+fn an_added_range_is_checked_against_host_routes_and_policies_as_a_new_one_is() {
+    let mut world = World::ready(1);
+    let from = json!([{"from": [{"ipBlock": {"cidr": OLD}}]}]);
+    world.put("NetworkPolicy/default/pods", json!({"spec": {"podSelector": {}, "ingress": from}}));
+    world.put("NodeNetwork/n1", json!({"status": {"hostRoutes": [{"cidr": "100.100.0.0/16", "device": "tun0"}]}}));
+    world.spec(json!({"podNetwork": {"cidrs": [OLD, NEW]}}));
+    world.raises("OverlapsHostRoute", Severity::Risk, "tun0").raises(
+        "NetworkPolicyRange",
+        Severity::Risk,
+        "will block",
+    );
+}
