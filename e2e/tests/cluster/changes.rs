@@ -135,7 +135,9 @@ fn add_a_range(stage: &mut Stage) {
     cluster.filter(2, "forward", &format!("ip saddr {ADDED} drop"));
     stage.begin_without_a_node(&spec(&[ADDED, SMALL]), None);
     assert_mentions(&stalled(cluster, "CheckFailed"), &["100.96.0."]);
-    stage.end(&spec(&[SMALL]), "Rollback");
+    assert_eq!(cluster.phase(), "Canary");
+    cluster.patch_spec(&spec(&[SMALL]));
+    assert_eq!(cluster.wait_phase("Completed", secs(60))["status"]["migration"]["direction"], "Rollback");
     cluster.mend(2);
     assert_eq!(cluster.subnets(), before);
     assert_no_trace(cluster, ADDED);

@@ -46,7 +46,7 @@ pub struct Aim<'a> {
     /// What nodes send by, where the agent carries the traffic.
     pub datapath: Option<Datapath>,
     pub retuning: Option<Retuning>,
-    /// One node holds a subnet in each range that `target` adds to this network, for the checks to reach.
+    /// Nodes hold a subnet in each range that `target` adds to this network, for the checks to reach.
     pub samples_beyond: Option<&'a Network>,
 }
 

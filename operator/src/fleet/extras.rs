@@ -1,10 +1,12 @@
 //! The subnets that a node gets beyond its first: another when it is full, and a sample of an added range.
 
-use super::{Aim, Fleet, Member, reason_of};
+use super::{Aim, Fleet, Member};
 use crate::prelude::*;
 
 /// The most subnets of one family that a node serves from. Two networks of two families then fit its NodeNetwork.
-pub const MOST_SUBNETS: usize = 4;
+const MOST_SUBNETS: usize = 4;
+/// The most nodes that hold a sample of one range.
+const MOST_SAMPLES: u64 = 64;
 
 /// One more subnet for a node.
 pub struct Extra<'a> {
@@ -28,7 +30,7 @@ pub fn free_addresses(cluster: &Cluster, member: &Member, family: Family) -> u64
 /// The families in which a node has no address left. Its agent also knows of leases that no pod accounts for.
 fn full_families(cluster: &Cluster, member: &Member, network: &Network) -> Vec<Family> {
     let Some(report) = member.report else { return Vec::new() };
-    let is_exhausted = member.synced && !report.ready && reason_of(report) == Reason::AddressesExhausted;
+    let is_exhausted = member.is_full();
     let pods = cluster.pods_on(member.name).len() as u64;
     let is_roomy = !is_exhausted && all_active(member.subnets).all(|subnet| pods < cidr::pod_addresses(subnet));
     if is_roomy || !Capability::LiveChanges.is_in(report) || !is_switched(member.subnets, network) {
@@ -49,16 +51,17 @@ pub fn wanted<'a>(cluster: &Cluster, fleet: &Fleet<'a>, aim: &Aim<'a>) -> Vec<Ex
         let families = full_families(cluster, member, network).into_iter();
         extras.extend(families.map(|family| Extra { node, network, family, sampled: None }));
     }
-    let mut hosts = fleet.members.iter().filter(|member| member.is_usable()).cycle();
     let is_added = |range: &&IpNet| {
-        let is_apart = |from: &Network| from.cidrs.iter().all(|old| !cidr::overlaps(*old, **range));
-        aim.samples_beyond.is_some_and(is_apart) && !cluster.taken.overlaps(**range)
+        aim.samples_beyond.is_some_and(|from| from.cidrs.iter().all(|old| !cidr::overlaps(*old, **range)))
     };
-    for (range, host) in aim.target.cidrs.iter().filter(is_added).zip(&mut hosts) {
-        let family = Family::of_range(*range);
-        let sample = Extra { node: host.name, network: aim.target, family, sampled: Some(*range) };
-        // A node that has to move there tries the range out anyway.
-        extras.extend(home(host.subnets, aim.target, family).map(|_| sample));
+    for range in aim.target.cidrs.iter().filter(is_added).copied() {
+        let (family, network) = (Family::of_range(range), aim.target);
+        let has_one = |member: &&Member| member.subnets.iter().any(|subnet| range.contains(&subnet.cidr));
+        // Half of the range stays free for the nodes that need it.
+        let most = (network.subnet_count(range) / 2).clamp(1, MOST_SAMPLES) as usize;
+        let room = most.saturating_sub(fleet.members.iter().filter(has_one).count());
+        let hosts = fleet.members.iter().filter(|it| !has_one(it) && home(it.subnets, network, family).is_some());
+        extras.extend(hosts.take(room).map(|host| Extra { node: host.name, network, family, sampled: Some(range) }));
     }
     extras
 }

@@ -176,6 +176,12 @@ impl<'a> Member<'a> {
         matches!(self.packets, Packets::Awaited | Packets::Lost(_)) && !has_crossed
     }
 
+    /// Whether its agent's present word is that it has no address left. The pods that it has work.
+    pub fn is_full(&self) -> bool {
+        let own = self.report.filter(|report| self.agent.is_some_and(|(_, pod)| pod.uid == report.agent_uid));
+        self.can_act() && own.is_some_and(|report| !report.ready && reason_of(report) == Reason::AddressesExhausted)
+    }
+
     /// Whether pods here have a network.
     pub fn is_serving(&self) -> bool {
         self.node.kubelet == Kubelet::Ready && self.routed

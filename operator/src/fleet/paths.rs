@@ -10,7 +10,7 @@ const LEAVING: [&str; 2] = ["ToBeDeletedByClusterAutoscaler", "karpenter.sh/disr
 
 /// The report of a node that sends and answers probes.
 pub fn probing<'a>(member: &Member<'a>) -> Option<&'a PathReport> {
-    let report = member.report.filter(|it| Capability::Checks.is_in(it) && member.working)?;
+    let report = member.report.filter(|it| Capability::Checks.is_in(it) && (member.working || member.is_full()))?;
     report.paths.as_ref().filter(|paths| paths.unavailable.is_empty())
 }
 

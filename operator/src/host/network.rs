@@ -69,7 +69,10 @@ impl Host {
 
     /// How many pods with such a route hold an address in `subnet`.
     pub fn pods_in(&self, subnet: &IpNet) -> usize {
-        self.other_routes.iter().filter(|route| subnet.contains(&route.0) && self.is_pod_route(route)).count()
+        // In IPv6, each veth also has a route to the gateway's address.
+        let is_pods =
+            |route: &&(IpNet, u32)| self.is_pod_route(route) && !self.addresses.contains(&(route.1, route.0.addr()));
+        self.other_routes.iter().filter(|route| subnet.contains(&route.0)).filter(is_pods).count()
     }
 
     /// The host's own addresses in some ranges, each with its link. The transit only repeats one of them.

@@ -93,7 +93,8 @@ fn choose(facts: &Facts, probers: &[Prober; 2], may_reach: bool) -> Vec<Check> {
             checks.push(Check { attempt, subject: Subject::Service(key.into()), node: String::new() });
         }
     }
-    let mut members: Vec<&Member> = facts.fleet.members.iter().filter(|m| m.is_reachable() && m.is_serving()).collect();
+    let mut members: Vec<&Member> =
+        facts.fleet.members.iter().filter(|m| m.is_reachable() && (m.is_serving() || m.is_full())).collect();
     if machine::checks(facts.migration) == Some(Checks::BetweenBatches) {
         let turn = (facts.migration.batches as usize * NODES_BETWEEN_BATCHES) % members.len().max(1);
         members.rotate_left(turn);
@@ -118,7 +119,10 @@ fn of_node(facts: &Facts, member: &Member, may_reach: bool) -> Vec<Check> {
         |address: &IpAddr| cluster.pods_on(member.name).iter().any(|(_, pod)| pod.addresses.contains(address));
     // An agent's answer takes a pod's path, and needs no ICMP.
     let attempt = |subnet: IpNet| match may_reach && paths::probing(member).is_some() {
-        true => Some(Attempt::Reach(spare_address(subnet, is_taken))),
+        // In a full subnet, a policy may guard every address.
+        true => Some(spare_address(subnet, is_taken))
+            .filter(|it| facts.enforcing.is_empty() || !is_taken(it))
+            .map(Attempt::Reach),
         false => (member.addressing == Addressing::Agent).then_some(Attempt::Ping(subnet.network())),
     };
     let mut checks = Vec::from_iter(own.filter_map(attempt).map(|attempt| check(attempt, Subject::Node)));

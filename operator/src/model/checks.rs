@@ -3,7 +3,7 @@
 use std::net::{IpAddr, SocketAddr};
 
 use ipnet::IpNet;
-use podnet_crds::Target;
+use podnet_crds::{Target, cidr};
 use serde::{Deserialize, Serialize};
 
 use super::Time;
@@ -16,7 +16,8 @@ pub const KUBELET_PORT: u16 = 10250;
 /// The highest address of a subnet that is not taken. Agents answer probes at every address, but a policy engine may
 /// guard one that a pod holds.
 pub fn spare_address(subnet: IpNet, is_taken: impl Fn(&IpAddr) -> bool) -> IpAddr {
-    let mut addresses = subnet.hosts().rev().take(4096);
+    // The lowest are the host's own, and no probe passes through to those.
+    let mut addresses = subnet.hosts().rev().take(cidr::pod_addresses(subnet).clamp(1, 4096) as usize);
     addresses.clone().find(|address| !is_taken(address)).or(addresses.next()).unwrap_or(subnet.addr())
 }
 
@@ -123,4 +124,18 @@ pub struct Report {
     /// The answers of both probe pods, or why they could not be had.
     pub answers: Result<[Failures; 2], String>,
     pub at: Time,
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_spare_address_of_a_full_subnet_is_a_pods_and_never_the_gateway() {
+        for (subnet, gateway, last) in [("10.0.0.8/29", "10.0.0.9", "10.0.0.14"), ("fd00::/125", "fd00::1", "fd00::7")]
+        {
+            let (subnet, gateway) = (subnet.parse().unwrap(), gateway.parse::<IpAddr>().unwrap());
+            assert_eq!(spare_address(subnet, |address| *address > gateway).to_string(), last);
+        }
+    }
 }

@@ -68,11 +68,14 @@ fn a_full_node_gets_another_subnet_up_to_four_and_only_with_an_agent_that_can_se
 }
 
 #[test]
-fn adding_a_range_restarts_nothing_and_has_one_node_hold_a_sample_of_it() {
+fn adding_a_range_restarts_nothing_and_has_nodes_hold_samples_of_at_most_half_of_it() {
     let mut world = World::ready(3);
-    world.web(3).spec(json!({"podNetwork": {"cidrs": [OLD, NEW]}}));
+    world.web(3).spec(json!({"podNetwork": {"cidrs": [OLD, "100.96.0.0/22"]}}));
     assert_eq!((world.reason().as_str(), world.status().migration.unwrap().pods_total), ("AwaitingApproval", 0));
-    assert_eq!(world.approve().given(), ["n1 10.244.1.0/24=Active,100.96.0.0/24=Staged"]);
+    assert_eq!(
+        world.approve().given(),
+        ["n1 10.244.1.0/24=Active,100.96.0.0/24=Staged", "n2 10.244.2.0/24=Active,100.96.1.0/24=Staged"]
+    );
     world.subnets(1, &[("10.244.1.0/24", "Active"), ("100.96.0.0/24", "Staged")]);
     world.migration().phase = Phase::Moving;
     assert_eq!((world.given(), world.disrupted()), (Vec::new(), Vec::new()));

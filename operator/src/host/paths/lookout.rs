@@ -55,7 +55,9 @@ impl Lookout {
             let address = spare_address(course.destination, |_| false);
             let is_same = |it: &Path| it.course.peer == course.peer && it.family() == Family::of(course.source);
             self.paths.push(match earlier.iter().position(is_same).map(|index| earlier.swap_remove(index)) {
-                Some(path) if course.destination.contains(&path.address) => Path { course, ..path },
+                Some(path) if course.destination == path.course.destination && course.leads_to(path.address) => {
+                    Path { course, ..path }
+                }
                 Some(path) => Path { course, address, ..path },
                 None => {
                     let tally = Tally::new(course.host.is_none());
@@ -96,8 +98,9 @@ impl Lookout {
             *address = course.source;
         } else if tally.misses > 3 {
             // A policy engine may guard a pod that holds this address. An answer comes from one that is free.
-            let choices = cidr::pod_addresses(course.destination).clamp(1, 256) as usize;
-            *address = course.destination.hosts().nth_back(fastrand::usize(..choices)).unwrap_or(*address);
+            let subnet = course.others.get(fastrand::usize(..=course.others.len())).unwrap_or(&course.destination);
+            let choices = cidr::pod_addresses(*subnet).clamp(1, 256) as usize;
+            *address = subnet.hosts().nth_back(fastrand::usize(..choices)).unwrap_or(*address);
         }
         let message = Message { is_answer: false, is_full: tally.send(), accepts: self.outlook.accepts, token: *token };
         let from = End { mac: self.outlook.mac, socket: (course.source, FROM_PORT).into() };
@@ -121,7 +124,7 @@ impl Lookout {
             let path = self.paths.iter_mut().find(|path| path.token == message.token)?;
             path.tally.answer(message.is_full);
             path.accepts = message.accepts.max(576);
-            path.address = Some(sender).filter(|it| path.course.destination.contains(it)).unwrap_or(path.address);
+            path.address = Some(sender).filter(|it| path.course.leads_to(*it)).unwrap_or(path.address);
             return None;
         }
         let (_, spare) = own.iter().find(|(subnet, _)| subnet.contains(&to.socket.ip()))?;
@@ -173,6 +176,7 @@ mod tests {
             peer: format!("n{}", (n + step) % size),
             source: own[family].1,
             destination: subnets((n + step) % size)[family],
+            others: Vec::new(),
             next_hop: [2; 6],
             host: (step > 0).then_some(GROUP),
         };

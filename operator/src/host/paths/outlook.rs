@@ -48,9 +48,17 @@ pub struct Course {
     pub source: IpAddr,
     /// Any address of it will do.
     pub destination: IpNet,
+    /// The peer's other subnets. A policy engine may guard every address of one that is full.
+    pub others: Vec<IpNet>,
     pub next_hop: Mac,
     /// The peer's own address. `None` for the path through this node's host.
     pub host: Option<IpAddr>,
+}
+
+impl Course {
+    pub fn leads_to(&self, address: IpAddr) -> bool {
+        self.destination.contains(&address) || cidr::covers(&self.others, address)
+    }
 }
 
 /// All that a node needs to send and answer probes.
@@ -132,10 +140,11 @@ pub fn outlook(
     let ends = peers.into_iter().map(|(name, peer)| (name, peer, peer.addresses.iter().copied().min()));
     let ends = Vec::from_iter(ends.chain(trial.is_none().then_some((node, orders.own, None))));
     let (own, sources): (Vec<(IpNet, IpAddr)>, Vec<IpAddr>) = match &access.attachment {
-        Attachment::Routed(serving) => (
-            orders.own.subnets.iter().map(|it| (*it, spare(*it))).collect(),
-            first_of_each_family(serving.iter().copied().map(spare)),
-        ),
+        Attachment::Routed(serving) => {
+            let spares = serving.iter().copied().map(spare);
+            let free = spares.clone().filter(|address| !pods.addresses.contains(address));
+            (orders.own.subnets.iter().map(|it| (*it, spare(*it))).collect(), first_of_each_family(free.chain(spares)))
+        }
         Attachment::Bridged(_, address) => (vec![(GROUP.into(), *address)], vec![*address]),
         Attachment::Hosted(addresses) => {
             first_of_each_family(addresses.iter().copied()).into_iter().map(|it| ((IpNet::from(it), it), it)).unzip()
@@ -151,7 +160,9 @@ pub fn outlook(
                 ((*theirs.find(|address| Family::of(**address) == Family::of(source))?).into(), gateway)
             }
         };
-        Some(Course { peer: name.into(), source, destination, next_hop, host })
+        let is_other = |it: &IpNet| *it != destination && Family::of_range(*it) == Family::of(source);
+        let others = peer.subnets.iter().copied().filter(|it| orders.header.policy.is_some() && is_other(it)).collect();
+        Some(Course { peer: name.into(), source, destination, others, next_hop, host })
     };
     let size = |mtu: u32| trial.map_or(mtu, |trial| trial.mtu).clamp(576, LARGEST_MTU) as u16;
     Outlook {

@@ -99,8 +99,7 @@ fn passes_trial(facts: &Facts, steps: &mut Steps) -> bool {
             failed.push(Reason::CheckFailed.at(ObjectRef::node(member.name), why));
         }
         // A peer whose agent is away answers no probe.
-        let is_there =
-            |fault: &&PathFault| facts.fleet.get(&fault.peer).is_some_and(|it| it.agent.is_some_and(|it| it.1.ready));
+        let is_there = |fault: &&PathFault| facts.fleet.get(&fault.peer).is_some_and(|it| it.working || it.is_full());
         losses
             .extend(trial.iter().flat_map(|it| &it.faults).filter(is_there).map(|fault| Loss::of(member.name, fault)));
         if trial.is_none_or(|it| !it.crossed) {
