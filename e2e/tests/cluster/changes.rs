@@ -104,6 +104,12 @@ impl<'a> Stage<'a> {
         assert_eq!(self.cluster.on_node(1, "sysctl -n net.ipv4.conf.all.rp_filter"), "1");
     }
 
+    /// How many packets the busy nodes have found too large to forward, in each family, or dropped by `rp_filter`.
+    fn refusals(&self) -> [String; 2] {
+        let counters = "nstat -asz IpFragFails IpFragOKs Icmp6OutPktTooBigs TcpExtIPReversePathFilter";
+        [1, 2].map(|node| self.cluster.on_node(node, counters))
+    }
+
     /// Holds a connection from the LAN through node 1's NodePort, which kube-proxy masquerades. Returns its process.
     fn hold_node_port(&self, port: &Value) -> String {
         let (traffic, node) = (traffic_binary(), node_ipv4(1));
@@ -225,19 +231,30 @@ fn a_range_the_mtu_and_the_backend_change_with_no_restart_and_no_loss() {
     let late = cluster.start_server_pod("late", 2, None);
     assert_all_in(std::slice::from_ref(&late), &[ADDED]);
     assert_eq!(cluster.call_from_pod("near", (late.ips[0], TRAFFIC_PORT), 64 * 1024).unwrap().server, "late");
+    let refusals = stage.refusals();
     lower_and_raise_the_mtu(&mut stage);
     go_to_host_routes_and_back(&mut stage);
+    assert_eq!(stage.refusals(), refusals);
 
     assert!(stream.is_running() && stream.stdout().contains("holding"), "{}", stream.stderr());
-    assert_no_call_lost(&stage.workload);
     stage.workload.assert_none_restarted();
     assert_eq!([1, 2].map(|node| agent_on(&cluster, node)), agents);
+
+    stream.kill();
+    cluster.kubectl(&["delete", "pod", "near", "far", "--now"]);
+    stage.begin(&spec(&[ADDED]), None);
+    stage.end(&json!({}), "Forward");
+    stage.workload.assert_each_restarted_once();
+    assert_eq!(cluster.pods("default", "app=late"), [late]);
+    assert_no_trace(&cluster, SMALL);
+    assert_no_call_lost(&stage.workload);
 }
 
 #[test]
 #[ignore = "needs root and the local cluster: run `make test`"]
 fn a_cluster_goes_to_dual_stack_and_back() {
-    let cluster = Cluster::builder("families").nodes(2).dual_stack().pod_cidr(None).start();
+    let cluster =
+        Cluster::builder("families").nodes(2).dual_stack().pod_cidr(None).proxy_mode(ProxyMode::Nftables).start();
     let mut stage = Stage::new(&cluster, &with(spec(&[OLD]), json!({"migration": {"maxConcurrentNodes": "100%"}})));
     let families = |stage: &Stage| Vec::from_iter(stage.workload.wait_ready().iter().map(|pod| pod.ips.len()));
     let turn_round_midway = |stage: &mut Stage, edit: &Value| {
@@ -261,6 +278,18 @@ fn a_cluster_goes_to_dual_stack_and_back() {
     let on = |node: &str| pods.iter().find(|pod| pod.node == node && pod.name.starts_with("server")).unwrap();
     let reply = cluster.call_from_pod(&on("node1").name, (on("node2").ips[1], TRAFFIC_PORT), 64 * 1024).unwrap();
     assert_eq!(reply.source, on("node1").ips[1]);
+
+    // IPv6 has rules of its own for a route's MTU.
+    let (target, refusals) = (format!("[{}]:{TRAFFIC_PORT}", on("node2").ips[1]), stage.refusals());
+    let bulk = ["exec", &on("node1").name, "--", "traffic", "hold", &target, "600", "200000"];
+    let mut stream = Background::start(&mut cluster.kubectl_command(&bulk));
+    for (name, mtu) in [("HostGateway", None), ("VXLAN", Some(1300))] {
+        stage.begin(&json!({"addon": {"mtu": mtu, "builtin": {"backend": name}}}), None);
+        assert_eq!(stage.end(&json!({}), "Forward")["mtu"], mtu.unwrap_or(1500));
+    }
+    assert!(stream.is_running() && stream.stdout().contains("holding"), "{}", stream.stderr());
+    assert_eq!(stage.refusals(), refusals);
+    cluster.in_pod("default", &on("node1").name, &["sh", "-c", "kill $(pgrep -f '^traffic hold')"]);
 
     let spec_of_both =
         json!({"ipFamilyPolicy": "RequireDualStack", "selector": {"app": "server"}, "ports": [{"port": 8080}]});

@@ -80,6 +80,25 @@ fn the_engine_comes_and_goes_under_traffic_and_guards_a_pod_from_its_first_packe
 }
 
 #[test]
+#[ignore = "needs the real kube-router image: set PODNET_ADDONS and run `make test`"]
+fn policy_holds_while_the_backend_changes_and_a_family_is_added() {
+    let cluster = Cluster::builder("engine-changes").dual_stack().start();
+    cluster.load_archive(&given("kube-router.tar"));
+    let workload = running(&cluster, &with(spec(&[OLD]), enforcing(true)));
+    policy::deploy(&cluster);
+    policy::deploy_allowed(&cluster);
+    for change in [json!({"addon": {"builtin": {"backend": "HostGateway"}}}), spec(&DUAL)] {
+        migrate(&cluster, &change);
+        policy::assert_in_force(&cluster);
+    }
+    let (guarded, denied) = (&cluster.pods("default", "app=guarded")[0], &cluster.pods("default", "app=denied")[0]);
+    let call = |from: &Pod| cluster.call_from_pod(&from.name, (guarded.ips[1], TRAFFIC_PORT), 0).is_ok();
+    assert_eq!([call(&cluster.pods("default", "app=caller")[0]), call(denied)], [true, false]);
+    policy::assert_never_passed(&cluster);
+    assert_no_call_lost(&workload);
+}
+
+#[test]
 #[ignore = "needs the real Weave and kube-router images: set PODNET_ADDONS and run `make test`"]
 fn weave_to_builtin_keeps_policy_and_raises_no_risk() {
     let cluster = real_weave::cluster("weave-engine", 3);

@@ -66,7 +66,7 @@ fn choose<'f, 'a>(cluster: &Cluster, fleet: &'f Fleet<'a>, pace: &Rollout) -> Ve
     };
     let members = || fleet.members.iter().filter(testable).filter(|member| member.is_reachable() || is_suspect(member));
     let soaked = |member: &Member| member.pods().all(|(_, pod)| elapsed(pod.since, cluster.now, SOAK_SECONDS));
-    // A revision may be what loses the packets. But a lower MTU mends a path only once every node has it.
+    // A revision may be what loses the packets. But the MTU can be lowered only once every agent is able to.
     let passes = |member: &Member| {
         !member.updated
             || matches!(member.packets, Packets::Unmeasured | Packets::Pass | Packets::Lost(Symptom::TooLarge))

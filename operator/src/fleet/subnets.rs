@@ -63,7 +63,7 @@ fn activate(cluster: &Cluster, subnets: &mut [Subnet], aim: &Aim, member: &Membe
         let follows = if aim.switch { is_due || is_unwanted } else { is_due && active(subnets, family).is_none() };
         match subnet.state {
             state if !follows => state,
-            _ if cluster.keeps(subnets, subnet, serving) => SubnetState::Active,
+            _ if cluster.keeps(member.name, subnets, subnet, serving) => SubnetState::Active,
             SubnetState::Active if home(subnets, aim.target, family) == Some(subnet.cidr) => SubnetState::Staged,
             SubnetState::Active => SubnetState::Draining,
             state => state,
@@ -163,7 +163,7 @@ fn fill<'a>(cluster: &Cluster<'a>, fleet: &Fleet<'a>, aim: &Aim<'a>) -> (Holding
         let state = if sampled.is_some() { SubnetState::Staged } else { SubnetState::Active };
         let (subnets, extra) = (wanted.entry(node).or_default(), allocate(network, family, sampled));
         let extra = extra.map(|cidr| Subnet { cidr, state }).filter(|_| subnets.len() < SUBNET_LIMIT);
-        subnets.extend(extra.filter(|extra| sampled.is_some() || cluster.keeps(subnets, extra, network)));
+        subnets.extend(extra.filter(|extra| sampled.is_some() || cluster.keeps(node, subnets, extra, network)));
     }
     (wanted, starved)
 }

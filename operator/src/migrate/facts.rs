@@ -69,7 +69,12 @@ impl<'a> Facts<'a> {
         let closed = keeps_hours.then(|| Window::next_opening(&spec.windows, cluster.now)).flatten();
         let (mut leaving, halts, holdups, enforcing, movers, starved, probes): (Pool, _, _, _, _, _, _) =
             Default::default();
-        cluster.holdings.keys().flat_map(|node| cluster.leaving(node, aim.target)).for_each(|it| leaving.block(it));
+        cluster
+            .holdings
+            .keys()
+            .filter(|_| migration.datapath.is_none())
+            .flat_map(|node| cluster.leaving(node, aim.target))
+            .for_each(|it| leaving.block(it));
         let facts = Self {
             cluster,
             aim,

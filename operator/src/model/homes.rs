@@ -8,14 +8,16 @@ use super::{Cluster, Migration, Peer};
 
 impl Cluster<'_> {
     /// Whether a node with these subnets keeps one of them in `network`: its [`home`], or one that it got when that was full.
-    pub fn keeps(&self, subnets: &[Subnet], subnet: &Subnet, network: &Network) -> bool {
+    pub fn keeps(&self, node: &str, subnets: &[Subnet], subnet: &Subnet, network: &Network) -> bool {
         let Some(home) = home(subnets, network, Family::of_range(subnet.cidr)) else { return false };
         // The subnet that a node gets in a narrower range fits the wider one too, but a rollback gives it up.
         let replaces_home = |Migration { from, to, .. }: &Migration| {
             let is_narrower = to.fits(subnet.cidr) && !to.fits(home);
             network == from && is_narrower && !from.has_several_ranges() && !to.has_several_ranges()
         };
-        let is_extra = |migration: &Migration| subnet.state != SubnetState::Staged && !replaces_home(migration);
+        // A record that is rebuilt from the peer table has every subnet Staged.
+        let is_used = || subnet.state != SubnetState::Staged || self.is_in_use(node, subnet.cidr);
+        let is_extra = |migration: &Migration| is_used() && !replaces_home(migration);
         subnet.cidr == home
             || !network.addon.holds_one_range() && network.fits(subnet.cidr) && self.migration.is_none_or(is_extra)
     }
@@ -23,7 +25,7 @@ impl Cluster<'_> {
     /// The subnets of a node that have no place in `target`.
     pub fn leaving(&self, node: &str, target: &Network) -> impl Iterator<Item = IpNet> {
         let subnets = self.subnets(node);
-        subnets.iter().filter(move |subnet| !self.keeps(subnets, subnet, target)).map(|subnet| subnet.cidr)
+        subnets.iter().filter(move |subnet| !self.keeps(node, subnets, subnet, target)).map(|subnet| subnet.cidr)
     }
 }
 

@@ -85,7 +85,7 @@ fn a_new_node_is_ready_only_once_packets_have_crossed_and_what_is_not_measured_i
 }
 
 #[test]
-fn a_revision_that_loses_packets_goes_no_further_unless_it_is_a_lower_mtu() {
+fn a_revision_that_loses_packets_goes_no_further_unless_they_are_too_large() {
     for (symptom, restarted) in [("Filtered", 0), ("TooLarge", 1)] {
         let mut world = World::ready(3);
         world.spec(json!({"agent": {"image": "next"}})).decide();

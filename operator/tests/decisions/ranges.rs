@@ -94,6 +94,15 @@ fn removing_a_range_moves_only_its_pods_and_needs_room_for_them_in_the_rest() {
 }
 
 #[test]
+fn a_second_subnet_with_pods_stays_through_a_migration_that_finds_it_staged() {
+    let mut world = World::ready(1);
+    world.spec(json!({"podNetwork": {"cidrs": ["10.244.0.0/15"]}})).approve();
+    world.subnets(1, &[("10.244.1.0/24", "Active"), ("10.244.2.0/24", "Staged")]).pod("default/a", 1, "10.244.2.5", "");
+    assert_eq!(world.given(), ["n1 10.244.1.0/24=Active,10.244.2.0/24=Active"]);
+    assert_eq!(world.status().migration.unwrap().pods_remaining, 0);
+}
+
+#[test]
 fn the_status_shows_what_is_left_and_warns_for_a_family_as_a_whole() {
     let mut world = World::ready(3);
     world.applied(&[SMALL], 24).spares("RangeNearlyFull");

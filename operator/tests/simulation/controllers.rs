@@ -196,9 +196,13 @@ impl World {
             self.api.daemon_sets.edit(&names::key(name), |set| set.observed = true);
             shapes.extend(self.api.daemon_sets.get(&names::key(name)).map(|_| shape.clone()));
         }
+        let (now, resizer) = (self.now(), self.controllers.others.get(names::RESIZER));
+        for key in self.api.pods.find(|pod| pod.is(names::RESIZER) && Some(&pod.shape) != resizer) {
+            self.api.pods.edit(&key, |pod| pod.deletion = pod.deletion.or(Some(now)));
+        }
         for node in self.api.nodes.find(|_| true) {
             let is_invited = self.guest.as_ref().is_some_and(|guest| guest.selects(self.api.nodes.get(&node).unwrap()));
-            let (now, guest) = (self.now(), guest::shape());
+            let guest = guest::shape();
             for key in self.api.pods.find(|pod| !is_invited && pod.node == node && pod.shape == guest) {
                 self.api.pods.edit(&key, |pod| pod.deletion = pod.deletion.or(Some(now)));
             }

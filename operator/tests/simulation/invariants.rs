@@ -287,7 +287,7 @@ impl World {
         let is_sound = |pod: &Pod| pod.is(names::AGENT) && pod.deletion.is_none() && !is_broken(pod);
         let has_agent = |node: &String| self.api.pods.iter().any(|(_, pod)| pod.node == *node && is_sound(pod));
         // A node that is unreachable holds up no revision but the one that it got.
-        let is_tried = |pod: &Pod| pod.is(names::AGENT) && image(&pod.shape) == image(&self.controllers.agent);
+        let is_tried = |pod: &Pod| pod.shape == self.controllers.agent;
         let is_written_off = |node: &String| {
             self.hosts[node].unsteady_until > self.second
                 && !self.api.pods.iter().any(|(_, pod)| pod.node == *node && is_tried(pod))

@@ -1,6 +1,6 @@
 //! Drives the real decision code through seeded schedules of faults, against a model of a cluster.
 //!
-//! `PODNET_SCHEDULES=N` runs seeds 0 to N-1. `PODNET_SEED=N` replays one and prints its whole trace.
+//! `PODNET_SCHEDULES=N` runs N seeds, from `PODNET_FIRST_SEED` or 0. `PODNET_SEED=N` replays one and prints its whole trace.
 
 mod agent;
 mod api;
@@ -74,11 +74,12 @@ fn schedules_keep_the_invariants_and_settle() {
         return assert_eq!(broken, None, "seed {seed}");
     }
     let (count, started) = (setting("PODNET_SCHEDULES").unwrap_or(DEFAULT_SCHEDULES), Instant::now());
-    let (next, failures) = (AtomicU64::new(0), Mutex::new(BTreeMap::new()));
+    let first = setting("PODNET_FIRST_SEED").unwrap_or(0);
+    let (next, failures) = (AtomicU64::new(first), Mutex::new(BTreeMap::new()));
     let coverage = Mutex::new(BTreeMap::<String, u64>::new());
     let work = || {
         let seeds = std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed));
-        for seed in seeds.take_while(|seed| *seed < count && failures.lock().unwrap().len() < FAILURE_LIMIT) {
+        for seed in seeds.take_while(|seed| *seed < first + count && failures.lock().unwrap().len() < FAILURE_LIMIT) {
             let (world, broken) = run(seed);
             let recent = world.trace[world.trace.len().saturating_sub(RECENT)..].join("\n");
             failures.lock().unwrap().extend(broken.map(|broken| (seed, (broken, recent))));

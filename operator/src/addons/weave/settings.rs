@@ -25,7 +25,7 @@ pub fn fixed_change(running: &WeaveSettings, wanted: &WeaveSettings) -> Option<(
         [json!(it.mtu), json!(it.fast_datapath), json!(it.password_secret), json!(it.network_policy)]
     };
     let names = [
-        ("mtu", "the bridge on each host keeps its MTU"),
+        ("mtu", "the bridge on each host keeps its MTU, so a new one takes a move to Builtin"),
         ("weave.fastDatapath", "Weave refuses to start on a bridge of the other type"),
         ("weave.passwordSecret", "peers with different passwords reject each other"),
         ("weave.networkPolicy", "the other setting's rules stay on each host"),

@@ -73,13 +73,12 @@ pub async fn run(args: Args, connection: &Connection) -> anyhow::Result<Exit> {
     let (plan, (restarts, estimate)) = (outcome.plan(), schedule::schedule(&cluster, &outcome.spec, proposal));
     let waves = Waves::planned(&snapshot, &outcome.spec.migration, proposal).count(&proposal.pods);
     let mut report = json!({
-        "plan": plan,
+        "plan": plan.filter(|_| proposal.change.needs_approval()),
         "verdict": verdict,
         "from": proposal.change.from,
         "fromSource": source,
         "to": proposal.change.to,
         "datapath": proposal.change.datapath,
-        "needsApproval": plan.is_some() && proposal.change.needs_approval(),
         "capacity": proposal.capacity,
         "podsToRestart": proposal.pods.iter().map(|(key, _)| key).collect::<Vec<_>>(),
         "restarts": restarts,
