@@ -160,6 +160,11 @@ fn add_a_range(stage: &mut Stage) {
 
 fn lower_and_raise_the_mtu(stage: &mut Stage) {
     let cluster = stage.cluster;
+    let wish = with(cluster.config()["spec"].take(), mtu(Some(1300)));
+    let file = cluster.write_file("wish.json", config_manifest(&wish));
+    let plan = |format: &str| cluster.podnet(&["plan", "-f", &file, "-o", format]).into_result().unwrap();
+    assert_mentions(&plan("text"), &["to VXLAN with MTU 1300", "Restarts:  0 pods", "needs no approval"]);
+    assert_mentions(&plan("markdown"), &["mtu: null", "SYS", "needs no approval"]);
     stage.begin_without_a_node(&mtu(Some(1300)), Some("Retiring"));
     stage.wait_held_in("Verifying");
     stage.assert_mtu(1450, Some(1300));

@@ -92,8 +92,8 @@ pub async fn run(client: Client, settings: Settings, pod_uid: String) -> anyhow:
     let (config, api) = (ListParams::default(), GuardedNodeNetwork::scope(client.clone()));
     tokio::spawn(table.clone().follow(ConfigMap::scope(client), config.clone().labels(names::PEERS_LABEL)));
     tokio::spawn(own.clone().follow(api.clone(), config.fields(&format!("metadata.name={}", node.keeper.name))));
-    let disturbances = netlink::disturbances()?;
-    let [disturbance, arrival] = &*disturbances;
+    let news = netlink::news()?;
+    let netlink::News { disturbance, arrival } = &*news;
     let offered = Capability::VARIANTS.iter().filter(|it| **it != Capability::Policy || node.keeper.enforces);
     let capabilities = offered.map(Capability::to_string).collect();
     let status = NodeNetworkStatus { agent_uid: pod_uid, capabilities, ..NodeNetworkStatus::default() };

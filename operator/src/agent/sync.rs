@@ -81,7 +81,7 @@ impl Node {
             }
             let (mut access, links) =
                 (None, Host { links: host.links.clone(), tapped: host.tapped.clone(), ..Host::default() });
-            let pods = &self.pods.namespaces(&host);
+            let pods = &if self.keeper.enforces { self.pods.namespaces(&host) } else { Vec::new() };
             let serving = Serving { node: status, addon: &mut report, access: &mut access, pods };
             let served = resident.serve(&mut self.keeper, orders, host, serving).await;
             status.paths = self.paths.keep(&self.keeper, orders, &links, access, &self.pods.occupancy(&links)).await;

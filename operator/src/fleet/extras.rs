@@ -1,5 +1,6 @@
 //! The subnets that a node gets beyond its first: another when it is full, and a sample of an added range.
 
+use super::restore::Lost;
 use super::{Aim, Fleet, Member};
 use crate::prelude::*;
 
@@ -64,4 +65,17 @@ pub fn wanted<'a>(cluster: &Cluster, fleet: &Fleet<'a>, aim: &Aim<'a>) -> Vec<Ex
         extras.extend(hosts.take(room).map(|host| Extra { node: host.name, network, family, sampled: Some(range) }));
     }
     extras
+}
+
+/// The extra subnets that a restore of etcd has lost the record of, each with the node that still has it.
+pub fn forgotten<'a>(cluster: &Cluster, fleet: &Fleet<'a>, aim: &Aim, lost: &Lost) -> Vec<(&'a str, IpNet)> {
+    let had = lost.hosts.iter().filter_map(|(node, subnets)| Some((fleet.get(node)?, subnets)));
+    let had = had.flat_map(|(member, subnets)| subnets.iter().map(move |subnet| (member, *subnet)));
+    let is_extra = |(member, subnet): &(&Member, IpNet)| {
+        let network = aim.serving_on(member.name);
+        let is_able =
+            member.addressing == Addressing::Agent && member.report.is_some_and(|it| Capability::LiveChanges.is_in(it));
+        is_able && network.fits(*subnet) && is_switched(member.subnets, network) && !cluster.taken.overlaps(*subnet)
+    };
+    had.filter(is_extra).map(|(member, subnet)| (member.name, subnet)).collect()
 }

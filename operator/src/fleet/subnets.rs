@@ -94,10 +94,13 @@ fn fill<'a>(cluster: &Cluster<'a>, fleet: &Fleet<'a>, aim: &Aim<'a>) -> (Holding
     };
     let needy: Vec<&Member> = fleet.members.iter().filter(lacks).collect();
     let (mut starved, extras) = (BTreeSet::new(), extras::wanted(cluster, fleet, aim));
-    if needy.is_empty() && extras.is_empty() || restore::holds_allocation(cluster, state, fleet) {
+    let lost = Lost::new(cluster);
+    let forgotten = extras::forgotten(cluster, fleet, aim, &lost);
+    if needy.is_empty() && extras.is_empty() && forgotten.is_empty() || restore::holds_allocation(cluster, state, fleet)
+    {
         return (wanted, starved);
     }
-    let (mut pool, lost) = (off_limits(cluster, state), Lost::new(cluster));
+    let mut pool = off_limits(cluster, state);
     // After a restore of etcd, a host gets back what it had, and nobody else gets that.
     for member in &needy {
         let (had, subnets) = (lost.hosts.get(member.name), wanted.entry(member.name).or_default());
@@ -110,6 +113,10 @@ fn fill<'a>(cluster: &Cluster<'a>, fleet: &Fleet<'a>, aim: &Aim<'a>) -> (Holding
             let back = home(subnets, network, family).is_none().then(|| had.find(|cidr| pool.claim(**cidr))).flatten();
             subnets.extend(back.map(|cidr| Subnet { cidr: *cidr, state: SubnetState::Staged }));
         }
+    }
+    for (node, cidr) in forgotten.into_iter().filter(|(_, cidr)| pool.claim(*cidr)) {
+        let subnets = wanted.entry(node).or_default();
+        subnets.extend((subnets.len() < SUBNET_LIMIT).then_some(Subnet { cidr, state: SubnetState::Active }));
     }
     lost.ranges.iter().for_each(|range| pool.block(*range));
     for (member, (network, family)) in

@@ -34,9 +34,17 @@ const FENCE_METRIC: u32 = 65_535;
 /// A connection to the kernel.
 pub struct Netlink(Handle);
 
-/// The first is notified whenever something that podnet may own is deleted, or its device changes. The second is when a
-/// pod may have come.
-pub fn disturbances() -> std::io::Result<Arc<[Notify; 2]>> {
+/// What the kernel announces.
+#[derive(Default)]
+pub struct News {
+    /// Something that podnet may own is deleted, or its device changes.
+    pub disturbance: Notify,
+    /// A pod may have come.
+    pub arrival: Notify,
+}
+
+/// Begins to listen to the kernel.
+pub fn news() -> std::io::Result<Arc<News>> {
     use MulticastGroup::{Ipv4Ifaddr, Ipv4Route, Ipv6Ifaddr, Ipv6Route, Link, Neigh};
     let (connection, _, mut messages) =
         rtnetlink::new_multicast_connection(&[Link, Neigh, Ipv4Route, Ipv6Route, Ipv4Ifaddr, Ipv6Ifaddr])?;
@@ -48,19 +56,19 @@ pub fn disturbances() -> std::io::Result<Arc<[Notify; 2]>> {
         RouteNetlinkMessage::DelLink(_) | RouteNetlinkMessage::DelAddress(_) => true,
         _ => false,
     };
-    let disturbed = Arc::new([Notify::new(), Notify::new()]);
-    let notify = disturbed.clone();
+    let news = Arc::new(News::default());
+    let notify = news.clone();
     // The kernel announces the agent's own changes too. Unread, a pass's thousands would pile up in memory.
     tokio::spawn(async move {
         while let Some((message, _)) = messages.next().await {
             match &message.payload {
-                NetlinkPayload::InnerMessage(inner) if matters(inner) => notify[0].notify_one(),
-                NetlinkPayload::InnerMessage(RouteNetlinkMessage::NewLink(_)) => notify[1].notify_one(),
+                NetlinkPayload::InnerMessage(inner) if matters(inner) => notify.disturbance.notify_one(),
+                NetlinkPayload::InnerMessage(RouteNetlinkMessage::NewLink(_)) => notify.arrival.notify_one(),
                 _ => {}
             }
         }
     });
-    Ok(disturbed)
+    Ok(news)
 }
 
 fn belongs(route: &RouteMessage, plane: &Plane) -> bool {

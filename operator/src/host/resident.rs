@@ -51,7 +51,7 @@ pub struct Serving<'a> {
     pub addon: &'a mut AddonReport,
     /// How its pods are attached, for the standing checks.
     pub access: &'a mut Option<Access>,
-    /// Each address of an attached pod, with the pod's namespace.
+    /// With a policy engine: each address of an attached pod, with the pod's namespace.
     pub pods: &'a [(IpAddr, String)],
 }
 

@@ -9,6 +9,7 @@ use hyper::header::USER_AGENT;
 use hyper_util::client::legacy::Client;
 use hyper_util::rt::TokioExecutor;
 use kube::client::ConfigExt;
+use rustix::net::sockopt;
 use socket2::{Domain, Protocol, SockRef, Socket, Type};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::{TcpStream, UdpSocket};
@@ -34,13 +35,13 @@ pub async fn make(attempt: &Attempt) -> Result<()> {
             // The kernel fills in the identifier and checksum, and forbids fragmenting until a router asks for it.
             let (protocol, echo_request, header) =
                 if address.is_ipv4() { (Protocol::ICMPV4, 8, 20) } else { (Protocol::ICMPV6, 128, 40) };
-            let mut packet = vec![0; usize::from(mtu()?) - header];
+            let mut packet = vec![0; usize::from(sends(*address)?) - header];
             packet[0] = echo_request;
             exchange((*address, 0).into(), protocol, None, &packet).await?;
         }
         Attempt::Reach(address) => {
-            let message = Message { is_answer: false, is_full: true, accepts: mtu()?, token: 0 };
-            let (port, payload) = (fastrand::u16(POD_PORTS), message.encode(Family::of(*address), message.accepts));
+            let message = Message { is_answer: false, is_full: true, accepts: accepts()?, token: 0 };
+            let (port, payload) = (fastrand::u16(POD_PORTS), message.encode(Family::of(*address), sends(*address)?));
             exchange((*address, TO_PORT).into(), Protocol::UDP, Some(port), &payload).await?;
         }
         Attempt::Echo(address) => visit(*address, ECHO_BYTES).await?.check()?,
@@ -50,8 +51,21 @@ pub async fn make(attempt: &Attempt) -> Result<()> {
     Ok(())
 }
 
-fn mtu() -> Result<u16> {
-    Ok(std::fs::read_to_string("/sys/class/net/eth0/mtu")?.trim().parse::<u32>()?.clamp(576, 65000) as u16)
+fn bounded(mtu: u32) -> u16 {
+    mtu.clamp(576, 65000) as u16
+}
+
+/// The largest packet that this pod takes.
+fn accepts() -> Result<u16> {
+    Ok(bounded(std::fs::read_to_string("/sys/class/net/eth0/mtu")?.trim().parse()?))
+}
+
+/// The largest that it sends to an address in one piece, which is less while the MTU changes.
+fn sends(address: IpAddr) -> Result<u16> {
+    let peer = SocketAddr::new(address, TO_PORT);
+    let socket = Socket::new(Domain::for_address(peer), Type::DGRAM, None)?;
+    socket.connect(&peer.into())?;
+    Ok(bounded(if address.is_ipv4() { sockopt::ip_mtu(socket) } else { sockopt::ipv6_mtu(socket) }?))
 }
 
 async fn exchange(peer: SocketAddr, protocol: Protocol, port: Option<u16>, packet: &[u8]) -> Result<()> {

@@ -218,6 +218,17 @@ fn a_rollback_cleans_no_host_while_the_guest_has_a_pod_there() {
 }
 
 #[test]
+fn a_state_that_is_rebuilt_in_a_rollback_still_knows_the_guests_pods() {
+    let mut world = World::inviting("External");
+    world.in_turn(Step::Dismissing).range(WEAVE).spec(json!({"addon": {"type": "Weave", "external": null}}));
+    (world.migration().direction, world.state.as_mut().unwrap().settings.guest) = (Direction::Rollback, None);
+    world.pod("net/theirs-1", 1, "172.30.0.1", "DaemonSet/theirs");
+    world.put("Pod/net/theirs-1", json!({"spec": {"hostNetwork": true}})).settle();
+    world.reports(1, json!({})).settle();
+    assert_eq!(world.migration().turn().unwrap().step, Step::Dismissing);
+}
+
+#[test]
 fn an_install_that_loses_its_confinement_midway_halts_the_move() {
     for (kind, object) in [("Calico", CALICO), ("External", THEIRS)] {
         let mut world = World::inviting(kind);

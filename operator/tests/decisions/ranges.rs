@@ -103,6 +103,15 @@ fn a_second_subnet_with_pods_stays_through_a_migration_that_finds_it_staged() {
 }
 
 #[test]
+fn a_second_subnet_that_a_restore_has_lost_goes_back_to_its_node() {
+    let lost = json!(["10.244.0.0/24", "100.96.0.0/24"]);
+    let restored = json!({"ranges": lost, "hosts": [{"node": "n2", "subnets": lost}]});
+    let mut world = World::ready(2);
+    world.put("NodeNetwork/n2", json!({"status": {"restored": restored}}));
+    assert_eq!(world.given(), ["n2 10.244.2.0/24=Active,10.244.0.0/24=Active"]);
+}
+
+#[test]
 fn the_status_shows_what_is_left_and_warns_for_a_family_as_a_whole() {
     let mut world = World::ready(3);
     world.applied(&[SMALL], 24).spares("RangeNearlyFull");

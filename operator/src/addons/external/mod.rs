@@ -1,6 +1,7 @@
 //! An addon that podnet does not know. Its DaemonSet, its pods and packets are all that there is to go by.
 
 use super::{Addon, Found, Setup};
+use crate::manifests::is_confined;
 use crate::plan::{Advisor, Change, confinement};
 use crate::prelude::*;
 
@@ -43,14 +44,11 @@ impl Setup for External {
     }
 
     fn guest<'a>(&self, snapshot: &'a Snapshot, settings: &'a Settings) -> Option<Guest<'a>> {
-        let key = settings.guest.as_deref().unwrap_or_default();
-        Some(Guest {
-            kind: AddonType::External,
-            key,
-            set: snapshot.host_set(key),
-            owners_field: None,
-            blocks: BTreeMap::new(),
-        })
+        let (kind, owners_field) = (AddonType::External, None);
+        let named = |key| Guest { kind, key, set: snapshot.host_set(key), owners_field, blocks: BTreeMap::new() };
+        // A state that is rebuilt in a rollback has no spec to name it, but it is the one that goes by podnet's label.
+        let confined = || snapshot.host_sets.iter().map(|(key, _)| named(key)).find(is_confined);
+        settings.guest.as_deref().map(named).or_else(confined).or_else(|| Some(named("")))
     }
 
     fn configure(&self, _: &NetworkConfigSpec, last: &State, settings: &mut Settings, _: &mut Template) {
