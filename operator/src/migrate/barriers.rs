@@ -4,6 +4,11 @@ use super::Facts;
 use crate::fleet::Member;
 use crate::prelude::*;
 
+/// kubelet gives up on a sandbox that takes longer than this.
+const SANDBOX_SECONDS: i64 = 240;
+/// Allows for the clocks of the operator and the API server.
+const SKEW_SECONDS: i64 = 10;
+
 /// Nodes that have not confirmed this phase's peer table, faults first.
 pub fn short_of_checkpoint(facts: &Facts) -> Vec<Obstacle> {
     let checkpoint = facts.migration.checkpoint();
@@ -74,6 +79,22 @@ pub fn open_connections<'a>(facts: &Facts<'a>) -> Vec<(&'a str, IpNet, &'a str)>
     });
     let far_end = |usage: &SubnetUse| usage.connections_to.iter().find_map(|address| live.get(address).copied());
     uses(facts).filter_map(|(node, usage)| Some((node, usage.cidr, far_end(usage)?))).collect()
+}
+
+/// The pods whose sandbox may have been begun by the earlier CNI config. Nothing shows their address until that is done.
+pub fn starting(facts: &Facts) -> Vec<Obstacle> {
+    let (cluster, entered) = (facts.cluster, facts.migration.entered);
+    let pods = facts.fleet.members.iter().flat_map(|member| {
+        // A node that was away switches later than the others.
+        let switched = cluster.snapshot.node_networks.get(member.name).map_or(entered, |it| it.reported.max(entered));
+        let pods = if elapsed(switched, cluster.now, SANDBOX_SECONDS) { &[] } else { cluster.pods_on(member.name) };
+        pods.iter().filter(move |(_, pod)| {
+            let is_waiting = pod.addresses.is_empty() && !pod.shape.host_network && pod.deletion.is_none();
+            is_waiting && !pod.is_transient() && !elapsed(switched, pod.created, SKEW_SECONDS)
+        })
+    });
+    let message = "it has no address yet, and may be getting an old one: this waits up to four minutes for it";
+    pods.map(|(key, _)| Reason::PodStarting.at(ObjectRef::pod(key), message)).collect()
 }
 
 /// The endpoints that still name an old address.

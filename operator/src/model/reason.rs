@@ -167,6 +167,7 @@ pub enum Reason {
     Terminating,
     StuckTerminating,
     AddressInUse,
+    PodStarting,
     ConnectionOpen,
     EndpointInOldRange,
     SubnetHeld,

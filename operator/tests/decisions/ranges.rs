@@ -112,6 +112,28 @@ fn a_second_subnet_that_a_restore_has_lost_goes_back_to_its_node() {
 }
 
 #[test]
+fn verifying_waits_for_a_pod_that_may_be_getting_an_old_address() {
+    let is_awaited = |pod: serde_json::Value, seconds: i64| {
+        let mut world = World::moving(1);
+        (world.migration().phase, world.now) = (Phase::Verifying, world.now + chrono::TimeDelta::seconds(seconds));
+        world
+            .put("Pod/default/slow", json!({"spec": {"nodeName": "n1", "containers": []}}))
+            .put("Pod/default/slow", pod);
+        world.status().migration.unwrap().blockers.iter().any(|it| it.reason == "PodStarting")
+    };
+    assert!(is_awaited(json!({}), 239) && !is_awaited(json!({}), 240));
+    for other in [
+        json!({"metadata": {"creationTimestamp": "2030-01-01T01:00:10Z"}}),
+        json!({"metadata": {"deletionTimestamp": NOW}}),
+        json!({"spec": {"hostNetwork": true}}),
+        json!({"spec": {"nodeName": null}}),
+        json!({"status": {"podIPs": [{"ip": "100.96.1.9"}]}}),
+    ] {
+        assert!(!is_awaited(other.clone(), 20), "{other}");
+    }
+}
+
+#[test]
 fn the_status_shows_what_is_left_and_warns_for_a_family_as_a_whole() {
     let mut world = World::ready(3);
     world.applied(&[SMALL], 24).spares("RangeNearlyFull");

@@ -65,7 +65,8 @@ pub trait Strategy {
             Phase::Moving => reached.pods_moved = may_move && self.move_pods(facts, steps) && proxy_ready,
             Phase::Verifying => {
                 reached.pods_moved = may_move && self.move_pods(facts, steps) && proxy_ready;
-                let in_use = || [self.still_used(facts), barriers::stale_endpoints(facts)].concat();
+                let in_use =
+                    || [self.still_used(facts), barriers::stale_endpoints(facts), barriers::starting(facts)].concat();
                 if let Some(release) = facts.probes.release.as_ref().filter(|_| reached.pods_moved) {
                     checks::pass(facts, steps).then(|| steps.actions.push(release.clone()));
                 } else {
