@@ -286,7 +286,8 @@ fn a_cluster_goes_to_dual_stack_and_back() {
 
     // IPv6 has rules of its own for a route's MTU.
     let (target, refusals) = (format!("[{}]:{TRAFFIC_PORT}", on("node2").ips[1]), stage.refusals());
-    let bulk = ["exec", &on("node1").name, "--", "traffic", "hold", &target, "600", "200000"];
+    let script = format!("echo $$; exec traffic hold '{target}' 600 200000");
+    let bulk = ["exec", &on("node1").name, "--", "sh", "-c", &script];
     let mut stream = Background::start(&mut cluster.kubectl_command(&bulk));
     for (name, mtu) in [("HostGateway", None), ("VXLAN", Some(1300))] {
         stage.begin(&json!({"addon": {"mtu": mtu, "builtin": {"backend": name}}}), None);
@@ -294,7 +295,7 @@ fn a_cluster_goes_to_dual_stack_and_back() {
     }
     assert!(stream.is_running() && stream.stdout().contains("holding"), "{}", stream.stderr());
     assert_eq!(stage.refusals(), refusals);
-    cluster.in_pod("default", &on("node1").name, &["sh", "-c", "kill $(pgrep -f '^traffic hold')"]);
+    cluster.in_pod("default", &on("node1").name, &["kill", stream.stdout().lines().next().unwrap()]);
 
     let spec_of_both =
         json!({"ipFamilyPolicy": "RequireDualStack", "selector": {"app": "server"}, "ports": [{"port": 8080}]});

@@ -62,7 +62,10 @@ fn choose<'f, 'a>(cluster: &Cluster, fleet: &'f Fleet<'a>, pace: &Rollout) -> Ve
     // budget for good, and no fix could reach the rest.
     let last_outdated = fleet.members.iter().flat_map(|member| &member.outdated).map(|(_, pod)| pod.created).max();
     let is_suspect = |member: &Member| {
+        // Where the watch has yet to show a restart or the pod that follows, that may be running already.
+        let mut agents = cluster.pods_on(member.name).iter().filter(|pod| is_agent(pod));
         member.outdated.is_empty() && member.pods().any(|(_, pod)| Some(pod.created) >= last_outdated)
+            || agents.all(|(key, pod)| cluster.snapshot.memory.is_unseen(key, pod))
     };
     let members = || fleet.members.iter().filter(testable).filter(|member| member.is_reachable() || is_suspect(member));
     let soaked = |member: &Member| member.pods().all(|(_, pod)| elapsed(pod.since, cluster.now, SOAK_SECONDS));

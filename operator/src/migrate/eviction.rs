@@ -164,7 +164,8 @@ pub fn evict_batch(facts: &Facts, pods: &[KeyedPod], terms: &Terms, steps: &mut 
         _ => steps.unnamed_blockers += 1,
     };
     for &(key, pod) in &staying {
-        let (current, has_room) = (batch.contains(pod.node.as_str()), next.len() < limit || next.contains(&pod.node));
+        let (current, has_room) =
+            (batch.contains(pod.node.as_str()), next.len() < limit || next.contains(pod.node.as_str()));
         let route = facts.restarter().workloads.of(pod).and_then(|(index, _)| routes.get_mut(&index)?.as_mut());
         let earlier = memory.disruption(key, pod);
         let action = match choose(facts, &rules, (key, pod), route.as_deref(), &tally) {
@@ -195,7 +196,7 @@ pub fn evict_batch(facts: &Facts, pods: &[KeyedPod], terms: &Terms, steps: &mut 
             }
         };
         if !current {
-            next.insert(pod.node.clone());
+            next.insert(pod.node.to_string());
         } else if matches!(action, Action::Evict { .. }) && is_lone_server(facts, pod) {
             outages.push((key, action));
         } else {
@@ -218,8 +219,8 @@ pub fn evict_batch(facts: &Facts, pods: &[KeyedPod], terms: &Terms, steps: &mut 
     }
     // Pods that only wait for their budget come along, so that they can go the moment it has room.
     for (_, pod) in &staying {
-        if (1..limit).contains(&next.len()) && !next.contains(&pod.node) {
-            next.insert(pod.node.clone());
+        if (1..limit).contains(&next.len()) && !next.contains(pod.node.as_str()) {
+            next.insert(pod.node.to_string());
         }
     }
     steps.unnamed_blockers +=

@@ -134,7 +134,7 @@ fn keep(
     if retry || pod.node != host.name || new.is_some() && facts.any_old(&pod.addresses) {
         actions.push(delete((key, pod)));
     } else if pod.ready && pod.is_addressed() && pod.deletion.is_none() {
-        return Ok(Prober { name, node: host.name.into(), addresses: pod.addresses.clone(), is_current: !outdated });
+        return Ok(Prober { name, node: host.name.into(), addresses: pod.addresses.to_vec(), is_current: !outdated });
     }
     let detail = pod.waiting.as_deref().filter(|_| failed).map(|it| format!("; {}: {}", it.reason, it.message));
     Err(waiting(&detail.unwrap_or_default()))

@@ -3,11 +3,13 @@
 use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 
+use arcstr::ArcStr;
 use ipnet::IpNet;
 use podnet_crds::cidr::{self, Family};
 use podnet_crds::{AddonType, NetworkConfigSpec, NetworkConfigStatus, NodeNetworkStatus, Subnet, SubnetState};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
+use smallvec::SmallVec;
 
 use super::{Data, Labels, Mention, Owner, Part, ProxyRecord, Stored, Time, stored_range};
 use crate::names;
@@ -150,12 +152,13 @@ pub fn subnets_from_text(text: &str) -> Option<Vec<Subnet>> {
     text.split_terminator(',').take(SUBNET_LIMIT).map(subnet).collect()
 }
 
+/// Most of the operator's memory is these.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Pod {
     pub uid: String,
-    pub node: String,
+    pub node: ArcStr,
     pub created: Time,
-    pub addresses: Vec<IpAddr>,
+    pub addresses: SmallVec<[IpAddr; 1]>,
     pub ready: bool,
     /// When its Ready condition last changed, or else when it was created.
     pub since: Time,

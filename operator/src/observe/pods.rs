@@ -1,7 +1,9 @@
 //! Pods.
 
+use std::hash::Hash;
 use std::sync::{Arc, LazyLock};
 
+use arcstr::ArcStr;
 use k8s_openapi::api::core::v1 as core;
 use kube::core::ObjectMeta;
 use parking_lot::Mutex;
@@ -12,22 +14,24 @@ use crate::api::{annotation, controller, instant, source};
 use crate::names::NAMESPACE;
 use crate::prelude::*;
 
-static SHAPES: LazyLock<Mutex<HashSet<Arc<Shape>>>> = LazyLock::new(Mutex::default);
+type Shared<T> = LazyLock<Mutex<HashSet<T>>>;
 
-/// The one copy of a shape. Shapes that no pod has any more are dropped before the set would grow.
-fn share(shape: Shape) -> Arc<Shape> {
-    let mut shapes = SHAPES.lock();
-    if let Some(known) = shapes.get(&shape) {
-        return known.clone();
+static SHAPES: Shared<Arc<Shape>> = LazyLock::new(Mutex::default);
+static NODES: Shared<ArcStr> = LazyLock::new(Mutex::default);
+
+/// The one copy of a value. Those that no pod has any more are dropped before the set would grow.
+fn share<T: Clone + Eq + Hash>(known: &Shared<T>, value: T, is_used: fn(&T) -> bool) -> T {
+    let mut known = known.lock();
+    if let Some(copy) = known.get(&value) {
+        return copy.clone();
     }
-    if shapes.len() == shapes.capacity() {
-        shapes.retain(|shape| Arc::strong_count(shape) > 1);
-        let room = shapes.len();
-        shapes.reserve(room);
+    if known.len() == known.capacity() {
+        known.retain(is_used);
+        let room = known.len();
+        known.reserve(room);
     }
-    let shape = Arc::new(shape);
-    shapes.insert(shape.clone());
-    shape
+    known.insert(value.clone());
+    value
 }
 
 fn command_line(container: &core::Container) -> impl Iterator<Item = &str> + Clone {
@@ -117,18 +121,16 @@ fn pod(object: core::Pod) -> Pod {
         labels: meta.labels.unwrap_or_default(),
     };
     let is_addon = is_own || shape.host_network && shape.owner.as_ref().is_some_and(|it| it.kind == "DaemonSet");
-    let mut addresses: Vec<_> = status.pod_ips.iter().flatten().filter_map(|address| address.ip.parse().ok()).collect();
-    addresses.shrink_to_fit();
     Pod {
         uid: meta.uid.unwrap_or_default(),
-        node: spec.node_name.unwrap_or_default(),
+        node: share(&NODES, spec.node_name.unwrap_or_default().into(), |name| ArcStr::strong_count(name) > Some(1)),
         created,
-        addresses,
+        addresses: status.pod_ips.iter().flatten().filter_map(|address| address.ip.parse().ok()).collect(),
         ready: ready.is_some_and(|ready| ready.status == "True"),
         since: ready.and_then(|ready| instant(ready.last_transition_time.as_ref())).unwrap_or(created),
         deletion: instant(meta.deletion_timestamp.as_ref()),
         finished: matches!(status.phase.as_deref(), Some("Succeeded" | "Failed")),
         waiting: is_addon.then(|| waiting(&status)).flatten().map(Box::new),
-        shape: share(shape),
+        shape: share(&SHAPES, Arc::new(shape), |shape| Arc::strong_count(shape) > 1),
     }
 }

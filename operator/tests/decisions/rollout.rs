@@ -2,7 +2,7 @@
 
 use crate::common::*;
 use chrono::TimeDelta;
-use podnet::model::Action;
+use podnet::model::{Action, Answer};
 use podnet_crds::SCHEMA_REVISION;
 use serde_json::{Value, json};
 
@@ -56,6 +56,17 @@ fn an_unreachable_node_holds_up_only_the_revision_that_may_have_caused_that() {
         .put("Node/n2", unreachable);
     assert_eq!(world.disrupted(), [""; 0]);
     assert_eq!(world.spec(json!({"agent": {"image": "fix"}})).disrupted(), ["podnet-agent-1"]);
+}
+
+#[test]
+fn a_node_that_is_lost_before_the_watch_shows_its_restart_holds_the_revision_up() {
+    let mut world = rolling("bad", 1);
+    world.put("Node/n2", json!({"status": {"conditions": [{"type": "Ready", "status": "Unknown"}]}}));
+    world.memory.disrupted("kube-system/podnet-agent-2", "podnet-agent-2", Answer::Accepted, world.now);
+    assert_eq!(world.disrupted(), [""; 0]);
+    assert_eq!(world.put(AGENT, json!({"metadata": {"deletionTimestamp": NOW}})).disrupted(), ["podnet-agent-1"]);
+    world.objects.remove(AGENT);
+    assert_eq!(world.disrupted(), [""; 0]);
 }
 
 #[test]

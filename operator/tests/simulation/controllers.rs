@@ -8,7 +8,7 @@ use podnet::addons::flannel::settings as flannel;
 use podnet::addons::weave::settings as weave;
 use podnet::model::*;
 use podnet::names;
-use podnet_crds::{Amount, KubeProxyMode};
+use podnet_crds::{Amount, KubeProxyMode, cidr};
 
 use crate::guest;
 use crate::world::World;
@@ -93,7 +93,7 @@ impl World {
         let logs = Shape { namespace: "default".into(), owner, ..Shape::default() };
         self.controllers.logs = self.one_in(2).then(|| Arc::new(logs));
         if self.user.spec.migration.kube_proxy == KubeProxyMode::Managed {
-            let (key, range) = (names::key(names::KUBE_PROXY), self.user.spec.pod_network.cidrs.join(","));
+            let (key, range) = (names::key(names::KUBE_PROXY), cidr::join(&one_for_each_family(&self.user.network())));
             self.api.maps.put(&key, proxy_config(&format!("clusterCIDR: {range:?}\n"), self.now()));
             self.api.daemon_sets.put(&key, DaemonSet { observed: true, rolling_update: true, ..DaemonSet::default() });
             self.controllers.proxy_range = range;
@@ -170,7 +170,7 @@ impl World {
                 self.fail_pods(&name);
             }
         }
-        for key in self.api.pods.find(|pod| !pod.node.is_empty() && !self.hosts.contains_key(&pod.node)) {
+        for key in self.api.pods.find(|pod| !pod.node.is_empty() && !self.hosts.contains_key(pod.node.as_str())) {
             if self.one_in(4) {
                 self.api.pods.delete(&key);
                 self.ledger.last_outage = self.api.pods.latest();

@@ -43,6 +43,8 @@ pub struct Host {
     pub unsteady_until: u32,
     /// The addresses of each sandbox, by pod key.
     pub sandboxes: BTreeMap<String, Sandbox>,
+    /// The sandboxes that are being set up, by pod UID: the config that was read, and the second when each is done.
+    pub starting: BTreeMap<String, (Vec<IpNet>, u32)>,
     pub agent: Option<Agent>,
     /// Until this second it cannot reach the API server.
     pub cut_off_until: u32,
@@ -59,10 +61,10 @@ pub struct Sandbox {
 
 impl Host {
     /// The lowest free address in each configured family, or none if one is full.
-    fn free_addresses(&self) -> Vec<IpAddr> {
+    fn free_addresses(&self, configured: &[IpNet]) -> Vec<IpAddr> {
         let is_free = |address: &IpAddr| !self.sandboxes.values().any(|it| it.addresses.contains(address));
         let of_subnet = |subnet: &IpNet| subnet.hosts().skip(if subnet.addr().is_ipv4() { 1 } else { 2 }).find(is_free);
-        let families = self.configured.chunk_by(|a, b| a.addr().is_ipv4() == b.addr().is_ipv4());
+        let families = configured.chunk_by(|a, b| a.addr().is_ipv4() == b.addr().is_ipv4());
         families.map(|subnets| subnets.iter().find_map(of_subnet)).collect::<Option<_>>().unwrap_or_default()
     }
 }
@@ -105,7 +107,7 @@ impl World {
 
     /// Takes a pod one step on. Returns whether it is ready. Its address shows in its status a step after it has one.
     fn run_pod(&mut self, key: &str, pod: &mut Pod) -> bool {
-        let host = self.hosts.get_mut(&pod.node).unwrap();
+        let host = self.hosts.get_mut(pod.node.as_str()).unwrap();
         if is_broken(pod) {
             pod.waiting = Some(Box::new(podnet::model::Waiting {
                 reason: "ImagePullBackOff".into(),
@@ -114,7 +116,7 @@ impl World {
             return false;
         }
         if pod.shape.host_network {
-            pod.addresses.clone_from(&host.node.addresses);
+            pod.addresses = host.node.addresses[..].into();
             if pod.is(weave::NAME) {
                 if host.weave.pod.as_ref().is_none_or(|uid| *uid == pod.uid) {
                     self.run_weave(&pod.node, &pod.uid);
@@ -142,17 +144,26 @@ impl World {
             if self.stormy && self.random.u8(..4) == 0 {
                 return pod.ready;
             }
-            pod.addresses.clone_from(&sandbox.addresses);
+            pod.addresses = sandbox.addresses[..].into();
             return pod.ready || self.random.bool();
         }
+        // One that nothing has looked after since has failed.
+        host.starting.retain(|_, (_, done)| *done + 1 >= self.second);
+        if self.stormy && host.open && !host.held && !host.starting.contains_key(&pod.uid) && self.random.u8(..4) == 0 {
+            host.starting.insert(pod.uid.clone(), (host.configured.clone(), self.second + self.random.u32(1..20)));
+        }
+        if host.starting.get(&pod.uid).is_some_and(|(_, done)| *done > self.second) {
+            return false;
+        }
+        let read = host.starting.remove(&pod.uid).map_or_else(|| host.configured.clone(), |(read, _)| read);
         let addresses = match (host.held, host.open) {
             (true, _) => Vec::new(),
-            (_, true) => host.free_addresses(),
+            (_, true) => host.free_addresses(&read),
             _ if host.guest.address.is_some() => vec![self.guest_address(&pod.node)],
             _ => Vec::from_iter(self.weave_address(&pod.node)),
         };
         if !addresses.is_empty() {
-            let host = self.hosts.get_mut(&pod.node).unwrap();
+            let host = self.hosts.get_mut(pod.node.as_str()).unwrap();
             host.sandboxes.insert(key.into(), Sandbox { uid: pod.uid.clone(), addresses: addresses.clone() });
             self.log(format_args!("{key} on {} gets {addresses:?}", pod.node));
             self.check_new_sandbox(&pod.node);

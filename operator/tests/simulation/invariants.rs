@@ -288,16 +288,19 @@ impl World {
         let has_agent = |node: &String| self.api.pods.iter().any(|(_, pod)| pod.node == *node && is_sound(pod));
         // A node that is unreachable holds up no revision but the one that it got.
         let is_tried = |pod: &Pod| pod.shape == self.controllers.agent;
+        // While the watch shows its old agent stopping, nothing tells it from a node that never got the revision.
+        let is_stopping = |pod: &Pod| pod.is(names::AGENT) && pod.deletion.is_some();
         let is_written_off = |node: &String| {
             self.hosts[node].unsteady_until > self.second
-                && !self.api.pods.iter().any(|(_, pod)| pod.node == *node && is_tried(pod))
+                && (!self.api.pods.iter().any(|(_, pod)| pod.node == *node && is_tried(pod))
+                    || self.ledger.pass.pods.iter().any(|pod| pod.node == *node && is_stopping(pod)))
         };
         self.ledger
             .sacrificed
             .retain(|node| self.hosts.contains_key(node) && !has_agent(node) && !is_written_off(node));
         let was_up = pod.ready && self.ledger.pass.pods.iter().any(|seen| seen.uid == pod.uid && seen.ready);
         if was_up && is_sound(pod) && image(&self.controllers.agent).starts_with("broken") {
-            self.ledger.sacrificed.insert(pod.node.clone());
+            self.ledger.sacrificed.insert(pod.node.to_string());
         }
         assert!(self.ledger.sacrificed.len() <= 1, "a broken image takes down {:?}", self.ledger.sacrificed);
     }
@@ -393,7 +396,8 @@ impl World {
         }
         let is_stale = |pod: &Pod| !spec.agent.image.is_empty() && image(&pod.shape) != spec.agent.image;
         let agents = self.api.pods.iter().filter(|(_, pod)| pod.is(names::AGENT) && is_serving(pod) && is_stale(pod));
-        let mut agents = agents.filter(|(_, pod)| self.hosts.contains_key(&pod.node)).map(|(key, _)| key.clone());
+        let mut agents =
+            agents.filter(|(_, pod)| self.hosts.contains_key(pod.node.as_str())).map(|(key, _)| key.clone());
         let old = self.live_addresses().find(|(_, address)| !cidr::covers(&wanted.cidrs, *address));
         agents.next().or(old.map(|(node, address)| format!("{address} on {node}")))
     }

@@ -9,7 +9,7 @@ use crate::user::{IPV4, IPV6};
 use crate::world::World;
 
 /// A range of each family that overlaps no other.
-const ADDED: [&str; 2] = ["172.24.0.0/20", "fd00:d::/60"];
+pub const ADDED: [&str; 2] = ["172.24.0.0/20", "fd00:d::/60"];
 /// An image whose agent can do no more than the first release's.
 pub const RELEASED: &str = "released:1";
 

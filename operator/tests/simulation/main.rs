@@ -38,7 +38,7 @@ const COVERAGE: &str = "Forward/Preparing Forward/Canary Forward/Moving Forward/
     change/disjoint change/wider change/narrower change/mask change/ipv6 change/one-family change/both-families \
     add-range/Forward add-range/Rollback remove-range/Forward remove-range/Rollback add-family/Forward \
     add-family/Rollback remove-family/Forward remove-family/Rollback mtu/Forward mtu/Rollback backend/Forward \
-    backend/Rollback grown failed-trial blocked/Resizing waiting/AgentOutdated \
+    backend/Rollback grown failed-trial blocked/Resizing blocked/PodStarting waiting/AgentOutdated \
     crash crash-after-write lost-reply lost-request conflict stale-config lag relist eviction failed-check \
     join delete-node re-create-node reboot partition agent-down broken-image agent-restart \
     damage/node-network damage/definitions damage/config damage/state damage/table damage/daemon-set \

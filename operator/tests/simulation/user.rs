@@ -35,7 +35,7 @@ fn pod_network(network: &Network) -> PodNetwork {
 
 impl User {
     pub fn new(random: &mut Rng, addon: AddonType, changes_live: bool) -> Self {
-        let families = [&[IPV4[0]][..], &[IPV4[0]], &[IPV6[0]], &[IPV4[0], IPV6[0]]];
+        let families = [&[IPV4[0]][..], &[IPV4[1]], &[IPV6[0]], &[IPV4[0], IPV6[0]]];
         let mut spec = NetworkConfigSpec::default();
         spec.pod_network.cidrs = random.choice(families).unwrap().iter().map(ToString::to_string).collect();
         if addon.holds_one_range() {
@@ -52,6 +52,8 @@ impl User {
             spec.migration.kube_proxy = KubeProxyMode::Managed;
         }
         if changes_live {
+            let second = live::ADDED[usize::from(spec.pod_network.cidrs[0].contains(':'))];
+            spec.pod_network.cidrs.extend(random.bool().then(|| second.into()));
             spec.pod_network.node_mask_size_ipv4 = (random.u8(..3) == 0).then_some(29);
             spec.addon.mtu = random.bool().then_some(1400);
             spec.agent.image = if random.u8(..6) == 0 { live::RELEASED.into() } else { String::new() };

@@ -67,7 +67,7 @@ pub async fn run(args: Args, client: Client) -> anyhow::Result<()> {
         eprintln!("Reading logs, and the network of {} nodes", nodes.len());
         let is_wanted = |pod: &&PodObject| {
             let pod = (*pod).clone().compact();
-            pod.is(names::OPERATOR) || nodes.iter().any(|(name, _)| *name == pod.node)
+            pod.is(names::OPERATOR) || nodes.iter().any(|(name, _)| pod.node == *name)
         };
         read_logs(&client, pods.iter().filter(is_wanted), &mut archive).await?;
         read_hosts(&client, visit, &nodes, &pods, &mut archive).await
@@ -195,7 +195,7 @@ async fn read_hosts(
 ) -> anyhow::Result<()> {
     let agents = pods.iter().map(|pod| (pod.name_any(), pod.clone().compact()));
     let agents = agents.filter(|(_, pod)| pod.is(names::AGENT) && pod.waiting.is_none() && !pod.addresses.is_empty());
-    let agents = BTreeMap::from_iter(agents.map(|(name, pod)| (pod.node, name)));
+    let agents = BTreeMap::from_iter(agents.map(|(name, pod)| (pod.node.to_string(), name)));
     let (system, mut readers, mut wanted) = (Api::namespaced(client.clone(), names::NAMESPACE), Vec::new(), Vec::new());
     for (index, (name, node)) in nodes.iter().enumerate() {
         match agents.get(*name) {

@@ -52,7 +52,7 @@ impl Teardown {
         loop {
             let mut readiness: BTreeMap<String, Vec<bool>> = BTreeMap::new();
             for pod in explained(timed(pods.list(&params)).await)?.into_iter().map(Source::compact) {
-                readiness.entry(pod.node).or_default().push(pod.ready);
+                readiness.entry(pod.node.to_string()).or_default().push(pod.ready);
             }
             let is_behind = |node: &&String| !holds(readiness.get(*node).map_or(&[], Vec::as_slice));
             let behind: Vec<String> = self.hosts.difference(&self.away).filter(is_behind).cloned().collect();
@@ -109,7 +109,7 @@ impl Teardown {
     pub async fn require_empty_hosts(&self) -> anyhow::Result<()> {
         let (pods, reachable) = (self.list_pods().await?, &self.hosts - &self.away);
         let working = pods.values().filter(|pod| pod.is_addressed() && pod.ready);
-        let used: BTreeSet<&String> = working.filter_map(|pod| reachable.get(&pod.node)).collect();
+        let used: BTreeSet<&String> = working.filter_map(|pod| reachable.get(pod.node.as_str())).collect();
         ensure!(
             used.is_empty(),
             "pods work on {}, and cleaning could take their network away: empty each with a NoExecute taint, run this \
@@ -123,9 +123,14 @@ impl Teardown {
     /// so a later install must not take them for another addon's.
     pub async fn record_cut_off(&self, addon: AddonType) -> anyhow::Result<()> {
         let mut by_node: BTreeMap<String, CutOff> = BTreeMap::new();
-        for pod in self.list_pods().await?.values().filter(|pod| pod.is_addressed() && self.hosts.contains(&pod.node)) {
-            let record =
-                by_node.entry(pod.node.clone()).or_insert(CutOff { addon, newest: pod.created, addresses: Vec::new() });
+        for pod in
+            self.list_pods().await?.values().filter(|pod| pod.is_addressed() && self.hosts.contains(pod.node.as_str()))
+        {
+            let record = by_node.entry(pod.node.to_string()).or_insert(CutOff {
+                addon,
+                newest: pod.created,
+                addresses: Vec::new(),
+            });
             record.newest = record.newest.max(pod.created);
             record.addresses.extend(pod.addresses.first());
         }
