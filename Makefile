@@ -4,7 +4,7 @@ CARGO := --locked --profile $(PROFILE)
 OUT := $(or $(CARGO_TARGET_DIR),target)/$(if $(filter dev,$(PROFILE)),debug,$(PROFILE))
 WITH_TOOLS := PATH="$$(e2e/cluster/cluster path):$$PATH"
 
-.PHONY: build tools demo test-programs test lint image generate simulate bench
+.PHONY: build tools demo test-programs test lint image generate simulate fuzz bench
 
 build:
 	cargo build $(CARGO) --workspace --bins
@@ -38,7 +38,8 @@ lint: tools
 	cargo fmt --check
 	cargo check --locked --workspace
 	cargo clippy --locked --workspace --all-targets -- -D warnings
-	$(WITH_TOOLS) shellcheck -x .ci/run charts/render charts/package image/* e2e/released e2e/cluster/*
+	$(WITH_TOOLS) shellcheck -x .ci/run charts/render charts/package image/* e2e/released e2e/cluster/* \
+		operator/fuzz/run operator/fuzz/rustc
 	$(WITH_TOOLS) helm lint --strict charts/podnet --set networkConfig.create=true \
 		--set 'networkConfig.spec.podNetwork.cidrs={10.244.0.0/16}'
 
@@ -57,3 +58,6 @@ bench: tools build
 
 simulate:
 	PODNET_SCHEDULES=$(or $(SCHEDULES),10000) cargo test $(CARGO) --workspace --test simulation -- --nocapture schedules
+
+fuzz:
+	operator/fuzz/run $(or $(SECONDS_EACH),60) $(CHECKS)

@@ -9,6 +9,8 @@ use super::{Written, clip, may_have_address, written};
 
 /// The most ranges that are kept of one place. Beyond that they are merged, and then the narrowest are dropped.
 const RANGE_LIMIT: usize = 256;
+/// The most bytes that are kept of a place's name.
+const PLACE_LIMIT: usize = 200;
 
 /// Parts of the names of settings that let addresses in or keep them out, without their separators.
 const GATES: &str = "allow whitelist blacklist blocklist deny permit trust authoriz authoris firewall sourcerange \
@@ -48,16 +50,23 @@ pub struct Mentions<'a> {
     found: BTreeMap<(String, bool), (BTreeSet<IpNet>, Option<String>)>,
 }
 
-fn is_gate(title: &str, place: &str, heading: &str, line: &str) -> bool {
-    let near = format!("{place} {heading} {line}").to_lowercase();
-    let all = format!("{} {near}", title.to_lowercase());
-    let joined = |text: &str| text.replace(['-', '_', ' '], "");
-    let (own, whole) = (joined(&format!("{place} {line}").to_lowercase()), joined(&all));
-    let is_named = GATES.split_whitespace().any(|gate| whole.contains(gate))
-        || all.split(|c: char| !c.is_ascii_alphabetic()).any(|word| GATE_WORDS.contains(&word))
+fn joined(text: &str) -> String {
+    text.to_lowercase().replace(['-', '_', ' '], "")
+}
+
+fn names_gate(text: &str) -> bool {
+    let (whole, mut words) = (joined(text), text.split(|c: char| !c.is_ascii_alphabetic()));
+    GATES.split_whitespace().any(|gate| whole.contains(gate))
+        || words.any(|word| GATE_WORDS.iter().any(|gate| gate.eq_ignore_ascii_case(word)))
+}
+
+fn is_gate(title: &str, place: &str, is_under_gate: bool, line: &str) -> bool {
+    let own = format!("{place} {line}");
+    let is_named = is_under_gate
+        || names_gate(&format!("{title} {own}"))
         || line.trim_start_matches([' ', '\t', '-', '"', '\'']).starts_with("host ")
         || line.contains("'@'");
-    is_named && !ROUTES.iter().any(|route| own.contains(route))
+    is_named && !ROUTES.iter().any(|route| joined(&own).contains(route))
 }
 
 fn without_comment(line: &str) -> &str {
@@ -76,16 +85,19 @@ impl<'a> Mentions<'a> {
         if !texts.clone().any(may_have_address) {
             return;
         }
-        let (place, mut heading) = (clip(&place(), 200), "");
+        // A heading is judged once, however long it is and however many entries it has.
+        let (place, mut heading, mut heads_gate) = (clip(&place(), PLACE_LIMIT), "", None);
         for line in texts.flat_map(str::lines).map(without_comment).filter(|line| !line.trim().is_empty()) {
             let found = written(line);
             if found.is_empty() {
-                heading = line;
+                (heading, heads_gate) = (line.trim_end(), None);
                 continue;
             }
-            let opens = heading.trim_end().ends_with([':', '{', '[', '(', '>']) || heading.starts_with("--");
+            let opens = heading.ends_with([':', '{', '[', '(', '>']) || heading.starts_with("--");
             let is_entry = opens || !line.contains(|c: char| c.is_alphabetic() && !c.is_ascii_hexdigit());
-            let is_gate = is_gate(self.title, &place, if is_entry { heading } else { "" }, line);
+            let is_under_gate =
+                is_entry && *heads_gate.get_or_insert_with(|| names_gate(&format!("{place} {heading}")));
+            let is_gate = is_gate(self.title, &place, is_under_gate, line);
             let is_version = !is_gate && [&place, line].iter().any(|text| text.to_lowercase().contains("version"));
             let counts = |item: &Written| match item {
                 Written::Doubtful(_) => is_gate,
@@ -104,6 +116,7 @@ impl<'a> Mentions<'a> {
 
     /// Reads all of a value, which is at `path`.
     pub fn value(&mut self, path: &str, value: &Value) {
+        let path = &*clip(path, PLACE_LIMIT);
         match value {
             Value::String(text) => self.texts(&|| path.into(), [text.as_str()].into_iter()),
             Value::Array(items) => {

@@ -12,6 +12,7 @@ mod findings;
 mod flannel;
 mod formats;
 mod guests;
+mod parsers;
 mod policy;
 mod process;
 mod ranges;

@@ -3,7 +3,7 @@
 mod adoption;
 mod findings;
 #[cfg(target_os = "linux")]
-mod host;
+pub mod host;
 mod manifests;
 mod recreation;
 pub mod settings;

@@ -4,7 +4,7 @@ mod adoption;
 mod findings;
 mod founding;
 #[cfg(target_os = "linux")]
-mod host;
+pub mod host;
 mod manifests;
 pub mod settings;
 

@@ -1,5 +1,6 @@
 //! The agent beside Flannel: tells it which ranges to run in, and judges whether it works.
 
+pub mod lease;
 mod supervisor;
 
 use async_trait::async_trait;
@@ -13,6 +14,7 @@ use crate::host::{
     Host, Keeper, LinkKind, OrderFile, Orders, Profile, Resident, Served, Serving, Setback, host_routes,
 };
 use crate::prelude::*;
+use lease::Lease;
 
 /// Flannel's CNI config.
 pub const CONFIG: &str = "10-flannel.conflist";
@@ -46,12 +48,7 @@ impl Resident for Flannel {
         };
         // flanneld writes this file last, and its CNI plugin works from it.
         let lease = std::fs::read_to_string(disk.path(LEASE_DIR, "subnet.env")).unwrap_or_default();
-        let values = |keys: [&str; 2]| {
-            let lines = lease.lines().filter_map(|line| line.split_once('='));
-            Vec::from_iter(lines.filter(|(key, _)| keys.contains(key)).flat_map(|(_, value)| cidr::split(value)))
-        };
-        let (ranges, subnets) =
-            (values(["FLANNEL_NETWORK", "FLANNEL_IPV6_NETWORK"]), values(["FLANNEL_SUBNET", "FLANNEL_IPV6_SUBNET"]));
+        let Lease { ranges, subnets, mtu } = Lease::read(&lease);
         if let Err(error) = alive {
             return faulty(Reason::AddonDown, format!("flanneld is not ready: {error:#}"));
         }
@@ -64,7 +61,6 @@ impl Resident for Flannel {
             );
             return faulty(Reason::WrongRange, message);
         }
-        let mtu = lease.lines().find_map(|line| line.strip_prefix("FLANNEL_MTU=")?.parse().ok());
         // flanneld leaves room only for IPv4 around a packet, so the kernel makes its IPv6 tunnel smaller than its pods.
         let ipv6_mtu = host.links.iter().filter(|link| link.name.starts_with("flannel-v6.")).map(|link| link.mtu).min();
         *report.access =

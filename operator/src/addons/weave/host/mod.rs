@@ -1,6 +1,6 @@
 //! The agent beside Weave: tells it when to start and in which range, and judges whether it works.
 
-mod report;
+pub mod report;
 mod supervisor;
 
 use async_trait::async_trait;
