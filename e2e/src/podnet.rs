@@ -23,6 +23,18 @@ pub struct Condition {
     pub message: String,
 }
 
+/// With `PODNET_STATUSES`, keeps the first status with each reason of Ready in that directory.
+fn keep_sample(config: &Value) {
+    let Some(directory) = std::env::var_os("PODNET_STATUSES") else { return };
+    let (reason, generation) = (Condition::of(config, "Ready").reason, &config["metadata"]["generation"]);
+    let file = std::path::Path::new(&directory).join(format!("{reason}.json"));
+    if !reason.is_empty() && config["status"]["observedGeneration"] == *generation && !file.exists() {
+        let mut sample = json!({"metadata": {"name": "cluster", "generation": generation}});
+        ["apiVersion", "kind", "status"].iter().for_each(|field| sample[field] = config[field].clone());
+        std::fs::write(file, format!("{sample}\n")).expect("PODNET_STATUSES names a directory");
+    }
+}
+
 impl Condition {
     fn of(config: &Value, kind: &str) -> Self {
         let found = elements(&config["status"]["conditions"]).iter().find(|condition| condition["type"] == kind);
@@ -121,7 +133,7 @@ impl Cluster {
 
     /// The `NetworkConfig`, or an error while it or the API server is away.
     pub fn try_config(&self) -> Result<Value> {
-        self.try_kubectl_json(&["get", "networkconfigs.podnet.dev", "cluster"])
+        self.try_kubectl_json(&["get", "networkconfigs.podnet.dev", "cluster"]).inspect(keep_sample)
     }
 
     /// Merges JSON into the `NetworkConfig`'s spec; `null` removes a field.

@@ -1,10 +1,10 @@
 //! Steps that several tests share.
 
-use std::process::Command;
-
 use ipnet::IpNet;
 use podnet_e2e::*;
 use serde_json::{Value, json};
+
+pub use crate::argo::argo_health;
 
 pub const OLD: &str = "10.244.0.0/16";
 pub const NEW: &str = "100.96.0.0/11";
@@ -163,32 +163,6 @@ pub fn podnet_writes(cluster: &Cluster, mark: AuditMark) -> Vec<AuditWrite> {
 /// An operator outside the cluster. With one identity throughout, it need not wait out the Lease after a kill.
 pub fn outside_operator(cluster: &Cluster) -> Background {
     Background::start(cluster.podnet_command(&["operator"]).env("PODNET_IDENTITY", "outside"))
-}
-
-/// What the Argo CD health check makes of the config as it stands.
-pub fn argo_health(cluster: &Cluster) -> String {
-    fn lua(value: &Value) -> String {
-        match value {
-            Value::Null => "nil".into(),
-            Value::String(text) => format!("'{}'", text.bytes().map(|byte| format!("\\{byte}")).collect::<String>()),
-            Value::Array(items) => format!("{{{}}}", items.iter().map(lua).collect::<Vec<_>>().join(",")),
-            Value::Object(fields) => {
-                format!(
-                    "{{{}}}",
-                    fields.iter().map(|(key, field)| format!("[{key:?}]={}", lua(field))).collect::<Vec<_>>().join(",")
-                )
-            }
-            other => other.to_string(),
-        }
-    }
-    let check = repository().join("examples/argocd/health.lua");
-    // Argo CD runs the script with `obj` and none of Lua's libraries.
-    let script = format!(
-        "print(setfenv(assert(loadfile({check:?})), {{obj = {}, ipairs = ipairs, pairs = pairs}})().status)",
-        lua(&cluster.config())
-    );
-    let mut command: Command = cluster.command("lua".as_ref(), &[&cluster.write_file("health.lua", script)]);
-    Background::start(&mut command).finish(secs(20)).into_result().unwrap()
 }
 
 /// A file in the directory of the addons' images and manifests.

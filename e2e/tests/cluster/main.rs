@@ -2,6 +2,7 @@
 
 mod allocation;
 mod api;
+mod argo;
 mod cases;
 mod changes;
 mod cni_files;
@@ -26,6 +27,7 @@ mod process;
 mod readiness;
 mod real_calico;
 mod real_flannel;
+mod real_flux;
 mod real_guests;
 mod real_policy;
 mod real_weave;
