@@ -1,4 +1,4 @@
-//! TCP between two pods, against two namespaces on the same nodes that `ip` joined by VXLAN.
+//! TCP between two pods, against two namespaces on the same nodes that `ip` joined by VXLAN, and against the nodes' link.
 
 use podnet_e2e::{Cluster, node_ipv4, secs, wait_for};
 use serde_json::{Value, json};
@@ -17,20 +17,42 @@ pub fn run(report: &mut Report) {
     let pods = [1, 2].map(|node| cluster.on_node(node, "ip netns | grep -o '^cni-[^ ]*'"));
     by_hand(&cluster, 1, 2);
     by_hand(&cluster, 2, 1);
-    let paths = [(pods.each_ref().map(String::as_str), server.as_str()), (["manual"; 2], "10.9.2.2")];
-    for ([_, namespace], _) in paths {
-        cluster.on_node(2, &format!("ip netns exec {namespace} iperf3 --server >/dev/null 2>&1 &"));
+    let enter = |namespace: &str| format!("ip netns exec {namespace}");
+    let own = Path::open(&cluster, pods.map(|it| enter(&it)), server);
+    let manual = Path::open(&cluster, ["manual"; 2].map(enter), "10.9.2.2".into());
+    let link = Path::open(&cluster, Default::default(), node_ipv4(2).to_string());
+    let mut compare = |work: &str, baseline: &Path, target: Target| {
+        let (own, base): (Vec<f64>, Vec<f64>) = (0..RUNS).map(|_| (own.measure(), baseline.measure())).unzip();
+        report.add(work, " Gbit/s", &own, &base, target);
+    };
+    compare("Builtin pod-to-pod throughput", &manual, Target::AtLeastTimes(0.95));
+    compare("The same against the nodes' own link", &link, Target::None);
+    cluster.patch_spec(&json!({"addon": {"builtin": {"backend": "HostGateway"}}}));
+    cluster.approve(&[]);
+    cluster.wait_condition("Ready", "True", secs(180));
+    compare("With `HostGateway`, against that link", &link, Target::None);
+}
+
+/// From node 1 to a server on node 2.
+struct Path<'a> {
+    cluster: &'a Cluster,
+    client: String,
+}
+
+impl<'a> Path<'a> {
+    /// `from` and `to` are what goes before a command to run it at that end.
+    fn open(cluster: &'a Cluster, [from, to]: [String; 2], address: String) -> Self {
+        cluster.on_node(2, &format!("{to} iperf3 --server >/dev/null 2>&1 &"));
+        Self { cluster, client: format!("{from} iperf3 --client {address} --time 3 --json") }
     }
-    let measure = |([namespace, _], address): ([&str; 2], &str)| {
-        let client = format!("ip netns exec {namespace} iperf3 --client {address} --time 3 --json");
+
+    fn measure(&self) -> f64 {
         wait_for("iperf3", secs(30), || {
-            let result: Value = serde_json::from_str(&cluster.try_on_node(1, &client)?)?;
+            let result: Value = serde_json::from_str(&self.cluster.try_on_node(1, &self.client)?)?;
             let speed = result["end"]["sum_received"]["bits_per_second"].as_f64();
             speed.map(|bits| bits / 1e9).ok_or_else(|| anyhow::anyhow!("{result}"))
         })
-    };
-    let (own, manual): (Vec<f64>, Vec<f64>) = (0..RUNS).map(|_| (measure(paths[0]), measure(paths[1]))).unzip();
-    report.add("Builtin pod-to-pod throughput", " Gbit/s", &own, &manual, Target::AtLeastTimes(0.95));
+    }
 }
 
 /// A routed veth into a namespace, and a tunnel with static entries to the peer.
