@@ -326,17 +326,7 @@ fn agents_of_an_earlier_release_are_upgraded_before_any_of_these_begins() {
         let pod = cluster.start_server_pod("old", 1, None);
         let held = with(spec(&[OLD]), json!({"rollout": {"paused": true}}));
         cluster.patch_spec(&held);
-        cluster.load_podnet_image("dev");
-        cluster.helm(&[
-            "upgrade",
-            "podnet",
-            "charts/podnet",
-            "-n",
-            "kube-system",
-            "--reuse-values",
-            "--set",
-            "image.tag=dev",
-        ]);
+        upgrade_release(&cluster);
         wait_reason(&cluster, "Ready", "False", "RolloutPaused");
         cluster.wait_config("the new operator", secs(120), |config| config["status"]["ranges"].is_array());
 

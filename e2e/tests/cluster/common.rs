@@ -36,6 +36,12 @@ pub fn running<'a>(cluster: &'a Cluster, spec: &Value) -> Workload<'a> {
     Workload::deploy(cluster)
 }
 
+/// Takes an install of an earlier release to the working tree's, with the values that it had.
+pub fn upgrade_release(cluster: &Cluster) {
+    cluster.load_podnet_image("dev");
+    cluster.helm(&["upgrade", "podnet", "charts/podnet", "-n", "kube-system", "--reuse-values", "--set=image.tag=dev"]);
+}
+
 /// Waits for a condition that is True for this reason, and returns its message.
 #[track_caller]
 pub fn wait_reason(cluster: &Cluster, kind: &str, status: &str, reason: &str) -> String {

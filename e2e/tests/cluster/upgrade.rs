@@ -35,17 +35,7 @@ fn upgrade_midway(release: &Release) {
     let before = place();
     assert!(before["phase"] == "Moving" && workload.pods_restarted() < pods.len(), "{before}");
 
-    cluster.load_podnet_image("dev");
-    cluster.helm(&[
-        "upgrade",
-        "podnet",
-        "charts/podnet",
-        "-n",
-        "kube-system",
-        "--reuse-values",
-        "--set",
-        "image.tag=dev",
-    ]);
+    upgrade_release(&cluster);
     wait_until("the operator and every agent to be upgraded", secs(240), || {
         let selector = "app.kubernetes.io/name in (podnet-agent,podnet-operator)";
         let images =
