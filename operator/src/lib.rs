@@ -6,7 +6,7 @@
 
 pub mod addons;
 #[cfg(target_os = "linux")]
-mod agent;
+pub mod agent;
 pub mod api;
 pub mod cli;
 pub mod decide;

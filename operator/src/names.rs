@@ -61,6 +61,8 @@ pub const ORIGINAL_ANNOTATION: &str = "podnet.dev/original";
 pub const CUT_OFF_ANNOTATION: &str = "podnet.dev/cut-off";
 /// The annotation on the NetworkConfig in which the user names the hosts that are gone for good after a restore.
 pub const GONE_ANNOTATION: &str = "podnet.dev/gone";
+/// On the operator's Lease: when a holder last took etcd for restored.
+pub const RESTORED_ANNOTATION: &str = "podnet.dev/restored-at";
 /// The annotation on an addon's DaemonSet that holds its settings, in case the stored state is lost.
 pub const SETTINGS_ANNOTATION: &str = "podnet.dev/settings";
 /// The annotation on an addon's DaemonSet that holds the version of what starts its containers.

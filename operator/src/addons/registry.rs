@@ -1,5 +1,7 @@
 //! Names the addons, and puts their answers together for the layers above.
 
+use std::cell::RefCell;
+
 use super::{Addon, Manifests, builtin, calico, census, external, flannel, weave};
 use crate::api::{Visitor, Writer};
 use crate::fleet::{Aim, Fleet, guests, paths};
@@ -158,7 +160,15 @@ pub fn agent(template: &Template) -> Workload {
 
 /// Everything that runs on the nodes: the agent, and beside it any addon. `ranges` are the applied ones.
 pub fn workloads(template: &Template, ranges: &[IpNet]) -> Vec<Workload> {
-    [agent(template)].into_iter().chain(manifests().filter_map(|it| it.workload(template, ranges))).collect()
+    // Rendering is most of a pass in a small cluster. Each pass asks for the same, with ranges and without.
+    type Last = Option<(Template, Vec<IpNet>, Vec<Workload>)>;
+    thread_local!(static LAST: RefCell<[Last; 2]> = RefCell::default());
+    LAST.with_borrow_mut(|last| {
+        let last = &mut last[usize::from(ranges.is_empty())];
+        last.take_if(|(of, in_ranges, _)| of != template || in_ranges != ranges);
+        let render = || [agent(template)].into_iter().chain(manifests().filter_map(|it| it.workload(template, ranges)));
+        last.get_or_insert_with(|| (template.clone(), ranges.into(), render().collect())).2.clone()
+    })
 }
 
 /// The same for a state, with what its migration needs for a while.

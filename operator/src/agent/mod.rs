@@ -2,7 +2,7 @@
 //!
 //! It leaves everything in place when it stops, and takes no missing object for an order to remove anything.
 
-mod history;
+pub mod history;
 mod sync;
 
 use std::sync::Arc;

@@ -20,6 +20,13 @@ pub struct Compacted<K: Source> {
 }
 
 impl<K: Source> Compacted<K> {
+    /// Cuts an object down.
+    pub fn of(object: K) -> Self {
+        let (key, version) = object.identity();
+        let meta = ObjectMeta { resource_version: object.meta().resource_version.clone(), ..ObjectMeta::default() };
+        Self { key, version, value: object.compact(), meta }
+    }
+
     /// Reads the same objects as `api`.
     pub fn api(api: Api<K>) -> Api<Self> {
         let path = api.resource_url().to_owned();
@@ -29,10 +36,7 @@ impl<K: Source> Compacted<K> {
 
 impl<'de, K: Source> Deserialize<'de> for Compacted<K> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let object = K::deserialize(deserializer)?;
-        let (key, version) = object.identity();
-        let meta = ObjectMeta { resource_version: object.meta().resource_version.clone(), ..ObjectMeta::default() };
-        Ok(Self { key, version, value: object.compact(), meta })
+        K::deserialize(deserializer).map(Self::of)
     }
 }
 

@@ -29,8 +29,37 @@ pub struct Election {
     sighting: Mutex<(Option<String>, Instant)>,
     /// The first and the last failure of the latest run of failed attempts.
     outage: Mutex<Option<(Instant, Instant)>>,
-    /// The Lease's newest version so far, and when it last looked as if etcd had been restored.
-    history: Mutex<(Option<Version>, Option<Time>)>,
+    history: Mutex<History>,
+}
+
+/// What the Lease has shown of the store.
+#[derive(Default)]
+struct History {
+    newest: Option<Version>,
+    /// When it last looked as if etcd had been restored.
+    restored_at: Option<Time>,
+}
+
+impl History {
+    /// Notes a version of the Lease. Returns whether the store has gone back since the last.
+    ///
+    /// The time goes on the Lease: the write that takes it wipes out the hint, and the next holder must wait no less.
+    fn see(&mut self, lease: &mut Lease, now: Time) -> bool {
+        let Some(version) = lease.resource_version().and_then(|text| text.parse().ok()) else { return false };
+        let went_back = self.newest.is_some_and(|newest| version < newest);
+        // A process that starts after a restore has only this hint: the Lease was never released, and is long expired.
+        let renewed =
+            lease.spec.iter().filter(|spec| spec.holder_identity.is_some()).find_map(|it| it.renew_time.as_ref());
+        let is_old = |renewed: &MicroTime| now.timestamp() - renewed.0.as_second() > LEASE.as_secs() as i64;
+        let seen = (went_back || self.newest.is_none() && renewed.is_some_and(is_old)).then_some(now);
+        let noted = lease.annotations().get(names::RESTORED_ANNOTATION).and_then(|text| text.parse().ok());
+        (self.newest, self.restored_at) =
+            (Some(version), self.restored_at.max(seen).max(noted.filter(|it| *it <= now)));
+        if let Some(at) = self.restored_at {
+            lease.annotations_mut().insert(names::RESTORED_ANNOTATION.into(), at.to_rfc3339());
+        }
+        went_back
+    }
 }
 
 impl Election {
@@ -53,24 +82,11 @@ impl Election {
 
     /// When the store last seemed to have gone back.
     pub fn last_restore(&self) -> Option<Time> {
-        self.history.lock().1
+        self.history.lock().restored_at
     }
 
-    /// Notes a version of the Lease. Returns whether the store has gone back since the last.
-    fn went_back(&self, lease: &Lease) -> bool {
-        let Some(version) = lease.resource_version().and_then(|text| text.parse().ok()) else { return false };
-        let mut history = self.history.lock();
-        let went_back = history.0.is_some_and(|newest| version < newest);
-        // A process that starts after a restore has only this hint: the Lease was never released, and is long expired.
-        let renewed =
-            lease.spec.iter().filter(|spec| spec.holder_identity.is_some()).find_map(|it| it.renew_time.as_ref());
-        let is_old =
-            |renewed: &MicroTime| Timestamp::now().as_second() - renewed.0.as_second() > LEASE.as_secs() as i64;
-        if went_back || history.0.is_none() && renewed.is_some_and(is_old) {
-            history.1 = Some(chrono::Utc::now());
-        }
-        history.0 = Some(version);
-        went_back
+    fn went_back(&self, lease: &mut Lease) -> bool {
+        self.history.lock().see(lease, chrono::Utc::now())
     }
 
     /// Resolves on becoming the leader.
@@ -124,7 +140,7 @@ impl Election {
 
     async fn take(&self) -> kube::Result<bool> {
         let mut lease = self.api.get_opt(names::OPERATOR).await?.unwrap_or_default();
-        if self.went_back(&lease) {
+        if self.went_back(&mut lease) {
             tracing::warn!("the store went back, as after a restore of etcd, so everything is listed again");
             return Ok(false);
         }
@@ -146,10 +162,35 @@ impl Election {
         }
         (spec.renew_time, spec.lease_duration_seconds) = (Some(now), Some(LEASE.as_secs() as i32));
         lease.metadata.name = Some(names::OPERATOR.into());
-        let written = match version {
+        let mut written = match version {
             Some(_) => self.api.replace(names::OPERATOR, &PostParams::default(), &lease).await?,
             None => self.api.create(&PostParams::default(), &lease).await?,
         };
-        Ok(!self.went_back(&written))
+        Ok(!self.went_back(&mut written))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_next_holder_knows_of_a_restore_that_the_last_one_saw() {
+        let at = |second| Time::from_timestamp(second, 0).unwrap();
+        let spec = json!({"holderIdentity": "a", "renewTime": "1970-01-01T00:01:40.000000Z"});
+        let mut lease: Lease =
+            serde_json::from_value(json!({"metadata": {"resourceVersion": "5"}, "spec": spec})).unwrap();
+        let mut first = History { newest: Some(9), restored_at: None };
+        assert!(first.see(&mut lease, at(101)));
+        let mut second = History::default();
+        assert!(!second.see(&mut lease.clone(), at(103)));
+        assert_eq!([first.restored_at, second.restored_at], [Some(at(101)); 2]);
+
+        lease.metadata.annotations = None;
+        for (now, expected) in [(110, None), (130, Some(at(130)))] {
+            let mut newcomer = History::default();
+            newcomer.see(&mut lease.clone(), at(now));
+            assert_eq!(newcomer.restored_at, expected);
+        }
     }
 }

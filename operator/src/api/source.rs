@@ -15,6 +15,9 @@ pub trait Source: Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned 
     /// What is kept of it.
     type Compact: Clone + Debug + PartialEq + Send;
 
+    /// What its store derives from that.
+    type Index: Index<Self::Compact>;
+
     /// Set where only objects of one name matter.
     const NAME: Option<&str> = None;
 
@@ -32,7 +35,12 @@ pub trait Source: Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned 
     }
 
     /// Where it is kept.
-    fn store(snapshot: &mut Snapshot) -> &mut Store<Self::Compact>;
+    fn store(snapshot: &mut Snapshot) -> &mut Store<Self::Compact, Self::Index>;
+
+    /// Whether a change gets a pass at once.
+    fn is_urgent(_before: Option<&Self::Compact>, _after: &Self::Compact) -> bool {
+        false
+    }
 
     /// Cuts it down.
     fn compact(self) -> Self::Compact;
@@ -73,20 +81,26 @@ pub struct Raw {
     pub data: Value,
 }
 
-/// Implements [`Source`] for a kind: its store in the snapshot, and the function that cuts it down.
+/// Implements [`Source`] for a kind: its store in the snapshot, the function that cuts it down, and any index.
 macro_rules! source {
     ($kind:ty => $store:ident: $($rest:tt)*) => {
         source!($kind => (|it| &mut it.$store): $($rest)*);
     };
-    ($kind:ty => ($store:expr): $compact:ty = $read:expr $(, in $namespace:expr)? $(; $constant:ident = $value:expr)*) => {
+    ($kind:ty => ($store:expr): $compact:ty = $read:expr $(, by $index:ty)? $(, urgent $urgent:expr)?
+     $(, in $namespace:expr)? $(; $constant:ident = $value:expr)*) => {
         impl $crate::api::Source for $kind {
             type Compact = $compact;
+            #[allow(unused_parens, reason = "they are the unit type where there is no index")]
+            type Index = ($($index)?);
+            $(fn is_urgent(before: Option<&$compact>, after: &$compact) -> bool {
+                $urgent(before, after)
+            })?
             $(const $constant: Option<&str> = Some($value);)*
             $(fn scope(client: kube::Client) -> kube::Api<Self> {
                 kube::Api::namespaced(client, $namespace)
             })?
-            fn store(snapshot: &mut Snapshot) -> &mut Store<$compact> {
-                ($store as fn(&mut Snapshot) -> &mut Store<$compact>)(snapshot)
+            fn store(snapshot: &mut Snapshot) -> &mut Store<$compact, Self::Index> {
+                ($store as fn(&mut Snapshot) -> &mut Store<$compact, Self::Index>)(snapshot)
             }
             fn compact(self) -> $compact {
                 ($read as fn(Self) -> $compact)(self)

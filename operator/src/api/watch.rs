@@ -7,7 +7,7 @@ use futures::StreamExt;
 use kube::Api;
 use kube::api::{ListParams, WatchEvent, WatchParams};
 use parking_lot::{Mutex, MutexGuard};
-use tokio::sync::Notify;
+use tokio::sync::{Notify, watch};
 
 use super::compacted::Compacted;
 use super::{REQUEST_TIMEOUT, Source, WATCH_SECONDS, describe, is_throttled, status_code, stream, timed};
@@ -39,6 +39,8 @@ pub struct Cache {
     /// The status of each failed list or watch since they were last taken.
     failures: Mutex<Vec<Option<u16>>>,
     changed: Notify,
+    /// Whether an urgent change has come since the last pass began.
+    urgent: watch::Sender<bool>,
     lists: tokio::sync::Mutex<()>,
 }
 
@@ -50,6 +52,37 @@ impl Cache {
     /// Resolves once the snapshot has changed since the last call.
     pub async fn changed(&self) {
         self.changed.notified().await;
+    }
+
+    /// Whether an urgent change waits for a pass.
+    pub fn is_urgent(&self) -> bool {
+        *self.urgent.borrow()
+    }
+
+    /// Resolves once one does.
+    pub async fn urgency(&self) {
+        let _ = self.urgent.subscribe().wait_for(|is_urgent| *is_urgent).await;
+    }
+
+    /// Notes that a pass begins. Returns whether one was waiting.
+    pub fn take_urgency(&self) -> bool {
+        self.urgent.send_replace(false)
+    }
+
+    /// Makes a change to one object, and notes if it is urgent.
+    fn fold<K: Source>(
+        &self,
+        object: Compacted<K>,
+        change: fn(&mut Store<K::Compact, K::Index>, Compacted<K>) -> bool,
+    ) -> bool {
+        let mut snapshot = self.lock();
+        let store = K::store(&mut snapshot);
+        let is_urgent = store.is_listed() && K::is_urgent(store.get(&object.key), &object.value);
+        let changed = change(store, object);
+        if changed && is_urgent {
+            self.urgent.send_replace(true);
+        }
+        changed
     }
 
     /// Wakes the reader.
@@ -79,15 +112,16 @@ impl Cache {
 
     /// Folds in an object that a request returned.
     pub fn learn<K: Source>(&self, object: K) {
-        let (key, version) = object.identity();
-        let compact = object.compact();
-        if K::store(&mut self.lock()).learn(&key, version, compact) {
+        if self.fold(Compacted::of(object), |store, it| store.learn(&it.key, it.version, it.value)) {
             self.touch();
         }
     }
 
     fn observe<K: Source>(&self, object: Compacted<K>, exists: bool) -> bool {
-        K::store(&mut self.lock()).observe(&object.key, object.version, exists.then_some(object.value))
+        match exists {
+            true => self.fold(object, |store, it| store.observe(&it.key, it.version, Some(it.value))),
+            false => self.fold(object, |store, it| store.observe(&it.key, it.version, None)),
+        }
     }
 
     /// Lists one kind once, a page at a time. Returns the version that a watch would go on from.

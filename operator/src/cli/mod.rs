@@ -177,7 +177,7 @@ async fn run(Cli { command, connection }: Cli) -> anyhow::Result<Exit> {
                 return Ok(Exit::Done);
             }
             let workloads = addons::workloads(&addons::template(&spec, &install.into()), &cidrs);
-            print(&workloads.iter().flat_map(|it| &it.manifests).map(to_yaml).collect::<Result<String, _>>()?)?;
+            print(&workloads.iter().flat_map(|it| it.manifests.iter()).map(to_yaml).collect::<Result<String, _>>()?)?;
         }
         Command::Crds => print(&podnet_crds::definitions().iter().map(to_yaml).collect::<Result<String, _>>()?)?,
         Command::Completions { shell } => {

@@ -103,8 +103,8 @@ pub fn recall(cluster: &Cluster, install: &Install) -> Option<State> {
             pods_total: shown.pods_total,
             ..Change::new(shown.from.clone(), shown.to.clone(), spec, addons::addressing).begin(cluster.now)
         });
-    // Nothing says any more whether the spec's approval has been used, so it has to be given again.
-    let approval = spec.migration.approval.as_ref().filter(|_| state.running().is_none());
+    // Nothing says any more whether the spec's approval has been used, so it has to be given again, unless it is in use.
+    let approval = spec.migration.approval.as_ref().filter(|it| state.running().is_none_or(|own| own.plan != it.plan));
     state.spent_approval = approval.map(|approval| approval.plan.clone());
     addons::of(state.applied.addon).setup.take_over(snapshot, &mut state);
     if let Some(migration) = &mut state.migration {

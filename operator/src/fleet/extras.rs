@@ -24,7 +24,7 @@ pub fn free_addresses(cluster: &Cluster, member: &Member, family: Family) -> u64
     let is_inside = |address: &IpAddr| subnets().any(|subnet| subnet.contains(address));
     let takes =
         |pod: &Pod| !pod.shape.host_network && (pod.addresses.is_empty() || pod.addresses.iter().any(is_inside));
-    let pods = cluster.pods_on(member.name).iter().filter(|(_, pod)| takes(pod));
+    let pods = cluster.pods_on(member.name).filter(|(_, pod)| takes(pod));
     subnets().map(cidr::pod_addresses).sum::<u64>().saturating_sub(pods.count() as u64)
 }
 
@@ -32,7 +32,7 @@ pub fn free_addresses(cluster: &Cluster, member: &Member, family: Family) -> u64
 fn full_families(cluster: &Cluster, member: &Member, network: &Network) -> Vec<Family> {
     let Some(report) = member.report else { return Vec::new() };
     let is_exhausted = member.is_full();
-    let pods = cluster.pods_on(member.name).len() as u64;
+    let pods = cluster.snapshot.pods.count_on(member.name) as u64;
     let is_roomy = !is_exhausted && all_active(member.subnets).all(|subnet| pods < cidr::pod_addresses(subnet));
     if is_roomy || !Capability::LiveChanges.is_in(report) || !is_switched(member.subnets, network) {
         return Vec::new();

@@ -45,7 +45,7 @@ pub fn claim(cluster: &Cluster, aim: &Aim, guest: &Guest, node: &str, role: &mut
     }
     let blocks = guest.blocks.get(node).into_iter().flatten().copied().filter(|block| inside(&block.addr()));
     let blocks = Vec::from_iter(blocks);
-    let pods = cluster.pods_on(node).iter().filter(|(_, pod)| pod.is_addressed()).flat_map(|(_, pod)| &pod.addresses);
+    let pods = cluster.pods_on(node).filter(|(_, pod)| pod.is_addressed()).flat_map(|(_, pod)| &pod.addresses);
     let attached = said.iter().flat_map(|(_, claims)| *claims).filter(|it| it.prefix_len() == it.max_prefix_len());
     let attached = attached.map(IpNet::addr);
     let singles = pods.chain(&role.addresses).copied().chain(attached);

@@ -53,8 +53,8 @@ pub fn choose(cluster: &Cluster, spec: &NetworkConfigSpec, template: &Template) 
 pub fn mismatch(cluster: &Cluster, layout: &Layout, name: &str, node: &Node) -> Option<String> {
     let Cni { bin_dir, conf_dir } = reported(cluster, layout, name, node)?;
     let no_pod_starts = || {
-        let pods = || cluster.pods_on(name).iter().filter(|(_, pod)| !pod.shape.host_network);
-        let waits = |(_, pod): &KeyedPod| elapsed(pod.created, cluster.now, PATIENCE_SECONDS);
+        let pods = || cluster.pods_on(name).filter(|(_, pod)| !pod.shape.host_network);
+        let waits = |(_, pod): KeyedPod| elapsed(pod.created, cluster.now, PATIENCE_SECONDS);
         pods().any(waits) && !pods().any(|(_, pod)| pod.is_addressed())
     };
     let (what, field, theirs, ours) = match (bin_dir, conf_dir) {

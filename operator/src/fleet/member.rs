@@ -59,10 +59,10 @@ pub struct AddonPod<'a> {
 impl<'a> AddonPod<'a> {
     /// Finds a node's newest pod of a DaemonSet, given by its namespace and name.
     pub fn on(cluster: &Cluster<'a>, node: &str, (namespace, daemon_set): (&'a str, &'a str)) -> Self {
-        let is_its = |(key, pod): &KeyedPod| {
-            pod.shape.namespace == namespace && pod.is_of(daemon_set) && !cluster.snapshot.memory.is_leaving(key, pod)
+        let is_its = |(_, pod): &KeyedPod| {
+            pod.shape.namespace == namespace && pod.is_of(daemon_set) && !cluster.snapshot.memory.is_leaving(pod)
         };
-        let pod = cluster.pods_on(node).iter().copied().filter(is_its).max_by_key(|(_, pod)| pod.created);
+        let pod = cluster.snapshot.pods.residents(node).filter(is_its).max_by_key(|(_, pod)| pod.created);
         Self { namespace, daemon_set, pod }
     }
 }

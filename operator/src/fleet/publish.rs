@@ -218,8 +218,7 @@ fn claims(cluster: &Cluster, network: &Network, node: &str) -> Vec<IpNet> {
     let said = cluster.addon_report(node).filter(knows).map(|report| &report.claims).or(published);
     let mut claims: Vec<IpNet> = said.into_iter().flatten().filter(inside).copied().collect();
     let held: Vec<IpNet> = cluster.subnets(node).iter().map(|subnet| subnet.cidr).chain(claims.clone()).collect();
-    let addresses =
-        cluster.pods_on(node).iter().filter(|(_, pod)| pod.is_addressed()).flat_map(|(_, pod)| &pod.addresses);
+    let addresses = cluster.pods_on(node).filter(|(_, pod)| pod.is_addressed()).flat_map(|(_, pod)| &pod.addresses);
     claims.extend(
         addresses.filter(|a| cidr::covers(&network.cidrs, **a) && !cidr::covers(&held, **a)).map(|a| IpNet::from(*a)),
     );

@@ -63,9 +63,9 @@ fn choose<'f, 'a>(cluster: &Cluster, fleet: &'f Fleet<'a>, pace: &Rollout) -> Ve
     let last_outdated = fleet.members.iter().flat_map(|member| &member.outdated).map(|(_, pod)| pod.created).max();
     let is_suspect = |member: &Member| {
         // Where the watch has yet to show a restart or the pod that follows, that may be running already.
-        let mut agents = cluster.pods_on(member.name).iter().filter(|pod| is_agent(pod));
+        let mut agents = cluster.snapshot.pods.residents(member.name).filter(is_agent);
         member.outdated.is_empty() && member.pods().any(|(_, pod)| Some(pod.created) >= last_outdated)
-            || agents.all(|(key, pod)| cluster.snapshot.memory.is_unseen(key, pod))
+            || agents.all(|(_, pod)| cluster.snapshot.memory.is_unseen(pod))
     };
     let members = || fleet.members.iter().filter(testable).filter(|member| member.is_reachable() || is_suspect(member));
     let soaked = |member: &Member| member.pods().all(|(_, pod)| elapsed(pod.since, cluster.now, SOAK_SECONDS));
@@ -77,7 +77,7 @@ fn choose<'f, 'a>(cluster: &Cluster, fleet: &'f Fleet<'a>, pace: &Rollout) -> Ve
     let proven = members().any(|member| member.updated && member.working && passes(member) && soaked(member));
     let is_up = |(key, pod): KeyedPod| cluster.snapshot.memory.is_dependable(key, pod);
     let runs = |member: &Member| member.agent.is_some_and(is_up);
-    let has_agent = |node: &&str| cluster.pods_on(node).iter().any(|pod| is_agent(pod) && is_up(*pod));
+    let has_agent = |node: &&str| cluster.pods_on(node).any(|pod| is_agent(&pod) && is_up(pod));
     let absent = cluster.absent().filter(|node| !has_agent(node)).count();
     let on_trial = absent > 0
         || members().any(|member| {
@@ -148,10 +148,10 @@ fn assess(cluster: &Cluster, fleet: &Fleet, pace: &Rollout, held: bool, state: &
         return Reason::WaitingForNodes.waiting(count);
     }
     let (Some(worst), Some(config)) = (worst.and_then(Member::not_ready), cluster.snapshot.config()) else {
-        let is_outdated = |pod: &KeyedPod| {
-            is_agent(pod) && pod.1.shape.labels.get(names::REVISION_LABEL).is_none_or(|it| *it != fleet.agent_revision)
+        let is_outdated = |pod: KeyedPod| {
+            is_agent(&pod) && pod.1.shape.labels.get(names::REVISION_LABEL).is_none_or(|it| *it != fleet.agent_revision)
         };
-        if let Some(node) = cluster.absent().find(|node| cluster.pods_on(node).iter().any(is_outdated)) {
+        if let Some(node) = cluster.absent().find(|node| cluster.pods_on(node).any(is_outdated)) {
             let message = format!("{count}; {node} has just been deleted, and may come back with an outdated agent");
             return Reason::RollingOut.working(message);
         }

@@ -51,7 +51,7 @@ impl<'a> Fleet<'a> {
         }
         let occupied: Vec<KeyedNode> = occupied(cluster, state).collect();
         for workload in &mut workloads {
-            let has_pod = |name: &str| cluster.pods_on(name).iter().any(|(_, pod)| belongs(pod, workload.name));
+            let has_pod = |name: &str| cluster.pods_on(name).any(|(_, pod)| belongs(pod, workload.name));
             let nodes = occupied.iter().map(|&(name, node)| Occupied { name, node, lacks_pod: !has_pod(name) });
             stay_on(workload, &state.template, &Vec::from_iter(nodes));
             workload.keep_label(&state.equivalents);

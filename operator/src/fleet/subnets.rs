@@ -139,13 +139,14 @@ fn fill<'a>(cluster: &Cluster<'a>, fleet: &Fleet<'a>, aim: &Aim<'a>) -> (Holding
     for (member, (network, family)) in
         needy.iter().flat_map(|member| needs(member).into_iter().map(move |need| (member, need)))
     {
-        let pods = cluster.pods_on(member.name).iter().filter(|(_, pod)| pod.is_addressed());
+        let pods = cluster.pods_on(member.name).filter(|(_, pod)| pod.is_addressed());
         let in_use = pods.flat_map(|(_, pod)| &pod.addresses).filter_map(|a| IpNet::new(*a, network.mask(family)).ok());
         let mut claims = in_use.map(|subnet| subnet.trunc()).chain(own(member));
         let suits = |cidr: &IpNet| Family::of_range(*cidr) == family && network.fits(*cidr);
         give(member, network, family, &mut || claims.find(|cidr| suits(cidr) && pool.claim(*cidr)));
     }
-    cluster.addressed_pods().flat_map(|(_, pod)| &pod.addresses).for_each(|address| pool.block(*address));
+    let addresses = cluster.snapshot.pods.unordered().filter(|pod| pod.is_addressed()).flat_map(|pod| &pod.addresses);
+    addresses.for_each(|address| pool.block(*address));
 
     let fits = |text: &String| cidr::parse(text).is_ok_and(|cidr| aim.serving.fits(cidr));
     let kubernetes_allocates =

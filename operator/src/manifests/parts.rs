@@ -51,7 +51,7 @@ pub fn daemon_set(template: &Template, (label, name): Label, revision: String, m
             "template": {"metadata": {"labels": pod_labels}, "spec": pod},
         },
     });
-    Workload { name, addon: None, label, revision, manifests: vec![set] }
+    Workload { name, addon: None, label, revision, manifests: vec![set].into() }
 }
 
 /// A ServiceAccount with rights in the cluster and in podnet's namespace.

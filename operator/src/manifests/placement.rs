@@ -71,7 +71,9 @@ pub struct Occupied<'a> {
 
 /// Widens the DaemonSet's placement, so that it goes on carrying the traffic of these nodes.
 pub fn stay_on(workload: &mut Workload, template: &Template, nodes: &[Occupied]) {
-    let Some(pod) = workload.pod_template().map(|pod| &mut pod["spec"]) else { return };
+    let Some(pod) = (!nodes.is_empty()).then(|| workload.pod_template()).flatten().map(|pod| &mut pod["spec"]) else {
+        return;
+    };
     let by_name =
         |it: &Occupied| json!({"matchFields": [{"key": "metadata.name", "operator": "In", "values": [it.name]}]});
     let mut terms: Vec<Value> = nodes.iter().filter(|it| !has_labels(template, it.node)).map(by_name).collect();

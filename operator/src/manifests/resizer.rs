@@ -47,7 +47,7 @@ pub fn resizer_workload(template: &Template) -> Workload {
     });
     let mut workload = daemon_set(template, (names::NAME_LABEL, names::RESIZER), digest(pod.to_string(), 10), pod);
     // No traffic depends on these pods, so a corrected image reaches them all at once.
-    for set in &mut workload.manifests {
+    for set in workload.manifests.iter_mut() {
         set["spec"]["updateStrategy"] = json!({"type": "RollingUpdate", "rollingUpdate": {"maxUnavailable": "100%"}});
     }
     workload

@@ -40,7 +40,7 @@ pub fn is_homed(member: &Member, network: &Network) -> bool {
 /// The excluded nodes that run a pod which `is_affected` by the migration.
 pub fn stranded(facts: &Facts, is_affected: impl Fn(&Pod) -> bool) -> impl Iterator<Item = Obstacle> {
     let has_pods =
-        move |node: &&&str| facts.cluster.pods_on(node).iter().any(|(_, pod)| pod.is_addressed() && is_affected(pod));
+        move |node: &&&str| facts.cluster.pods_on(node).any(|(_, pod)| pod.is_addressed() && is_affected(pod));
     let message = "it runs pods on this network but is excluded from the addon: select it again, or drain it";
     let nodes = facts.fleet.excluded.iter().filter(has_pods);
     nodes.map(move |node| Reason::NodeExcluded.at(ObjectRef::node(node), message))
@@ -87,8 +87,8 @@ pub fn starting(facts: &Facts) -> Vec<Obstacle> {
     let pods = facts.fleet.members.iter().flat_map(|member| {
         // A node that was away switches later than the others.
         let switched = cluster.snapshot.node_networks.get(member.name).map_or(entered, |it| it.reported.max(entered));
-        let pods = if elapsed(switched, cluster.now, SANDBOX_SECONDS) { &[] } else { cluster.pods_on(member.name) };
-        pods.iter().filter(move |(_, pod)| {
+        let pods = (!elapsed(switched, cluster.now, SANDBOX_SECONDS)).then(|| cluster.pods_on(member.name));
+        pods.into_iter().flatten().filter(move |(_, pod)| {
             let is_waiting = pod.addresses.is_empty() && !pod.shape.host_network && pod.deletion.is_none();
             is_waiting && !pod.is_transient() && !elapsed(switched, pod.created, SKEW_SECONDS)
         })

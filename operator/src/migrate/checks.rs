@@ -115,8 +115,7 @@ fn of_node(facts: &Facts, member: &Member, may_reach: bool) -> Vec<Check> {
             // A node that has changed sides keeps its old subnet only for a rollback, and nothing is routed from it.
             && (facts.aim.sides.is_none() || member.network.fits(*subnet))
     });
-    let is_taken =
-        |address: &IpAddr| cluster.pods_on(member.name).iter().any(|(_, pod)| pod.addresses.contains(address));
+    let is_taken = |address: &IpAddr| cluster.pods_on(member.name).any(|(_, pod)| pod.addresses.contains(address));
     // An agent's answer takes a pod's path, and needs no ICMP.
     let attempt = |subnet: IpNet| match may_reach && paths::probing(member).is_some() {
         // In a full subnet, a policy may guard every address.
@@ -127,11 +126,9 @@ fn of_node(facts: &Facts, member: &Member, may_reach: bool) -> Vec<Check> {
     };
     let mut checks = Vec::from_iter(own.filter_map(attempt).map(|attempt| check(attempt, Subject::Node)));
     for old in [true, false] {
-        let suits = |pod: &&KeyedPod| answers_pings(facts, **pod) && facts.any_old(&pod.1.addresses) == old;
-        if let Some((key, pod)) = facts.cluster.pods_on(member.name).iter().find(suits) {
-            checks.extend(
-                pod.addresses.iter().map(|address| check(Attempt::Ping(*address), Subject::Pod((*key).into()))),
-            );
+        let suits = |pod: &KeyedPod| answers_pings(facts, *pod) && facts.any_old(&pod.1.addresses) == old;
+        if let Some((key, pod)) = facts.cluster.pods_on(member.name).find(suits) {
+            checks.extend(pod.addresses.iter().map(|address| check(Attempt::Ping(*address), Subject::Pod(key.into()))));
         }
     }
     checks

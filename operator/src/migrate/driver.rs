@@ -127,9 +127,8 @@ fn work_name(facts: &Facts) -> String {
 /// Rises with each pod evicted, each pod gone and each node that catches up.
 fn score(facts: &Facts, steps: &Steps) -> i64 {
     let memory = &facts.cluster.snapshot.memory;
-    let staying = facts.movers.iter().filter(|(key, pod)| !memory.is_leaving(key, pod)).count();
-    let is_first_try =
-        |action: &&Action| matches!(action, Action::Evict { key, .. } if !memory.disruptions.contains_key(key));
+    let staying = facts.movers.iter().filter(|(_, pod)| !memory.is_leaving(pod)).count();
+    let is_first_try = |action: &&Action| matches!(action, Action::Evict { uid, .. } if !memory.disruptions.contains_key(&uid.as_str().into()));
     let pods = (facts.movers.len() + staying).saturating_sub(steps.actions.iter().filter(is_first_try).count());
     let nodes = steps.blockers.iter().filter(|blocker| blocker.object.kind == "Node").count();
     let proxies = facts.cluster.snapshot.daemon_set(names::KUBE_PROXY);

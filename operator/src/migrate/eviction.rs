@@ -16,6 +16,12 @@ const WITHDRAWALS: u32 = 3;
 /// How many pods are named for each kind of wait. Naming all 150,000 would take more memory than knowing them.
 const NAMED_LIMIT: usize = 64;
 
+/// How many pods beyond the batch are looked at only to say what will hold them back.
+const LOOK_AHEAD: usize = 2000;
+
+/// The most restarts that one pass asks for. It has no time for more.
+const DUE_LIMIT: usize = 4000;
+
 /// What to do about one pod.
 enum Choice {
     Evict,
@@ -98,7 +104,7 @@ fn is_unaccepted_loner(facts: &Facts, pod: &Pod, object: &dyn Fn() -> ObjectRef)
 fn removal(facts: &Facts, (key, pod): KeyedPod) -> Action {
     let earlier = facts.cluster.snapshot.memory.withdrawals.get(key);
     let is_tried = earlier.is_some_and(|it| it.attempts >= WITHDRAWALS || matches!(it.answer, Answer::Refused(_)));
-    let (key, uid) = (key.into(), pod.uid.clone());
+    let (key, uid) = (key.into(), pod.uid.to_string());
     if pod.ready && !is_tried && facts.restarter().withdraws(pod) {
         Action::Withdraw { key, uid }
     } else {
@@ -115,8 +121,8 @@ fn routes<'a>(
     steps: &mut Steps,
 ) -> HashMap<usize, Option<Route>> {
     let (restarter, memory, mut routes) = (facts.restarter(), &facts.cluster.snapshot.memory, HashMap::new());
-    for (key, pod) in pods {
-        if memory.is_withdrawn(key) && !memory.is_leaving(key, pod) {
+    for (key, pod) in pods.iter().take_while(|_| restarter.rolls || !memory.withdrawals.is_empty()) {
+        if memory.is_withdrawn(key) && !memory.is_leaving(pod) {
             rules.spend(pod, 1, tally);
         }
         let Some((index, workload)) = restarter.rolls.then(|| restarter.workloads.of(pod)).flatten() else { continue };
@@ -132,7 +138,8 @@ fn routes<'a>(
     routes
 }
 
-/// Restarts those of `pods` that are in the batch. Once it has nothing to do there, returns the next nodes.
+/// Restarts those of `pods`, which come node by node, that are in the batch. Once it has nothing to do there, returns the
+/// next nodes.
 pub fn evict_batch(facts: &Facts, pods: &[KeyedPod], terms: &Terms, steps: &mut Steps) -> Vec<String> {
     let (memory, batch) = (&facts.cluster.snapshot.memory, &terms.batch);
     // Until kube-proxy has reconnected, it would go on sending calls to an evicted pod.
@@ -142,18 +149,32 @@ pub fn evict_batch(facts: &Facts, pods: &[KeyedPod], terms: &Terms, steps: &mut 
         return Vec::new();
     }
     let limit = facts.spec.max_concurrent_nodes.of(facts.fleet.members.len());
-    let (leaving, mut staying): (Vec<KeyedPod>, Vec<KeyedPod>) =
-        pods.iter().partition(|(key, pod)| memory.is_leaving(key, pod));
-    let kept = Vec::from_iter(staying.extract_if(.., |(_, pod)| pod.shape.hold.is_some() && !pod.addresses.is_empty()));
-    if !kept.is_empty() && staying.is_empty() && leaving.is_empty() {
+    let is_kept = |pod: &Pod| pod.shape.hold.is_some() && !pod.addresses.is_empty();
+    // Pods that serve nothing go first. The last group, the ready pods beyond the batch, is most of a large cluster.
+    let (mut leaving, mut kept, mut first) = (Vec::new(), Vec::new(), [const { Vec::new() }; 3]);
+    for on_node in pods.chunk_by(|(_, one), (_, other)| one.node == other.node) {
+        let is_current = on_node.first().is_some_and(|(_, pod)| batch.contains(pod.node.as_str()));
+        for &(key, pod) in on_node {
+            match (is_current, pod.ready) {
+                _ if memory.is_leaving(pod) => leaving.push((key, pod)),
+                _ if is_kept(pod) => kept.push((key, pod)),
+                (true, is_ready) => first[usize::from(is_ready)].push((key, pod)),
+                (false, false) => first[2].push((key, pod)),
+                (false, true) => {}
+            }
+        }
+    }
+    let is_last = |(_, pod): &&KeyedPod| {
+        pod.ready && !batch.contains(pod.node.as_str()) && !memory.is_leaving(pod) && !is_kept(pod)
+    };
+    let staying = first.iter().flatten().chain(pods.iter().filter(is_last)).copied();
+    if !kept.is_empty() && kept.len() == pods.len() {
         steps.awaits_user = Some(Reason::ManualRestart);
     }
-    // Pods that serve nothing go first. Node order keeps batches full.
-    staying.sort_by_cached_key(|(_, pod)| (!batch.contains(pod.node.as_str()), pod.ready, pod.node.as_str()));
 
-    let rules = Rules::new(facts, terms, &staying);
+    let rules = Rules::new(facts, terms, staying.clone());
     let (mut tally, mut due, mut next, mut batch_busy) = (Tally::default(), Vec::new(), BTreeSet::new(), false);
-    let switching = switchover::signal(facts, &rules, batch, &staying, steps);
+    let switching = switchover::signal(facts, &rules, batch, staying.clone(), steps);
     // A switchover is part of its batch, so none begins or goes on past checks that fail.
     batch_busy |= steps.signals.as_ref().is_some_and(|signals| signals.open.is_some());
     next.extend(switching);
@@ -163,11 +184,18 @@ pub fn evict_batch(facts: &Facts, pods: &[KeyedPod], terms: &Terms, steps: &mut 
         ..NAMED_LIMIT => blockers.push(reason.at(ObjectRef::pod(key), message)),
         _ => steps.unnamed_blockers += 1,
     };
-    for &(key, pod) in &staying {
+    let lingers = |pod: &Pod| pod.deletion.is_some_and(|end| elapsed(end, facts.cluster.now, LINGER_SECONDS));
+    batch_busy |= leaving.iter().any(|(_, pod)| batch.contains(pod.node.as_str()) && !lingers(pod));
+    let mut look_ahead = 0..LOOK_AHEAD;
+    for (key, pod) in staying.clone() {
         let (current, has_room) =
             (batch.contains(pod.node.as_str()), next.len() < limit || next.contains(pod.node.as_str()));
+        let is_settled = batch_busy || !due.is_empty() || !outages.is_empty() || !has_room;
+        if due.len() >= DUE_LIMIT || !current && is_settled && look_ahead.next().is_none() {
+            break;
+        }
         let route = facts.restarter().workloads.of(pod).and_then(|(index, _)| routes.get_mut(&index)?.as_mut());
-        let earlier = memory.disruption(key, pod);
+        let earlier = memory.disruption(pod);
         let action = match choose(facts, &rules, (key, pod), route.as_deref(), &tally) {
             Choice::Begun(reason, message) => {
                 batch_busy |= current;
@@ -204,8 +232,6 @@ pub fn evict_batch(facts: &Facts, pods: &[KeyedPod], terms: &Terms, steps: &mut 
         }
     }
 
-    let lingers = |pod: &Pod| pod.deletion.is_some_and(|end| elapsed(end, facts.cluster.now, LINGER_SECONDS));
-    batch_busy |= leaving.iter().any(|(_, pod)| batch.contains(pod.node.as_str()) && !lingers(pod));
     // A workload's only pod is down until its successor is ready, so that one should not share kubelet with others.
     if due.is_empty() && !batch_busy {
         due.extend(outages.into_iter().map(|(_, action)| action));
@@ -218,10 +244,11 @@ pub fn evict_batch(facts: &Facts, pods: &[KeyedPod], terms: &Terms, steps: &mut 
         next.clear();
     }
     // Pods that only wait for their budget come along, so that they can go the moment it has room.
-    for (_, pod) in &staying {
-        if (1..limit).contains(&next.len()) && !next.contains(pod.node.as_str()) {
-            next.insert(pod.node.to_string());
+    for (_, pod) in staying {
+        if !(1..limit).contains(&next.len()) {
+            break;
         }
+        next.insert(pod.node.to_string());
     }
     steps.unnamed_blockers +=
         [&stuck, &kept, &stopping].map(|it| it.len().saturating_sub(NAMED_LIMIT) as u32).iter().sum::<u32>();

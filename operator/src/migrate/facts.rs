@@ -25,12 +25,12 @@ pub struct Facts<'a> {
     pub holdups: Vec<Obstacle>,
     /// The addons that enforce NetworkPolicy.
     pub enforcing: Vec<AddonType>,
-    /// The pods that still have to restart.
+    /// The pods that still have to restart, node by node.
     pub movers: Vec<KeyedPod<'a>>,
     /// The nodes for which the target has no subnet left.
     pub starved: BTreeSet<String>,
     pub probes: Probes<'a>,
-    /// The subnets that are being left.
+    /// The subnets that are being left, unless their range says so.
     leaving: Pool,
     /// The family that the target has and the origin has not.
     pub gained: Option<Family>,
@@ -74,6 +74,7 @@ impl<'a> Facts<'a> {
             .keys()
             .filter(|_| migration.datapath.is_none())
             .flat_map(|node| cluster.leaving(node, aim.target))
+            .filter(|it| !is_left_whole(migration, *it))
             .for_each(|it| leaving.block(it));
         let facts = Self {
             cluster,
@@ -93,7 +94,8 @@ impl<'a> Facts<'a> {
             leaving,
             gained: aim.target.families().into_iter().find(|family| migration.origin().range(*family).is_none()),
         };
-        let movers = cluster.addressed_pods().filter(|(_, pod)| !pod.is_probe() && facts.any_old(&pod.addresses));
+        let pods = cluster.snapshot.pods.by_node();
+        let movers = pods.filter(|(_, pod)| facts.any_old(&pod.addresses) && pod.is_addressed() && !pod.is_probe());
         Self { movers: movers.collect(), ..facts }
     }
 
@@ -137,6 +139,12 @@ impl<'a> Facts<'a> {
             false => member.obstacle(reason, message),
         }
     }
+}
+
+/// Whether a subnet is in a range of the origin, and clear of the target.
+fn is_left_whole(migration: &Migration, subnet: IpNet) -> bool {
+    migration.origin().cidrs.iter().any(|range| range.contains(&subnet))
+        && migration.target().cidrs.iter().all(|range| !cidr::overlaps(*range, subnet))
 }
 
 /// What one pass of a phase comes up with.

@@ -28,7 +28,7 @@ fn find<'a>(cluster: &Cluster<'a>, name: &str) -> Option<KeyedPod<'a>> {
 }
 
 fn delete((key, pod): KeyedPod) -> Action {
-    Action::DeleteProbe { key: key.into(), uid: pod.uid.clone() }
+    Action::DeleteProbe { key: key.into(), uid: pod.uid.to_string() }
 }
 
 /// Deletes the probe pods when no phase needs them.
@@ -51,7 +51,7 @@ pub fn moves(facts: &Facts, member: &Member) -> bool {
 
 /// Whether a node runs a probe pod.
 pub fn hosts_one(facts: &Facts, member: &Member) -> bool {
-    facts.cluster.pods_on(member.name).iter().any(|(_, pod)| pod.is_probe())
+    facts.cluster.snapshot.pods.residents(member.name).any(|(_, pod)| pod.is_probe())
 }
 
 /// Keeps both probes running while the phase has checks, the canary on a node that `suits`.
@@ -64,7 +64,8 @@ pub fn site<'a>(facts: &Facts<'a>, siting: Siting, suits: impl Fn(&Member) -> bo
     let placed = [CONTROL_PROBE, CANARY_PROBE].map(|name| find(cluster, name).map(|(_, pod)| (name, &*pod.node)));
     let hosts = |member: &Member, name: &str| placed.contains(&Some((name, member.name)));
     let has_room = |member: &Member| {
-        let pods = cluster.pods_on(member.name).iter().filter(|(_, pod)| !pod.is_probe()).count();
+        let probes = cluster.snapshot.pods.residents(member.name).filter(|(_, pod)| pod.is_probe()).count();
+        let pods = cluster.snapshot.pods.count_on(member.name) - probes;
         member.node.pod_capacity.is_none_or(|capacity| pods + 2 <= capacity as usize)
     };
     let fit = |name: &'static str| {

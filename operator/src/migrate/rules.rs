@@ -41,12 +41,14 @@ fn ordinal(key: &str) -> u32 {
 
 impl<'d, 'a> Rules<'d, 'a> {
     /// The rules for the pods that are `staying` for now.
-    pub fn new(facts: &'d Facts<'a>, terms: &'d Terms, staying: &[KeyedPod]) -> Self {
+    pub fn new(facts: &'d Facts<'a>, terms: &'d Terms, staying: impl Iterator<Item = KeyedPod<'d>>) -> Self {
         let workloads = &facts.restarter().workloads;
         let mut rules = Self { facts, workloads, ordinals: HashMap::new(), terms };
         let is_numbered = |pod: &Pod| pod.shape.owner.as_ref().is_some_and(|owner| owner.kind == "StatefulSet");
+        let has_sets = workloads.all.iter().any(|it| it.object.kind == "StatefulSet");
+        let staying = has_sets.then_some(staying).into_iter().flatten();
         // A pod that cannot go, such as a pinned primary, does not keep those below it waiting.
-        for (key, pod) in staying.iter().filter(|(_, pod)| pod.ready && is_numbered(pod) && pod.shape.hold.is_none()) {
+        for (key, pod) in staying.filter(|(_, pod)| pod.ready && is_numbered(pod) && pod.shape.hold.is_none()) {
             let is_free = rules.by_place(pod).is_none() && workloads.budgets(pod).iter().all(|(_, it)| it.most() > 0);
             if let Some((index, _)) = workloads.of(pod).filter(|_| is_free) {
                 rules.ordinals.entry(index).and_modify(|it| *it = ordinal(key).max(*it)).or_insert(ordinal(key));
@@ -128,8 +130,7 @@ impl<'d, 'a> Rules<'d, 'a> {
         if !pod.ready && !is_withdrawn {
             // With none ready, any may have become so since the last event. Each eviction is seen before the next.
             let (index, workload) = self.workloads.of(pod).filter(|(_, workload)| workload.ready == 0)?;
-            let own =
-                self.facts.cluster.snapshot.memory.disruption(key, pod).is_some_and(|it| it.answer == Answer::Unknown);
+            let own = self.facts.cluster.snapshot.memory.disruption(pod).is_some_and(|it| it.answer == Answer::Unknown);
             let busy = !own && workload.unseen > 0 || tally.unready.contains(&index);
             return busy.then(|| {
                 (Reason::OneAtATime, format!("{} has no ready pod, so its pods go one at a time", workload.object))
@@ -159,7 +160,8 @@ impl<'d, 'a> Rules<'d, 'a> {
         } else {
             let seconds = workload.controller(self.facts.cluster.snapshot)?.min_ready_seconds;
             // The time of a condition is rounded down.
-            let is_early = seconds > 0 && !elapsed(workload.last_ready, self.facts.cluster.now, i64::from(seconds) + 1);
+            let is_early = seconds > 0
+                && !elapsed(self.workloads.last_ready(index), self.facts.cluster.now, i64::from(seconds) + 1);
             let message = || format!("a pod of {} has not been ready for its minReadySeconds yet", workload.object);
             is_early.then(|| (Reason::OneAtATime, message()))
         }

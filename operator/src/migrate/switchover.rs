@@ -12,10 +12,10 @@ const CORDON_SECONDS: i64 = 300;
 pub fn carried(facts: &Facts) -> Signals {
     let (mut signals, memory) = (facts.migration.pace.signals.clone(), &facts.cluster.snapshot.memory);
     if signals != Signals::default() {
-        let staying = facts.movers.iter().filter(|(key, pod)| !memory.is_leaving(key, pod));
-        let staying: HashSet<&str> = staying.map(|(_, pod)| pod.uid.as_str()).collect();
-        signals.unanswered.retain(|uid| staying.contains(uid.as_str()));
-        signals.open.take_if(|open| !staying.contains(open.pod.as_str()));
+        let staying = facts.movers.iter().filter(|(_, pod)| !memory.is_leaving(pod));
+        let staying: HashSet<&Uid> = staying.map(|(_, pod)| &pod.uid).collect();
+        signals.unanswered.retain(|uid| staying.contains(&Uid::from(uid.as_str())));
+        signals.open.take_if(|open| !staying.contains(&Uid::from(open.pod.as_str())));
     }
     let patience = CORDON_SECONDS.min(facts.spec.progress_deadline_seconds.into());
     signals
@@ -26,19 +26,21 @@ pub fn carried(facts: &Facts) -> Signals {
 
 /// Chooses the one cordon that is wanted now, on a node of the `batch`. Returns a node that waits for a batch to have its
 /// own. `staying` are the pods that are due to restart, and are neither held nor leaving.
-pub fn signal(
+pub fn signal<'a>(
     facts: &Facts,
     rules: &Rules,
     batch: &HashSet<&str>,
-    staying: &[KeyedPod],
+    staying: impl Iterator<Item = KeyedPod<'a>> + Clone,
     steps: &mut Steps,
 ) -> Option<String> {
     let (workloads, mut signals, mut waiting) = (&facts.restarter().workloads, carried(facts), None);
     let pin = |pod: &Pod| workloads.budgets(pod).iter().find(|(_, budget)| budget.pins()).copied();
     let budget = |name: &str| ObjectRef::new("PodDisruptionBudget", name);
     let is_accepted = |name: &str| facts.accepts(&Reason::DisruptionBudget, &budget(name));
-    let pinned = BTreeMap::from_iter(staying.iter().filter_map(|(key, pod)| Some((*key, (*pod, pin(pod)?)))));
-    let free = staying.iter().take_while(|_| !pinned.is_empty()).filter(|(key, _)| !pinned.contains_key(key));
+    let has_pins = facts.cluster.snapshot.budgets.values().any(Budget::pins);
+    let pinned = has_pins.then(|| staying.clone()).into_iter().flatten();
+    let pinned = BTreeMap::from_iter(pinned.filter_map(|(key, pod)| Some((key, (pod, pin(pod)?)))));
+    let free = staying.take_while(|_| !pinned.is_empty()).filter(|(key, _)| !pinned.contains_key(key));
     let busy: HashSet<usize> = free.filter_map(|(_, pod)| Some(workloads.of(pod)?.0)).collect();
     for (key, (pod, (name, kept))) in pinned.iter().filter(|(key, (pod, _))| pod.ready && rules.bar(key, pod).is_none())
     {
@@ -46,24 +48,24 @@ pub fn signal(
         // The role goes to a replica that has moved already, so it changes hands once.
         let is_last = workloads.of(pod).is_none_or(|(index, it)| it.ready >= it.replicas && !busy.contains(&index));
         // Every operator sees the cordon.
-        let is_not_due = |(key, other): &&KeyedPod| {
+        let is_not_due = |(key, other): &KeyedPod| {
             facts.any_old(&other.addresses)
                 && pin(other).is_some_and(|it| !pinned.contains_key(key) || !is_accepted(it.0))
         };
         let message = if !is_accepted(name) {
             format!("to have {node} cordoned for a switchover, add DisruptionBudget:{} to acceptedRisks", budget(name))
-        } else if signals.unanswered.contains(&pod.uid) {
+        } else if signals.unanswered.contains(&pod.uid.to_string()) {
             format!("{keeper} did not let it go while {node} was cordoned: ask that operator for a switchover")
-        } else if let Some((other, _)) = facts.cluster.pods_on(node).iter().find(is_not_due) {
+        } else if let Some((other, _)) = facts.cluster.pods_on(node).find(is_not_due) {
             format!(
                 "a cordon of {node} would also switch over {other}, which is not due: ask {keeper} for a switchover"
             )
         } else {
             if signals.open.is_none() && is_last && batch.contains(node) {
-                signals.open = Some(Signal { node: node.into(), pod: pod.uid.clone(), since: facts.cluster.now });
+                signals.open = Some(Signal { node: node.into(), pod: pod.uid.to_string(), since: facts.cluster.now });
             }
             waiting = waiting.or(is_last.then(|| node.to_owned()));
-            if signals.open.as_ref().is_none_or(|open| open.pod != pod.uid) {
+            if signals.open.as_ref().is_none_or(|open| pod.uid != open.pod) {
                 continue;
             }
             format!("{node} is cordoned, for {keeper} to switch over")

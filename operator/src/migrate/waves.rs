@@ -1,5 +1,7 @@
 //! Keeps a migration to its waves.
 
+use std::borrow::Cow;
+
 use super::{Facts, Steps, machine};
 use crate::plan::Waves;
 use crate::prelude::*;
@@ -12,10 +14,10 @@ const START_SECONDS: i64 = 120;
 const SERVERS: [&str; 4] = ["ReplicaSet", "StatefulSet", "DaemonSet", "ReplicationController"];
 
 /// The pods that may restart now. `None` while the migration is between two waves.
-pub fn due<'a>(facts: &Facts<'a>, steps: &mut Steps) -> Option<Vec<KeyedPod<'a>>> {
+pub fn due<'f, 'a>(facts: &'f Facts<'a>, steps: &mut Steps) -> Option<Cow<'f, [KeyedPod<'a>]>> {
     let (migration, snapshot) = (facts.migration, facts.cluster.snapshot);
     if facts.spec.waves.is_empty() || !machine::keeps_to_waves(migration) {
-        return Some(facts.movers.clone());
+        return Some(Cow::Borrowed(&facts.movers));
     }
     let waves = Waves::new(snapshot, &facts.spec.waves);
     let current = facts.movers.iter().map(|(_, pod)| waves.of(pod)).min().unwrap_or(waves.given.len());

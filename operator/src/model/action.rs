@@ -93,6 +93,6 @@ impl Action {
 
     /// Has a pod of the agent or the addon replaced.
     pub fn restart((key, pod): KeyedPod) -> Self {
-        Self::RestartAgent { key: key.into(), uid: pod.uid.clone() }
+        Self::RestartAgent { key: key.into(), uid: pod.uid.to_string() }
     }
 }

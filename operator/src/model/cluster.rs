@@ -1,17 +1,16 @@
-//! The snapshot with the indexes that one pass needs: who holds which subnet, and which pods are where.
+//! The snapshot as one pass reads it: who holds which subnet, and which pods are where.
 
 use ipnet::IpNet;
 use podnet_crds::cidr::{self, Family};
 use podnet_crds::{AddonReport, AddonType, NodeNetworkStatus, Subnet, SubnetState};
 
-use super::{ByNode, Migration, Node, Pod, Pool, Sight, Snapshot, State, Step, Table, Time, Version, elapsed};
+use super::{
+    ByNode, KeyedPod, Migration, Node, Pod, Pool, Sight, Snapshot, State, Step, Table, Time, Version, elapsed,
+};
 use crate::names;
 
 /// How long a deleted Node keeps its subnets even with no pod left, in case it is being re-created.
 const RECREATION_SECONDS: i64 = 10;
-
-/// A pod and its key.
-pub type KeyedPod<'a> = (&'a str, &'a Pod);
 
 /// A Node and its name.
 pub type KeyedNode<'a> = (&'a str, &'a Node);
@@ -28,7 +27,6 @@ pub struct Cluster<'a> {
     pub taken: Pool,
     /// The stored migration, while it runs.
     pub(super) migration: Option<&'a Migration>,
-    pods: ByNode<'a, Vec<KeyedPod<'a>>>,
 }
 
 impl<'a> Cluster<'a> {
@@ -36,11 +34,7 @@ impl<'a> Cluster<'a> {
     pub fn new(snapshot: &'a Snapshot, now: Time) -> Self {
         let table = snapshot.table();
         let (holdings, taken) = settle(snapshot, &table);
-        let mut pods: ByNode<Vec<KeyedPod>> = ByNode::with_capacity_and_hasher(holdings.len(), Default::default());
-        for (key, pod) in snapshot.pods.iter().filter(|(_, pod)| !pod.finished) {
-            pods.entry(&pod.node).or_default().push((key, pod));
-        }
-        Self { snapshot, now, table, holdings, taken, migration: snapshot.state().and_then(State::running), pods }
+        Self { snapshot, now, table, holdings, taken, migration: snapshot.state().and_then(State::running) }
     }
 
     pub fn subnets(&self, node: &str) -> &[Subnet] {
@@ -48,8 +42,8 @@ impl<'a> Cluster<'a> {
     }
 
     /// A node's pods that have not finished.
-    pub fn pods_on(&self, node: &str) -> &[KeyedPod<'a>] {
-        self.pods.get(node).map_or(&[], Vec::as_slice)
+    pub fn pods_on(&self, node: &str) -> impl Iterator<Item = KeyedPod<'a>> + Clone + use<'a> {
+        self.snapshot.pods.on(node)
     }
 
     /// Every pod with an address on the pod network.
@@ -59,7 +53,7 @@ impl<'a> Cluster<'a> {
 
     /// Whether `node` has a pod like this, or might while pods cannot be listed.
     pub fn may_have_pod(&self, node: &str, like: impl Fn(&KeyedPod) -> bool) -> bool {
-        self.snapshot.pods.sight() != Sight::Listed || self.pods_on(node).iter().any(like)
+        self.snapshot.pods.sight() != Sight::Listed || self.pods_on(node).any(|pod| like(&pod))
     }
 
     /// Whether a pod on `node` holds an address in `subnet`.
@@ -94,8 +88,8 @@ impl<'a> Cluster<'a> {
         let is_carried = |pod: &Pod| {
             resumes == Some(cut_off.addon) && pod.addresses.iter().all(|address| cidr::covers(&subnets, *address))
         };
-        let left = self.pods_on(name).iter().filter(|(_, pod)| node.has_cut_off(pod) && !is_carried(pod));
-        left.map(|(key, _)| *key).collect()
+        let left = self.pods_on(name).filter(|(_, pod)| node.has_cut_off(pod) && !is_carried(pod));
+        left.map(|(key, _)| key).collect()
     }
 
     /// The Nodes that went so lately that they may be being re-created, with their agents and pods still running.

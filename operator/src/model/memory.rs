@@ -2,17 +2,19 @@
 
 use std::collections::BTreeMap;
 
-use super::{Pod, Report, State, Time, elapsed};
+use ahash::HashMap;
+
+use super::{Pod, Report, State, Time, Uid, elapsed};
 
 /// The operator's own recent experience.
 #[derive(Clone, Debug, Default)]
 pub struct Memory {
     /// The last whole state, to put back if its ConfigMap is deleted or edited.
     pub state: Option<State>,
-    /// Evictions and deletions asked for, by pod key, until the pod is gone.
-    pub disruptions: BTreeMap<String, Disruption>,
+    /// Evictions and deletions asked for, until the pod is gone. A pass asks about each pod, which is quickest by its UID.
+    pub disruptions: HashMap<Uid, Disruption>,
     /// The pods that were taken out of their Services ahead of an eviction, by key.
-    pub withdrawals: BTreeMap<String, Disruption>,
+    pub withdrawals: HashMap<String, Disruption>,
     /// Whether the operator may patch Deployments, and when that was asked.
     pub may_roll_out: Option<(bool, Time)>,
     /// When each node that holds a subnet was first seen to be gone.
@@ -45,6 +47,7 @@ pub struct Applied {
 /// One attempt to take a pod away.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Disruption {
+    pub key: String,
     pub uid: String,
     pub answer: Answer,
     pub at: Time,
@@ -67,20 +70,20 @@ impl Disruption {
     }
 }
 
-fn attempted(attempts: &mut BTreeMap<String, Disruption>, key: &str, uid: &str, answer: Answer, now: Time) {
-    let earlier = attempts.get(key).filter(|earlier| earlier.uid == uid).map_or(0, |earlier| earlier.attempts);
-    attempts.insert(key.into(), Disruption { uid: uid.into(), answer, at: now, attempts: earlier + 1 });
+fn attempt(earlier: Option<&Disruption>, key: &str, uid: &str, answer: Answer, at: Time) -> Disruption {
+    let earlier = earlier.filter(|earlier| earlier.uid == uid).map_or(0, |earlier| earlier.attempts);
+    Disruption { key: key.into(), uid: uid.into(), answer, at, attempts: earlier + 1 }
 }
 
 impl Memory {
     /// Notes the answer to an eviction or deletion.
     pub fn disrupted(&mut self, key: &str, uid: &str, answer: Answer, now: Time) {
-        attempted(&mut self.disruptions, key, uid, answer, now);
+        self.disruptions.insert(uid.into(), attempt(self.disruptions.get(&uid.into()), key, uid, answer, now));
     }
 
     /// Notes the answer to a withdrawal.
     pub fn withdrew(&mut self, key: &str, uid: &str, answer: Answer, now: Time) {
-        attempted(&mut self.withdrawals, key, uid, answer, now);
+        self.withdrawals.insert(key.into(), attempt(self.withdrawals.get(key), key, uid, answer, now));
     }
 
     /// Whether the pod may be out of its Services at podnet's request, whatever the watch shows.
@@ -89,23 +92,23 @@ impl Memory {
     }
 
     /// The last attempt on this very pod.
-    pub fn disruption(&self, key: &str, pod: &Pod) -> Option<&Disruption> {
-        self.disruptions.get(key).filter(|disruption| disruption.uid == pod.uid)
+    pub fn disruption(&self, pod: &Pod) -> Option<&Disruption> {
+        self.disruptions.get(&pod.uid)
     }
 
     /// Whether the pod is on its way out, even if the watch has not said so yet.
-    pub fn is_leaving(&self, key: &str, pod: &Pod) -> bool {
-        pod.deletion.is_some() || self.disruption(key, pod).is_some_and(|d| d.answer == Answer::Accepted)
+    pub fn is_leaving(&self, pod: &Pod) -> bool {
+        pod.deletion.is_some() || self.disruption(pod).is_some_and(|d| d.answer == Answer::Accepted)
     }
 
     /// Whether the pod may be on its way out, though the watch does not show it.
-    pub fn is_unseen(&self, key: &str, pod: &Pod) -> bool {
-        pod.deletion.is_none() && self.disruption(key, pod).is_some_and(|d| !matches!(d.answer, Answer::Refused(_)))
+    pub fn is_unseen(&self, pod: &Pod) -> bool {
+        pod.deletion.is_none() && self.disruption(pod).is_some_and(|d| !matches!(d.answer, Answer::Refused(_)))
     }
 
     /// Whether the pod is ready and sure to stay.
     pub fn is_dependable(&self, key: &str, pod: &Pod) -> bool {
-        let in_doubt = self.disruption(key, pod).is_some_and(|d| d.answer == Answer::Unknown);
-        pod.ready && !in_doubt && !self.is_leaving(key, pod) && !self.is_withdrawn(key)
+        let in_doubt = self.disruption(pod).is_some_and(|d| d.answer == Answer::Unknown);
+        pod.ready && !in_doubt && !self.is_leaving(pod) && !self.is_withdrawn(key)
     }
 }

@@ -23,6 +23,7 @@ pub mod object_ref;
 pub mod objects;
 pub mod pace;
 pub mod peers;
+pub mod pod_index;
 pub mod pod_spec;
 pub mod policy;
 pub mod pool;
@@ -37,6 +38,8 @@ pub mod state;
 pub mod store;
 pub mod terms;
 pub mod text;
+pub mod uid;
+pub mod urgency;
 pub mod verdicts;
 pub mod workload;
 
@@ -64,6 +67,7 @@ pub use {
     objects::*,
     pace::*,
     peers::*,
+    pod_index::*,
     pod_spec::*,
     policy::*,
     pool::*,
@@ -78,6 +82,7 @@ pub use {
     store::*,
     terms::*,
     text::*,
+    uid::*,
     verdicts::*,
     workload::*,
 };

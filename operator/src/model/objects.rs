@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use smallvec::SmallVec;
 
-use super::{Data, Labels, Mention, Owner, Part, ProxyRecord, Stored, Time, stored_range};
+use super::{Data, Labels, Mention, Owner, Part, ProxyRecord, Stored, Time, Uid, stored_range};
 use crate::names;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -155,7 +155,7 @@ pub fn subnets_from_text(text: &str) -> Option<Vec<Subnet>> {
 /// Most of the operator's memory is these.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Pod {
-    pub uid: String,
+    pub uid: Uid,
     pub node: ArcStr,
     pub created: Time,
     pub addresses: SmallVec<[IpAddr; 1]>,
@@ -259,6 +259,11 @@ impl Pod {
         !self.shape.host_network && !self.finished && !self.addresses.is_empty()
     }
 
+    /// Whether it is ready, and is not being deleted.
+    pub fn is_serving(&self) -> bool {
+        self.ready && self.deletion.is_none()
+    }
+
     /// Whether it is one of podnet's pods with this name label.
     pub fn is(&self, name: &str) -> bool {
         self.shape.namespace == names::NAMESPACE && self.shape.labels.get(names::NAME_LABEL).is_some_and(|n| n == name)
@@ -266,7 +271,7 @@ impl Pod {
 
     /// Whether it belongs to this DaemonSet, in whichever namespace.
     pub fn is_of(&self, daemon_set: &str) -> bool {
-        self.shape.owner.as_ref().is_some_and(|owner| owner.name == daemon_set)
+        self.shape.owner.as_ref().is_some_and(|owner| owner.name == daemon_set && owner.kind == "DaemonSet")
     }
 
     /// Whether a container lacks its image, or keeps crashing.

@@ -1,9 +1,10 @@
 //! Groups pods into workloads, and finds the disruption budgets over them.
 
-use std::collections::HashMap;
+use std::cell::OnceCell;
+use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
-use super::{Budget, Controller, ObjectRef, Pod, Shape, Snapshot, Time};
+use super::{Budget, Controller, Kin, ObjectRef, Pod, Shape, Snapshot, Time};
 
 /// The pods of one Deployment, StatefulSet, DaemonSet, Job or other controller.
 #[derive(Debug)]
@@ -15,8 +16,6 @@ pub struct Replicas {
     pub ready: u32,
     /// How many may have been evicted without the watch having shown it.
     pub unseen: u32,
-    /// When the last of them became ready.
-    pub last_ready: Time,
     /// The creation of the oldest pod that has no node.
     pub unplaced_since: Option<Time>,
     /// The owner of one of its pods restarts that by hand.
@@ -39,9 +38,12 @@ pub type KeyedBudget<'a> = (&'a str, &'a Budget);
 
 /// Every workload on the pod network.
 pub struct Workloads<'a> {
+    /// In an order that nothing may depend on.
     pub all: Vec<Replicas>,
     /// By the address of a shape, which replicas share: the index of its workload, and its budgets.
     shapes: HashMap<*const Shape, (Option<usize>, Vec<KeyedBudget<'a>>), ahash::RandomState>,
+    snapshot: &'a Snapshot,
+    last_ready: OnceCell<Vec<Time>>,
 }
 
 impl<'a> Workloads<'a> {
@@ -67,46 +69,61 @@ impl<'a> Workloads<'a> {
             *total = total.saturating_add(*replicas);
         }
 
-        let mut workloads = Self { all: Vec::new(), shapes: HashMap::default() };
+        let mut workloads = Self { all: Vec::new(), shapes: HashMap::default(), snapshot, last_ready: OnceCell::new() };
         let mut indexes: HashMap<ObjectRef, usize> = HashMap::new();
-        for (key, pod) in snapshot.pods.iter().filter(|(_, pod)| !pod.finished && !pod.shape.host_network) {
-            let shape = &pod.shape;
-            let (index, _) = workloads.shapes.entry(Arc::as_ptr(shape)).or_insert_with(|| {
-                let index = shape.owner.as_ref().filter(|_| !shape.mirror).map(|owner| {
-                    let own = ObjectRef::owner(&shape.namespace, owner);
-                    let object = parents.get(&own).cloned().unwrap_or(own);
-                    *indexes.entry(object.clone()).or_insert_with(|| {
-                        let (replicas, ready, unseen, last_ready, unplaced_since, has_hold) = Default::default();
-                        workloads.all.push(Replicas {
-                            object,
-                            replicas,
-                            ready,
-                            unseen,
-                            last_ready,
-                            unplaced_since,
-                            has_hold,
-                        });
-                        workloads.all.len() - 1
-                    })
-                });
-                let budgets = snapshot.budgets.in_namespace(&shape.namespace);
-                (index, budgets.filter(|(_, budget)| budget.selector.matches(&shape.labels)).collect())
+        for Kin { shape, pods, serving } in snapshot.pods.kin() {
+            let index = shape.owner.as_ref().filter(|_| !shape.mirror).map(|owner| {
+                let own = ObjectRef::owner(&shape.namespace, owner);
+                let object = parents.get(&own).cloned().unwrap_or(own);
+                *indexes.entry(object.clone()).or_insert_with(|| {
+                    let (replicas, ready, unseen, unplaced_since, has_hold) = Default::default();
+                    workloads.all.push(Replicas { object, replicas, ready, unseen, unplaced_since, has_hold });
+                    workloads.all.len() - 1
+                })
             });
             if let Some(workload) = index.and_then(|index| workloads.all.get_mut(index)) {
-                workload.replicas += 1;
-                workload.ready += u32::from(snapshot.memory.is_dependable(key, pod));
-                workload.unseen += u32::from(snapshot.memory.is_unseen(key, pod));
-                workload.last_ready = workload.last_ready.max(if pod.ready { pod.since } else { Time::default() });
+                workload.replicas = declared.get(&workload.object).copied().unwrap_or(workload.replicas + pods);
+                workload.ready += serving;
                 workload.has_hold |= shape.hold.is_some();
-                if pod.node.is_empty() {
-                    workload.unplaced_since = workload.unplaced_since.into_iter().chain([pod.created]).min();
-                }
+            }
+            let budgets = snapshot.budgets.in_namespace(&shape.namespace);
+            let budgets = budgets.filter(|(_, budget)| budget.selector.matches(&shape.labels));
+            workloads.shapes.insert(Arc::as_ptr(shape), (index, budgets.collect()));
+        }
+        // The index knows nothing of what podnet has asked for, and the watch has yet to show.
+        let memory = &snapshot.memory;
+        let touched =
+            BTreeSet::from_iter(memory.disruptions.values().map(|it| &it.key).chain(memory.withdrawals.keys()));
+        for (key, pod) in touched.into_iter().filter_map(|key| snapshot.pods.keyed(key)) {
+            if let Some(workload) = workloads.of_mut(pod) {
+                workload.ready -= u32::from(pod.is_serving() && !memory.is_dependable(key, pod));
+                workload.unseen += u32::from(memory.is_unseen(pod));
             }
         }
-        for workload in &mut workloads.all {
-            workload.replicas = declared.get(&workload.object).copied().unwrap_or(workload.replicas);
+        for (_, pod) in snapshot.pods.on("") {
+            if let Some(workload) = workloads.of_mut(pod) {
+                workload.unplaced_since = workload.unplaced_since.into_iter().chain([pod.created]).min();
+            }
         }
         workloads
+    }
+
+    fn of_mut(&mut self, pod: &Pod) -> Option<&mut Replicas> {
+        let (index, _) = self.of(pod).filter(|_| !pod.finished)?;
+        self.all.get_mut(index)
+    }
+
+    /// When the last pod of the workload with this index became ready.
+    pub fn last_ready(&self, index: usize) -> Time {
+        let all = self.last_ready.get_or_init(|| {
+            let mut all = vec![Time::default(); self.all.len()];
+            let ready = self.snapshot.pods.unordered().filter(|pod| pod.ready && !pod.finished);
+            for (index, since) in ready.filter_map(|pod| Some((self.of(pod)?.0, pod.since))) {
+                all[index] = all[index].max(since);
+            }
+            all
+        });
+        all.get(index).copied().unwrap_or_default()
     }
 
     /// A pod's workload and its index in `all`. A bare or static pod has none.

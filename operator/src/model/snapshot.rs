@@ -7,8 +7,8 @@ use podnet_crds::{CONFIG_NAME, NetworkConfigSpec};
 
 use super::{
     Budget, Component, Config, ConfigSource, Controller, DaemonSet, Definition, Endpoints, HostSet, Labels, Map,
-    Memory, Node, NodeNetwork, ObjectRef, Part, Pod, Policy, ProxyConfig, Quantities, Service, State, Store, Stored,
-    Table, Time, Webhook, elapsed, misses,
+    Memory, Node, NodeNetwork, ObjectRef, Part, Pod, Pods, Policy, ProxyConfig, Quantities, Service, State, Store,
+    Stored, Table, Time, Webhook, elapsed, misses,
 };
 use crate::names;
 
@@ -24,7 +24,7 @@ pub struct Snapshot {
     pub configs: Store<Config>,
     pub node_networks: Store<NodeNetwork>,
     pub nodes: Store<Node>,
-    pub pods: Store<Pod>,
+    pub pods: Pods,
     pub maps: Store<Map>,
     pub daemon_sets: Store<DaemonSet>,
     /// Every DaemonSet of the cluster. Only those on the host network, and those of known programs, have a value.
@@ -186,7 +186,7 @@ impl Snapshot {
             memory.state = Some(state.clone());
         }
         memory.proxy_is_wrong = self.is_proxy_wrong(memory.proxy_is_wrong);
-        memory.disruptions.retain(|key, disruption| self.pods.get(key).is_some_and(|pod| pod.uid == disruption.uid));
+        memory.disruptions.retain(|uid, it| self.pods.get(&it.key).is_some_and(|pod| pod.uid == *uid));
         memory.withdrawals.retain(|key, it| {
             !elapsed(it.at, now, WITHDRAWAL_SECONDS) && self.pods.get(key).is_some_and(|pod| pod.uid == it.uid)
         });

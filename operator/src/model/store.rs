@@ -1,20 +1,35 @@
 //! A cache of one kind of object, fed by a watch and by the replies to the operator's own writes.
 
 use std::collections::BTreeMap;
+use std::fmt::Debug;
 
 use ahash::HashMap;
+use arcstr::ArcStr;
 use slab::Slab;
 use smart_default::SmartDefault;
 
 /// An object's `resourceVersion`. Versions of one kind grow with each write.
 pub type Version = u64;
 
+/// Where a store has an object, for as long as that exists.
+pub type Slot = u32;
+
+/// What is derived from a store's objects, and follows each change to one.
+pub trait Index<T>: Clone + Debug + Default + Send {
+    /// Takes in an object. `key_at` gives its key, and that of any other that the index has.
+    fn insert<'a>(&mut self, _slot: Slot, _value: &T, _key_at: impl Fn(Slot) -> &'a str) {}
+
+    /// Forgets an object, as it was taken in.
+    fn remove(&mut self, _slot: Slot, _value: &T) {}
+}
+
+impl<T> Index<T> for () {}
+
 #[derive(Clone, Debug)]
 struct Entry<T> {
+    key: ArcStr,
     version: Version,
     value: T,
-    /// Cleared when a list starts. What the list does not mention is then dropped, so no second copy is held.
-    seen: bool,
 }
 
 /// How well a kind is known, best first.
@@ -28,19 +43,23 @@ pub enum Sight<'a> {
 
 /// Objects by `name` or `namespace/name`. Methods that change it say whether a value changed.
 #[derive(Clone, Debug, SmartDefault)]
-pub struct Store<T> {
+pub struct Store<T, I: Index<T> = ()> {
     /// Not in the tree itself, since lists arrive in key order and so leave half of each of its nodes empty.
     entries: Slab<Entry<T>>,
-    order: BTreeMap<Box<str>, usize>,
+    order: BTreeMap<ArcStr, Slot>,
     /// The objects of no namespace again. A pass looks each node up some thirty times, which is slow in a tree.
-    names: HashMap<Box<str>, usize>,
+    names: HashMap<ArcStr, Slot>,
+    index: I,
+    /// For each slot, whether the list in progress has yet to mention it. Those are dropped at its end, so no second copy
+    /// is held.
+    unseen: Vec<bool>,
     listed: bool,
     refusal: Option<String>,
     /// The newest version that the watch has delivered.
     watched: Version,
 }
 
-impl<T> Store<T> {
+impl<T, I: Index<T>> Store<T, I> {
     /// Whether a complete list has been folded in.
     pub fn is_listed(&self) -> bool {
         self.listed
@@ -65,31 +84,41 @@ impl<T> Store<T> {
         std::mem::replace(&mut self.refusal, why) != self.refusal
     }
 
-    fn slot(&self, key: &str) -> Option<usize> {
+    pub fn index(&self) -> &I {
+        &self.index
+    }
+
+    fn slot(&self, key: &str) -> Option<Slot> {
         self.names.get(key).or_else(|| key.contains('/').then(|| self.order.get(key))?).copied()
     }
 
-    fn at<'a>(&'a self, (key, slot): (&'a (impl AsRef<str> + ?Sized), &usize)) -> Option<(&'a str, &'a T)> {
-        Some((key.as_ref(), &self.entries.get(*slot)?.value))
+    /// The object in a slot, and its key.
+    pub fn at(&self, slot: Slot) -> Option<(&str, &T)> {
+        self.entries.get(slot as usize).map(|entry| (entry.key.as_str(), &entry.value))
     }
 
     pub fn get(&self, key: &str) -> Option<&T> {
-        Some(&self.entries.get(self.slot(key)?)?.value)
+        Some(self.keyed(key)?.1)
     }
 
     /// One object and its key.
     pub fn keyed(&self, key: &str) -> Option<(&str, &T)> {
-        self.at(self.order.get_key_value(key)?)
+        self.at(self.slot(key)?)
     }
 
     /// The version to make a write to one object conditional on.
     pub fn version(&self, key: &str) -> Option<Version> {
-        Some(self.entries.get(self.slot(key)?)?.version)
+        Some(self.entries.get(self.slot(key)? as usize)?.version)
     }
 
     /// Every object, in key order.
     pub fn iter(&self) -> impl Iterator<Item = (&str, &T)> {
-        self.order.iter().filter_map(|it| self.at(it))
+        self.order.values().filter_map(|slot| self.at(*slot))
+    }
+
+    /// Every value, several times faster, in an order that nothing may depend on.
+    pub fn unordered(&self) -> impl Iterator<Item = &T> {
+        self.entries.iter().map(|(_, entry)| &entry.value)
     }
 
     /// Every value, in key order.
@@ -98,30 +127,32 @@ impl<T> Store<T> {
     }
 
     /// The objects of one namespace.
-    pub fn in_namespace(&self, namespace: &str) -> impl Iterator<Item = (&str, &T)> + use<'_, T> {
-        let keys = format!("{namespace}/").into_boxed_str()..format!("{namespace}0").into_boxed_str();
-        self.order.range(keys).filter_map(|it| self.at(it))
+    pub fn in_namespace(&self, namespace: &str) -> impl Iterator<Item = (&str, &T)> + use<'_, T, I> {
+        let keys = ArcStr::from(format!("{namespace}/"))..ArcStr::from(format!("{namespace}0"));
+        self.order.range(keys).filter_map(|(_, slot)| self.at(*slot))
     }
 
-    fn remove(&mut self, key: &str) -> bool {
-        self.names.remove(key);
-        self.order.remove(key).and_then(|slot| self.entries.try_remove(slot)).is_some()
+    fn remove(&mut self, slot: Slot) {
+        if let Some(Entry { key, value, .. }) = self.entries.try_remove(slot as usize) {
+            self.names.remove(&key);
+            self.order.remove(&key);
+            self.index.remove(slot, &value);
+        }
     }
 }
 
-impl<T: PartialEq> Store<T> {
+impl<T: PartialEq, I: Index<T>> Store<T, I> {
     /// Starts a list. The store does not count as listed until [`Store::end_list`].
     pub fn begin_list(&mut self) {
         self.listed = false;
         self.watched = 0;
-        self.entries.iter_mut().for_each(|(_, entry)| entry.seen = false);
+        self.unseen = vec![true; self.entries.capacity()];
     }
 
     /// Ends a list, dropping what it did not mention.
     pub fn end_list(&mut self) {
-        self.entries.retain(|_, entry| entry.seen);
-        self.order.retain(|_, slot| self.entries.contains(*slot));
-        self.names.retain(|_, slot| self.entries.contains(*slot));
+        let unseen = (0..).zip(std::mem::take(&mut self.unseen)).filter(|(_, is_unseen)| *is_unseen);
+        unseen.for_each(|(slot, _)| self.remove(slot));
         self.listed = true;
     }
 
@@ -140,7 +171,7 @@ impl<T: PartialEq> Store<T> {
         }
         match value {
             Some(value) => self.put(key, version, value),
-            None => self.remove(key),
+            None => self.slot(key).map(|slot| self.remove(slot)).is_some(),
         }
     }
 
@@ -151,19 +182,29 @@ impl<T: PartialEq> Store<T> {
     }
 
     fn put(&mut self, key: &str, version: Version, value: T) -> bool {
-        match self.slot(key).and_then(|slot| self.entries.get_mut(slot)) {
-            Some(entry) if entry.value == value => {
-                (entry.version, entry.seen) = (version, true);
-                return false;
+        let (slot, is_new) = match self.slot(key).and_then(|slot| Some((slot, self.entries.get_mut(slot as usize)?))) {
+            Some((slot, entry)) => {
+                let is_new = entry.value != value;
+                entry.version = version;
+                if is_new {
+                    self.index.remove(slot, &std::mem::replace(&mut entry.value, value));
+                }
+                (slot, is_new)
             }
-            Some(entry) => *entry = Entry { version, value, seen: true },
             None => {
-                let slot = self.entries.insert(Entry { version, value, seen: true });
-                self.order.insert(key.into(), slot);
-                self.names.extend((!key.contains('/')).then(|| (key.into(), slot)));
+                let key = ArcStr::from(key);
+                let slot = self.entries.insert(Entry { key: key.clone(), version, value }) as Slot;
+                self.names.extend((!key.contains('/')).then(|| (key.clone(), slot)));
+                self.order.insert(key, slot);
+                (slot, true)
             }
+        };
+        self.unseen.get_mut(slot as usize).into_iter().for_each(|is_unseen| *is_unseen = false);
+        let entry = |slot: Slot| self.entries.get(slot as usize);
+        if let Some(own) = entry(slot).filter(|_| is_new) {
+            self.index.insert(slot, &own.value, |slot| entry(slot).map_or("", |it| &it.key));
         }
-        true
+        is_new
     }
 }
 

@@ -1,6 +1,8 @@
 //! Rendered manifests.
 
 use std::collections::BTreeMap;
+use std::ops::{Deref, DerefMut};
+use std::sync::{Arc, OnceLock};
 
 use podnet_crds::AddonType;
 use serde_json::{Value, json};
@@ -19,13 +21,45 @@ pub struct Workload {
     /// Names what its pods run. Where they run is left out, so a new node selector restarts nothing.
     pub revision: String,
     /// The DaemonSet comes last.
-    pub manifests: Vec<Value>,
+    pub manifests: Rendered,
+}
+
+/// Manifests that copies share until one is changed, with their digest. Most passes change none.
+#[derive(Clone, Debug)]
+pub struct Rendered(Arc<(Vec<Value>, OnceLock<String>)>);
+
+impl From<Vec<Value>> for Rendered {
+    fn from(manifests: Vec<Value>) -> Self {
+        Self(Arc::new((manifests, OnceLock::new())))
+    }
+}
+
+impl PartialEq for Rendered {
+    fn eq(&self, other: &Self) -> bool {
+        **self == **other
+    }
+}
+
+impl Deref for Rendered {
+    type Target = Vec<Value>;
+
+    fn deref(&self) -> &Vec<Value> {
+        &self.0.0
+    }
+}
+
+impl DerefMut for Rendered {
+    fn deref_mut(&mut self) -> &mut Vec<Value> {
+        let (manifests, digest) = Arc::make_mut(&mut self.0);
+        digest.take();
+        manifests
+    }
 }
 
 impl Workload {
     /// Names everything that is applied.
     pub fn fingerprint(&self) -> String {
-        digest(json!(self.manifests).to_string(), 16)
+        self.manifests.0.1.get_or_init(|| digest(json!(*self.manifests).to_string(), 16)).clone()
     }
 
     /// The template of its pods.
@@ -43,7 +77,9 @@ impl Workload {
     /// Labels new pods with an earlier revision that counts as this one, which is all that an earlier command line knows.
     pub fn keep_label(&mut self, equivalents: &BTreeMap<String, String>) {
         let earlier = equivalents.iter().find(|(_, revision)| **revision == self.revision);
-        if let Some(((earlier, _), pod)) = earlier.zip(self.pod_template()) {
+        if let Some((earlier, _)) = earlier
+            && let Some(pod) = self.pod_template()
+        {
             pod["metadata"]["labels"][names::REVISION_LABEL] = earlier.as_str().into();
         }
     }

@@ -12,10 +12,10 @@ use crate::manifests::OS_LABEL;
 use crate::names::{CUT_OFF_ANNOTATION, GONE_ANNOTATION, SUBNETS_ANNOTATION};
 use crate::prelude::*;
 
-source!(GuardedConfig => configs: Config = config);
-source!(GuardedNodeNetwork => node_networks: NodeNetwork = node_network);
+source!(GuardedConfig => configs: Config = config, urgent urgency::of_config);
+source!(GuardedNodeNetwork => node_networks: NodeNetwork = node_network, urgent urgency::of_node_network);
 source!(DefinitionMeta => definitions: Definition = definition);
-source!(core::Node => nodes: Node = node);
+source!(core::Node => nodes: Node = node, urgent urgency::of_node);
 
 fn config(object: GuardedConfig) -> Config {
     let (uid, generation) = (object.meta().uid.clone().unwrap_or_default(), object.meta().generation.unwrap_or(0));

@@ -94,7 +94,7 @@ fn waiting(status: &core::PodStatus) -> Option<Waiting> {
     unfinished.filter(waits).chain(status.container_statuses.iter().flatten()).find_map(of_container)
 }
 
-source!(core::Pod => pods: Pod = pod);
+source!(core::Pod => pods: Pod = pod, by PodIndex);
 
 fn pod(object: core::Pod) -> Pod {
     let (meta, spec, status) = (object.metadata, object.spec.unwrap_or_default(), object.status.unwrap_or_default());
@@ -122,7 +122,7 @@ fn pod(object: core::Pod) -> Pod {
     };
     let is_addon = is_own || shape.host_network && shape.owner.as_ref().is_some_and(|it| it.kind == "DaemonSet");
     Pod {
-        uid: meta.uid.unwrap_or_default(),
+        uid: meta.uid.as_deref().unwrap_or_default().into(),
         node: share(&NODES, spec.node_name.unwrap_or_default().into(), |name| ArcStr::strong_count(name) > Some(1)),
         created,
         addresses: status.pod_ips.iter().flatten().filter_map(|address| address.ip.parse().ok()).collect(),

@@ -37,7 +37,7 @@ pub fn capacity(cluster: &Cluster, spec: &NetworkConfigSpec, network: &Network) 
         let lacking = |name: &str| {
             let (subnets, is_own) = (cluster.subnets(name), |subnet: &IpNet| Family::of_range(*subnet) == family);
             let had: Vec<IpNet> = all_active(subnets).filter(is_own).collect();
-            let pods = cluster.pods_on(name).iter().filter(|(_, pod)| had.len() > 1 && pod.is_addressed()).count();
+            let pods = cluster.pods_on(name).filter(|(_, pod)| had.len() > 1 && pod.is_addressed()).count();
             let held = subnets.iter().filter(|subnet| is_own(&subnet.cidr) && network.fits(subnet.cidr)).count();
             (pods.div_ceil(room.max(1) as usize)).clamp(1, had.len().max(1)).saturating_sub(held)
         };

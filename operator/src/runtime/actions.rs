@@ -66,7 +66,7 @@ pub async fn act(writer: &Writer<'_>, checker: &Checker, action: &Action) -> kub
             writer.note_refusal(workload.name, apply_addon(writer, workload, *reset).await)
         }
         Action::RemoveAddon(workload) => {
-            for manifest in &workload.manifests {
+            for manifest in workload.manifests.iter() {
                 writer.send(delete_manifest(&writer.client, manifest)).await?;
             }
             Ok(())

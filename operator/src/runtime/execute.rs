@@ -9,6 +9,7 @@ use kube::runtime::events::{self, EventType, Recorder};
 
 use super::actions::act;
 use super::metrics::Metrics;
+use super::pacing::Pacing;
 use super::probes::Checker;
 use crate::api::{CONCURRENCY, GuardedConfig, Source, Writer, set_at, status_code, succeeded};
 use crate::decide::{Decision, Event};
@@ -64,16 +65,16 @@ impl<'a> Executor<'a> {
         Self { writer, checker: Checker { metrics: metrics.clone(), running: Default::default() }, metrics, recorder }
     }
 
-    /// Carries out a decision. No action starts after `time`, so a joining node never waits behind thousands of writes.
+    /// Carries out a decision. Actions start only for a time, so a joining node never waits behind thousands of writes.
     ///
     /// Also returns whether the state and the status are now as decided, whatever became of the actions.
-    pub async fn execute(&self, decision: Decision, basis: Basis, time: Duration) -> (Outcome, bool) {
-        let outcome = self.write(decision, basis, time).await;
+    pub async fn execute(&self, decision: Decision, basis: Basis, pacing: &Pacing) -> (Outcome, bool) {
+        let outcome = self.write(decision, basis, pacing).await;
         let throttled = self.writer.throttled.swap(false, Ordering::Relaxed).then_some(Outcome::Throttled);
         (throttled.or(outcome).unwrap_or(Outcome::Failed), outcome.is_some())
     }
 
-    async fn write(&self, decision: Decision, basis: Basis, time: Duration) -> Option<Outcome> {
+    async fn write(&self, decision: Decision, basis: Basis, pacing: &Pacing) -> Option<Outcome> {
         if decision.needs_fresh_config() && !self.succeeded("read the config", self.confirm(&basis).await)? {
             return None;
         }
@@ -84,26 +85,31 @@ impl<'a> Executor<'a> {
         // An edit of the config, such as a pause, ends the pass at once.
         let started = Instant::now();
         let goes_on = || {
-            started.elapsed() < time
+            started.elapsed() < pacing.work(self.writer.cache.is_urgent())
                 && !self.writer.throttled.load(Ordering::Relaxed)
                 && basis.holds(&self.writer.cache.lock())
         };
         let actions = futures::stream::iter(decision.actions.iter().take_while(|_| goes_on()));
         let results =
             actions.map(|action| act(&self.writer, &self.checker, action).map(|result| self.succeeded("act", result)));
-        let results: Vec<Option<()>> = results.buffer_unordered(CONCURRENCY).collect().await;
-        if let Some((uid, _, version)) = &basis.config {
-            if let Some(status) = &decision.status {
-                let patch = set_at(*version, "/status", json!(status)).ok()?;
-                let written = self.writer.patch_status::<GuardedConfig>(CONFIG_NAME, patch).await;
-                self.succeeded("write the status", written)?;
-            }
-            for event in decision.events {
-                self.succeeded("record an event", self.record(uid, event).await);
-            }
-        }
+        let (results, announced): (Vec<Option<()>>, Option<()>) =
+            tokio::join!(results.buffer_unordered(CONCURRENCY).collect(), self.announce(&decision, &basis));
+        announced?;
         let outcome = if results.len() < decision.actions.len() { Outcome::Unfinished } else { Outcome::Done };
         Some(if results.iter().all(Option::is_some) { outcome } else { Outcome::Failed })
+    }
+
+    /// Writes the status and its Events. They describe the snapshot, and so wait for no action.
+    async fn announce(&self, decision: &Decision, basis: &Basis) -> Option<()> {
+        let Some((uid, _, version)) = &basis.config else { return Some(()) };
+        if let Some(status) = &decision.status {
+            let patch = set_at(*version, "/status", json!(status)).ok()?;
+            self.succeeded("write the status", self.writer.patch_status::<GuardedConfig>(CONFIG_NAME, patch).await)?;
+        }
+        for event in &decision.events {
+            self.succeeded("record an event", self.record(uid, event.clone()).await);
+        }
+        Some(())
     }
 
     fn succeeded<T>(&self, what: &str, result: kube::Result<T>) -> Option<T> {

@@ -4,6 +4,7 @@ mod actions;
 mod apply;
 mod execute;
 mod metrics;
+mod pacing;
 mod pods;
 mod probes;
 
@@ -21,19 +22,13 @@ use crate::prelude::*;
 use crate::{addons, observe};
 use execute::{Executor, Outcome};
 use metrics::Metrics;
+use pacing::{Pacing, TICK};
 
-/// The pause between passes when something depends on the clock, and when nothing does.
-const TICK: Duration = Duration::from_secs(1);
+/// The pause between passes when nothing depends on the clock.
 const IDLE_TICK: Duration = Duration::from_secs(10);
 const LEAST_PAUSE: Duration = Duration::from_millis(20);
 /// The least that an overloaded API server asks for in its `Retry-After`.
 const THROTTLED_PAUSE: Duration = Duration::from_secs(1);
-
-/// The least time from one pass to the next. Deciding gets a thirtieth of the time, or a tenth where a thirtieth would
-/// keep a change waiting for more than three seconds.
-fn interval(thinking: Duration) -> Duration {
-    (thinking * 30).min(Duration::from_secs(3)).max(thinking * 10)
-}
 
 /// Runs the operator until it is told to stop. It answers probes and scrapes on `listen`.
 pub async fn run(client: Client, install: Install, identity: String, listen: Option<SocketAddr>) {
@@ -121,14 +116,14 @@ async fn lead(client: &Client, install: &Install, election: &Election, health: &
     watches.visit::<DefinitionMeta>();
     let writer = Writer { client: client.clone(), cache: cache.clone(), election, health, throttled: false.into() };
     let executor = Executor::new(writer, metrics.clone());
-    let mut failures: u32 = 0;
+    let (mut failures, mut pacing) = (0_u32, Pacing::default());
     loop {
         // A watch never ends by itself. Deciding on without one would be deciding on the past.
         if let Some(ended) = watches.tasks.try_join_next() {
             return tracing::error!("a watch has ended, so every kind is listed again: {ended:?}");
         }
         let writing = cache.hold_lists().await;
-        let started = Instant::now();
+        let (started, was_urgent) = (Instant::now(), cache.take_urgency());
         let outage = cache.outage();
         let (mut decision, basis, has_config, sees_all) = {
             let (mut snapshot, now) = (cache.lock(), Utc::now());
@@ -143,13 +138,14 @@ async fn lead(client: &Client, install: &Install, election: &Election, health: &
             (decide(&snapshot, install, now), execute::Basis::of(&snapshot), snapshot.config().is_some(), sees_all)
         };
         let (thinking, at_rest) = (started.elapsed(), decision.at_rest);
+        pacing.decided(thinking, was_urgent);
         health.passed(true);
         metrics.decided(thinking);
         cache.take_failures().into_iter().for_each(|code| metrics.failed(code));
         if decision.readings.is_some() || !has_config {
             metrics.read(decision.readings.take());
         }
-        let (outcome, is_recorded) = executor.execute(decision, basis, interval(thinking).max(TICK)).await;
+        let (outcome, is_recorded) = executor.execute(decision, basis, &pacing).await;
         if sees_all && is_recorded {
             metrics.completed();
         }
@@ -157,9 +153,9 @@ async fn lead(client: &Client, install: &Install, election: &Election, health: &
         failures = if matches!(outcome, Outcome::Done | Outcome::Unfinished) { 0 } else { failures.saturating_add(1) };
         let backoff = Duration::from_millis(u64::from(failures.min(10)) * 200);
         let least = if outcome == Outcome::Throttled { THROTTLED_PAUSE } else { LEAST_PAUSE };
-        // A pause folds a burst of events into one pass, and bounds the share of time spent deciding. A debounce would
-        // starve under a constant stream.
-        tokio::time::sleep(interval(thinking).saturating_sub(started.elapsed()).max(backoff).max(least)).await;
+        let due = |is_urgent: bool| tokio::time::Instant::from(started + pacing.interval(is_urgent));
+        tokio::time::sleep_until(due(true).max(tokio::time::Instant::now() + backoff.max(least))).await;
+        let _ = tokio::time::timeout_at(due(false), cache.urgency()).await;
         if outcome != Outcome::Unfinished {
             let _ = tokio::time::timeout(if at_rest { IDLE_TICK } else { TICK }, cache.changed()).await;
         }

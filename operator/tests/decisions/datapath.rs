@@ -161,6 +161,17 @@ fn every_one_of_them_waits_for_agents_that_can_make_it() {
 }
 
 #[test]
+fn a_state_lost_during_a_change_that_needs_no_approval_does_not_revive_an_earlier_one() {
+    let mut world = asking(json!({"mtu": 1300}));
+    world.state.as_mut().unwrap().spent_approval = Some(PLAN.into());
+    let status = world.spec(json!({"migration": {"approval": {"plan": PLAN}}})).confirm().status();
+    world.put("NetworkConfig/cluster", json!({"status": status})).state = None;
+    world.decide();
+    assert_eq!(world.migration().phase, Phase::Canary);
+    assert_eq!(world.state.unwrap().spent_approval.as_deref(), Some(PLAN));
+}
+
+#[test]
 fn a_lost_state_is_rebuilt_with_the_change_in_flight_and_an_earlier_release_leaves_that_alone() {
     let mut world = asking(json!({"mtu": 1300, "builtin": {"backend": "HostGateway"}}));
     let orders = world.approve().confirm().confirm().reporting(passed()).orders();

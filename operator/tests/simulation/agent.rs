@@ -3,7 +3,6 @@
 use std::collections::BTreeMap;
 
 use ipnet::IpNet;
-use podnet::addons::flannel::settings as flannel;
 use podnet::model::{Duty, Header, Map, NodeNetwork, Part, Peer, Pod, Role, Store, Table, Time, serves_as, serving};
 use podnet_crds::cidr::{self, Family};
 use podnet_crds::{AddonReport, AddonType, NodeNetworkStatus, PathReport, Remnant, SubnetUse};
@@ -13,6 +12,7 @@ use crate::controllers::{ENFORCES, image};
 use crate::host::Host;
 use crate::live::RELEASED;
 use crate::mesh::{Order, Report};
+use crate::restore::Recollection;
 use crate::world::World;
 
 /// An agent process.
@@ -27,19 +27,20 @@ pub struct Agent {
     parts: BTreeMap<String, Part>,
 }
 
-struct Orders<'a> {
-    name: &'a str,
-    table: &'a Table<'a>,
+pub struct Orders<'a> {
+    pub name: &'a str,
+    pub table: &'a Table<'a>,
     header: &'a Header,
-    own: &'a Peer,
-    whole: bool,
+    pub own: &'a Peer,
+    pub whole: bool,
+    pub pod_cidr: Option<IpNet>,
     network: Option<&'a NodeNetwork>,
     /// The network drops direct packets, and large ones.
     narrow: bool,
 }
 
 /// The reason why the node is not ready.
-type Verdict = Result<(), &'static str>;
+pub type Verdict = Result<(), &'static str>;
 
 impl Agent {
     pub fn new(Pod { uid, shape, .. }: &Pod) -> Self {
@@ -48,7 +49,12 @@ impl Agent {
         let capabilities = capabilities.filter(|_| image(shape) != RELEASED).map(String::from).collect();
         let paths = Some(PathReport { crossed: true, settled: true, ..PathReport::default() });
         Self {
-            status: NodeNetworkStatus { agent_uid: uid.into(), capabilities, paths, ..NodeNetworkStatus::default() },
+            status: NodeNetworkStatus {
+                agent_uid: uid.to_string(),
+                capabilities,
+                paths,
+                ..NodeNetworkStatus::default()
+            },
             ..Self::default()
         }
     }
@@ -74,9 +80,20 @@ impl Agent {
                 self.parts.insert(key.into(), part.clone());
             }
         }
-        let table = &Table::new(self.parts.values());
-        let (Some(header), Some(own)) = (table.header, table.peers.get(name)) else {
-            host.open &= whole != Some(true);
+        let mut table = Table::new(self.parts.values());
+        let is_listed = table.peers.contains_key(name);
+        let kept = host.memory.as_mut().and_then(|memory| {
+            (whole == Some(true)).then(|| memory.follow(&self.maps));
+            self.status.restored = memory.report(name, &table, &host.sandboxes);
+            memory.history.overlay(&table)
+        });
+        if let Some((header, peers)) = &kept {
+            table.header = Some(header);
+            table.peers.extend(peers.iter().map(|(name, peer)| (name.as_str(), peer)));
+        }
+        let table = &table;
+        let (Some(header), Some(own)) = (table.header, table.peers.get(name).filter(|_| is_listed)) else {
+            host.open &= whole != Some(true) || host.is_leased;
             return false;
         };
         if own.addresses.is_empty() {
@@ -85,7 +102,8 @@ impl Agent {
         let (network, status) = (self.networks.get(name), &mut self.status);
         let report = network.and_then(|network| network.report.as_ref());
         status.observed_generation = report.map_or(0, |it| it.observed_generation);
-        let orders = Orders { name, table, header, own, whole: whole == Some(true), network, narrow };
+        let pod_cidr = api.nodes.get(name).and_then(|node| node.own_subnets().next());
+        let orders = Orders { name, table, header, own, whole: whole == Some(true), network, narrow, pod_cidr };
         let problem = host.converge(&orders, weave, status).err();
         (status.ready, status.reason) = (problem.is_none(), problem.unwrap_or_default().into());
         let current = network.is_some() && self.networks.version(name) == api.node_networks.version(name);
@@ -125,9 +143,9 @@ impl Host {
                 report.claims = self.sandboxes.values().map(|it| it.addresses[0].into()).collect();
                 (self.guest.address.is_some() || !orders.header.transit).then_some(()).ok_or("AddonDown")
             }
-            Some(_) if addon == AddonType::Flannel => {
+            Some(role) if addon == AddonType::Flannel => {
                 self.keep_transit(orders);
-                self.serve_flannel(orders, &mut report)
+                self.serve_flannel(orders, role, &mut report)
             }
             Some(role) if addon == AddonType::Weave => {
                 assert!(self.guest.address.is_none(), "Weave starts beside the guest on {}", orders.name);
@@ -165,7 +183,7 @@ impl Host {
             return true;
         }
         if role.addon != AddonType::Weave {
-            (self.open, self.configured, self.routes) = Default::default();
+            (self.open, self.configured, self.routes, self.is_leased) = Default::default();
             return true;
         }
         self.weave.departing = !self.weave.is_leaving() && self.weave.router.is_some();
@@ -180,7 +198,7 @@ impl Host {
         weave: Option<Report>,
         status: &mut AddonReport,
     ) -> Verdict {
-        self.weave.order = Some(Order::Run(role.ranges[0], role.founders));
+        (self.weave.order, self.is_foreign) = (Some(Order::Run(role.ranges[0], role.founders)), false);
         let weave = weave.ok_or("AddonDown")?;
         if role.ranges != [weave.range] {
             return Err("WrongRange");
@@ -193,20 +211,6 @@ impl Host {
             _ if !self.weave.exposed => Err("AwaitingRing"),
             _ => Ok(()),
         }
-    }
-
-    /// flanneld routes to every lease, whatever side its node is on.
-    fn serve_flannel(&mut self, orders: &Orders, report: &mut AddonReport) -> Verdict {
-        assert!(self.guest.address.is_none(), "Flannel starts beside the guest on {}", orders.name);
-        let lease = *orders.own.subnets.first().ok_or("NoSubnet")?;
-        self.running.get(flannel::NAME).ok_or("AddonDown")?;
-        (self.open, self.configured, report.claims) = (true, vec![lease], vec![lease]);
-        if orders.whole {
-            self.routes.clear();
-        }
-        let is_leased = |peer: &&&Peer| peer.role.as_ref().is_some_and(|it| it.addon == AddonType::Flannel);
-        self.routes.extend(orders.table.peers.values().filter(is_leased).flat_map(|peer| &peer.subnets));
-        Ok(())
     }
 
     fn serve_builtin(&mut self, orders: &Orders, status: &mut NodeNetworkStatus) -> Verdict {
@@ -231,7 +235,8 @@ impl Host {
         let idle = own.subnets.iter().filter(|subnet| !serving.contains(subnet)).map(usage).chain(lacking);
         let is_asked = orders.header.audit && orders.header.retuning.is_none();
         status.in_use = idle.filter(|usage| is_asked && usage.sandboxes > 0).collect();
-        complete.then_some(()).ok_or("NoSubnet")
+        let is_unrecorded = status.restored.as_ref().is_some_and(|restored| restored.sandboxes > 0);
+        complete.then_some(()).ok_or("NoSubnet").and((!is_unrecorded).then_some(()).ok_or("StoreRestored"))
     }
 
     fn keep_transit(&mut self, orders: &Orders) {
@@ -254,6 +259,7 @@ impl World {
         let (now, weave) = (self.now(), self.weave_report(name));
         let Some(host) = self.hosts.get_mut(name).filter(|host| host.cut_off_until <= self.second) else { return };
         let Some(mut agent) = host.agent.take() else { return };
+        self.story.restores.then(|| host.memory.get_or_insert_with(Recollection::new));
         let before = (host.open, host.held, host.configured.clone());
         agent.watches[0].turn(&self.api.maps, &mut agent.maps, true, &mut self.random);
         agent.watches[1].turn(&self.api.node_networks, &mut agent.networks, true, &mut self.random);
@@ -264,8 +270,10 @@ impl World {
         if has_joined {
             host.joined_in_turn = host.held.then_some(self.second);
         }
-        let is_owed =
-            has_joined && host.held && self.user.spec.addon.builtin.as_ref().is_some_and(|it| it.network_policy);
+        let is_owed = has_joined
+            && host.held
+            && !host.is_leased
+            && self.user.spec.addon.builtin.as_ref().is_some_and(|it| it.network_policy);
         assert!(!is_owed || enforces, "{name} leaves Weave's policies for none");
         if (before.0, before.1, &before.2) != (host.open, host.held, &host.configured) {
             let line =

@@ -10,6 +10,7 @@ use podnet::names;
 use podnet_crds::CONFIG_NAME;
 
 /// The objects of one kind, and their history. An event's version is its place in the history, from 1.
+#[derive(Clone)]
 pub struct Kind<T> {
     current: BTreeMap<String, Version>,
     history: Vec<(String, Option<T>)>,
@@ -69,8 +70,13 @@ impl<T: Clone + PartialEq> Kind<T> {
         }
     }
 
+    /// Uses up versions, as the writes of a cluster's other objects do.
+    pub fn skip(&mut self, versions: usize) {
+        self.history.extend(std::iter::repeat_n((String::new(), None), versions));
+    }
+
     /// Hands an object to a client, as the reply to a read or write.
-    pub fn reply(&self, key: &str, store: &mut Store<T>) {
+    pub fn reply(&self, key: &str, store: &mut Store<T, impl Index<T>>) {
         if let Some((version, value)) = self.version(key).zip(self.get(key)) {
             store.learn(key, version, value.clone());
         }
@@ -87,6 +93,8 @@ pub struct Watch {
     /// For how many more turns nothing arrives.
     silence: u32,
     behind: bool,
+    /// For how many more turns the client may not see the kind.
+    pub forbidden: u32,
 }
 
 impl Watch {
@@ -106,10 +114,16 @@ impl Watch {
     pub fn turn<T: Clone + PartialEq>(
         &mut self,
         kind: &Kind<T>,
-        store: &mut Store<T>,
+        store: &mut Store<T, impl Index<T>>,
         may_list: bool,
         random: &mut Rng,
     ) -> bool {
+        if self.forbidden > 0 {
+            self.forbidden -= 1;
+            self.expire();
+            store.interrupt();
+            return store.refuse(Some("it is forbidden".into()));
+        }
         if self.silence > 0 {
             self.silence -= 1;
             return false;
@@ -131,6 +145,7 @@ impl Watch {
             }
             if !self.behind {
                 store.end_list();
+                store.refuse(None);
                 (self.listing, self.behind) = (None, true);
             }
             return true;
@@ -142,7 +157,7 @@ impl Watch {
 }
 
 /// Every kind that changes in a schedule.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Api {
     pub configs: Kind<Config>,
     pub node_networks: Kind<NodeNetwork>,
@@ -158,7 +173,9 @@ pub struct Api {
     pub namespaces: Kind<Labels>,
     pub service_ranges: Kind<Vec<ipnet::IpNet>>,
     pub blocks: Kind<<calico::sources::IpamBlock as Source>::Compact>,
-    uids: u64,
+    pub pools: Kind<<calico::sources::Pool as Source>::Compact>,
+    pub host_sets: Kind<Option<HostSet>>,
+    pub uids: u64,
 }
 
 pub const CONFIG_DEFINITION: &str = "networkconfigs.podnet.dev";

@@ -28,6 +28,8 @@ pub struct Controllers {
     pub others: BTreeMap<&'static str, Arc<Shape>>,
     /// The one in a DaemonSet on the pod network, which tolerates every taint.
     logs: Option<Arc<Shape>>,
+    /// The one in the DaemonSet of a Flannel that ran before podnet came.
+    pub adopted: Option<Arc<Shape>>,
     /// Each ReplicaSet's pod template and replicas.
     pub workloads: Vec<(Arc<Shape>, u32)>,
     /// The budget allows no eviction at all.
@@ -106,7 +108,8 @@ impl World {
         let component = Some((Component::KubeProxy, vec!["--config=config.conf".into()]));
         let shape =
             Arc::new(Shape { namespace: names::NAMESPACE.into(), host_network: true, component, ..Shape::default() });
-        let pod = Pod { uid: self.api.uid(), created: self.now(), ready: true, shape, ..Pod::default() };
+        let pod =
+            Pod { uid: self.api.uid().as_str().into(), created: self.now(), ready: true, shape, ..Pod::default() };
         self.api.pods.put(&names::key(names::KUBE_PROXY), pod);
     }
 
@@ -114,7 +117,10 @@ impl World {
         let (uid, now) = (self.api.uid(), self.now());
         let owner = shape.owner.as_ref().map_or("", |owner| &owner.name);
         let key = key.unwrap_or_else(|| format!("{}/{owner}-{uid}", shape.namespace));
-        self.api.pods.put(&key, Pod { uid, node: node.into(), created: now, since: now, shape, ..Pod::default() });
+        self.api.pods.put(
+            &key,
+            Pod { uid: uid.as_str().into(), node: node.into(), created: now, since: now, shape, ..Pod::default() },
+        );
     }
 
     /// How many evictions the budget allows.
@@ -126,6 +132,7 @@ impl World {
     pub fn run_controllers(&mut self) {
         self.tend_nodes();
         self.run_daemon_sets();
+        self.record_blocks();
         let is_open = |node: &Node| {
             node.kubelet == Kubelet::Ready
                 && node.network_unavailable != Some(true)
@@ -140,7 +147,7 @@ impl World {
             let addresses = pods().flat_map(|pod| pod.addresses.clone()).collect();
             let slice =
                 Endpoints { service: name.clone(), addresses, any_ready: pods().any(is_serving), ..Default::default() };
-            let missing = replicas - pods().filter(|pod| pod.deletion.is_none()).count() as u32;
+            let missing = replicas.saturating_sub(pods().filter(|pod| pod.deletion.is_none()).count() as u32);
             self.api.endpoints.put(&name, slice);
             for _ in 0..missing {
                 if let Some(node) = self.random.choice(&open) {
@@ -162,13 +169,23 @@ impl World {
     /// Marks silent nodes, brings back re-created ones, and collects the pods of those that are gone.
     fn tend_nodes(&mut self) {
         for name in Vec::from_iter(self.hosts.keys().cloned()) {
-            if self.hosts.get_mut(&name).unwrap().returns_at.take_if(|second| *second <= self.second).is_some() {
+            if self.hosts.get_mut(&name).unwrap().returns_at.take_if(|second| *second <= self.second).is_some()
+                && self.api.nodes.get(&name).is_none()
+            {
                 self.register(&name);
             }
             if self.hosts[&name].cut_off_until > self.second && self.one_in(3) {
                 self.api.nodes.edit(&name, |node| node.kubelet = Kubelet::Unreachable);
                 self.fail_pods(&name);
             }
+        }
+        // A restore of etcd, or podnet's saved copy, can bring back the Node of a machine that is gone.
+        for name in
+            self.api.nodes.find(|_| true).into_iter().filter(|name| !self.hosts.contains_key(name)).collect::<Vec<_>>()
+        {
+            self.api.nodes.edit(&name, |node| node.kubelet = Kubelet::Unreachable);
+            self.fail_pods(&name);
+            self.one_in(10).then(|| self.api.nodes.delete(&name));
         }
         for key in self.api.pods.find(|pod| !pod.node.is_empty() && !self.hosts.contains_key(pod.node.as_str())) {
             if self.one_in(4) {
@@ -188,7 +205,7 @@ impl World {
     }
 
     fn run_daemon_sets(&mut self) {
-        let mut shapes = Vec::from_iter(self.controllers.logs.clone());
+        let mut shapes = Vec::from_iter(self.controllers.logs.iter().chain(&self.controllers.adopted).cloned());
         let others = self.controllers.others.iter().map(|(name, shape)| (*name, shape));
         for (name, shape) in
             [(names::AGENT, &self.controllers.agent), (weave::NAME, &self.controllers.weave)].into_iter().chain(others)

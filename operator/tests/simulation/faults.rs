@@ -7,7 +7,7 @@ use podnet_crds::{CONFIG_NAME, Phase};
 
 use crate::api::{CONFIG_DEFINITION, NODE_DEFINITION};
 use crate::host::Host;
-use crate::operator::NODES;
+use crate::operator::{NODES, WATCHES};
 use crate::world::World;
 
 pub const FOREIGN_TAINT: &str = "example.com/spot";
@@ -17,7 +17,7 @@ const UNSTEADY_SECONDS: u32 = 10;
 type Fault = fn(&mut World, &str);
 
 /// Each fault, which is given a node to strike, with the mean number of seconds between two.
-const FAULTS: [(Fault, u32); 20] = [
+const FAULTS: [(Fault, u32); 22] = [
     (|world, _| world.crash("crash"), 40),
     (World::lag, 4),
     (World::lag_agent, 10),
@@ -38,6 +38,8 @@ const FAULTS: [(Fault, u32); 20] = [
     (World::toggle_narrow, 12),
     (World::toggle_taint, 20),
     (World::delete_weave_pod, 50),
+    (World::refuse_kind, 70),
+    (World::refuse_write, 70),
 ];
 
 impl World {
@@ -57,16 +59,28 @@ impl World {
 
     /// Ends every lasting fault.
     pub fn repair(&mut self) {
-        (self.firewall, self.narrow) = (None, false);
+        (self.firewall, self.narrow, self.operator.forbidden) = (None, false, None);
         self.hosts.values_mut().for_each(|host| (host.cut_off_until, host.agent_down_until) = (0, 0));
     }
 
     fn lag(&mut self, _: &str) {
-        let kind = self.random.usize(..8 + usize::from(self.guest.is_some()));
+        let kind = self.random.usize(..if self.guest.is_some() || self.story.adopts { 11 } else { 8 });
         // A Node that seems gone for ten seconds is taken to be gone, so its watch must not hide a re-creation so long.
         let turns = self.random.u32(1..if kind == NODES { 8 } else { 40 });
         self.operator.watches[kind].lag(turns);
         self.note("lag", format_args!("of watch {kind} for {turns} turns"));
+    }
+
+    /// Takes away the operator's right to see a kind, for a while.
+    fn refuse_kind(&mut self, _: &str) {
+        let kind = self.random.usize(..WATCHES);
+        self.operator.watches[kind].forbidden = self.random.u32(1..if kind == NODES { 8 } else { 60 });
+        self.note("refuse-kind", kind);
+    }
+
+    /// The same for the kind of write that it makes next.
+    fn refuse_write(&mut self, _: &str) {
+        self.operator.forbidden = Some((None, self.random.u32(1..30)));
     }
 
     fn lag_agent(&mut self, node: &str) {
@@ -78,7 +92,7 @@ impl World {
     }
 
     fn relist(&mut self, node: &str) {
-        let kind = self.random.usize(..15);
+        let kind = self.random.usize(..WATCHES + 2);
         let of_agent = self.hosts.get_mut(node).unwrap().agent.iter_mut().flat_map(|agent| &mut agent.watches);
         if let Some(watch) = self.operator.watches.iter_mut().chain(of_agent).nth(kind) {
             watch.expire();
@@ -101,7 +115,11 @@ impl World {
         });
         let taint = Taint { key: names::STARTUP_TAINT.into(), value: String::new(), effect: "NoSchedule".into() };
         let is_arriving = self.api.state().and_then(|it| it.running()).is_some_and(|it| it.phase == Phase::Moving);
-        let label = self.guest.as_ref().filter(|_| is_arriving && number.is_multiple_of(2)).map(|guest| guest.label());
+        let label = self
+            .guest
+            .as_ref()
+            .filter(|it| !it.is_applied && is_arriving && number.is_multiple_of(2))
+            .map(|guest| guest.label());
         let node = Node {
             pod_cidrs: pod_cidrs.collect(),
             taints: Vec::from_iter(self.random.bool().then_some(taint)),
@@ -125,7 +143,7 @@ impl World {
     }
 
     /// Notes that the operator may not count on a node for a while.
-    fn unsettle(&mut self, node: &str) {
+    pub fn unsettle(&mut self, node: &str) {
         let host = self.hosts.get_mut(node).unwrap();
         host.unsteady_until = host.unsteady_until.max(host.cut_off_until.max(self.second) + UNSTEADY_SECONDS);
     }
@@ -157,7 +175,7 @@ impl World {
         }
     }
 
-    fn delete_node(&mut self, node: &str) {
+    pub fn delete_node(&mut self, node: &str) {
         if self.hosts.len() > 2 {
             self.hosts.remove(node);
             self.api.nodes.delete(node);
@@ -169,7 +187,7 @@ impl World {
     fn recreate_node(&mut self, node: &str) {
         let now = self.now();
         let host = self.hosts.get_mut(node).unwrap();
-        if self.api.nodes.get(node).is_some_and(|it| podnet::model::elapsed(it.created, now, 10)) {
+        if !host.is_foreign && self.api.nodes.get(node).is_some_and(|it| podnet::model::elapsed(it.created, now, 10)) {
             host.returns_at = Some(self.second + self.random.u32(..4));
             self.api.nodes.delete(node);
             self.unsettle(node);
@@ -181,7 +199,8 @@ impl World {
         let host = self.hosts.get_mut(node).unwrap();
         (host.open, host.agent, host.cut_off_until) = (false, None, self.second + self.random.u32(1..8));
         (host.carrying, host.was_resized) = (None, false);
-        host.routes.clear();
+        host.open = host.is_foreign && !host.configured.is_empty();
+        host.routes.retain(|_| host.is_foreign);
         host.sandboxes.clear();
         host.transit.clear();
         host.weave.router = None;

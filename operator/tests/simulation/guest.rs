@@ -6,7 +6,7 @@ use std::sync::Arc;
 use ipnet::IpNet;
 use podnet::addons::calico::sources as calico;
 use podnet::api::Source;
-use podnet::model::{HostSet, Node, Owner, Shape, Snapshot};
+use podnet::model::{HostSet, Node, Owner, Shape, Snapshot, Uid};
 use podnet::names::ADDON_LABEL;
 use podnet_crds::{AddonType, External, NamespacedName};
 use serde_json::{Value, json};
@@ -20,17 +20,23 @@ const NAME: &str = "calico-node";
 /// The install.
 pub struct Install {
     pub kind: AddonType,
-    /// Each block's owner, and how many of its addresses have been given out. None is given out twice.
-    blocks: Vec<(String, usize)>,
+    /// It runs on every node from the start, and the user moves between its pools.
+    pub is_applied: bool,
+    /// Each block, its owner, and how many of its addresses have been given out. None is given out twice.
+    pub blocks: Vec<(IpNet, String, usize)>,
+    /// How often a pool has come or gone.
+    pub pool_events: u32,
 }
 
 /// The guest on one host.
 #[derive(Default)]
 pub struct Lodging {
     /// The UID of the pod whose container runs.
-    pub pod: Option<String>,
+    pub pod: Option<Uid>,
     /// The host's own address. It comes with the CNI config, and both outlast the pod.
     pub address: Option<IpAddr>,
+    /// The count of pool events when it last chose that.
+    pool_events: u32,
 }
 
 pub fn range() -> IpNet {
@@ -51,8 +57,12 @@ pub fn read<K: Source>(spec: Value) -> K::Compact {
 }
 
 impl Install {
-    pub fn new(kind: AddonType) -> Self {
-        Self { kind, blocks: Vec::new() }
+    pub fn new(kind: AddonType, is_applied: bool) -> Self {
+        Self { kind, is_applied, blocks: Vec::new(), pool_events: 0 }
+    }
+
+    pub fn routes(&self, address: IpAddr) -> bool {
+        self.blocks.iter().any(|(block, ..)| block.contains(&address))
     }
 
     pub fn label(&self) -> (String, String) {
@@ -60,58 +70,78 @@ impl Install {
     }
 
     pub fn selects(&self, node: &Node) -> bool {
-        node.labels.get(ADDON_LABEL) == Some(&self.label().1)
+        self.is_applied || node.labels.get(ADDON_LABEL) == Some(&self.label().1)
     }
 
     /// Puts the objects that never change into an operator's snapshot.
     pub fn show(&self, snapshot: &mut Snapshot) {
-        let key = format!("{NAMESPACE}/{NAME}");
-        let pod = json!({"nodeSelector": {ADDON_LABEL: self.label().1}, "tolerations": [{"operator": "Exists"}]});
-        let set = HostSet { spec: json!({"template": {"spec": pod}}), ..HostSet::default() };
-        snapshot.host_sets.observe(&key, 1, Some(Some(set)));
-        if self.kind != AddonType::Calico {
+        if self.kind != AddonType::Calico || calico::BgpPeer::store(snapshot).is_listed() {
             return;
         }
-        let pool = json!({"cidr": RANGE, "vxlanMode": "Always", "natOutgoing": true});
+        let key = format!("{NAMESPACE}/{NAME}");
         calico::NodeSet::store(snapshot).observe(&key, 1, Some(read::<calico::NodeSet>(Value::Null)));
-        calico::Pool::store(snapshot).observe("default", 1, Some(read::<calico::Pool>(pool)));
         macro_rules! listed {
             ($($kind:ident)*) => { $(calico::$kind::store(snapshot).end_list();)* };
         }
-        listed!(Pool ManifestConfig OperatorConfig Namespace Affinity LocalPolicy GlobalPolicy LocalSet GlobalSet BgpPeer);
+        listed!(ManifestConfig OperatorConfig Namespace Affinity LocalPolicy GlobalPolicy LocalSet GlobalSet BgpPeer);
     }
 }
 
 impl World {
-    /// An address of the node's own block, or of one that it claims now, or now and then of another node's.
-    pub fn guest_address(&mut self, node: &str) -> IpAddr {
-        let (borrows, install) = (self.one_in(10), self.guest.as_mut().unwrap());
-        let found = install.blocks.iter().position(|(owner, used)| *used < 12 && (owner == node) != borrows);
-        let index = found.unwrap_or_else(|| {
-            install.blocks.push((node.into(), 0));
-            install.blocks.len() - 1
-        });
-        let (block, (owner, used)) = (range().subnets(26).unwrap().nth(index).unwrap(), &mut install.blocks[index]);
-        *used += 1;
-        let (address, is_borrowed) = (block.hosts().nth(*used).unwrap(), owner != node);
+    /// Creates its DaemonSet and its first pool.
+    pub fn install_guest(&mut self) {
+        let Some(install) = &self.guest else { return };
+        let selector = if install.is_applied { json!({}) } else { json!({ADDON_LABEL: install.label().1}) };
+        let pod = json!({"nodeSelector": selector, "tolerations": [{"operator": "Exists"}]});
+        let set = HostSet { spec: json!({"template": {"spec": pod}}), ..HostSet::default() };
+        self.api.host_sets.put(&format!("{NAMESPACE}/{NAME}"), Some(set));
         if install.kind == AddonType::Calico {
-            let spec = json!({"cidr": block, "affinity": format!("host:{owner}")});
-            self.api.blocks.put(&block.to_string(), read::<calico::IpamBlock>(spec));
+            let range = if install.is_applied { self.user.network().cidrs[0] } else { range() };
+            let pool = json!({"cidr": range, "vxlanMode": "Always", "natOutgoing": true});
+            self.api.pools.put("default", read::<calico::Pool>(pool));
         }
-        self.count(if is_borrowed { "guest/borrowed" } else { "guest/address" });
-        address
     }
 
-    /// One step of a guest's pod.
-    pub fn run_guest(&mut self, name: &str, uid: &str) {
+    /// An address of the node's own block, or of one that it claims now, or now and then of another node's.
+    pub fn guest_address(&mut self, node: &str, pins: &[String]) -> Option<IpAddr> {
+        let is_calico = self.guest.as_ref()?.kind == AddonType::Calico;
+        let (range, size) = if is_calico { self.pool_for(node, pins)? } else { (range(), 26) };
+        let (borrows, blocks) = (self.one_in(10), &mut self.guest.as_mut()?.blocks);
+        let find = |blocks: &[(IpNet, String, usize)], most: usize, suits: &dyn Fn(&str) -> bool| {
+            blocks.iter().position(|(block, owner, used)| range.contains(block) && *used < most && suits(owner))
+        };
+        let index = find(blocks, 12, &|owner| (owner == node) != borrows).or_else(|| {
+            let free = range.subnets(size).unwrap().find(|free| blocks.iter().all(|(block, ..)| block != free));
+            blocks.extend(free.map(|free| (free, node.into(), 0)));
+            free.map(|_| blocks.len() - 1).or_else(|| find(blocks, 60, &|_| true))
+        })?;
+        let (block, owner, used) = &mut blocks[index];
+        *used += 1;
+        let (address, is_borrowed) = (block.hosts().nth(*used).unwrap(), owner != node);
+        self.count(if is_borrowed { "guest/borrowed" } else { "guest/address" });
+        self.record_block(index, 1);
+        Some(address)
+    }
+
+    /// One step of a guest's pod. It reconsiders its own address when it starts, and when a pool comes or goes.
+    pub fn run_guest(&mut self, name: &str, uid: &Uid) {
+        let (now, events) = (self.now(), self.guest.as_ref().unwrap().pool_events);
         let host = self.hosts.get_mut(name).unwrap();
-        host.guest.pod = Some(uid.into());
+        let is_new = host.guest.pod.replace(uid.clone()).is_none();
         assert!(
             host.weave.present().is_none() && host.configured.is_empty(),
             "the guest starts beside an addon on {name}"
         );
-        let address = host.guest.address.unwrap_or_else(|| self.guest_address(name));
-        self.hosts.get_mut(name).unwrap().guest.address = Some(address);
-        self.api.nodes.edit(name, |node| node.tunnel_addresses = vec![address]);
+        let (had, looks) =
+            (host.guest.address, std::mem::replace(&mut host.guest.pool_events, events) != events || is_new);
+        let is_astray =
+            |address: &IpAddr| looks && self.pool_for(name, &[]).is_some_and(|(pool, _)| !pool.contains(address));
+        let address = had.filter(|address| !is_astray(address)).or_else(|| self.guest_address(name, &[])).or(had);
+        self.hosts.get_mut(name).unwrap().guest.address = address;
+        self.api.nodes.edit(name, |node| {
+            node.tunnels_written =
+                if node.tunnel_addresses.first() == address.as_ref() { node.tunnels_written } else { now };
+            node.tunnel_addresses = Vec::from_iter(address);
+        });
     }
 }

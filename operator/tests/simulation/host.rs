@@ -1,18 +1,20 @@
 //! A machine: its kubelet and its CNI.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::net::IpAddr;
 
 use ipnet::IpNet;
 use podnet::addons::weave::settings as weave;
-use podnet::model::{Kubelet, Node, Pod};
+use podnet::model::{Kubelet, Node, Pod, Uid};
 use podnet::names;
 
+use crate::adoption;
 use crate::agent::Agent;
 use crate::controllers::{image, is_broken};
 use crate::guest::{self, Lodging};
 use crate::live::{Carrying, RELEASED};
 use crate::mesh::Weave;
+use crate::restore::Recollection;
 use crate::world::World;
 
 #[derive(Default)]
@@ -44,18 +46,24 @@ pub struct Host {
     /// The addresses of each sandbox, by pod key.
     pub sandboxes: BTreeMap<String, Sandbox>,
     /// The sandboxes that are being set up, by pod UID: the config that was read, and the second when each is done.
-    pub starting: BTreeMap<String, (Vec<IpNet>, u32)>,
+    pub starting: HashMap<Uid, (Vec<IpNet>, u32)>,
     pub agent: Option<Agent>,
     /// Until this second it cannot reach the API server.
     pub cut_off_until: u32,
     /// Until this second its agent does not run.
     pub agent_down_until: u32,
+    /// An addon runs here of which podnet's agent has not had the records yet.
+    pub is_foreign: bool,
+    /// Its subnet is a lease of Flannel's.
+    pub is_leased: bool,
+    /// What its agent keeps on disk, where etcd is restored.
+    pub memory: Option<Recollection>,
     /// When its deleted Node is created again.
     pub returns_at: Option<u32>,
 }
 
 pub struct Sandbox {
-    pub uid: String,
+    pub uid: Uid,
     pub addresses: Vec<IpAddr>,
 }
 
@@ -119,7 +127,7 @@ impl World {
             pod.addresses = host.node.addresses[..].into();
             if pod.is(weave::NAME) {
                 if host.weave.pod.as_ref().is_none_or(|uid| *uid == pod.uid) {
-                    self.run_weave(&pod.node, &pod.uid);
+                    self.run_weave(&pod.node, &pod.uid, adoption::is_unsupervised(pod));
                 }
                 return true;
             }
@@ -129,7 +137,7 @@ impl World {
                 let is_admitted =
                     host.guest.pod.is_some() || node.is_some_and(|it| self.guest.as_ref().unwrap().selects(it));
                 is_admitted.then(|| self.run_guest(&pod.node, &pod.uid));
-                return is_admitted;
+                return is_admitted && self.hosts[pod.node.as_str()].guest.address.is_some();
             }
             if !pod.is(names::AGENT) {
                 return true;
@@ -159,7 +167,7 @@ impl World {
         let addresses = match (host.held, host.open) {
             (true, _) => Vec::new(),
             (_, true) => host.free_addresses(&read),
-            _ if host.guest.address.is_some() => vec![self.guest_address(&pod.node)],
+            _ if host.guest.address.is_some() => Vec::from_iter(self.guest_address(&pod.node, &pod.shape.pins)),
             _ => Vec::from_iter(self.weave_address(&pod.node)),
         };
         if !addresses.is_empty() {

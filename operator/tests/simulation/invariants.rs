@@ -35,8 +35,12 @@ pub struct Ledger {
     /// The second at which faults stopped.
     pub calm: u32,
     pub paths: Paths,
+    /// The table has gone back, so it no longer has every subnet in use.
+    pub was_restored: bool,
+    /// The subnets that each node had until then, which it may get back.
+    pub before_restore: BTreeMap<String, Vec<IpNet>>,
     /// The last of each shard published.
-    shards: BTreeMap<usize, Shard>,
+    pub shards: BTreeMap<usize, Shard>,
     /// The subnets given to a node that had one already, unlike those of a plain join.
     staged: BTreeSet<IpNet>,
     /// Those that were to serve at once, as for a node that is full. They are used as a joining node's are.
@@ -101,8 +105,10 @@ impl World {
     }
 
     fn check_addresses_are_published(&self) {
-        let has_subnet =
-            |node: &String| self.hosts[node].weave.ring.is_none() && self.hosts[node].guest.address.is_none();
+        let has_subnet = |node: &String| {
+            let host = &self.hosts[node];
+            host.weave.ring.is_none() && host.guest.address.is_none() && !host.is_foreign && !self.ledger.was_restored
+        };
         for (node, address) in self.live_addresses().filter(|(node, _)| has_subnet(node)) {
             let listed = self.ledger.subnets().any(|(holder, subnet)| holder == node && subnet.contains(&address));
             assert!(listed, "a live pod's address is not in the table: {address} on {node}");
@@ -112,9 +118,11 @@ impl World {
     /// Checks the address that `node` has just handed out.
     pub fn check_new_sandbox(&self, node: &str) {
         self.check_addresses_are_published();
-        let subnets = &self.hosts[node].configured;
+        let (subnets, is_leased) = (&self.hosts[node].configured, self.hosts[node].is_leased);
+        // The transit has a check of its own.
+        let is_beside = |host: &Host| host.open && (is_leased || !host.is_leased) && !self.ledger.was_restored;
         for subnet in subnets.iter().filter(|subnet| self.ledger.staged.contains(subnet)) {
-            for (other, host) in self.hosts.iter().filter(|(_, host)| host.open) {
+            for (other, host) in self.hosts.iter().filter(|(_, host)| is_beside(host)) {
                 assert!(host.routes.contains(subnet), "a staged subnet is used before {other} routes it: {subnet}");
             }
         }
@@ -168,16 +176,19 @@ impl World {
             Action::RemoveAddon(workload) => {
                 let is_used = |host: &Host| match workload.addon {
                     Some(AddonType::Weave) => host.weave.ring.is_some(),
-                    Some(_) => !host.configured.is_empty(),
+                    Some(addon) => !host.configured.is_empty() && host.is_leased == (addon == AddonType::Flannel),
                     None => host.held || !host.transit.is_empty(),
                 };
                 assert!(!self.hosts.values().any(is_used), "{} is removed while in use", workload.name);
             }
-            Action::LabelNode { node, value, .. } => {
+            Action::LabelNode { node, value, key, .. } => {
                 self.log(format_args!("label {node} {value:?}"));
                 let has_pods =
                     self.hosts.get(node).is_some_and(|it| it.guest.address.is_some() && !it.sandboxes.is_empty());
-                assert!(value.is_some() || !has_pods, "the guest is dismissed from under the pods of {node}");
+                assert!(
+                    value.is_some() || !has_pods || *key != names::ADDON_LABEL,
+                    "the guest is dismissed from under the pods of {node}"
+                );
             }
             Action::DeleteMap { name, .. } => drop(shard_index(name).map(|index| self.ledger.shards.remove(&index))),
             Action::PatchProxy { .. } => self.note("kube-proxy", ""),
@@ -195,18 +206,18 @@ impl World {
             let kin =
                 |it: &&Subnet| it.state == SubnetState::Active && it.cidr.addr().is_ipv4() == new.cidr.addr().is_ipv4();
             let is_grown = subnets.iter().filter(kin).count() > 1 && !before.is_empty();
-            if is_grown {
+            if is_grown && !self.ledger.before_restore.get(node).is_some_and(|had| had.contains(&new.cidr)) {
                 let pods = self.operator.snapshot.pods.values().filter(|pod| pod.node == node).count();
                 assert!(new.cidr.prefix_len() == 29 || pods > 100, "{node} gets {} though it has room", new.cidr);
                 self.note("grown", node);
-                self.ledger.has_extras = true;
             }
+            self.ledger.has_extras |= is_grown;
             let is_joining = before.is_empty() || !is_forward && before.iter().filter(kin).count() == 0;
             self.ledger.immediate.extend((is_grown || is_joining).then_some(new.cidr));
         }
         for freed in before.iter().map(|it| it.cidr).filter(|cidr| subnets.iter().all(|it| it.cidr != *cidr)) {
             let reissued = self.ledger.subnets().any(|(holder, subnet)| holder != node && overlaps(subnet, freed));
-            for (other, host) in self.hosts.iter().filter(|_| !reissued) {
+            for (other, host) in self.hosts.iter().filter(|_| !reissued && !self.ledger.was_restored) {
                 assert!(!host.routes.contains(&freed), "a subnet is freed while {other} routes it: {freed}");
             }
         }
@@ -434,6 +445,7 @@ impl World {
                 self.api.node_networks.iter().count() == if wanted.addon.is_tracked() { 0 } else { self.hosts.len() },
                 "a NodeNetwork is left over or missing",
             ),
+            (self.has_only_wanted_pool(), "a pool, a block or a label is left over"),
             (self.hosts.iter().all(is_tidy), "a node's records, taints, routes and CNI config disagree"),
             (self.api.pods.iter().all(|(_, pod)| pod.ready && !pod.is_probe()), "a pod is unready or left over"),
             (!misses(&self.controllers.proxy_range, &wanted.cidrs), "kube-proxy has the wrong range"),

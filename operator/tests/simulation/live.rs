@@ -78,7 +78,7 @@ impl World {
     /// Makes one of the four changes, or two at once. Returns whether the addon has them.
     pub fn pick_live_change(&mut self) -> bool {
         let applied = self.ledger.state.as_ref().map(|state| state.applied.addon);
-        if !self.user.changes_live || applied != Some(AddonType::Builtin) {
+        if !self.story.changes_live || applied != Some(AddonType::Builtin) {
             return false;
         }
         for _ in 0..if self.one_in(8) { 2 } else { 1 } {
@@ -122,7 +122,7 @@ impl World {
             || self.hosts.iter().filter(|(_, host)| host.open).filter_map(|(name, it)| Some((name, it.carrying?)));
         for (sender, Carrying { sends, .. }) in hosts() {
             assert!(!self.narrow || !is_dropped(sends), "{sender} sends by {sends}, which the network drops");
-            for (receiver, theirs) in hosts().filter(|_| self.user.changes_live) {
+            for (receiver, theirs) in hosts().filter(|_| self.story.changes_live) {
                 let taken = || [theirs.sends].into_iter().chain(theirs.also);
                 let takes = taken().any(|it| it.backend == sends.backend) && taken().any(|it| size(it) >= size(sends));
                 assert!(takes, "{sender} sends by {sends}, and {receiver} has {theirs:?}");

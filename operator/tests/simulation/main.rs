@@ -2,17 +2,21 @@
 //!
 //! `PODNET_SCHEDULES=N` runs N seeds, from `PODNET_FIRST_SEED` or 0. `PODNET_SEED=N` replays one and prints its whole trace.
 
+mod adoption;
 mod agent;
 mod api;
 mod controllers;
 mod faults;
+mod flannel;
 mod guest;
 mod host;
 mod invariants;
 mod live;
 mod mesh;
 mod operator;
+mod pools;
 mod process;
+mod restore;
 mod sides;
 mod user;
 mod world;
@@ -25,7 +29,7 @@ use std::time::Instant;
 
 use world::World;
 
-const DEFAULT_SCHEDULES: u64 = 480;
+const DEFAULT_SCHEDULES: u64 = 640;
 /// How many lines of the trace a failure prints.
 const RECENT: usize = 60;
 /// A run stops once this many schedules have failed.
@@ -50,7 +54,10 @@ const COVERAGE: &str = "Forward/Preparing Forward/Canary Forward/Moving Forward/
     Weave-to/Weave/Forward Weave-to/Weave/Rollback Weave-to/Builtin/Forward Weave-to/Builtin/Rollback \
     Weave-to/Calico/Forward Weave-to/Calico/Rollback Weave-to/External/Forward Weave-to/External/Rollback \
     Flannel-to/Calico/Forward Flannel-to/Calico/Rollback Flannel-to/External/Forward Flannel-to/External/Rollback \
-    turn/Dismissing guest/borrowed join-labelled enforced-arrival";
+    turn/Dismissing guest/borrowed join-labelled enforced-arrival \
+    Flannel-to/Flannel/Forward Flannel-to/Flannel/Rollback Flannel-to/Builtin/Forward turn/Recreating node-gap replaced \
+    pools/Forward pools/Rollback nudge adopted/Weave adopted/Flannel restore restore/lost-host \
+    refuse-kind refuse-write stalled/CannotObserve";
 
 fn setting(name: &str) -> Option<u64> {
     std::env::var(name).ok().map(|text| text.parse().unwrap_or_else(|_| panic!("{name} must be a number")))

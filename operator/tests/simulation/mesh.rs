@@ -4,7 +4,9 @@ use std::collections::BTreeMap;
 use std::net::IpAddr;
 
 use ipnet::IpNet;
+use podnet::model::Uid;
 
+use crate::adoption;
 use crate::host::Host;
 use crate::world::World;
 
@@ -25,7 +27,7 @@ pub struct Weave {
     pub order: Option<Order>,
     pub cleaned: bool,
     /// The UID of the pod whose container runs.
-    pub pod: Option<String>,
+    pub pod: Option<Uid>,
     /// The order that the router started with. It never reads another.
     pub router: Option<(IpNet, Option<u32>)>,
     /// The range of the ring in its database.
@@ -132,11 +134,13 @@ impl World {
         }
     }
 
-    /// One step of a Weave pod.
-    pub fn run_weave(&mut self, name: &str, uid: &str) {
+    /// One step of a Weave pod. One from before podnet came takes no order.
+    pub fn run_weave(&mut self, name: &str, uid: &Uid, is_unsupervised: bool) {
+        let own = Order::Run(adoption::range(), self.rings.is_empty().then_some(2));
         let weave = &mut self.hosts.get_mut(name).unwrap().weave;
-        weave.pod = Some(uid.into());
-        match (weave.router, weave.order) {
+        let order = if is_unsupervised { Some(own) } else { weave.order };
+        weave.pod = Some(uid.clone());
+        match (weave.router, order) {
             (None, Some(Order::Clean(_))) if !weave.cleaned => {
                 (weave.ring, weave.exposed, weave.cleaned) = (None, false, true);
                 self.note("clean", name);

@@ -1,15 +1,17 @@
 //! The operator's process: the real snapshot and decisions, and an executor with the runtime's contract.
 
+use std::mem::{Discriminant, discriminant};
 use std::sync::Arc;
 
+use podnet::addons::calico;
 use podnet::addons::weave::settings as weave;
-use podnet::addons::{calico, flannel};
 use podnet::api::Source;
 use podnet::decide::decide;
 use podnet::model::*;
 use podnet::names;
 use podnet_crds::{CONFIG_NAME, NetworkConfigStatus, SCHEMA_REVISION};
 
+use crate::adoption;
 use crate::api::{NODE_DEFINITION, Watch};
 use crate::controllers::{ENFORCES, is_budgeted, own_shape, proxy_config};
 use crate::world::World;
@@ -17,17 +19,20 @@ use crate::world::World;
 /// The place of some kinds in [`Operator::watches`].
 pub const NODES: usize = 0;
 pub const PODS: usize = 1;
+pub const WATCHES: usize = 16;
 
 #[derive(Default)]
 pub struct Operator {
     pub snapshot: Snapshot,
-    pub watches: [Watch; 14],
+    pub watches: [Watch; WATCHES],
+    /// The kind of write that it may not make, once it has made one, and for how many more tries.
+    pub forbidden: Option<(Option<Discriminant<Action>>, u32)>,
     /// What is left of the present pass, last first.
     requests: Vec<Request>,
     checking: Option<Round>,
     /// Until this second, only a change starts a pass.
     idle_until: u32,
-    down_until: u32,
+    pub down_until: u32,
 }
 
 enum Request {
@@ -38,7 +43,7 @@ enum Request {
 
 /// What becomes of a request.
 #[derive(Clone, Copy, Debug, PartialEq)]
-enum Fate {
+pub enum Fate {
     Answered,
     ReplyLost,
     Lost,
@@ -48,7 +53,10 @@ impl World {
     /// Kills the operator, and with it its memory and the rest of its pass.
     pub fn crash(&mut self, what: &str) {
         self.note(what, "");
+        // This much is on the Lease.
+        let restored_at = self.operator.snapshot.memory.restored_at;
         self.operator = Operator { down_until: self.second + self.random.u32(..4), ..Operator::default() };
+        self.operator.snapshot.memory.restored_at = restored_at;
     }
 
     pub fn run_operator(&mut self) {
@@ -91,10 +99,9 @@ impl World {
         self.guest.iter().for_each(|guest| guest.show(snapshot));
         snapshot.policies.end_list();
         calico::sources::NodeSet::store(snapshot).end_list();
-        snapshot.host_sets.end_list();
         snapshot.deployments.end_list();
         snapshot.quotas.end_list();
-        flannel::sources::UsualConfig::store(snapshot).end_list();
+        adoption::show_files(snapshot, self.story);
         snapshot.stateful_sets.end_list();
         snapshot.replication_controllers.end_list();
         snapshot.validating_webhooks.end_list();
@@ -102,13 +109,15 @@ impl World {
         let first = follow!(nodes pods configs node_networks maps daemon_sets endpoints budgets);
         let (blocks, may_list) = (calico::sources::IpamBlock::store(snapshot), requests.is_empty());
         let blocks = watches.next().unwrap().turn(&self.api.blocks, blocks, may_list, &mut self.random);
-        first | blocks | follow!(definitions replica_sets services service_ranges namespaces)
+        let pools = calico::sources::Pool::store(snapshot);
+        let pools = watches.next().unwrap().turn(&self.api.pools, pools, may_list, &mut self.random);
+        first | blocks | pools | follow!(host_sets definitions replica_sets services service_ranges namespaces)
     }
 
     fn begin_pass(&mut self) {
         let (now, snapshot) = (self.now(), &mut self.operator.snapshot);
         snapshot.remember(now);
-        let mut decision = decide(snapshot, &Install::default(), now);
+        let decision = decide(snapshot, &Install::default(), now);
         let state_version = snapshot.maps.version(&names::key(names::STATE_MAP));
         let config_version = snapshot.configs.version(CONFIG_NAME);
         let identity = |config: &Config| (config.uid.clone(), config.generation);
@@ -122,11 +131,10 @@ impl World {
         self.count("pass");
         self.open_pass(&decision.actions);
         self.check_grants(&decision.actions);
-        self.random.shuffle(&mut decision.actions);
         let status = config_version.zip(decision.status).map(|(version, it)| Request::Status(version, Box::new(it)));
-        let state = decision.state.map(|state| Request::State(state_version, Box::new(state)));
-        self.operator.requests =
-            status.into_iter().chain(decision.actions.into_iter().map(Request::Act)).chain(state).collect();
+        self.operator.requests = decision.actions.into_iter().map(Request::Act).chain(status).collect();
+        self.random.shuffle(&mut self.operator.requests);
+        self.operator.requests.extend(decision.state.map(|state| Request::State(state_version, Box::new(state))));
         let busy = !self.operator.requests.is_empty();
         self.operator.idle_until = self.second + if decision.at_rest && !busy { 10 } else { u32::from(!busy) };
     }
@@ -161,10 +169,10 @@ impl World {
                 lands
             }
             Request::Act(action) => {
-                let lands = fate != Fate::Lost && self.admits(&action);
+                let lands = fate != Fate::Lost && !self.forbids(&action) && self.admits(&action);
                 if lands {
                     self.check_action(&action);
-                    self.apply(&action);
+                    self.apply(&action, fate);
                 }
                 self.hear_back(action, lands, fate);
                 lands
@@ -172,10 +180,17 @@ impl World {
         }
     }
 
+    fn forbids(&mut self, action: &Action) -> bool {
+        let Some((kind, tries @ 1..)) = &mut self.operator.forbidden else { return false };
+        let is_hit = *kind.get_or_insert(discriminant(action)) == discriminant(action);
+        *tries -= u32::from(is_hit);
+        is_hit.then(|| self.count("refuse-write")).is_some()
+    }
+
     /// Whether the API server accepts an action: its preconditions, and for an eviction the budget.
     fn admits(&self, action: &Action) -> bool {
         let api = &self.api;
-        let pod = |key: &str, uid: &str| api.pods.get(key).filter(|pod| pod.uid == uid);
+        let pod = |key: &str, uid: &str| api.pods.get(key).filter(|pod| pod.uid == *uid);
         match action {
             Action::PutSubnets { node, version, .. } => {
                 api.definitions.get(NODE_DEFINITION).is_some() && api.node_networks.version(node) == *version
@@ -185,8 +200,10 @@ impl World {
             Action::DeleteMap { name, version } => api.maps.version(&names::key(name)) == Some(*version),
             Action::MirrorSubnets { node, uid, .. }
             | Action::SetNetworkUnavailable { node, uid, .. }
-            | Action::LabelNode { node, uid, .. }
-            | Action::SetPodCidrs { node, uid, .. } => api.nodes.get(node).is_some_and(|node| node.uid == *uid),
+            | Action::LabelNode { node, uid, .. } => api.nodes.get(node).is_some_and(|node| node.uid == *uid),
+            Action::SetPodCidrs { node, uid, .. } => {
+                api.nodes.get(node).is_some_and(|node| node.uid == *uid && node.pod_cidrs.is_empty())
+            }
             Action::AddTaint { node, version, .. } => api.nodes.version(node) == Some(*version),
             Action::RemoveTaint { node, key, index } => {
                 api.nodes.get(node).and_then(|n| n.taints.get(*index)).is_some_and(|t| t.key == *key)
@@ -201,22 +218,17 @@ impl World {
             }
             Action::ApplyAddon { .. } | Action::RemoveAddon(_) | Action::ApplyDefinition { .. } => true,
             Action::RunChecks(_) | Action::PatchProxy { .. } | Action::RecordProxy(_) => true,
-            Action::RemoveAdopted { .. }
-            | Action::RollOut { .. }
-            | Action::ReviewRights
-            | Action::Cordon { .. }
-            | Action::DropCutOff { .. }
-            | Action::WritePool(_)
-            | Action::RecreateNode { .. }
-            | Action::RehearseRecreation { .. } => {
-                panic!(
-                    "{action:?} on a cluster without adoption, moves between pools or Flannel ranges, Deployments or operators"
-                )
+            Action::RemoveAdopted { key, .. } => api.host_sets.get(key).is_some(),
+            Action::RecreateNode { .. } => true,
+            Action::RehearseRecreation { node, .. } => api.nodes.get(node).is_some(),
+            Action::WritePool(write) => self.admits_pool(write),
+            Action::RollOut { .. } | Action::ReviewRights | Action::Cordon { .. } | Action::DropCutOff { .. } => {
+                panic!("{action:?} on a cluster without Deployments, database operators or an uninstall")
             }
         }
     }
 
-    fn apply(&mut self, action: &Action) {
+    fn apply(&mut self, action: &Action, fate: Fate) {
         let (now, api) = (self.now(), &mut self.api);
         match action.clone() {
             Action::PutSubnets { node, subnets, .. } => {
@@ -274,6 +286,7 @@ impl World {
                     (set.generation, set.observed, set.shared) = (set.generation + 1, false, false);
                 }
                 *template = shape;
+                api.host_sets.delete(&key);
                 api.daemon_sets.put(&key, set);
             }
             Action::ApplyDefinition { name } => {
@@ -287,20 +300,21 @@ impl World {
             }
             Action::Withdraw { key, .. } => api.pods.edit(&key, |pod| (pod.ready, pod.since) = (false, now)),
             Action::DeleteProbe { key, .. } => api.pods.delete(&key),
-            Action::CreateProbe { name, node, template, .. } => {
-                self.create_pod(
-                    Some(names::key(name)),
-                    &node,
-                    own_shape(name, &podnet::addons::agent(&template).revision, podnet::manifests::image(&template)),
-                );
+            Action::CreateProbe { name, node, template, annotations } => {
+                let (revision, image) =
+                    (podnet::addons::agent(&template).revision, podnet::manifests::image(&template));
+                let mut shape = own_shape(name, &revision, image);
+                let pins = annotations.values().flat_map(|list| serde_json::from_str::<Vec<String>>(list).unwrap());
+                Arc::make_mut(&mut shape).pins = pins.collect();
+                self.create_pod(Some(names::key(name)), &node, shape);
             }
-            Action::RemoveAdopted { .. }
-            | Action::RollOut { .. }
+            Action::RemoveAdopted { key, .. } => self.remove_adopted(&key),
+            Action::WritePool(write) => self.write_pool(*write),
+            Action::RecreateNode { node, pod_cidrs } => self.recreate(&node, &pod_cidrs, fate),
+            Action::RollOut { .. }
             | Action::ReviewRights
             | Action::Cordon { .. }
             | Action::DropCutOff { .. }
-            | Action::WritePool(_)
-            | Action::RecreateNode { .. }
             | Action::RehearseRecreation { .. } => {}
             Action::RunChecks(round) => drop(self.operator.checking.get_or_insert(*round)),
             Action::WriteProxyConfig { text, .. } => {
@@ -338,6 +352,11 @@ impl World {
                 answered.then(|| api.pods.reply(&key, &mut snapshot.pods));
                 snapshot.memory.withdrew(&key, &uid, if answered { Answer::Accepted } else { Answer::Unknown }, now);
             }
+            Action::WritePool(write) => {
+                if let PoolWrite::Create { name, .. } | PoolWrite::Edit { name, .. } = &*write {
+                    api.pools.reply(name, calico::sources::Pool::store(snapshot));
+                }
+            }
             _ if answered && !landed => {}
             Action::PutSubnets { node, .. } => api.node_networks.reply(&node, &mut snapshot.node_networks),
             Action::Publish { part, .. } => api.maps.reply(&names::key(&part.name()), &mut snapshot.maps),
@@ -347,6 +366,7 @@ impl World {
             | Action::LabelNode { node, .. }
             | Action::SetPodCidrs { node, .. }
             | Action::AddTaint { node, .. }
+            | Action::RecreateNode { node, .. }
             | Action::RemoveTaint { node, .. } => api.nodes.reply(&node, &mut snapshot.nodes),
             Action::ApplyAddon { workload, .. } => {
                 let key = names::key(workload.name);
@@ -355,14 +375,12 @@ impl World {
                 let applied = Applied { uid, generation, digest: workload.fingerprint() };
                 snapshot.memory.applied.insert(workload.name.into(), applied);
             }
+            Action::RehearseRecreation { node, .. } => snapshot.memory.rehearsed = Some(node),
             Action::RemoveAdopted { .. }
             | Action::RollOut { .. }
             | Action::ReviewRights
             | Action::Cordon { .. }
-            | Action::DropCutOff { .. }
-            | Action::WritePool(_)
-            | Action::RecreateNode { .. }
-            | Action::RehearseRecreation { .. } => {}
+            | Action::DropCutOff { .. } => {}
             Action::ApplyDefinition { name } => {
                 api.definitions.reply(&name, &mut snapshot.definitions);
                 let Definition { uid, generation, .. } = api.definitions.get(&name).unwrap().clone();
@@ -388,7 +406,7 @@ impl World {
             let routes = |to| {
                 self.hosts.get(&prober.node).is_some_and(|host| {
                     host.routes.iter().chain(&host.weave.ring).any(|it| it.contains(&to))
-                        || host.guest.address.is_some() && crate::guest::range().contains(&to)
+                        || host.guest.address.is_some() && self.guest.as_ref().is_some_and(|it| it.routes(to))
                         || host.transit_to(to).is_some()
                 })
             };

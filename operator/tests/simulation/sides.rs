@@ -32,7 +32,7 @@ impl Host {
 
     /// Whether the network on this host can give out addresses, and is not the one on `other`.
     fn is_across_from(&self, other: &Self) -> bool {
-        let side = |host: &Self| (host.weave.ring, host.guest.address.is_some());
+        let side = |host: &Self| (host.weave.ring, host.guest.address.is_some(), host.is_leased);
         // A guest on a node that came with its label runs before the agent does.
         let is_set_up = self.weave.exposed || self.open || self.guest.address.is_some();
         (!self.held && is_set_up || !self.sandboxes.is_empty()) && side(self) != side(other)
@@ -59,7 +59,7 @@ impl World {
             for (other, host) in self.hosts.iter().filter(|(_, host)| host.is_across_from(home)) {
                 for (key, sandbox) in live.clone() {
                     let address = sandbox.addresses[0];
-                    let pair = (other.clone(), sandbox.uid.clone(), address);
+                    let pair = (other.clone(), sandbox.uid.to_string(), address);
                     let path = match self.ledger.paths.get(&pair) {
                         _ if host.transit_to(address) == Some(node) => Path::Routed,
                         Some(Path::Routed) => panic!("a route is taken back: {other} to {key}, {address} on {node}"),
@@ -91,11 +91,10 @@ impl World {
         if let Some(turn) = earlier.filter(|_| before.is_some_and(|it| it.direction != after.direction)) {
             self.count(&format!("rollback-from/{:?}", turn.step));
         }
-        if after.phase == Phase::Completed
-            && before.is_some_and(|it| it.phase != Phase::Completed)
-            && after.drain.is_some()
-        {
-            self.count(&format!("{:?}-to/{:?}/{:?}", after.from.addon, after.to.addon, after.direction));
+        if after.phase == Phase::Completed && before.is_some_and(|it| it.phase != Phase::Completed) {
+            let Migration { from, to, direction, .. } = after;
+            after.drain.is_some().then(|| self.count(&format!("{:?}-to/{:?}/{direction:?}", from.addon, to.addon)));
+            (from.addon == AddonType::Calico).then(|| self.count(&format!("pools/{direction:?}")));
         }
     }
 
@@ -120,7 +119,7 @@ impl World {
                 host.guest.pod.is_some() && host.weave.pod.is_none() && host.weave.ring.is_none() && !host.open
             }
             _ if host.guest.pod.is_some() || host.guest.address.is_some() => false,
-            AddonType::Flannel => host.open,
+            AddonType::Flannel => host.open && host.is_leased,
             AddonType::Weave => {
                 let order = Some(Order::Run(wanted.cidrs[0], None));
                 host.weave.exposed
@@ -128,8 +127,8 @@ impl World {
                     && host.weave.order == order
                     && !host.open
             }
-            AddonType::Builtin => host.open && host.weave.ring.is_none() && host.weave.pod.is_none(),
+            AddonType::Builtin => host.open && !host.is_leased && host.weave.ring.is_none() && host.weave.pod.is_none(),
         };
-        runs && !host.held && host.transit.is_empty()
+        runs && self.controllers.adopted.is_none() && !host.held && host.transit.is_empty()
     }
 }

@@ -6,21 +6,26 @@ use podnet::plan::plan_id;
 use podnet_crds::*;
 
 use crate::api::CONFIG_DEFINITION;
-use crate::world::World;
+use crate::world::{Story, World};
 use crate::{guest, live};
 
 /// Among each family's ranges some are disjoint, some wider and some narrower.
 pub const IPV4: [&str; 5] = ["10.244.0.0/19", "10.244.0.0/20", "10.244.16.0/20", "100.96.0.0/20", "172.20.0.0/19"];
 pub const IPV6: [&str; 4] = ["fd00:a::/59", "fd00:a::/60", "fd00:b::/60", "fd00:c::/59"];
-const RISKS: [&str; 5] =
-    ["Downtime", "SingleReplica:Namespace/default", "DisruptionBudget", "KubeProxyRange", "WavesNotKept"];
+const RISKS: [&str; 7] = [
+    "Downtime",
+    "SingleReplica:Namespace/default",
+    "DisruptionBudget",
+    "KubeProxyRange",
+    "WavesNotKept",
+    "NodeRecreation",
+    "ControllerManagerRange",
+];
 
 pub struct User {
     pub spec: NetworkConfigSpec,
     /// Whether the controller manager gives Nodes a `podCIDR`.
     pub allocates_node_cidrs: bool,
-    /// Whether they also add and remove ranges and families, and change the MTU and the backend.
-    pub changes_live: bool,
     /// The last pod network asked for that could be accepted.
     pub valid: PodNetwork,
 }
@@ -34,16 +39,19 @@ fn pod_network(network: &Network) -> PodNetwork {
 }
 
 impl User {
-    pub fn new(random: &mut Rng, addon: AddonType, changes_live: bool) -> Self {
+    pub fn new(random: &mut Rng, Story { addon, changes_live, replaces, adopts, .. }: Story) -> Self {
         let families = [&[IPV4[0]][..], &[IPV4[1]], &[IPV6[0]], &[IPV4[0], IPV6[0]]];
         let mut spec = NetworkConfigSpec::default();
         spec.pod_network.cidrs = random.choice(families).unwrap().iter().map(ToString::to_string).collect();
-        if addon.holds_one_range() {
+        spec.addon.adopt = adopts;
+        if addon != AddonType::Builtin {
             (spec.addon.kind, spec.pod_network.cidrs) = (addon, vec![IPV4[0].into()]);
             spec.expected_nodes = random.bool().then_some(2);
         }
         if addon == AddonType::Flannel {
-            spec.addon.flannel = Some(Flannel { node_allocator: NodeAllocator::Podnet, ..Flannel::default() });
+            let migrate_by = if replaces { MigrateBy::Replacement } else { MigrateBy::default() };
+            spec.addon.flannel =
+                Some(Flannel { node_allocator: NodeAllocator::Podnet, migrate_by, ..Flannel::default() });
         }
         spec.migration.max_concurrent_nodes = Amount::Count(random.u32(1..=3));
         spec.migration.progress_deadline_seconds = random.choice([15, 600]).unwrap();
@@ -59,7 +67,6 @@ impl User {
             spec.agent.image = if random.u8(..6) == 0 { live::RELEASED.into() } else { String::new() };
         }
         Self {
-            changes_live,
             valid: spec.pod_network.clone(),
             spec,
             allocates_node_cidrs: random.bool() && addon != AddonType::Flannel,
@@ -135,7 +142,7 @@ impl World {
                     10
                 } else if running.drain.is_some() {
                     70
-                } else if self.user.changes_live {
+                } else if self.story.changes_live {
                     20
                 } else {
                     35
@@ -169,11 +176,14 @@ impl World {
     }
 
     fn pick_range(&mut self) {
-        if let Some(install) = &self.guest {
+        if self.story.restores {
+            return;
+        }
+        if let Some(install) = self.guest.as_ref().filter(|it| !it.is_applied) {
             (self.user.spec.addon.kind, self.user.spec.addon.external) = (install.kind, Some(guest::named()));
             return self.user.ask_for(PodNetwork { cidrs: vec![guest::RANGE.into()], ..PodNetwork::default() });
         }
-        if self.user.changes_live && !self.one_in(6) && self.pick_live_change() {
+        if self.story.changes_live && !self.one_in(6) && self.pick_live_change() {
             return;
         }
         let mut network = self.user.valid.clone();
@@ -187,7 +197,7 @@ impl World {
             }
         }
         self.user.ask_for(network);
-        if self.user.spec.addon.kind == AddonType::Weave && self.one_in(3) {
+        if self.user.spec.addon.kind.holds_one_range() && !self.story.replaces && self.one_in(3) {
             self.user.spec.addon.kind = AddonType::Builtin;
             // It is asked for once and for all, so that the model knows what each node owes.
             let network_policy = self.second.is_multiple_of(2);
@@ -264,10 +274,15 @@ impl World {
     pub fn approve_what_waits(&mut self) {
         let current = self.api.config().filter(|config| config.status.observed_generation == config.generation);
         let reason = current.and_then(|config| config.status.condition("Ready")).map(|ready| &*ready.reason);
-        if matches!(reason, Some("NestedRange" | "UnsupportedAddonChange" | "BackendChange" | "FamilyChange")) {
+        if matches!(
+            reason,
+            Some("NestedRange" | "UnsupportedAddonChange" | "BackendChange" | "FamilyChange" | "OverlapsPool")
+        ) {
             let state = self.ledger.state.as_ref().unwrap();
             self.user.return_to(&state.applied);
             self.user.set_datapath(state.datapath());
+        } else if reason == Some("AwaitingReplacement") {
+            self.replace_node();
         } else if let Some(status) = current.map(|config| &config.status)
             && status
                 .condition("Ready")

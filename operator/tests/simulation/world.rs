@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use chrono::TimeDelta;
 use fastrand::Rng;
-use podnet::model::{Service, Time};
+use podnet::model::{Node, Service, Time};
 use podnet_crds::{AddonType, cidr};
 
 use crate::api::Api;
@@ -14,6 +14,7 @@ use crate::host::Host;
 use crate::invariants::Ledger;
 use crate::mesh::Rings;
 use crate::operator::Operator;
+use crate::restore::Backup;
 use crate::user::User;
 
 /// How many seconds a cluster gets to settle once faults stop.
@@ -22,7 +23,49 @@ const SETTLE_SECONDS: u32 = 500;
 const QUIET_SECONDS: u32 = 25;
 pub const SERVICE_RANGES: &str = "10.96.0.0/12,fd00:96::/108";
 
+/// What a schedule is about.
+#[derive(Clone, Copy, Default)]
+pub struct Story {
+    /// The addon that the cluster begins with.
+    pub addon: AddonType,
+    /// One that podnet does not install: that, or the one which the user moves to.
+    pub guest: Option<AddonType>,
+    /// The user also adds and removes ranges and families, and changes the MTU and the backend.
+    pub changes_live: bool,
+    /// The user replaces nodes, where podnet would re-create them.
+    pub replaces: bool,
+    /// The addon runs before podnet comes.
+    pub adopts: bool,
+    /// The network stays as it is, and etcd is restored.
+    pub restores: bool,
+}
+
+impl Story {
+    fn of(seed: u64) -> Self {
+        use AddonType::*;
+        let with = |addon, guest| Self { addon, guest, ..Self::default() };
+        match seed % 32 {
+            1 => with(Weave, Some(Calico)),
+            7 => with(Weave, Some(External)),
+            13 => with(Flannel, Some(Calico)),
+            19 => with(Flannel, Some(External)),
+            24 | 25 => with(Flannel, None),
+            26 => Self { replaces: true, ..with(Flannel, None) },
+            27 | 28 => with(Calico, Some(Calico)),
+            29 => Self { restores: true, ..with(Builtin, None) },
+            30 => Self { adopts: true, ..with(Weave, None) },
+            31 => Self { adopts: true, ..with(Flannel, None) },
+            turn if turn % 3 == 2 => with(Weave, None),
+            turn => Self { changes_live: matches!(turn % 6, 0 | 4), ..with(Builtin, None) },
+        }
+    }
+}
+
 pub struct World {
+    pub story: Story,
+    /// The Node in the ConfigMap `podnet-saved-node`, and its name.
+    pub saved_node: Option<(String, Node)>,
+    pub backup: Option<Backup>,
     pub random: Rng,
     pub second: u32,
     pub api: Api,
@@ -47,17 +90,13 @@ pub struct World {
 impl World {
     pub fn new(seed: u64) -> Self {
         let mut random = Rng::with_seed(seed);
-        let (addon, guest) = match seed % 24 {
-            1 => (AddonType::Weave, Some(AddonType::Calico)),
-            7 => (AddonType::Weave, Some(AddonType::External)),
-            13 => (AddonType::Flannel, Some(AddonType::Calico)),
-            19 => (AddonType::Flannel, Some(AddonType::External)),
-            _ if seed % 3 == 2 => (AddonType::Weave, None),
-            _ => (AddonType::Builtin, None),
-        };
+        let story = Story::of(seed);
         let mut world = Self {
-            user: User::new(&mut random, addon, addon == AddonType::Builtin && matches!(seed % 6, 0 | 4)),
-            guest: guest.map(Install::new),
+            user: User::new(&mut random, story),
+            guest: story.guest.map(|kind| Install::new(kind, story.addon == kind)),
+            story,
+            saved_node: None,
+            backup: None,
             random,
             second: 0,
             api: Api::default(),
@@ -80,6 +119,8 @@ impl World {
         }
         world.choose_process();
         world.deploy();
+        world.install_guest();
+        world.install_earlier_addon();
         world
     }
 
@@ -109,14 +150,14 @@ impl World {
     pub fn run(&mut self) {
         let (calm, storm) = (self.random.u32(..20), self.random.u32(40..140));
         // A node-by-node move takes longer.
-        let storm =
-            if self.user.spec.addon.kind.holds_one_range() || self.user.changes_live { 2 * storm } else { storm };
+        let storm = if self.story.addon != AddonType::Builtin || self.story.changes_live { 2 * storm } else { storm };
         let faults = self.choose_faults();
         for second in 0..calm + storm {
             self.stormy = second >= calm;
             if self.stormy {
                 self.inject(&faults);
                 self.meddle();
+                self.tend_backups();
             } else {
                 self.apply_spec();
             }
@@ -132,6 +173,7 @@ impl World {
             let writes = self.ledger.writes;
             self.accept_bare_pods();
             self.approve_what_waits();
+            self.declare_gone();
             self.tick();
             let unsettled = self.unsettled();
             quiet = if unsettled.is_none() && writes == self.ledger.writes { quiet + 1 } else { 0 };
@@ -140,7 +182,7 @@ impl World {
     }
 
     /// One second, in which everyone gets a turn, in any order.
-    fn tick(&mut self) {
+    pub fn tick(&mut self) {
         enum Actor {
             Operator,
             Controllers,
@@ -162,5 +204,6 @@ impl World {
         }
         self.check_transit();
         self.check_carrying();
+        self.check_restored();
     }
 }

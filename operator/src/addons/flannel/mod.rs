@@ -104,9 +104,9 @@ impl Setup for Flannel {
         // The adopted Flannel runs on beside podnet's until that works everywhere, so no node is ever without one.
         let adopted = cluster.snapshot.host_sets().find(|(_, set)| is_adopted(state, set));
         let adopted = adopted.filter(|(key, _)| {
-            let is_its = |(_, pod): &KeyedPod| pod.is_of(key.rsplit('/').next().unwrap_or(key));
+            let is_its = |(_, pod): KeyedPod| pod.is_of(key.rsplit('/').next().unwrap_or(key));
             fleet.members.iter().all(|member| member.working || !member.is_reachable())
-                && !fleet.excluded.iter().any(|node| cluster.pods_on(node).iter().any(is_its))
+                && !fleet.excluded.iter().any(|node| cluster.pods_on(node).any(is_its))
         });
         let adopted = adopted.map(|(key, set)| Action::RemoveAdopted { key: key.into(), uid: set.uid.clone() });
         let rendered = || workload(&state.template, &Default::default());

@@ -114,7 +114,7 @@ pub fn recreation_hazard(cluster: &Cluster, name: &str, node: &Node) -> Option<S
     let tolerated = |key: &str| key.starts_with("podnet.dev/") || OPERATOR_TOLERATES.contains(&key);
     let operator = cluster.snapshot.pods.in_namespace(names::NAMESPACE).find(|(_, pod)| pod.is(names::OPERATOR));
     let could_host = |(other, node): (&str, &Node)| {
-        let hosts = cluster.pods_on(other).iter().any(|(_, pod)| pod.is(names::OPERATOR));
+        let hosts = cluster.pods_on(other).any(|(_, pod)| pod.is(names::OPERATOR));
         let mut selector = operator.iter().flat_map(|(_, pod)| &pod.shape.node_selector);
         let selected = selector.all(|(key, value)| node.labels.get(key) == Some(value));
         let open =

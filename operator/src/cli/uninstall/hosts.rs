@@ -99,7 +99,7 @@ impl Teardown {
         Ok(uncleaned)
     }
 
-    async fn list_pods(&self) -> anyhow::Result<Store<model::Pod>> {
+    async fn list_pods(&self) -> anyhow::Result<Pods> {
         let cache = Cache::default();
         explained(cache.load(Pod::scope(self.client.clone()), ListParams::default()).await)?;
         Ok(std::mem::take(&mut cache.lock().pods))

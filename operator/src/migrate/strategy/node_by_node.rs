@@ -95,7 +95,7 @@ impl NodeByNode {
 
     fn begin_turn(&self, facts: &Facts, waiting: &[&Member], steps: &mut Steps) {
         // The operator's own node goes last, and a broken one must not hold up a rollback.
-        let hosts_operator = |node: &str| facts.cluster.pods_on(node).iter().any(|(_, pod)| pod.is(names::OPERATOR));
+        let hosts_operator = |node: &str| facts.cluster.pods_on(node).any(|(_, pod)| pod.is(names::OPERATOR));
         let able = waiting.iter().filter(|member| member.can_act() && !facts.starved.contains(member.name));
         let describe = |it: &&Member| facts.waits_for(it, Reason::AgentStarting, "its agent is not running yet");
         match able.map(|member| member.name).min_by_key(|node| hosts_operator(node)) {
@@ -137,7 +137,7 @@ impl NodeByNode {
             (Step::Joining, _) => Some(Step::Probing),
             (Step::Probing, _) => None,
         };
-        let old_pod = member.addon_pod().filter(|_| next == Some(Step::Leaving)).map(|(_, pod)| pod.uid.clone());
+        let old_pod = member.addon_pod().filter(|_| next == Some(Step::Leaving)).map(|(_, pod)| pod.uid.to_string());
         enter(facts, node, next, old_pod, steps);
     }
 }
@@ -165,12 +165,12 @@ fn finish(facts: &Facts, step: Step, turn: &Turn, member: &Member, steps: &mut S
         Step::Draining => {
             let pods: Vec<KeyedPod> = facts.movers.iter().copied().filter(|(_, pod)| pod.node == member.name).collect();
             // A pod that came too late to start here would keep its budget or its workload short for good.
-            let is_stranded = |(_, pod): &&KeyedPod| {
+            let is_stranded = |(_, pod): &KeyedPod| {
                 let is_bound = pod.shape.mirror || pod.shape.owner.as_ref().is_none_or(|it| it.kind == "DaemonSet");
                 !pods.is_empty() && !pod.shape.host_network && pod.addresses.is_empty() && !is_bound
             };
-            let stranded = facts.cluster.pods_on(member.name).iter().filter(is_stranded);
-            let all: Vec<KeyedPod> = pods.iter().chain(stranded).copied().collect();
+            let stranded = facts.cluster.pods_on(member.name).filter(is_stranded);
+            let all: Vec<KeyedPod> = pods.iter().copied().chain(stranded).collect();
             let downtime = facts.accepts(&Reason::Downtime, &CONFIG)
                 && has_one_open_node(facts.cluster, &facts.aim.state.template);
             eviction::evict_batch(
@@ -183,7 +183,7 @@ fn finish(facts: &Facts, step: Step, turn: &Turn, member: &Member, steps: &mut S
                 && (settled || steps.require(wait(Reason::AddressInUse, "pod sandboxes remain on the host")))
         }
         Step::Dismissing => {
-            let has_pod = |guest: &Guest| facts.cluster.pods_on(member.name).iter().any(|(_, pod)| guest.owns(pod));
+            let has_pod = |guest: &Guest| facts.cluster.pods_on(member.name).any(|(_, pod)| guest.owns(pod));
             let staying = facts.fleet.guest.iter().filter(|guest| guest.is_invited(member.node) || has_pod(guest));
             let describe = |guest: &Guest| {
                 let fix = format!("if that lasts, confine it to {}={}", names::ADDON_LABEL, guest.label());
@@ -195,7 +195,7 @@ fn finish(facts: &Facts, step: Step, turn: &Turn, member: &Member, steps: &mut S
             // The addon's next pod cleans the host. An adopted pod would not know how.
             // Nor does one that started just before the order came, and so runs the old side again.
             let old = member.addon_pod().filter(|(_, pod)| {
-                Some(&pod.uid) == turn.old_pod.as_ref()
+                turn.old_pod.as_ref().is_some_and(|old| pod.uid == *old)
                     || !settled && elapsed(pod.created, facts.cluster.now, CLEANING_SECONDS)
             });
             steps.actions.extend(old.filter(|_| !member.network.addon.is_guest()).map(Action::restart));
