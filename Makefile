@@ -52,7 +52,7 @@ generate: tools
 	PODNET_GENERATE=1 cargo test $(CARGO) --workspace --test generated
 	$(WITH_TOOLS) charts/render >install.yaml
 
-# BENCH="allocator live stock throughput plan detection scale agent memory soak" chooses among them.
+# BENCH="allocator live stock throughput plan detection scale agent large pace soak" chooses among them.
 bench: tools build
 	cargo bench $(CARGO) --workspace --bench bench -- $(BENCH)
 

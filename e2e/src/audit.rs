@@ -27,6 +27,8 @@ pub struct AuditWrite {
     pub name: String,
     /// The HTTP status of the answer.
     pub code: u64,
+    /// When that was given, in RFC 3339.
+    pub answered: String,
 }
 
 impl Cluster {
@@ -77,5 +79,6 @@ fn parse(event: &Value) -> AuditWrite {
         namespace: string(&object["namespace"]),
         name: string(&object["name"]),
         code: event["responseStatus"]["code"].as_u64().unwrap_or_default(),
+        answered: string(&event["stageTimestamp"]),
     }
 }

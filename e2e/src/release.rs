@@ -24,7 +24,7 @@ impl Release {
     /// the running executable's cargo profile.
     pub fn under_test() -> Self {
         if let Ok(commit) = env::var("PODNET_RELEASE") {
-            return Self::at(&commit);
+            return Self::at(&[&commit]);
         }
         let binary = env::var_os("PODNET_BIN").map_or_else(|| profile_dir().join("podnet"), PathBuf::from);
         Self { tree: repository().into(), binary: built(&binary, "podnet") }
@@ -32,12 +32,19 @@ impl Release {
 
     /// Each released format version, oldest first.
     pub fn released() -> impl Iterator<Item = Self> {
-        include_str!("../releases").lines().map(Self::at)
+        include_str!("../releases").lines().map(|commit| Self::at(&[commit]))
+    }
+
+    /// The first release, built as it was shipped. The others are built for a short build.
+    pub fn first_optimised() -> Self {
+        let Self { tree, .. } =
+            Self::at(&[include_str!("../releases").lines().next().unwrap_or_default(), "--optimised"]);
+        Self { binary: tree.join("podnet-optimised"), tree }
     }
 
     /// A commit of this repository, which is built the first time.
-    fn at(commit: &str) -> Self {
-        let output = must(run(Command::new(repository().join("e2e/released")).arg(commit), "", secs(1800)));
+    fn at(args: &[&str]) -> Self {
+        let output = must(run(Command::new(repository().join("e2e/released")).args(args), "", secs(1800)));
         let tree = PathBuf::from(must(output.into_result()));
         Self { binary: tree.join("podnet"), tree }
     }

@@ -6,8 +6,10 @@ mod api;
 mod etcd;
 mod fleet;
 mod live;
+mod pace;
 mod plan;
 mod process;
+mod reaction;
 mod report;
 mod scale;
 mod standing;
@@ -23,7 +25,7 @@ const RUNS: usize = 3;
 
 type Bench = fn(&mut Report);
 
-const BENCHES: [(&str, Bench); 10] = [
+const BENCHES: [(&str, Bench); 11] = [
     ("allocator", allocator::run),
     ("live", live::run),
     ("stock", stock::run),
@@ -32,7 +34,8 @@ const BENCHES: [(&str, Bench); 10] = [
     ("detection", standing::detection),
     ("scale", scale::growth),
     ("agent", scale::agent),
-    ("memory", scale::memory),
+    ("large", reaction::run),
+    ("pace", pace::run),
     ("soak", standing::soak),
 ];
 

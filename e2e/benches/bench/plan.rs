@@ -1,9 +1,6 @@
 //! The memory of `podnet plan`, with one and with ten times the data to scan.
 
-use std::fs;
-use std::time::{Duration, Instant};
-
-use podnet_e2e::{Background, Cluster, secs, wait_for};
+use podnet_e2e::{Cluster, secs, wait_for};
 use serde_json::{Value, json};
 
 use crate::etcd::Etcd;
@@ -61,13 +58,7 @@ fn data(index: usize) -> Value {
 /// The peak memory of one plan, and its time. It must have read every object.
 fn once(cluster: &Cluster, objects: usize) -> (f64, f64) {
     let args = ["plan", "--from", "10.244.0.0/16", "--to", "100.96.0.0/11", "-o", "json"];
-    let (started, mut plan, mut peak) = (Instant::now(), Background::start(&mut cluster.podnet_command(&args)), 0.0);
-    while plan.is_running() && started.elapsed() < secs(600) {
-        let status = fs::read_to_string(format!("/proc/{}/status", plan.id())).unwrap_or_default();
-        peak = if status.contains("VmHWM") { process::peak_in(&status) } else { peak };
-        std::thread::sleep(Duration::from_millis(1));
-    }
-    let (seconds, output) = (started.elapsed().as_secs_f64(), plan.finish(secs(1)));
+    let (peak, seconds, output) = process::measure(&mut cluster.podnet_command(&args));
     let report: Value = output.stdout.parse().unwrap_or_else(|_| panic!("{}", output.stderr));
     let findings = report["findings"].as_array().into_iter().flatten().filter(|it| it["code"] == "NamesOldRange");
     let counted =

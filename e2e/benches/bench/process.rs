@@ -1,8 +1,10 @@
 //! Starts the programs that are compared, and reads what they use.
 
 use std::fs;
+use std::process::Command;
+use std::time::{Duration, Instant};
 
-use podnet_e2e::{Background, Cluster, tool};
+use podnet_e2e::{Background, Cluster, Output, Release, secs, tool};
 
 /// The peak resident memory in a `/proc/PID/status`, in MiB.
 pub fn peak_in(status: &str) -> f64 {
@@ -24,8 +26,15 @@ pub fn cpu(process: &Background) -> f64 {
 
 /// The operator, outside the cluster and with the rights that the chart gives it.
 pub fn operator(cluster: &Cluster) -> Background {
+    operator_of(cluster, &Release::under_test())
+}
+
+/// The same of any release.
+pub fn operator_of(cluster: &Cluster, release: &Release) -> Background {
     let kubeconfig = cluster.kubeconfig_of("podnet-operator");
-    Background::start(&mut cluster.podnet_command(&["operator", "--identity=bench", "--kubeconfig", &kubeconfig]))
+    Background::start(
+        &mut cluster.command(&release.binary, &["operator", "--identity=bench", "--kubeconfig", &kubeconfig]),
+    )
 }
 
 /// A controller manager that runs one controller, with no limit on its requests.
@@ -33,4 +42,15 @@ pub fn controller_manager(cluster: &Cluster, controller: &str, flags: &[&str]) -
     let mut command = cluster.command(&tool("kube-controller-manager"), flags);
     command.args(["--leader-elect=false", "--secure-port=0", "--kube-api-qps=100000", "--kube-api-burst=100000"]);
     Background::start(command.args(["--controllers", controller, "--kubeconfig"]).arg(cluster.kubeconfig()))
+}
+
+/// Runs a command to its end. Returns its peak memory, its time and its output.
+pub fn measure(command: &mut Command) -> (f64, f64, Output) {
+    let (started, mut process, mut peak) = (Instant::now(), Background::start(command), 0.0);
+    while process.is_running() && started.elapsed() < secs(1200) {
+        let status = fs::read_to_string(format!("/proc/{}/status", process.id())).unwrap_or_default();
+        peak = if status.contains("VmHWM") { peak_in(&status) } else { peak };
+        std::thread::sleep(Duration::from_millis(1));
+    }
+    (peak, started.elapsed().as_secs_f64(), process.finish(secs(1)))
 }

@@ -4,7 +4,7 @@ use std::time::Instant;
 
 use kube::Client;
 use podnet_crds::Phase;
-use podnet_e2e::{Background, Cluster, SERVERS, secs, wait_until};
+use podnet_e2e::{AuditWrite, Background, Cluster, Release, SERVERS, secs, wait_until};
 use serde_json::json;
 
 use crate::agent::{self, Inbox};
@@ -12,33 +12,33 @@ use crate::fleet::{self, Fleet, Templates};
 use crate::report::{Report, Target};
 use crate::{RUNS, api, process};
 
-const RANGES: [&str; 2] = ["10.128.0.0/11", "100.96.0.0/11"];
-const OPERATOR: &str = ":podnet-operator";
+pub const RANGES: [&str; 2] = ["10.128.0.0/11", "100.96.0.0/11"];
+pub const OPERATOR: &str = ":podnet-operator";
 /// Pods on each node where growth is measured, and where memory is.
 const FEW_PODS: usize = 2;
-const MANY_PODS: usize = 30;
+pub const MANY_PODS: usize = 30;
 
 /// What one migration cost.
-struct Cost {
-    cpu: f64,
-    writes: f64,
+pub struct Cost {
+    pub cpu: f64,
+    pub writes: Vec<AuditWrite>,
     events: f64,
     kibibytes: f64,
     agent_peak: f64,
-    seconds: f64,
+    pub seconds: f64,
 }
 
-struct Scale {
-    fleet: Fleet,
-    operator: Background,
-    client: Client,
+pub struct Scale {
+    pub fleet: Fleet,
+    pub operator: Background,
+    pub client: Client,
     migrations: usize,
-    cluster: Cluster,
+    pub cluster: Cluster,
 }
 
 /// How the cost of a migration grows with the cluster.
 pub fn growth(report: &mut Report) {
-    let (mut scale, nodes) = (Scale::start(), crate::nodes());
+    let (mut scale, nodes) = (Scale::start(None), crate::nodes());
     let [small, large] = [nodes / 10, nodes].map(|nodes| {
         scale.fleet.grow(nodes);
         scale.wait_ready();
@@ -51,14 +51,14 @@ pub fn growth(report: &mut Report) {
         report.add(&format!("{work}, {nodes} nodes against {}", nodes / 10), unit, &large, &small, target);
     };
     compare("Operator's CPU in a migration", " s", |cost| cost.cpu, Target::AtMostTimes(12.0));
-    compare("Operator's API writes in it", "", |cost| cost.writes, Target::AtMostTimes(12.0));
+    compare("Operator's API writes in it", "", |cost| cost.writes.len() as f64, Target::AtMostTimes(12.0));
     compare("Watch events that one agent receives in it", "", |cost| cost.events, Target::None);
     compare("Their size", " KiB", |cost| cost.kibibytes, Target::None);
 }
 
 /// What an agent of the large cluster takes and does.
 pub fn agent(report: &mut Report) {
-    let (mut scale, nodes) = (Scale::start(), crate::nodes());
+    let (mut scale, nodes) = (Scale::start(None), crate::nodes());
     scale.fleet.grow(nodes);
     scale.wait_ready();
     scale.fleet.fill(&scale.cluster, FEW_PODS);
@@ -72,31 +72,34 @@ pub fn agent(report: &mut Report) {
     report.add("Those that are not that peer's, in all runs", "", &[others.iter().sum()], &[], Target::AtMost(0.0));
 }
 
-/// The memory that the operator takes in a migration of the large cluster.
-pub fn memory(report: &mut Report) {
-    let (mut scale, nodes) = (Scale::start(), crate::nodes());
-    scale.fleet.grow(nodes);
-    scale.wait_ready();
-    // A new operator, so that the peak includes its first list.
-    scale.operator.kill();
-    scale.fleet.fill(&scale.cluster, MANY_PODS);
-    scale.operator = process::operator(&scale.cluster);
-    let cost = scale.migrate(MANY_PODS);
-    let peak = process::peak(&scale.operator);
-    let work = format!("Operator's peak memory migrating {nodes} nodes and {} pods", nodes * MANY_PODS);
-    report.add(&work, " MiB", &[peak], &[scale.daemon_set_controller()], Target::AtMost(128.0));
-    report.add("That migration's time", " s", &[cost.seconds], &[], Target::None);
-}
-
 impl Scale {
-    fn start() -> Self {
+    /// The large cluster with its full load of pods, and an operator that starts cold, so that its first list counts.
+    pub fn loaded(release: Option<&Release>) -> Self {
+        let mut scale = Self::start(release);
+        scale.fleet.grow(crate::nodes());
+        scale.wait_ready();
+        scale.wait_quiet();
+        scale.operator.kill();
+        scale.fleet.fill(&scale.cluster, MANY_PODS);
+        scale.operator = process::operator_of(&scale.cluster, release.unwrap_or(&Release::under_test()));
+        scale.cluster.patch_spec(&json!({"migration": {"progressDeadlineSeconds": 1200}}));
+        scale.wait_ready();
+        scale
+    }
+
+    /// With the working tree's podnet, or an earlier release.
+    fn start(release: Option<&Release>) -> Self {
         let cluster = Cluster::builder("bench-scale").blank_hosts().nodes(2).pod_cidr(None).start();
         let mut node = fleet::template(&cluster, &["nodes", "--field-selector=metadata.name=node2"]);
         let conditions = node["status"]["conditions"].as_array_mut().into_iter().flatten();
         conditions.filter(|it| it["type"] == "Ready").for_each(|ready| ready["status"] = "True".into());
         node["spec"] = json!({});
-        cluster.install(&json!({"podNetwork": {"cidrs": [RANGES[0]]}}), &["--set", "operator.replicas=0"]);
-        let operator = process::operator(&cluster);
+        let (spec, outside) = (json!({"podNetwork": {"cidrs": [RANGES[0]]}}), ["--set", "operator.replicas=0"]);
+        match release {
+            Some(release) => cluster.install_release(release, &spec, &outside),
+            None => cluster.install(&spec, &outside),
+        }
+        let operator = process::operator_of(&cluster, release.unwrap_or(&Release::under_test()));
         cluster.wait_condition("Ready", "True", secs(180));
         cluster.load_traffic_image();
         cluster.kubectl(&["apply", "-f", "e2e/manifests/servers.yaml"]);
@@ -123,14 +126,14 @@ impl Scale {
         Self { fleet: Fleet::start(&cluster, &client, templates), operator, client, migrations: 0, cluster }
     }
 
-    fn wait_ready(&self) {
+    pub fn wait_ready(&self) {
         api::wait_status(&self.client, "every node to be ready", secs(1200), |status| {
             status.is("Ready") && status.nodes.as_ref().is_some_and(|it| it.ready as usize == self.fleet.nodes + 2)
         });
     }
 
     /// Ready comes before the new Nodes' conditions are all written, which is no part of a migration.
-    fn wait_quiet(&self) {
+    pub fn wait_quiet(&self) {
         wait_until("the operator to write only its Lease", secs(600), || {
             let mark = self.cluster.audit_mark();
             std::thread::sleep(secs(4));
@@ -139,7 +142,12 @@ impl Scale {
     }
 
     /// Migrates to the other range, from the edit of the spec until Ready.
-    fn migrate(&mut self, pods_per_node: usize) -> Cost {
+    pub fn migrate(&mut self, pods_per_node: usize) -> Cost {
+        self.migrate_with(self.fleet.nodes * pods_per_node, |_| {})
+    }
+
+    /// The same for so many pods, with something to do `meanwhile`.
+    pub fn migrate_with(&mut self, pods: usize, meanwhile: impl FnOnce(&mut Fleet)) -> Cost {
         self.migrations += 1;
         let (cluster, range) = (&self.cluster, RANGES[self.migrations % 2]);
         let (mark, inbox, cpu) = (cluster.audit_mark(), Inbox::open(&self.client), process::cpu(&self.operator));
@@ -149,6 +157,7 @@ impl Scale {
         });
         cluster.approve(&[]);
         let started = Instant::now();
+        meanwhile(&mut self.fleet);
         api::wait_status(&self.client, "the migration to end", secs(5400), |status| {
             assert!(!status.is("Stalled"), "{status:#?}");
             status.is("Ready")
@@ -156,23 +165,13 @@ impl Scale {
         let (seconds, cpu) = (started.elapsed().as_secs_f64(), process::cpu(&self.operator) - cpu);
         let writes = Vec::from_iter(cluster.writes_since(mark).into_iter().filter(|it| it.user.ends_with(OPERATOR)));
         let evicted = writes.iter().filter(|it| it.resource == "pods/eviction" && it.code == 201).count();
-        assert_eq!(evicted, self.fleet.nodes * pods_per_node, "each pod is evicted once");
+        assert_eq!(evicted, pods, "each pod is evicted once");
         let ((events, kibibytes), agent_peak) = (inbox.close(), agent::take_peak(cluster));
         eprintln!(
             "    {} nodes, {evicted} pods: {seconds:.0} s, {cpu:.1} s of CPU, {} writes",
             self.fleet.nodes,
             writes.len()
         );
-        Cost { cpu, writes: writes.len() as f64, events, kibibytes, agent_peak, seconds }
-    }
-
-    /// The peak memory of Kubernetes' DaemonSet controller, once it has the same cluster in its cache.
-    fn daemon_set_controller(mut self) -> f64 {
-        self.operator.kill();
-        let manager = process::controller_manager(&self.cluster, "daemonset-controller", &[]);
-        wait_until("the controller's cache", secs(900), || {
-            manager.stderr().lines().any(|line| line.contains("Caches are synced") && line.contains("daemon"))
-        });
-        process::peak(&manager)
+        Cost { cpu, writes, events, kibibytes, agent_peak, seconds }
     }
 }

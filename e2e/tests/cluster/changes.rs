@@ -321,7 +321,7 @@ fn a_cluster_goes_to_dual_stack_and_back() {
 fn agents_of_an_earlier_release_are_upgraded_before_any_of_these_begins() {
     for release in Release::released() {
         let cluster = Cluster::builder("outdated").nodes(1).dual_stack().pod_cidr(None).blank_hosts().start();
-        cluster.install_release(&release, &spec(&[OLD]));
+        cluster.install_release(&release, &spec(&[OLD]), &[]);
         ready(&cluster);
         let pod = cluster.start_server_pod("old", 1, None);
         let held = with(spec(&[OLD]), json!({"rollout": {"paused": true}}));

@@ -18,14 +18,14 @@ fn series(cluster: &Cluster) -> BTreeSet<Vec<String>> {
 fn upgrade_midway(release: &Release) {
     // The first release needs blank hosts.
     let cluster = Cluster::builder("upgrade").blank_hosts().proxy_daemonset().proxy_cidr(OLD).start();
-    cluster.install_release(release, &spec(&[OLD]));
+    cluster.install_release(release, &spec(&[OLD]), &[]);
     ready(&cluster);
     let workload = Workload::deploy(&cluster);
     let released = |args: &[&str]| {
         Background::start(&mut cluster.command(&release.binary, args)).finish(secs(120)).into_result().unwrap()
     };
     let asked = with(spec(&[NEW]), json!({"migration": {"kubeProxy": "Managed"}}));
-    cluster.install_release(release, &asked);
+    cluster.install_release(release, &asked, &[]);
     let plan = cluster.approve(&[]);
     wait_until("the first pods to move", secs(180), || workload.pods_restarted() >= 1);
     cluster.patch_spec(&json!({"migration": {"paused": true}}));
