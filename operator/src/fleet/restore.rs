@@ -37,8 +37,9 @@ fn is_gone(cluster: &Cluster, node: &str) -> bool {
 /// The reports of agents that have not been told to forget yet.
 fn reports<'a>(cluster: &Cluster<'a>) -> impl Iterator<Item = &'a Restored> + use<'a> {
     let (snapshot, order) = (cluster.snapshot, cluster.table.header.map_or("", |header| &header.forget));
-    let present = snapshot.node_networks.iter().filter(|(name, _)| snapshot.nodes.get(name).is_some());
-    let restored = present.filter_map(|(_, network)| network.report.as_ref()?.restored.as_ref());
+    let restored = snapshot.node_networks.iter().filter_map(|(name, network)| {
+        network.report.as_ref()?.restored.as_ref().filter(|_| snapshot.nodes.get(name).is_some())
+    });
     restored.filter(move |restored| order.is_empty() || restored.since == order)
 }
 

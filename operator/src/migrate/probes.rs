@@ -73,8 +73,9 @@ pub fn site<'a>(facts: &Facts<'a>, siting: Siting, suits: impl Fn(&Member) -> bo
         members.filter(move |member| hosts(member, name) || has_room(member))
     };
     let switched = |member: &Member| is_switched(member.subnets, &migration.to);
-    let canary = fit(CANARY_PROBE).filter(|member| suits(member));
-    let canary = canary.min_by_key(|member| (!hosts(member, CANARY_PROBE), !moves(facts, member), !switched(member)));
+    let suiting = fit(CANARY_PROBE).filter(|member| suits(member));
+    let canary = (suiting.clone().find(|member| hosts(member, CANARY_PROBE)))
+        .or_else(|| suiting.min_by_key(|member| (!moves(facts, member), !switched(member))));
     let control = fit(CONTROL_PROBE).min_by_key(|member| {
         let beside = canary.is_some_and(|canary| canary.name == member.name);
         (siting.across && (beside || member.network == &migration.to), !hosts(member, CONTROL_PROBE), beside)

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 /// The pause between passes when something depends on the clock.
 pub const TICK: Duration = Duration::from_secs(1);
-/// How many passes after an urgent one follow as closely. A new node's subnet is stored, and then published.
+/// How many passes after an urgent one follow closely. A new node's subnet is stored, and then published.
 const SEQUELS: u32 = 2;
 /// How long a pass acts in any case, so that urgent changes in a row cannot starve its last actions.
 const LEAST_WORK: Duration = Duration::from_millis(100);
@@ -31,14 +31,21 @@ impl Pacing {
         (self.thinking * 30).min(Duration::from_secs(3)).max(self.thinking * 10)
     }
 
-    /// The least time from the start of this pass to the next. In a hurry, deciding gets up to a third of the time.
+    /// The least time from the start of this pass to the next. Urgent changes in a row leave a third of the time for acting.
     pub fn interval(&self, is_urgent: bool) -> Duration {
-        if is_urgent || self.sequels > 0 { self.thinking * 3 } else { self.leisurely() }
+        match (is_urgent, self.sequels) {
+            (true, _) => self.thinking * 3 / 2,
+            (false, 1..) => self.thinking * 3,
+            (false, 0) => self.leisurely(),
+        }
     }
 
     /// For how long this pass may start actions.
     pub fn work(&self, is_urgent: bool) -> Duration {
-        if is_urgent || self.sequels > 0 { (self.thinking * 2).max(LEAST_WORK) } else { self.leisurely().max(TICK) }
+        match is_urgent || self.sequels > 0 {
+            true => (self.interval(is_urgent) - self.thinking).max(LEAST_WORK),
+            false => self.leisurely().max(TICK),
+        }
     }
 }
 
@@ -50,7 +57,7 @@ mod tests {
     fn an_urgent_change_hurries_three_passes() {
         let (mut pacing, millis) = (Pacing::default(), Duration::from_millis);
         pacing.decided(millis(50), false);
-        assert_eq!([false, true].map(|it| pacing.interval(it)), [millis(1500), millis(150)]);
+        assert_eq!([false, true].map(|it| pacing.interval(it)), [millis(1500), millis(75)]);
         assert_eq!([false, true].map(|it| pacing.work(it)), [millis(1500), millis(100)]);
         let intervals = [true, false, false].map(|was_urgent| {
             pacing.decided(millis(200), was_urgent);
