@@ -1,6 +1,9 @@
 # shellcheck shell=bash disable=SC2154
 # kube-proxy, as a process on each node or as a DaemonSet in kubeadm's layout.
 
+# Without a request, pods that start can keep kube-proxy off two cores for seconds, and it sends calls to a pod that has gone.
+proxy_cpu=100m
+
 # proxy_config KUBECONFIG: maxPerCore 0 keeps kube-proxy from resizing this machine's conntrack table.
 proxy_config() {
   cat <<YAML
@@ -84,6 +87,7 @@ spec:
           imagePullPolicy: Never
           command: [kube-proxy, --config=/var/lib/kube-proxy/config.conf, "--hostname-override=\$(NODE_NAME)"]
           env: [{name: NODE_NAME, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}]
+          resources: {requests: {cpu: $proxy_cpu}}
           securityContext: {privileged: true}
           volumeMounts: [{name: kube-proxy, mountPath: /var/lib/kube-proxy}]
 YAML

@@ -92,6 +92,7 @@ kubeadm_control_plane() {
   on 1 sed "s|server: .*|server: https://$(api_port)|" /etc/kubernetes/admin.conf >"$KUBECONFIG"
   chmod 600 "$KUBECONFIG"
   await "the API server" kube get --raw /readyz
+  kube --namespace kube-system set resources daemonset kube-proxy --requests="cpu=$proxy_cpu" >/dev/null
   # There is nowhere to forward to, and conda-forge's CoreDNS predates other parts of kubeadm's Corefile.
   kube --namespace kube-system patch configmap coredns \
     --patch '{"data": {"Corefile": ".:53 {\n health {\n lameduck 5s\n }\n ready\n kubernetes cluster.local in-addr.arpa\n}\n"}}' >/dev/null

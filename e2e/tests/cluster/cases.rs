@@ -133,11 +133,17 @@ impl Stage {
         self.create(&config.parse().unwrap());
         let args = ["operator", "--image=podnet:case", "--identity=case", "--kubeconfig", kubeconfig];
         let operator = Background::start(&mut self.cluster.podnet_command(&args));
-        let config = wait_for("the operator's first status", secs(60), || {
-            let config = self.list(OPERATORS_KINDS[3]).remove(0);
-            anyhow::ensure!(config["status"]["observedGeneration"] == 1, "{}", operator.stderr());
-            Ok(config)
-        });
+        let observed = |generation: u32| {
+            wait_for("the operator's status", secs(60), || {
+                let config = self.list(OPERATORS_KINDS[3]).remove(0);
+                anyhow::ensure!(config["status"]["observedGeneration"] == generation, "{}", operator.stderr());
+                Ok(config)
+            })
+        };
+        let config = observed(1);
+        // A status does not wait for its pass's other writes. The next pass does.
+        self.cluster.patch_spec(&json!({"rollout": {"progressDeadlineSeconds": 601}}));
+        observed(2);
         drop(operator);
         let written =
             Vec::from_iter(self.list(OPERATORS_KINDS[0]).into_iter().filter(|set| !before.contains(&id(set))));

@@ -73,7 +73,7 @@ impl Cache {
     fn fold<K: Source>(
         &self,
         object: Compacted<K>,
-        change: fn(&mut Store<K::Compact, K::Index>, Compacted<K>) -> bool,
+        change: impl FnOnce(&mut Store<K::Compact, K::Index>, Compacted<K>) -> bool,
     ) -> bool {
         let mut snapshot = self.lock();
         let store = K::store(&mut snapshot);

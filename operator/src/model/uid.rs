@@ -59,8 +59,9 @@ mod tests {
         let usual = "0f8fad5b-d9cb-469f-a165-70867728950e";
         assert!(matches!(Uid::from(usual), Uid::Uuid(_)));
         for text in [usual, &usual.to_uppercase(), &usual.replace('-', ""), &format!("{{{usual}}}"), "", "pod"] {
-            assert_eq!(Uid::from(text).to_string(), text);
-            assert_eq!(Uid::from(text) == *usual, text == usual);
+            let uid = Uid::from(text);
+            assert_eq!(uid.to_string(), text);
+            assert_eq!(uid == *usual, text == usual);
         }
     }
 }

@@ -259,12 +259,11 @@ impl World {
         self.note(what, "");
     }
 
-    /// Takes back everything that holds the operator up.
+    /// Takes back everything that holds the operator up, but for a wave's pause, which ends once the status shows it.
     pub fn relent(&mut self) {
         let spec = &mut self.user.spec;
         (spec.migration.paused, spec.rollout.paused, self.controllers.strict_budget) = (false, false, false);
         spec.migration.pause_before.clear();
-        spec.migration.waves.iter_mut().for_each(|wave| wave.pause_after = false);
         spec.reserved_cidrs.clear();
         spec.pod_network = self.user.valid.clone();
         spec.agent.image = spec.agent.image.replace("broken", "podnet").replace("released", "podnet");
@@ -283,6 +282,10 @@ impl World {
             self.user.set_datapath(state.datapath());
         } else if reason == Some("AwaitingReplacement") {
             self.replace_node();
+        } else if let Some(shown) = current.and_then(|config| config.status.migration.as_ref())
+            && shown.blockers.iter().any(|it| it.reason == "WavePaused")
+        {
+            self.user.spec.migration.waves.iter_mut().for_each(|wave| wave.pause_after = false);
         } else if let Some(status) = current.map(|config| &config.status)
             && status
                 .condition("Ready")
