@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 impl World {
     /// Has a node's agent report that these peers do not answer.
-    fn loses(&mut self, n: usize, peers: &[usize], symptom: &str) -> &mut Self {
+    pub fn loses(&mut self, n: usize, peers: &[usize], symptom: &str) -> &mut Self {
         let faults = peers
             .iter()
             .map(|peer| json!({"peer": format!("n{peer}"), "family": "IPv4", "symptom": symptom, "size": 1450}));
@@ -32,7 +32,7 @@ impl World {
         self.status()
     }
 
-    fn accept(&mut self, risk: &str) -> &mut Self {
+    pub fn accept(&mut self, risk: &str) -> &mut Self {
         self.spec(json!({"migration": {"approval": {"acceptedRisks": [risk]}}}))
     }
 }

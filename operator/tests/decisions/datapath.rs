@@ -21,12 +21,12 @@ impl World {
     }
 
     /// Has every agent confirm the present phase.
-    fn confirm(&mut self) -> &mut Self {
+    pub fn confirm(&mut self) -> &mut Self {
         let checkpoint = self.announce().publish().migration().checkpoint();
         self.reporting(json!({"checkpoint": checkpoint}))
     }
 
-    fn phase(&mut self) -> Phase {
+    pub fn phase(&mut self) -> Phase {
         self.status().migration.unwrap().phase
     }
 
@@ -37,7 +37,7 @@ impl World {
         (header.backend, header.mtu, header.retuning.map(|it| it.stage))
     }
 
-    fn blocker(&mut self) -> String {
+    pub fn blocker(&mut self) -> String {
         self.status().migration.unwrap().blockers.first().map(ToString::to_string).unwrap_or_default()
     }
 }
@@ -181,4 +181,30 @@ fn a_lost_state_is_rebuilt_with_the_change_in_flight_and_an_earlier_release_leav
     assert_eq!(State::decode(&stored.encode()), Stored::Whole(Box::new(stored.clone())));
     assert_eq!(world.orders(), orders);
     assert_eq!(world.state.unwrap().datapath(), stored.datapath());
+}
+
+#[test]
+fn a_rollback_sends_by_the_earlier_backend_at_once_and_only_verifying_audits() {
+    let mut world = asking(direct());
+    assert_eq!(world.approve().aims(|it| it.audit), [Phase::Verifying]);
+    assert_eq!(world.aims(|it| it.retuning.unwrap().returns), []);
+    world.migration().direction = Direction::Rollback;
+    assert_eq!(world.aims(|it| !it.retuning.unwrap().returns || it.retuning.unwrap().stage == Stage::Accept), []);
+}
+
+#[test]
+fn a_node_that_loses_packets_halts_the_change_before_the_earlier_mtu_goes() {
+    let mut world = asking(json!({"mtu": 1300}));
+    assert_eq!(world.confirm().confirm().reporting(passed()).phase(), Phase::Moving);
+    assert_eq!(world.migration().history.checks[&Phase::Canary].paths, 6, "three nodes try two peers each");
+    world.loses(1, &[3], "Filtered").loses(2, &[3], "Filtered").loses(3, &[1, 2], "Filtered");
+    assert_eq!(world.confirm().phase(), Phase::Verifying);
+    assert_eq!((world.confirm().phase(), world.reason()), (Phase::Verifying, "CheckFailed".into()));
+}
+
+#[test]
+fn a_node_whose_pods_are_being_resized_says_so() {
+    let mut world = asking(json!({"mtu": 1300}));
+    world.announce().publish().put("NodeNetwork/n1", json!({"status": {"retuning": {"resizing": true}}}));
+    assert!(world.blocker().starts_with("Node/n1 (Resizing)"), "{}", world.blocker());
 }

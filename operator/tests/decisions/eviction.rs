@@ -230,3 +230,49 @@ fn one_silent_pod_halts_until_that_is_accepted() {
         &world.spec(json!({"migration": {"approval": {"acceptedRisks": ["SilentPod"]}}})).status()
     ));
 }
+
+#[test]
+fn nothing_is_evicted_until_kube_proxy_has_had_time_to_reconnect() {
+    let mut world = World::moving(1);
+    world.web(1).memory.unsettled_until = Some(world.now + TimeDelta::seconds(1));
+    assert!(world.evicts(&[]).blocker().contains("ControlPlaneSettling"));
+    world.now += TimeDelta::seconds(1);
+    world.evicts(&["web-1"]);
+}
+
+#[test]
+fn a_pod_stays_where_its_eviction_would_not_move_it() {
+    let with = |object: &str, patch| World::moving(2).web(1).put(object, patch).clone();
+    let unknown = json!({"status": {"conditions": [{"type": "Ready", "status": "Unknown"}]}});
+    with("Node/n1", unknown).evicts(&[]).holds("web-1", "NodeUnreachable");
+    let mirror = json!({"metadata": {"annotations": {"kubernetes.io/config.mirror": "1"}}});
+    with("Pod/default/web-1", mirror).evicts(&[]).holds("web-1", "StaticPod");
+    let written = json!([{"manager": "podnet", "subresource": "status", "time": EARLIER}]);
+    with("Pod/default/web-1", json!({"metadata": {"creationTimestamp": NOW}}))
+        .put("NodeNetwork/n1", json!({"metadata": {"managedFields": written}}))
+        .evicts(&[])
+        .holds("web-1", "RuntimeNotSwitched");
+    let mut gone = World::moving(2);
+    gone.web(1).objects.remove("Node/n1");
+    gone.evicts(&["web-1"]);
+}
+
+#[test]
+fn unready_pods_go_together_unless_their_workload_has_no_ready_one() {
+    let mut world = World::moving(3);
+    world.web(3).set_ready("default/web-1", false).set_ready("default/web-2", false).evicts(&["web-1", "web-2"]);
+    world.set_ready("default/web-3", false).evicts(&["web-1"]).holds("web-2", "OneAtATime");
+    for (answer, next) in [(Answer::Accepted, &[][..]), (Answer::Unknown, &["web-2"])] {
+        let mut world = world.clone();
+        world.memory.disrupted("default/web-2", "web-2", answer, EARLIER.parse().unwrap());
+        world.evicts(next);
+    }
+}
+
+#[test]
+fn two_workloads_behind_the_clusters_dns_lose_one_pod_between_them() {
+    let mut world = World::moving(2);
+    world.web(2).pod("default/x-1", 1, "10.244.1.5", "DaemonSet/x").pod("default/x-2", 2, "10.244.2.5", "DaemonSet/x");
+    world.endpoints("kube-system/kube-dns", &["10.244.1.10", "10.244.2.10", "10.244.1.5", "10.244.2.5"]);
+    world.evicts(&["web-1"]).holds("x-1", "OneAtATime");
+}

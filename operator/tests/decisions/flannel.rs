@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 const USUAL: &str = "DaemonSet/kube-flannel/kube-flannel-ds";
 
 /// Flannel is applied. Node `nN` has the podCIDR 10.244.N.0/24.
-fn running(nodes: usize, settings: Value) -> World {
+pub fn running(nodes: usize, settings: Value) -> World {
     let mut world = World::bare(nodes);
     world.spec(json!({"addon": {"type": "Flannel", "flannel": settings}}));
     for n in 1..=nodes {
@@ -22,13 +22,13 @@ fn running(nodes: usize, settings: Value) -> World {
     world
 }
 
-fn moving_to(range: &str, nodes: usize, settings: Value) -> World {
+pub fn moving_to(range: &str, nodes: usize, settings: Value) -> World {
     let mut world = running(nodes, settings);
     world.spec(json!({"podNetwork": {"cidrs": [range]}}));
     world
 }
 
-fn podnet_allocates() -> Value {
+pub fn podnet_allocates() -> Value {
     json!({"nodeAllocator": "Podnet"})
 }
 
@@ -157,7 +157,7 @@ fn widening_and_leaving_for_builtin_need_no_new_node_and_narrowing_is_refused() 
 }
 
 /// An approved move to `NEW`, put in Canary.
-fn in_canary(settings: Value) -> World {
+pub fn in_canary(settings: Value) -> World {
     let mut world = moving_to(NEW, 2, settings);
     let plan = world.status().migration.unwrap().plan;
     world.spec(json!({"migration": {"approval": {"plan": plan, "acceptedRisks": ["ControllerManagerRange", "NodeRecreation"]}}}));

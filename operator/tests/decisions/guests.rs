@@ -269,3 +269,20 @@ fn a_cluster_that_starts_as_external_is_judged_by_that_daemon_set_and_only_label
     assert!(!world.decide().actions.iter().any(is_write));
     assert_eq!(world.range(NEW).reason(), "UnsupportedAddonChange");
 }
+
+#[test]
+fn a_node_joins_on_the_guests_side_only_with_its_label() {
+    for (label, side) in [("Calico", Side::To), ("External", Side::From)] {
+        let mut world = World::inviting("Calico");
+        world.in_turn(Step::Joining).label(3, label).decide();
+        assert_eq!(world.migration().drain.as_ref().unwrap().sides["n3"], side, "{label}");
+    }
+}
+
+#[test]
+fn a_turn_lasts_until_the_guest_has_opened_its_node_to_pods() {
+    let conditions = json!([{"type": "Ready", "status": "True"}, {"type": "NetworkUnavailable", "status": "True"}]);
+    let mut world = World::inviting("Calico");
+    world.in_turn(Step::Probing).put("Node/n1", json!({"status": {"conditions": conditions}})).obeyed(json!({}));
+    assert!(world.blocker().contains("NetworkUnavailable"), "{}", world.blocker());
+}

@@ -1,6 +1,7 @@
 //! What the operator decides, on clusters that are written as JSON. One binary, since each would compile the same parsers.
 
 mod adoption;
+mod batches;
 mod calico;
 mod checks;
 mod common;
@@ -13,13 +14,16 @@ mod flannel;
 mod formats;
 mod guests;
 mod parsers;
+mod phases;
 mod policy;
 mod process;
 mod ranges;
+mod rehoming;
 mod restarts;
 mod rollout;
 mod safety;
 mod status;
+mod steps;
 mod subnets;
 mod weave;
 mod weaving;

@@ -10,10 +10,16 @@ const SMALL: &str = "10.244.0.0/22";
 
 impl World {
     /// Makes these the applied ranges, and the spec's.
-    fn applied(&mut self, ranges: &[&str], mask: u8) -> &mut Self {
+    pub fn applied(&mut self, ranges: &[&str], mask: u8) -> &mut Self {
         self.spec(json!({"podNetwork": {"cidrs": ranges, "nodeMaskSizeIPv4": mask}}));
         self.state.as_mut().unwrap().applied = Network::from_spec(&self.typed_spec()).unwrap();
         self
+    }
+
+    /// Gives a node as many subnets as its NodeNetwork holds.
+    fn filled(&mut self, n: usize) -> &mut Self {
+        let held = Vec::from_iter((100..116).map(|it| format!("10.244.{it}.0/24")));
+        self.subnets(n, &Vec::from_iter(held.iter().map(|it| (it.as_str(), "Active"))))
     }
 
     /// The subnets that the next pass writes, as `node subnets`.
@@ -109,6 +115,8 @@ fn a_second_subnet_that_a_restore_has_lost_goes_back_to_its_node() {
     let mut world = World::ready(2);
     world.put("NodeNetwork/n2", json!({"status": {"restored": restored}}));
     assert_eq!(world.given(), ["n2 10.244.2.0/24=Active,10.244.0.0/24=Active"]);
+    assert_eq!(world.clone().filled(2).given(), [""; 0]);
+    assert_eq!(world.put("NodeNetwork/n2", json!({"status": {"capabilities": []}})).given(), [""; 0]);
 }
 
 #[test]
@@ -165,4 +173,34 @@ fn an_added_range_is_checked_against_host_routes_and_policies_as_a_new_one_is() 
         Severity::Risk,
         "will block",
     );
+}
+
+#[test]
+fn unused_ranges_are_opened_in_the_specs_order() {
+    let mut world = World::ready(0);
+    world.applied(&["10.244.0.0/23", "10.9.0.0/16", "10.8.0.0/16"], 24).put("Node/n1", json!({}));
+    world.subnets(1, &[("10.244.0.0/24", "Active"), ("10.244.1.0/24", "Active")]);
+    assert_eq!(world.put("Node/x", json!({})).given(), ["x 10.9.0.0/24=Active"]);
+}
+
+#[test]
+fn a_node_is_full_by_its_agents_word_or_by_the_pods_in_its_own_subnets() {
+    let mut world = World::ready(1);
+    world.applied(&[OLD], 29).subnets(1, &[("10.244.0.0/29", "Active")]);
+    let leaked = json!({"status": {"ready": false, "reason": "AddressesExhausted"}});
+    assert_eq!(world.clone().put("NodeNetwork/n1", leaked).given().len(), 1);
+    world.objects.remove("Pod/kube-system/podnet-agent-1");
+    for last in 2..=6 {
+        world.pod(&format!("default/p{last}"), 1, &format!("10.244.0.{last}"), "");
+    }
+    assert_eq!(world.given().len(), 1);
+    assert_eq!(world.pod("default/p6", 1, "192.0.2.6", "").given(), [""; 0]);
+}
+
+#[test]
+fn a_node_holds_one_sample_and_none_if_its_record_is_full() {
+    let mut world = World::ready(3);
+    world.filled(2).spec(json!({"podNetwork": {"cidrs": [OLD, NEW]}})).approve();
+    let given = world.subnets(1, &[("10.244.1.0/24", "Active"), ("100.96.0.0/24", "Staged")]).given();
+    assert!(given.len() == 1 && given[0].starts_with("n3 10.244.3.0/24=Active,100.96."), "{given:?}");
 }

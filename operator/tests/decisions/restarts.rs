@@ -11,7 +11,7 @@ const WEB: &str = "Deployment/default/web";
 
 impl World {
     /// `web` as a settled Deployment, under `restart: Rollout`.
-    fn rolling(&mut self, replicas: usize) -> &mut Self {
+    pub fn rolling(&mut self, replicas: usize) -> &mut Self {
         self.memory.may_roll_out = Some((true, self.now));
         let template = json!({"metadata": {"labels": {"app": "web"}}});
         let status = json!({"observedGeneration": 1, "replicas": replicas, "updatedReplicas": replicas});
@@ -61,7 +61,7 @@ impl World {
             .put("StatefulSet/default/db", json!({"spec": spec}))
     }
 
-    fn moved(&mut self, pod: &str) -> &mut Self {
+    pub fn moved(&mut self, pod: &str) -> &mut Self {
         self.put(&format!("Pod/default/{pod}"), json!({"status": {"podIPs": [{"ip": "100.96.1.20"}]}}))
     }
 }
@@ -267,4 +267,25 @@ fn a_held_pod_is_listed_and_waited_for_without_a_deadline() {
     let free =
         json!({"karpenter.sh/do-not-disrupt": "false", "cluster-autoscaler.kubernetes.io/safe-to-evict": "true"});
     World::moving(1).web(1).put("Pod/default/web-1", json!({"metadata": {"annotations": free}})).does(&["evict web-1"]);
+}
+
+#[test]
+fn a_stateful_set_waits_for_its_moved_pod_to_be_ready_and_no_longer() {
+    let mut world = World::moving(3);
+    world.stateful(json!({})).moved("db-10").set_ready("default/db-10", false).does(&[]).holds("db-9", "OneAtATime");
+    let ready = json!([{"type": "Ready", "status": "True", "lastTransitionTime": NOW}]);
+    world.put("Pod/default/db-10", json!({"status": {"conditions": ready}})).does(&["evict db-9"]);
+}
+
+#[test]
+fn an_unready_pod_waits_neither_for_anothers_update_nor_for_a_quota() {
+    let mut theirs = World::moving(3);
+    theirs.rolling(3).put(WEB, json!({"status": {"updatedReplicas": 1}}));
+    let mut queued = World::moving(3);
+    queued.rolling(3).put("ResourceQuota/default/q", json!({"status": {"hard": {"pods": "4"}, "used": {"pods": "4"}}}));
+    queued.pod("default/other", 3, "100.96.3.5", "ReplicaSet/other");
+    queued.put("Pod/default/other", json!({"metadata": {"deletionTimestamp": NOW}}));
+    for mut world in [theirs, queued] {
+        world.does(&[]).set_ready("default/web-3", false).does(&["evict web-3"]);
+    }
 }

@@ -37,3 +37,39 @@ fn a_deleted_node_keeps_its_subnet_until_its_pods_are_gone() {
     assert_eq!(routed(&mut world, "n2"), "");
     assert!(is_freed(&mut world));
 }
+
+#[test]
+fn a_node_serves_from_what_it_has_until_there_is_a_subnet_to_switch_to() {
+    let given = World::ready(5).applied(&["10.244.0.0/22"], 24).given();
+    assert_eq!(given, ["n4 10.244.4.0/24=Draining,10.244.0.0/24=Active"]);
+}
+
+#[test]
+fn a_new_node_waits_three_seconds_for_its_pod_cidr_where_kubernetes_gives_those() {
+    let mut world = World::ready(1);
+    assert_eq!(world.put("Node/x", json!({"metadata": {"creationTimestamp": NOW}})).given().len(), 1);
+    assert_eq!(world.put("Node/n1", json!({"spec": {"podCIDRs": ["10.244.1.0/24"]}})).given(), [""; 0]);
+    world.now += TimeDelta::seconds(3);
+    assert_eq!(world.given(), ["x 10.244.0.0/24=Active"]);
+}
+
+#[test]
+fn a_node_that_joins_a_narrowing_gets_one_subnet_for_both_ranges() {
+    let mut world = World::ready(1);
+    world.range("10.244.128.0/17").approve().subnets(1, &[("10.244.1.0/24", "Active"), ("10.244.128.0/24", "Staged")]);
+    assert_eq!(world.put("Node/x", json!({})).given(), ["x 10.244.129.0/24=Active"]);
+
+    let mut world = World::ready(1);
+    world.applied(&["10.244.0.0/16", "10.245.0.0/16"], 24).range("10.245.0.0/16").approve();
+    world.subnets(1, &[("10.244.1.0/24", "Active"), ("10.245.0.0/24", "Staged")]);
+    assert_eq!(world.put("Node/x", json!({})).given(), ["x 10.245.1.0/24=Active"]);
+}
+
+#[test]
+fn a_restored_host_gets_back_only_a_subnet_of_the_network() {
+    let lost = json!(["100.96.0.0/24", "10.244.7.0/24"]);
+    let restored = json!({"ranges": lost, "hosts": [{"node": "x", "subnets": lost}]});
+    let mut world = World::ready(1);
+    world.put("NodeNetwork/n1", json!({"status": {"restored": restored}})).put("Node/x", json!({}));
+    assert_eq!(world.given(), ["x 10.244.7.0/24=Active"]);
+}

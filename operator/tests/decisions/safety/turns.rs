@@ -1,27 +1,13 @@
 //! A halt or a reverted spec in the middle of a node's turn.
 
 use podnet::addons;
-use podnet::model::{Cluster, Drain, Duty, Side, Step, Turn};
-use podnet_crds::{Backend, Phase};
-use serde_json::{Value, json};
+use podnet::model::{Cluster, Drain, Duty, Step};
+use podnet_crds::Backend;
+use serde_json::json;
 
 use crate::common::*;
+use crate::steps::midway;
 use crate::weaving::*;
-
-/// A move off Weave in which `n1` has moved, and `n2` is at this step.
-fn midway(change: Value, step: Step) -> World {
-    let mut world = World::adopted(3, json!({}));
-    let plan = world.range(NEW).spec(change).status().migration.unwrap().plan;
-    let status = world.spec(json!({"migration": {"approval": {"plan": plan}}})).status();
-    world.put("NetworkConfig/cluster", json!({"status": status})).settle();
-    let now = world.now;
-    world.migration().enter(Phase::Moving, now);
-    let drain = world.migration().drain.as_mut().unwrap();
-    drain.sides.insert("n1".into(), Side::To);
-    drain.sides.insert("n2".into(), if step == Step::Joining { Side::To } else { Side::From });
-    drain.turn = Some(Turn { node: "n2".into(), step, old_pod: None });
-    world
-}
 
 #[test]
 fn a_halt_first_gives_the_node_a_network_and_then_moves_no_other() {

@@ -1,0 +1,155 @@
+//! What each step of a node's turn waits for.
+
+use podnet::addons;
+use podnet::model::{Action, Cluster, Drain, Side, Step, Turn};
+use podnet_crds::{Direction, Phase};
+use serde_json::{Value, json};
+
+use crate::common::*;
+use crate::phases::PHASES;
+
+/// A move off Weave in which `n1` has moved, and `n2` is at this step.
+pub fn midway(change: Value, step: Step) -> World {
+    let mut world = World::adopted(3, json!({}));
+    let plan = world.range(NEW).spec(change).status().migration.unwrap().plan;
+    let status = world.spec(json!({"migration": {"approval": {"plan": plan}}})).status();
+    world.put("NetworkConfig/cluster", json!({"status": status})).settle();
+    let now = world.now;
+    world.migration().enter(Phase::Moving, now);
+    let drain = world.migration().drain.as_mut().unwrap();
+    drain.sides.insert("n1".into(), Side::To);
+    drain.sides.insert("n2".into(), if matches!(step, Step::Joining | Step::Probing) { Side::To } else { Side::From });
+    drain.turn = Some(Turn { node: "n2".into(), step, old_pod: None });
+    world
+}
+
+impl World {
+    pub fn tainted(&mut self, n: usize, key: &str) -> &mut Self {
+        self.put(&format!("Node/n{n}"), json!({"spec": {"taints": [{"key": key, "effect": "NoSchedule"}]}}))
+    }
+
+    /// Publishes the orders, and has every agent confirm them with this status.
+    pub fn obeyed(&mut self, status: Value) -> &mut Self {
+        self.settle();
+        for n in 1..=self.objects.keys().filter(|it| it.starts_with("NodeNetwork/")).count() {
+            self.reports(n, status.clone());
+        }
+        self
+    }
+
+    /// The turn after the next pass.
+    pub fn turn(&mut self) -> Option<Turn> {
+        self.decide();
+        self.migration().turn().cloned()
+    }
+
+    pub fn step(&mut self) -> Step {
+        self.turn().unwrap().step
+    }
+
+    /// The nodes on which the next pass creates the control probe and the canary.
+    pub fn probed(&mut self) -> Vec<String> {
+        let node = |action| if let Action::CreateProbe { node, .. } = action { Some(node) } else { None };
+        self.decide().actions.into_iter().filter_map(node).collect()
+    }
+
+    /// The turn that is rebuilt from the cluster alone.
+    fn recalled(&mut self) -> Option<(String, Step)> {
+        let (snapshot, mut migration) = (self.snapshot(), self.migration().clone());
+        migration.drain = Some(Drain::default());
+        addons::strategy(&migration).recall(&Cluster::new(&snapshot, self.now), &mut migration);
+        migration.turn().map(|turn| (turn.node.clone(), turn.step))
+    }
+}
+
+fn at(step: Step) -> World {
+    midway(json!({}), step)
+}
+
+pub fn settled(is_settled: bool) -> Value {
+    json!({"addon": {"settled": is_settled}})
+}
+
+#[test]
+fn preparing_waits_for_the_tunnel_and_for_each_new_risk() {
+    let mut world = World::adopted(2, json!({}));
+    assert_eq!(world.range(NEW).approve().phase(), Phase::Preparing);
+    assert_eq!([Phase::Preparing, Phase::Canary].map(|it| world.minds_risks(it, "10.32.0.5")), [true, false]);
+}
+
+#[test]
+fn the_tunnel_stands_until_retiring_and_a_rollback_needs_it_only_for_a_node_that_has_moved() {
+    let mut world = at(Step::Draining);
+    assert_eq!((&world.aims(|it| it.transit)[..], &world.aims(|it| it.steers)[..]), (&PHASES[..4], &PHASES[1..]));
+    world.migration().direction = Direction::Rollback;
+    assert_eq!(world.aims(|it| it.transit), PHASES[..4]);
+    world.migration().drain.as_mut().unwrap().sides.insert("n1".into(), Side::From);
+    assert_eq!(world.aims(|it| it.transit), []);
+}
+
+#[test]
+fn a_turn_goes_to_a_node_whose_agent_can_act() {
+    let mut world = at(Step::Draining);
+    world.objects.remove("Pod/kube-system/podnet-agent-2");
+    world.obeyed(json!({})).migration().drain.as_mut().unwrap().turn = None;
+    assert_eq!(world.turn().unwrap().node, "n3");
+}
+
+#[test]
+fn a_node_leaves_its_network_once_it_is_tainted_and_empty() {
+    let mut world = at(Step::Draining);
+    assert_eq!(world.obeyed(settled(true)).tainted(2, "example.com/other").step(), Step::Draining);
+    assert_eq!(world.obeyed(settled(false)).tainted(2, "podnet.dev/moving").step(), Step::Draining);
+    let mut halted = world.clone();
+    halted.spec(json!({"reservedCIDRs": [NEW]})).reports(2, json!({"ready": false, "addon": {"settled": true}}));
+    assert_eq!(halted.step(), Step::Draining);
+    let turn = world.obeyed(settled(true)).turn().unwrap();
+    assert_eq!((turn.step, turn.old_pod.as_deref()), (Step::Leaving, Some("weave-net-2")));
+}
+
+#[test]
+fn a_drain_also_takes_the_pods_that_came_too_late_and_can_start_elsewhere() {
+    let mut world = at(Step::Draining);
+    for (name, owner) in [("late", "ReplicaSet/a"), ("daemon", "DaemonSet/b"), ("host", "ReplicaSet/c")] {
+        world.pod(&format!("default/{name}"), 2, "", owner).set_ready(&format!("default/{name}"), false);
+    }
+    world.put("Pod/default/host", json!({"spec": {"hostNetwork": true}}));
+    world.pod("default/other", 2, "192.0.2.5", "ReplicaSet/d").set_ready("default/other", false);
+    world.tainted(2, "podnet.dev/moving").obeyed(settled(false)).evicts(&[]);
+    world.pod("default/old", 2, "10.32.0.5", "DaemonSet/e").evicts(&["late", "old"]);
+}
+
+#[test]
+fn leaving_ends_with_a_clean_host_and_a_new_pod_of_the_addon() {
+    let mut world = at(Step::Leaving);
+    world.migration().drain.as_mut().unwrap().turn.as_mut().unwrap().old_pod = Some("weave-net-2".into());
+    assert_eq!(world.obeyed(settled(true)).evicts(&["weave-net-2"]).step(), Step::Leaving);
+    world.put("Pod/kube-system/weave-net-2", json!({"metadata": {"uid": "next"}}));
+    assert_eq!(world.clone().spec(json!({"reservedCIDRs": [NEW]})).step(), Step::Draining);
+    assert_eq!(world.step(), Step::Joining);
+}
+
+#[test]
+fn a_node_that_has_joined_is_checked_against_the_other_side() {
+    let mut world = at(Step::Joining);
+    assert_eq!(world.obeyed(json!({"ready": false})).step(), Step::Joining);
+    assert_eq!(world.obeyed(json!({"ready": true})).obeyed(json!({})).step(), Step::Probing, "{}", world.blocker());
+    assert_eq!(world.obeyed(json!({})).probed(), ["n3", "n2"]);
+    assert_eq!(world.step(), Step::Probing);
+}
+
+#[test]
+fn a_lost_state_is_rebuilt_with_the_step_that_the_table_or_the_agents_show() {
+    for step in [Step::Draining, Step::Leaving, Step::Joining, Step::Probing] {
+        assert_eq!(at(step).obeyed(json!({})).recalled(), Some(("n2".into(), step)));
+    }
+    let mut world = at(Step::Leaving);
+    world.obeyed(json!({})).put("ConfigMap/kube-system/podnet-saved-node", json!({}));
+    assert_eq!(world.recalled(), Some(("n2".into(), Step::Recreating)));
+
+    let mut world = at(Step::Draining);
+    world.obeyed(json!({})).reports(1, json!({"addon": {"role": format!("Weave {NEW} Serve earlier-turn")}}));
+    world.objects.retain(|object, _| !object.starts_with("ConfigMap/"));
+    assert_eq!(world.recalled(), Some(("n2".into(), Step::Draining)));
+    assert_eq!(World::adopted(2, json!({})).range(NEW).approve().obeyed(json!({})).recalled(), None);
+}
