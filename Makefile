@@ -4,7 +4,7 @@ CARGO := --locked --profile $(PROFILE)
 OUT := $(or $(CARGO_TARGET_DIR),target)/$(if $(filter dev,$(PROFILE)),debug,$(PROFILE))
 WITH_TOOLS := PATH="$$(e2e/cluster/cluster path):$$PATH"
 
-.PHONY: build tools demo test-programs test lint image generate simulate fuzz bench
+.PHONY: build tools demo test-programs test lint image generate simulate fuzz mutants bench
 
 build:
 	cargo build $(CARGO) --workspace --bins
@@ -61,3 +61,8 @@ simulate:
 
 fuzz:
 	operator/fuzz/run $(or $(SECONDS_EACH),60) $(CHECKS)
+
+# MUTANTS="--shard 0/10" passes options on.
+mutants:
+	cargo mutants --version || cargo install --locked cargo-mutants
+	PODNET_SCHEDULES=60 cargo mutants --output target $(MUTANTS)

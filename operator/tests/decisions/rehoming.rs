@@ -79,7 +79,7 @@ fn by_replacement_the_first_new_node_is_checked_against_an_old_one() {
     assert_eq!([Phase::Preparing, Phase::Canary].map(|it| world.minds_risks(it, "10.244.2.5")), [true, false]);
     let mut preparing = world.clone();
     preparing.migration().phase = Phase::Preparing;
-    assert_eq!((preparing.phase(), world.phase()), (Phase::Preparing, Phase::Canary));
+    assert_eq!((preparing.announce().phase(), world.phase()), (Phase::Preparing, Phase::Canary));
 
     world.migration().drain.as_mut().unwrap().sides.clear();
     for (n, subnet) in [(1, "100.96.1.0/24"), (2, "100.96.2.0/24"), (3, "10.244.3.0/24")] {

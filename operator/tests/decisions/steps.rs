@@ -132,7 +132,8 @@ fn leaving_ends_with_a_clean_host_and_a_new_pod_of_the_addon() {
 #[test]
 fn a_node_that_has_joined_is_checked_against_the_other_side() {
     let mut world = at(Step::Joining);
-    assert_eq!(world.obeyed(json!({"ready": false})).step(), Step::Joining);
+    assert_eq!(world.obeyed(json!({"ready": false})).obeyed(json!({})).step(), Step::Joining);
+    assert!(world.blocker().contains("the new network is starting"), "{}", world.blocker());
     assert_eq!(world.obeyed(json!({"ready": true})).obeyed(json!({})).step(), Step::Probing, "{}", world.blocker());
     assert_eq!(world.obeyed(json!({})).probed(), ["n3", "n2"]);
     assert_eq!(world.step(), Step::Probing);

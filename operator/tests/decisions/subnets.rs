@@ -67,7 +67,7 @@ fn a_node_that_joins_a_narrowing_gets_one_subnet_for_both_ranges() {
 
 #[test]
 fn a_restored_host_gets_back_only_a_subnet_of_the_network() {
-    let lost = json!(["100.96.0.0/24", "10.244.7.0/24"]);
+    let lost = json!(["10.1.0.0/24", "10.244.7.0/24"]);
     let restored = json!({"ranges": lost, "hosts": [{"node": "x", "subnets": lost}]});
     let mut world = World::ready(1);
     world.put("NodeNetwork/n1", json!({"status": {"restored": restored}})).put("Node/x", json!({}));
