@@ -84,8 +84,7 @@ impl Cluster {
     /// As [`Self::install`], with the chart and the image of an earlier release.
     #[track_caller]
     pub fn install_release(&self, release: &Release, spec: &Value, helm_args: &[&str]) {
-        let tag = release.tree.file_name().and_then(|name| name.to_str()).expect("a release is named by its commit");
-        must(must(run(&mut self.release_command(release, tag, spec, helm_args), "", TIMEOUT)).into_result());
+        must(must(run(&mut self.release_command(release, release.tag(), spec, helm_args), "", TIMEOUT)).into_result());
     }
 
     fn release_command(&self, release: &Release, tag: &str, spec: &Value, helm_args: &[&str]) -> Command {

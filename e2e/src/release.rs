@@ -49,6 +49,11 @@ impl Release {
         Self { binary: tree.join("podnet"), tree }
     }
 
+    /// The tag of an earlier release's image, which is its commit.
+    pub fn tag(&self) -> &str {
+        self.tree.file_name().and_then(|name| name.to_str()).expect("a release is named by its commit")
+    }
+
     /// One of its files.
     #[track_caller]
     pub fn read(&self, path: &str) -> String {

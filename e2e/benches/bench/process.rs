@@ -26,15 +26,15 @@ pub fn cpu(process: &Background) -> f64 {
 
 /// The operator, outside the cluster and with the rights that the chart gives it.
 pub fn operator(cluster: &Cluster) -> Background {
-    operator_of(cluster, &Release::under_test())
+    operator_of(cluster, None)
 }
 
-/// The same of any release.
-pub fn operator_of(cluster: &Cluster, release: &Release) -> Background {
-    let kubeconfig = cluster.kubeconfig_of("podnet-operator");
-    Background::start(
-        &mut cluster.command(&release.binary, &["operator", "--identity=bench", "--kubeconfig", &kubeconfig]),
-    )
+/// The same of an earlier release, if one is given.
+pub fn operator_of(cluster: &Cluster, release: Option<&Release>) -> Background {
+    let binary = release.map_or_else(|| Release::under_test().binary, |it| it.binary.clone());
+    let mut command = cluster.command(&binary, &["operator", "--identity=bench", "--kubeconfig"]);
+    command.arg(cluster.kubeconfig_of("podnet-operator"));
+    Background::start(command.args(release.map(|it| format!("--image=podnet:{}", it.tag()))))
 }
 
 /// A controller manager that runs one controller, with no limit on its requests.

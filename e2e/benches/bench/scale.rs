@@ -81,7 +81,7 @@ impl Scale {
         scale.wait_quiet();
         scale.operator.kill();
         scale.fleet.fill(&scale.cluster, MANY_PODS);
-        scale.operator = process::operator_of(&scale.cluster, release.unwrap_or(&Release::under_test()));
+        scale.operator = process::operator_of(&scale.cluster, release);
         scale.cluster.patch_spec(&json!({"migration": {"progressDeadlineSeconds": 1200}}));
         scale.wait_ready();
         scale
@@ -99,7 +99,7 @@ impl Scale {
             Some(release) => cluster.install_release(release, &spec, &outside),
             None => cluster.install(&spec, &outside),
         }
-        let operator = process::operator_of(&cluster, release.unwrap_or(&Release::under_test()));
+        let operator = process::operator_of(&cluster, release);
         cluster.wait_condition("Ready", "True", secs(180));
         cluster.load_traffic_image();
         cluster.kubectl(&["apply", "-f", "e2e/manifests/servers.yaml"]);
