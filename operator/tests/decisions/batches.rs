@@ -14,9 +14,10 @@ impl World {
         self.decide().actions.iter().any(|it| matches!(it, Action::RunChecks(_)))
     }
 
-    fn crowd(&mut self, n: usize, pods: usize, owner: &str) -> &mut Self {
+    /// Puts bare pods on a node.
+    fn crowd(&mut self, n: usize, pods: usize) -> &mut Self {
         for pod in 0..pods {
-            self.pod(&format!("default/p{n}-{pod}"), n, &format!("10.244.{n}.77"), owner);
+            self.pod(&format!("default/p{n}-{pod}"), n, &format!("10.244.{n}.77"), "");
         }
         self
     }
@@ -54,14 +55,9 @@ fn a_batch_waits_for_a_withdrawal_and_for_a_switchover() {
     world.memory.withdrew("default/web-1", "web-1", Answer::Accepted, world.now);
     assert!(!world.holds("web-1", "Withdrawing").wants_batch());
 
-    let budget = json!({
-        "metadata": {"ownerReferences": [{"apiVersion": "db/v1", "kind": "Cluster", "name": "db", "uid": "u"}]},
-        "spec": {"minAvailable": 1, "selector": {"matchLabels": {"app": "db"}}},
-        "status": {"observedGeneration": 1, "expectedPods": 1, "disruptionsAllowed": 0},
-    });
     let mut world = in_batch("n1");
     world.moved("web-1").pod("default/db-0", 1, "10.244.1.20", "StatefulSet/db");
-    world.put("PodDisruptionBudget/default/db", budget).accept("DisruptionBudget");
+    world.pinned(json!({"app": "db"})).accept("DisruptionBudget");
     assert!(!world.holds("db-0", "Switchover").wants_batch());
 }
 
@@ -87,7 +83,7 @@ fn waves_do_not_hold_a_pod_that_comes_late() {
 #[test]
 fn a_pass_looks_past_any_number_of_blocked_pods_only_while_it_has_nothing_to_do() {
     let mut world = in_batch("n1");
-    world.moved("web-2").crowd(2, 2100, "");
+    world.moved("web-2").crowd(2, 2100);
     assert!(world.clone().blockers_in_all() <= 2001, "web-1 is due");
     assert!(world.moved("web-1").wants_batch(), "web-3 comes after them");
     assert!(world.pod("default/logs", 1, "10.244.1.5", "DaemonSet/logs").migration().batch.pop().is_some());
@@ -97,9 +93,9 @@ fn a_pass_looks_past_any_number_of_blocked_pods_only_while_it_has_nothing_to_do(
 #[test]
 fn a_pass_asks_for_at_most_4000_restarts_and_counts_the_pods_that_it_does_not_name() {
     let mut world = World::moving(1);
-    assert_eq!(world.crowd(1, 4001, "").accept("BarePod").disrupted().len(), 4000);
+    assert_eq!(world.crowd(1, 4001).accept("BarePod").disrupted().len(), 4000);
     let mut world = World::moving(1);
-    world.crowd(1, 70, "");
+    world.crowd(1, 70);
     for pod in 0..70 {
         world.put(&format!("Pod/default/p1-{pod}"), json!({"metadata": {"deletionTimestamp": NOW}}));
     }

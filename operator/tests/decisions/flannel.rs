@@ -231,13 +231,19 @@ fn a_controller_manager_that_allocates_again_halts_the_move_and_replacement_can_
     assert_eq!(found(&mut moving_to("10.244.0.0/15", 2, podnet_allocates()), "ControllerManagerRange").0, [Risk]);
 }
 
+/// Runs the agent and Flannel on a node.
+pub fn run_pods(world: &mut World, n: usize) {
+    let (pod, labels) =
+        (format!("kube-system/flannel-{n}"), json!({"app.kubernetes.io/name": flannel::settings::NAME}));
+    world.pod(&pod, n, "172.30.0.1", &format!("DaemonSet/{}", flannel::settings::NAME)).agent(n, "", true);
+    world.put(&format!("Pod/{pod}"), json!({"metadata": {"labels": labels}, "spec": {"hostNetwork": true}}));
+}
+
 /// Has every node's agent and Flannel pod work. Returns whether the next pass deletes a `kube-flannel-ds`.
 fn removes_usual(world: &mut World) -> bool {
     world.publish();
-    let (pod, role) = ("kube-system/flannel-1", addons::aim(world.state.as_ref().unwrap()).role("n1").unwrap().id());
-    let labels = json!({"app.kubernetes.io/name": flannel::settings::NAME});
-    world.pod(pod, 1, "172.30.0.1", &format!("DaemonSet/{}", flannel::settings::NAME)).agent(1, "", true);
-    world.put(&format!("Pod/{pod}"), json!({"metadata": {"labels": labels}, "spec": {"hostNetwork": true}}));
+    let role = addons::aim(world.state.as_ref().unwrap()).role("n1").unwrap().id();
+    run_pods(world, 1);
     world.put("NodeNetwork/n1", json!({"status": {"addon": {"role": role}}}));
     let decision = world.decide();
     assert!(decision.status.unwrap().is("Available"));

@@ -1,12 +1,11 @@
 //! Flannel's Nodes, whose podCIDR is for good: which subnet and side each gets, and when one may be replaced.
 
-use podnet::addons::flannel::settings::NAME;
 use podnet::model::{Action, Side, Step};
 use podnet_crds::{Direction, Phase};
 use serde_json::{Value, json};
 
 use crate::common::*;
-use crate::flannel::{in_canary, moving_to, podnet_allocates, running};
+use crate::flannel::{in_canary, moving_to, podnet_allocates, run_pods, running};
 use crate::phases::PHASES;
 use crate::steps::settled;
 
@@ -18,13 +17,7 @@ impl World {
 
     /// Runs the agent and Flannel on the first nodes.
     fn flanneled(&mut self, nodes: usize) -> &mut Self {
-        for n in 1..=nodes {
-            let pod = format!("kube-system/flannel-{n}");
-            let patch =
-                json!({"metadata": {"labels": {"app.kubernetes.io/name": NAME}}, "spec": {"hostNetwork": true}});
-            self.pod(&pod, n, "172.30.0.1", &format!("DaemonSet/{NAME}")).put(&format!("Pod/{pod}"), patch);
-            self.agent(n, "", true);
-        }
+        (1..=nodes).for_each(|n| run_pods(self, n));
         self.obeyed(json!({}))
     }
 }

@@ -61,6 +61,16 @@ impl World {
             .put("StatefulSet/default/db", json!({"spec": spec}))
     }
 
+    /// A database operator's budget, which never lets the one pod with these labels go.
+    pub fn pinned(&mut self, labels: Value) -> &mut Self {
+        let budget = json!({
+            "metadata": {"ownerReferences": [{"apiVersion": "db/v1", "kind": "Cluster", "name": "db", "uid": "u"}]},
+            "spec": {"minAvailable": 1, "selector": {"matchLabels": labels}},
+            "status": {"observedGeneration": 1, "expectedPods": 1, "disruptionsAllowed": 0},
+        });
+        self.put("PodDisruptionBudget/default/db", budget)
+    }
+
     pub fn moved(&mut self, pod: &str) -> &mut Self {
         self.put(&format!("Pod/default/{pod}"), json!({"status": {"podIPs": [{"ip": "100.96.1.20"}]}}))
     }
@@ -214,12 +224,7 @@ fn a_stateful_set_moves_from_its_highest_ordinal_and_keeps_its_min_ready_seconds
 fn a_pinned_primary_goes_last_by_a_cordon_that_only_podnet_lifts() {
     let mut world = World::moving(3);
     world.stateful(json!({})).put("Pod/default/db-10", json!({"metadata": {"labels": {"role": "primary"}}}));
-    let budget = json!({
-        "metadata": {"ownerReferences": [{"apiVersion": "db/v1", "kind": "Cluster", "name": "db", "uid": "u"}]},
-        "spec": {"minAvailable": 1, "selector": {"matchLabels": {"role": "primary"}}},
-        "status": {"observedGeneration": 1, "expectedPods": 1, "disruptionsAllowed": 0},
-    });
-    world.put("PodDisruptionBudget/default/db", budget).does(&["evict db-9"]).moved("db-9").moved("db-2");
+    world.pinned(json!({"role": "primary"})).does(&["evict db-9"]).moved("db-9").moved("db-2");
     world.does(&[]).holds("db-10", "Switchover");
     world.spec(json!({"migration": {"approval": {"acceptedRisks": ["DisruptionBudget"]}}}));
     let paused = json!({"migration": {"paused": true}});

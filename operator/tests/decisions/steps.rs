@@ -53,12 +53,16 @@ impl World {
         self.decide().actions.into_iter().filter_map(node).collect()
     }
 
-    /// The turn that is rebuilt from the cluster alone.
-    fn recalled(&mut self) -> Option<(String, Step)> {
+    /// The sides and the turn that are rebuilt from the cluster, starting with `blank`.
+    pub fn rebuilt(&mut self, blank: Drain) -> Drain {
         let (snapshot, mut migration) = (self.snapshot(), self.migration().clone());
-        migration.drain = Some(Drain::default());
+        migration.drain = Some(blank);
         addons::strategy(&migration).recall(&Cluster::new(&snapshot, self.now), &mut migration);
-        migration.turn().map(|turn| (turn.node.clone(), turn.step))
+        migration.drain.unwrap()
+    }
+
+    fn recalled(&mut self) -> Option<(String, Step)> {
+        self.rebuilt(Drain::default()).turn.map(|turn| (turn.node, turn.step))
     }
 }
 

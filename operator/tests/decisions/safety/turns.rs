@@ -1,7 +1,7 @@
 //! A halt or a reverted spec in the middle of a node's turn.
 
 use podnet::addons;
-use podnet::model::{Cluster, Drain, Duty, Step};
+use podnet::model::{Drain, Duty, Step};
 use podnet_crds::Backend;
 use serde_json::json;
 
@@ -45,9 +45,6 @@ fn a_reverted_spec_changes_nothing_under_the_nodes_that_have_moved() {
 fn a_rebuilt_state_ends_an_open_turn_before_it_goes_on_by_replacement() {
     let mut world = midway(json!({}), Step::Draining);
     world.settle();
-    let (snapshot, mut migration) = (world.snapshot(), world.migration().clone());
-    migration.drain = Some(Drain { by_replacement: true, ..Drain::default() });
-    addons::strategy(&migration).recall(&Cluster::new(&snapshot, world.now), &mut migration);
-    let drain = migration.drain.unwrap();
+    let drain = world.rebuilt(Drain { by_replacement: true, ..Drain::default() });
     assert_eq!((drain.by_replacement, drain.turn.map(|turn| turn.node)), (false, Some("n2".into())));
 }
