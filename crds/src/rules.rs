@@ -2,6 +2,9 @@
 //!
 //! Messages use `format`: joining strings with `+` exceeds the API server's cost budget.
 
+use std::collections::BTreeMap;
+use std::sync::{Mutex, PoisonError};
+
 use regex::Regex;
 use schemars::{Schema, SchemaGenerator, json_schema};
 use serde_json::{Value, json};
@@ -188,7 +191,14 @@ pub(crate) fn host_and_port_demands() -> Vec<Demand> {
 
 /// The message of the first demand that `text` does not meet.
 pub(crate) fn first_broken(demands: &[Demand], text: &str) -> Option<&'static str> {
-    demands.iter().find(|(pattern, _)| !Regex::new(pattern).is_ok_and(|it| it.is_match(text))).map(|demand| demand.1)
+    // The operator checks the spec in every pass, and compiling a pattern costs more than the rest of a small one.
+    static COMPILED: Mutex<BTreeMap<String, Option<Regex>>> = Mutex::new(BTreeMap::new());
+    let mut compiled = COMPILED.lock().unwrap_or_else(PoisonError::into_inner);
+    let is_broken = |(pattern, _): &&Demand| {
+        let regex = compiled.entry(pattern.clone()).or_insert_with(|| Regex::new(pattern).ok());
+        !regex.as_ref().is_some_and(|it| it.is_match(text))
+    };
+    demands.iter().find(is_broken).map(|demand| demand.1)
 }
 
 /// One rule for each demand. A rule is silent while the one before it is broken, which would mislead it.

@@ -77,5 +77,5 @@ pub const UNMOVED_TAINT: &str = "podnet.dev/unmoved";
 
 /// The store key of an object in podnet's namespace.
 pub fn key(name: &str) -> String {
-    format!("{NAMESPACE}/{name}")
+    [NAMESPACE, "/", name].concat()
 }

@@ -142,6 +142,17 @@ pub async fn may_roll_out(client: &Client, for_operator: bool) -> kube::Result<b
     Ok(answer["status"]["allowed"] == true)
 }
 
+/// Reads a reply into `body`, whose room is used again. kube's own requests hold three copies of a reply at once.
+pub async fn read_into<'a>(
+    client: &Client,
+    request: hyper::Request<Vec<u8>>,
+    body: &'a mut Vec<u8>,
+) -> kube::Result<&'a str> {
+    body.clear();
+    futures::io::copy_buf(client.request_stream(request).await?, body).await.map_err(kube::Error::ReadEvents)?;
+    str::from_utf8(body).map_err(|error| kube::Error::Service(error.into()))
+}
+
 /// Gives a request a deadline.
 pub async fn timed<T>(request: impl Future<Output = kube::Result<T>>) -> kube::Result<T> {
     tokio::time::timeout(REQUEST_TIMEOUT, request)

@@ -5,12 +5,13 @@ use std::sync::Arc;
 
 use futures::StreamExt;
 use kube::Api;
-use kube::api::{ListParams, WatchEvent, WatchParams};
+use kube::api::{ListParams, ObjectList, WatchEvent, WatchParams};
+use kube::core::Request;
 use parking_lot::{Mutex, MutexGuard};
 use tokio::sync::{Notify, watch};
 
 use super::compacted::Compacted;
-use super::{REQUEST_TIMEOUT, Source, WATCH_SECONDS, describe, is_throttled, status_code, stream, timed};
+use super::{REQUEST_TIMEOUT, Source, WATCH_SECONDS, describe, is_throttled, read_into, status_code, stream, timed};
 use crate::prelude::*;
 
 /// How long the API server must refuse a kind before that is reported. It refuses everything for a moment as it starts.
@@ -90,6 +91,12 @@ impl Cache {
         self.changed.notify_one();
     }
 
+    /// Wakes it for a pass at once.
+    pub fn urge(&self) {
+        self.urgent.send_replace(true);
+        self.touch();
+    }
+
     /// Keeps lists from starting. Held during writes, since a list that overlaps one could drop its result.
     pub async fn hold_lists(&self) -> tokio::sync::MutexGuard<'_, ()> {
         self.lists.lock().await
@@ -126,9 +133,12 @@ impl Cache {
 
     /// Lists one kind once, a page at a time. Returns the version that a watch would go on from.
     pub async fn load<K: Source>(&self, api: Api<K>, params: ListParams) -> kube::Result<String> {
-        let (api, mut params) = (Compacted::api(api), params.limit(500));
+        let (collection, client) = (Request::new(api.resource_url()), api.into_client());
+        let (mut params, mut body) = (params.limit(500), Vec::new());
         loop {
-            let page = timed(api.list(&params)).await?;
+            let request = if K::metadata_api() { collection.list_metadata(&params) } else { collection.list(&params) };
+            let text = timed(read_into(&client, request.map_err(kube::Error::BuildRequest)?, &mut body)).await?;
+            let page: ObjectList<Compacted<K>> = serde_json::from_str(text).map_err(kube::Error::SerdeError)?;
             for object in page.items {
                 self.observe(object, true);
             }

@@ -117,6 +117,9 @@ pub fn recall(cluster: &Cluster, install: &Install) -> Option<State> {
 
 /// Has the addon pods of the first release count as current, so that upgrading podnet restarts none of them.
 pub fn carry_revisions(cluster: &Cluster, state: &mut State) {
+    if state.equivalents.is_empty() && cluster.snapshot.daemon_sets.values().all(|set| set.script_revision.is_none()) {
+        return;
+    }
     let workloads = addons::workloads(&state.template, &[]).split_off(1);
     state.equivalents.retain(|_, _| !workloads.is_empty());
     for workload in workloads {

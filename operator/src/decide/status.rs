@@ -65,7 +65,7 @@ pub fn conclude(
         migration: migration(cluster.snapshot, state, review, course),
         conditions,
     };
-    while stored_size(&status) > SIZE_LIMIT && shorten(&mut status) {}
+    while status != config.status && stored_size(&status) > SIZE_LIMIT && shorten(&mut status) {}
     let faulty_nodes = members.iter().filter(|member| is_faulty(member)).count() as u32;
     let lost =
         members.iter().filter_map(|it| if let Packets::Lost(symptom) = it.packets { Some(symptom) } else { None });
@@ -134,7 +134,7 @@ fn conditions(cluster: &Cluster, config: &Config, worst: &Standing, others: [Asp
 /// Go's JSON, which the API server stores, takes six bytes for each of `<`, `>` and `&`.
 fn stored_size(status: &NetworkConfigStatus) -> usize {
     let text = serde_json::to_string(status).unwrap_or_default();
-    text.len() + 5 * text.matches(['<', '>', '&', '\u{2028}', '\u{2029}']).count()
+    text.len() + 5 * ['<', '>', '&', '\u{2028}', '\u{2029}'].map(|it| text.matches(it).count()).iter().sum::<usize>()
 }
 
 /// Drops the last entry of the longest list. Returns whether there was one.

@@ -104,16 +104,16 @@ fn diagnose(member: &Member, cluster: &Cluster, state: &State) -> Option<Cause> 
     let Some((key, pod)) = member.agent.filter(|_| trouble.is_none()) else { return trouble };
     let name = key.rsplit('/').next().unwrap_or(key);
     let logs = format!("see `kubectl -n kube-system logs {name}`");
-    let addon_is_new = member.addon_pod().is_some_and(|(_, pod)| !overdue(pod.since));
+    let addon_is_new = member.addon_pod().is_some_and(|(_, pod)| !overdue(pod.since.time()));
     match member.report.filter(|report| pod.uid == report.agent_uid) {
         Some(report) if !report.ready && (addon_is_new || reason_of(report) == Reason::AwaitingRing) => {
             Some(reason_of(report).under_way(&report.message))
         }
         Some(report) if !report.ready => Some(reason_of(report).fault(&report.message)),
-        _ if !member.working && overdue(pod.since.max(written))
+        _ if !member.working && overdue(pod.since.time().max(written))
             || !member.synced
                 && member.report.is_none_or(|it| it.addon.is_none())
-                && overdue(written.max(pod.since)) =>
+                && overdue(written.max(pod.since.time())) =>
         {
             Some(Reason::AgentSilent.fault(format!("{name} does not report on the node's network: {logs}")))
         }

@@ -39,7 +39,8 @@ impl<'a> Fleet<'a> {
         tracker: Option<&'a dyn Tracker>,
         guest: Option<Guest<'a>>,
     ) -> Self {
-        let (state, mut members, mut excluded) = (aim.state, Vec::new(), Vec::new());
+        let (state, mut members, mut excluded) =
+            (aim.state, Vec::with_capacity(cluster.snapshot.nodes.count()), Vec::new());
         let agent_revision = workloads.first().map(|agent| agent.revision.clone()).unwrap_or_default();
         let mut workloads = if tracker.is_none() { workloads } else { Vec::new() };
         for (name, node) in cluster.snapshot.nodes.iter() {

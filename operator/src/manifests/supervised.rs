@@ -115,7 +115,9 @@ pub fn supervisor_image(pod: &Value) -> Option<&str> {
 
 /// Leaves a workload the supervisor or the script that its `live` pod spec has.
 pub fn keep_supervisor(workload: &mut Workload, live: &Value) {
-    let (Some(pod), image) = (workload.pod_template(), supervisor_image(live)) else { return };
+    let image = supervisor_image(live);
+    let own = workload.manifests.last().and_then(|set| supervisor_image(&set["spec"]["template"]["spec"]));
+    let Some(pod) = (image != own).then(|| workload.pod_template()).flatten() else { return };
     pod["metadata"]["labels"][names::SUPERVISOR_LABEL] = digest(image.unwrap_or_default(), 10).into();
     let Some(steps) = pod["spec"]["initContainers"].as_array_mut() else { return };
     if let (Some(image), Some(installer)) = (image, steps.last_mut()) {

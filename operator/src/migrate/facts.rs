@@ -94,9 +94,9 @@ impl<'a> Facts<'a> {
             leaving,
             gained: aim.target.families().into_iter().find(|family| migration.origin().range(*family).is_none()),
         };
-        let pods = cluster.snapshot.pods.by_node();
-        let movers = pods.filter(|(_, pod)| facts.any_old(&pod.addresses) && pod.is_addressed() && !pod.is_probe());
-        Self { movers: movers.collect(), ..facts }
+        let (pods, mut movers) = (cluster.snapshot.pods.by_node(), Vec::with_capacity(cluster.snapshot.pods.count()));
+        movers.extend(pods.filter(|(_, pod)| facts.any_old(&pod.addresses) && pod.is_addressed() && !pod.is_probe()));
+        Self { movers, ..facts }
     }
 
     /// Whether an address stops working when the migration ends.

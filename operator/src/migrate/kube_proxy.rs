@@ -14,7 +14,7 @@ pub fn take_over(facts: &Facts) -> Option<ProxyOriginal> {
     let due = facts.spec.kube_proxy == KubeProxyMode::Managed
         && migration.kube_proxy.is_none()
         && migration.from != migration.to;
-    let (config, pods) = manageable_proxy(snapshot).ok().filter(|_| due && machine::can_roll_back(migration))?;
+    let (config, pods) = (due && machine::can_roll_back(migration)).then(|| manageable_proxy(snapshot))?.ok()?;
     let stale = !snapshot.stale_proxies().is_empty();
     let is_uneven = migration.changes_families() && has_other_families(&config.range, &migration.to);
     let needed = stale || is_uneven || misses(&config.range, migration.from.cidrs.iter().chain(&migration.to.cidrs));

@@ -33,7 +33,7 @@ pub fn due<'f, 'a>(facts: &'f Facts<'a>, steps: &mut Steps) -> Option<Cow<'f, [K
     let is_starting = |(_, pod): &KeyedPod| {
         let is_server =
             pod.shape.owner.as_ref().is_some_and(|owner| SERVERS.contains(&&*owner.kind)) && !pod.shape.host_network;
-        let is_new = pod.created >= migration.entered && !elapsed(pod.created, facts.cluster.now, START_SECONDS);
+        let is_new = pod.created.time() >= migration.entered && !elapsed(pod.created, facts.cluster.now, START_SECONDS);
         !pod.ready && !pod.finished && pod.deletion.is_none() && is_server && is_new && waves.of(pod) < current
     };
     match snapshot.pods.iter().find(is_starting) {

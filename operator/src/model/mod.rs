@@ -3,6 +3,7 @@
 pub mod acceptance;
 pub mod action;
 pub mod addons;
+pub mod addresses;
 pub mod agent;
 pub mod blame;
 pub mod checks;
@@ -34,6 +35,7 @@ pub mod rolling;
 pub mod sealed;
 pub mod sight;
 pub mod snapshot;
+pub mod stamp;
 pub mod state;
 pub mod store;
 pub mod terms;
@@ -47,6 +49,7 @@ pub use {
     acceptance::*,
     action::*,
     addons::*,
+    addresses::*,
     agent::*,
     blame::*,
     checks::*,
@@ -78,6 +81,7 @@ pub use {
     sealed::{Data, digest, hash},
     sight::*,
     snapshot::*,
+    stamp::*,
     state::*,
     store::*,
     terms::*,

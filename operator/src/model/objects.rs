@@ -9,9 +9,8 @@ use podnet_crds::cidr::{self, Family};
 use podnet_crds::{AddonType, NetworkConfigSpec, NetworkConfigStatus, NodeNetworkStatus, Subnet, SubnetState};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-use smallvec::SmallVec;
 
-use super::{Data, Labels, Mention, Owner, Part, ProxyRecord, Stored, Time, Uid, stored_range};
+use super::{Addresses, Data, Labels, Mention, Owner, Part, ProxyRecord, Stamp, Stored, Time, Uid, stored_range};
 use crate::names;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -93,7 +92,7 @@ impl Node {
     /// Whether a pod of this node is one that an uninstall cut off.
     pub fn has_cut_off(&self, pod: &Pod) -> bool {
         self.cut_off.as_ref().is_some_and(|cut_off| {
-            pod.is_addressed() && pod.created <= cut_off.newest && cut_off.addresses.contains(&pod.addresses[0])
+            pod.is_addressed() && pod.created.time() <= cut_off.newest && cut_off.addresses.contains(&pod.addresses[0])
         })
     }
 }
@@ -157,19 +156,21 @@ pub fn subnets_from_text(text: &str) -> Option<Vec<Subnet>> {
 pub struct Pod {
     pub uid: Uid,
     pub node: ArcStr,
-    pub created: Time,
-    pub addresses: SmallVec<[IpAddr; 1]>,
+    pub created: Stamp,
+    pub addresses: Addresses,
     pub ready: bool,
     /// When its Ready condition last changed, or else when it was created.
-    pub since: Time,
+    pub since: Stamp,
     /// When its grace period ends.
-    pub deletion: Option<Time>,
+    pub deletion: Option<Stamp>,
     /// Succeeded or Failed. Its address, though still in its status, is free.
     pub finished: bool,
     /// A container that does not run. Kept for podnet's pods, and those of DaemonSets on the host network.
     pub waiting: Option<Box<Waiting>>,
     pub shape: Arc<Shape>,
 }
+
+const _: () = assert!(size_of::<Pod>() <= 80, "each eight bytes more cost a large cluster a megabyte");
 
 /// Why a container does not run, as kubelet puts it.
 #[derive(Clone, Debug, PartialEq)]

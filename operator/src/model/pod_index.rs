@@ -116,7 +116,7 @@ mod tests {
     use std::collections::BTreeMap;
 
     use super::*;
-    use crate::model::{Owner, Time};
+    use crate::model::{Owner, Stamp};
 
     const NODES: [&str; 4] = ["", "a", "b", "c"];
 
@@ -155,7 +155,7 @@ mod tests {
                     node: NODES[random.usize(..4)].into(),
                     shape: shapes[random.usize(..4)].clone(),
                     ready: random.bool(),
-                    deletion: (random.u8(..4) == 0).then(Time::default),
+                    deletion: (random.u8(..4) == 0).then(Stamp::default),
                     finished: random.u8(..5) == 0,
                     ..Pod::default()
                 };

@@ -102,7 +102,7 @@ impl<'a> Workloads<'a> {
         }
         for (_, pod) in snapshot.pods.on("") {
             if let Some(workload) = workloads.of_mut(pod) {
-                workload.unplaced_since = workload.unplaced_since.into_iter().chain([pod.created]).min();
+                workload.unplaced_since = workload.unplaced_since.into_iter().chain([pod.created.time()]).min();
             }
         }
         workloads
@@ -118,7 +118,7 @@ impl<'a> Workloads<'a> {
         let all = self.last_ready.get_or_init(|| {
             let mut all = vec![Time::default(); self.all.len()];
             let ready = self.snapshot.pods.unordered().filter(|pod| pod.ready && !pod.finished);
-            for (index, since) in ready.filter_map(|pod| Some((self.of(pod)?.0, pod.since))) {
+            for (index, since) in ready.filter_map(|pod| Some((self.of(pod)?.0, pod.since.time()))) {
                 all[index] = all[index].max(since);
             }
             all

@@ -14,7 +14,12 @@ pub fn hash(bytes: impl AsRef<[u8]>) -> [u8; 32] {
 
 /// The first `length` hex digits of the SHA-256 of `bytes`.
 pub fn digest(bytes: impl AsRef<[u8]>, length: usize) -> String {
-    hash(bytes).iter().flat_map(|byte| [byte >> 4, byte & 15]).take(length).map(|digit| format!("{digit:x}")).collect()
+    hash(bytes)
+        .iter()
+        .flat_map(|byte| [byte >> 4, byte & 15])
+        .take(length)
+        .flat_map(|digit| char::from_digit(digit.into(), 16))
+        .collect()
 }
 
 /// Wraps `content`.

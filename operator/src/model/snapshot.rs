@@ -140,7 +140,7 @@ impl Snapshot {
     /// The pods of kube-proxy that started before its file last changed. It reads that only once.
     pub fn stale_proxies(&self) -> Vec<&str> {
         let changed = self.proxy_config().map(|config| config.changed);
-        let stale = self.component(Component::KubeProxy).filter(|(_, pod, _)| Some(pod.created) < changed);
+        let stale = self.component(Component::KubeProxy).filter(|(_, pod, _)| Some(pod.created.time()) < changed);
         stale.map(|(key, ..)| key).collect()
     }
 
@@ -182,7 +182,7 @@ impl Snapshot {
     /// Brings the memory up to date with the stores. Call it before each decision.
     pub fn remember(&mut self, now: Time) {
         let mut memory = std::mem::take(&mut self.memory);
-        if let Some(state) = self.state() {
+        if let Some(state) = self.state().filter(|state| memory.state.as_ref() != Some(state)) {
             memory.state = Some(state.clone());
         }
         memory.proxy_is_wrong = self.is_proxy_wrong(memory.proxy_is_wrong);

@@ -1,10 +1,8 @@
 //! A cache of one kind of object, fed by a watch and by the replies to the operator's own writes.
 
-use std::collections::BTreeMap;
 use std::fmt::Debug;
 
 use ahash::HashMap;
-use arcstr::ArcStr;
 use slab::Slab;
 use smart_default::SmartDefault;
 
@@ -27,7 +25,7 @@ impl<T> Index<T> for () {}
 
 #[derive(Clone, Debug)]
 struct Entry<T> {
-    key: ArcStr,
+    key: Box<str>,
     version: Version,
     value: T,
 }
@@ -44,11 +42,11 @@ pub enum Sight<'a> {
 /// Objects by `name` or `namespace/name`. Methods that change it say whether a value changed.
 #[derive(Clone, Debug, SmartDefault)]
 pub struct Store<T, I: Index<T> = ()> {
-    /// Not in the tree itself, since lists arrive in key order and so leave half of each of its nodes empty.
     entries: Slab<Entry<T>>,
-    order: BTreeMap<ArcStr, Slot>,
-    /// The objects of no namespace again. A pass looks each node up some thirty times, which is slow in a tree.
-    names: HashMap<ArcStr, Slot>,
+    /// In key order. A tree would take seven times the room, and shifting 150,000 costs less than parsing one pod.
+    order: Vec<Slot>,
+    /// The objects of no namespace again, since a pass looks each node up some thirty times.
+    names: HashMap<Box<str>, Slot>,
     index: I,
     /// For each slot, whether the list in progress has yet to mention it. Those are dropped at its end, so no second copy
     /// is held.
@@ -89,12 +87,27 @@ impl<T, I: Index<T>> Store<T, I> {
     }
 
     fn slot(&self, key: &str) -> Option<Slot> {
-        self.names.get(key).or_else(|| key.contains('/').then(|| self.order.get(key))?).copied()
+        let search = || self.order.get(self.place(key)).filter(|slot| self.key_at(**slot) == key);
+        self.names.get(key).or_else(|| key.contains('/').then(search)?).copied()
+    }
+
+    fn key_at(&self, slot: Slot) -> &str {
+        self.at(slot).map_or("", |(key, _)| key)
+    }
+
+    /// How many keys come before this one.
+    fn place(&self, key: &str) -> usize {
+        self.order.partition_point(|slot| self.key_at(*slot) < key)
+    }
+
+    /// How many objects it has.
+    pub fn count(&self) -> usize {
+        self.order.len()
     }
 
     /// The object in a slot, and its key.
     pub fn at(&self, slot: Slot) -> Option<(&str, &T)> {
-        self.entries.get(slot as usize).map(|entry| (entry.key.as_str(), &entry.value))
+        self.entries.get(slot as usize).map(|entry| (&*entry.key, &entry.value))
     }
 
     pub fn get(&self, key: &str) -> Option<&T> {
@@ -113,7 +126,7 @@ impl<T, I: Index<T>> Store<T, I> {
 
     /// Every object, in key order.
     pub fn iter(&self) -> impl Iterator<Item = (&str, &T)> {
-        self.order.values().filter_map(|slot| self.at(*slot))
+        self.order.iter().filter_map(|slot| self.at(*slot))
     }
 
     /// Every value, several times faster, in an order that nothing may depend on.
@@ -128,14 +141,14 @@ impl<T, I: Index<T>> Store<T, I> {
 
     /// The objects of one namespace.
     pub fn in_namespace(&self, namespace: &str) -> impl Iterator<Item = (&str, &T)> + use<'_, T, I> {
-        let keys = ArcStr::from(format!("{namespace}/"))..ArcStr::from(format!("{namespace}0"));
-        self.order.range(keys).filter_map(|(_, slot)| self.at(*slot))
+        let [first, end] = ["/", "0"].map(|next| self.place(&[namespace, next].concat()));
+        self.order[first..end].iter().filter_map(|slot| self.at(*slot))
     }
 
-    fn remove(&mut self, slot: Slot) {
+    /// Drops an object that `order` no longer has.
+    fn release(&mut self, slot: Slot) {
         if let Some(Entry { key, value, .. }) = self.entries.try_remove(slot as usize) {
             self.names.remove(&key);
-            self.order.remove(&key);
             self.index.remove(slot, &value);
         }
     }
@@ -151,8 +164,9 @@ impl<T: PartialEq, I: Index<T>> Store<T, I> {
 
     /// Ends a list, dropping what it did not mention.
     pub fn end_list(&mut self) {
-        let unseen = (0..).zip(std::mem::take(&mut self.unseen)).filter(|(_, is_unseen)| *is_unseen);
-        unseen.for_each(|(slot, _)| self.remove(slot));
+        let unseen = std::mem::take(&mut self.unseen);
+        let gone = Vec::from_iter(self.order.extract_if(.., |slot| unseen.get(*slot as usize) == Some(&true)));
+        gone.into_iter().for_each(|slot| self.release(slot));
         self.listed = true;
     }
 
@@ -171,7 +185,12 @@ impl<T: PartialEq, I: Index<T>> Store<T, I> {
         }
         match value {
             Some(value) => self.put(key, version, value),
-            None => self.slot(key).map(|slot| self.remove(slot)).is_some(),
+            None if self.slot(key).is_none() => false,
+            None => {
+                let slot = self.order.remove(self.place(key));
+                self.release(slot);
+                true
+            }
         }
     }
 
@@ -192,10 +211,9 @@ impl<T: PartialEq, I: Index<T>> Store<T, I> {
                 (slot, is_new)
             }
             None => {
-                let key = ArcStr::from(key);
-                let slot = self.entries.insert(Entry { key: key.clone(), version, value }) as Slot;
-                self.names.extend((!key.contains('/')).then(|| (key.clone(), slot)));
-                self.order.insert(key, slot);
+                let slot = self.entries.insert(Entry { key: key.into(), version, value }) as Slot;
+                self.names.extend((!key.contains('/')).then(|| (key.into(), slot)));
+                self.order.insert(self.place(key), slot);
                 (slot, true)
             }
         };

@@ -23,6 +23,6 @@ impl Selector {
 pub type Time = chrono::DateTime<chrono::Utc>;
 
 /// Whether at least `seconds` lie between `since` and `now`.
-pub fn elapsed(since: Time, now: Time, seconds: i64) -> bool {
-    (now - since).num_seconds() >= seconds
+pub fn elapsed(since: impl Into<Time>, now: impl Into<Time>, seconds: i64) -> bool {
+    (now.into() - since.into()).num_seconds() >= seconds
 }

@@ -138,6 +138,7 @@ async fn lead(client: &Client, install: &Install, election: &Election, health: &
             (decide(&snapshot, install, now), execute::Basis::of(&snapshot), snapshot.config().is_some(), sees_all)
         };
         let (thinking, at_rest) = (started.elapsed(), decision.at_rest);
+        let only_stores = decision.state.is_some() && decision.readings.is_none();
         pacing.decided(thinking, was_urgent);
         health.passed(true);
         metrics.decided(thinking);
@@ -146,6 +147,7 @@ async fn lead(client: &Client, install: &Install, election: &Election, health: &
             metrics.read(decision.readings.take());
         }
         let (outcome, is_recorded) = executor.execute(decision, basis, &pacing).await;
+        pacing.acted(outcome == Outcome::Unfinished, only_stores);
         if sees_all && is_recorded {
             metrics.completed();
         }

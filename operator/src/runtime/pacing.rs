@@ -17,12 +17,21 @@ const LEAST_WORK: Duration = Duration::from_millis(100);
 pub struct Pacing {
     thinking: Duration,
     sequels: u32,
+    has_backlog: bool,
 }
 
 impl Pacing {
     /// Notes a decision.
     pub fn decided(&mut self, thinking: Duration, was_urgent: bool) {
         (self.thinking, self.sequels) = (thinking, if was_urgent { SEQUELS } else { self.sequels.saturating_sub(1) });
+    }
+
+    /// Notes how a pass ended. A migration's next step follows closely on the last of many actions, and on a pass that
+    /// only stored a state.
+    pub fn acted(&mut self, left_actions: bool, only_stored: bool) {
+        if std::mem::replace(&mut self.has_backlog, left_actions) && !left_actions || only_stored {
+            self.sequels = SEQUELS;
+        }
     }
 
     /// Deciding gets a thirtieth of the time, or a tenth where a thirtieth would keep a change waiting for more than three
@@ -64,5 +73,25 @@ mod tests {
             pacing.interval(false)
         });
         assert_eq!(intervals, [millis(600), millis(600), millis(3000)]);
+    }
+
+    #[test]
+    fn the_end_of_a_backlog_and_a_stored_step_are_followed_closely_and_steady_work_is_not() {
+        let (mut pacing, millis) = (Pacing::default(), Duration::from_millis);
+        let passes = [
+            (false, false),
+            (true, false),
+            (true, false),
+            (false, false),
+            (false, false),
+            (false, false),
+            (false, true),
+        ];
+        let intervals = passes.map(|(left_actions, only_stored)| {
+            pacing.decided(millis(50), false);
+            pacing.acted(left_actions, only_stored);
+            pacing.interval(false)
+        });
+        assert_eq!(intervals, [1500, 1500, 1500, 150, 150, 1500, 150].map(millis));
     }
 }

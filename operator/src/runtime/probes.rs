@@ -30,7 +30,7 @@ impl Checker {
             running.spawn(run(writer.client.clone(), round.clone()).map(move |report| {
                 metrics.probed(&report);
                 cache.lock().memory.checks = Some(report);
-                cache.touch();
+                cache.urge();
             }));
         }
     }

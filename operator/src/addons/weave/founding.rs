@@ -66,5 +66,5 @@ pub fn is_stuck_founder(cluster: &Cluster, state: &State, member: &Member) -> bo
         && member.is_reachable()
         && awaits_ring(cluster, member.name, member.network)
         && cluster.snapshot.node_networks.get(member.name).is_some_and(|network| overdue(network.reported))
-        && member.addon_pod().is_some_and(|(_, pod)| overdue(pod.created))
+        && member.addon_pod().is_some_and(|(_, pod)| overdue(pod.created.time()))
 }

@@ -69,8 +69,11 @@ pub fn schedule(cluster: &Cluster, spec: &NetworkConfigSpec, proposal: &Proposal
     };
     let restarts = Vec::from_iter(groups.into_iter().map(restart));
 
-    let starts =
-        proposal.pods.iter().filter(|(_, pod)| pod.ready).map(|(_, pod)| (pod.since - pod.created).num_seconds());
+    let starts = proposal
+        .pods
+        .iter()
+        .filter(|(_, pod)| pod.ready)
+        .map(|(_, pod)| (pod.since.time() - pod.created.time()).num_seconds());
     let mut starts = Vec::from_iter(starts.filter(|seconds| (0..=SLOWEST_START).contains(seconds)));
     starts.sort_unstable();
     let (start, source) =

@@ -128,10 +128,10 @@ impl Teardown {
         {
             let record = by_node.entry(pod.node.to_string()).or_insert(CutOff {
                 addon,
-                newest: pod.created,
+                newest: pod.created.time(),
                 addresses: Vec::new(),
             });
-            record.newest = record.newest.max(pod.created);
+            record.newest = record.newest.max(pod.created.time());
             record.addresses.extend(pod.addresses.first());
         }
         for (name, record) in by_node {
