@@ -94,7 +94,7 @@ impl World {
         let (now, shape) = (self.now(), self.controllers.adopted.take().unwrap());
         self.api.host_sets.delete(key);
         for key in self.api.pods.find(|pod| pod.shape == shape) {
-            self.api.pods.edit(&key, |pod| pod.deletion = Some(now));
+            self.api.pods.edit(&key, |pod| pod.deletion = Some(now.into()));
         }
     }
 }

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use ipnet::IpNet;
 use podnet::model::{Duty, Header, Map, NodeNetwork, Part, Peer, Pod, Role, Store, Table, Time, serves_as, serving};
+use podnet::names;
 use podnet_crds::cidr::{self, Family};
 use podnet_crds::{AddonReport, AddonType, NodeNetworkStatus, PathReport, Remnant, SubnetUse};
 
@@ -55,6 +56,7 @@ impl Agent {
                 paths,
                 ..NodeNetworkStatus::default()
             },
+            watches: [Watch::without(names::key(names::STATE_MAP)), Watch::default()],
             ..Self::default()
         }
     }

@@ -64,6 +64,13 @@ impl<T: Clone + PartialEq> Kind<T> {
         }
     }
 
+    /// The same if it `is_due`, which spares a copy where nothing would change.
+    pub fn edit_if(&mut self, key: &str, is_due: impl FnOnce(&T) -> bool, change: impl FnOnce(&mut T)) {
+        if self.get(key).is_some_and(is_due) {
+            self.edit(key, change);
+        }
+    }
+
     pub fn delete(&mut self, key: &str) {
         if self.current.remove(key).is_some() {
             self.history.push((key.into(), None));
@@ -77,7 +84,8 @@ impl<T: Clone + PartialEq> Kind<T> {
 
     /// Hands an object to a client, as the reply to a read or write.
     pub fn reply(&self, key: &str, store: &mut Store<T, impl Index<T>>) {
-        if let Some((version, value)) = self.version(key).zip(self.get(key)) {
+        let news = self.version(key).filter(|version| !store.is_listed() || store.version(key) != Some(*version));
+        if let Some((version, value)) = news.zip(self.get(key)) {
             store.learn(key, version, value.clone());
         }
     }
@@ -95,9 +103,15 @@ pub struct Watch {
     behind: bool,
     /// For how many more turns the client may not see the kind.
     pub forbidden: u32,
+    /// The key of an object that its selector leaves out.
+    ignored: Option<String>,
 }
 
 impl Watch {
+    pub fn without(ignored: String) -> Self {
+        Self { ignored: Some(ignored), ..Self::default() }
+    }
+
     /// Delivers nothing for a while, unless it has yet to recover from the last time.
     pub fn lag(&mut self, turns: u32) {
         if !self.behind {
@@ -136,7 +150,8 @@ impl Watch {
         self.behind = !self.behind && random.u8(..6) == 0;
         let mut deliver = |version: Version| {
             let (key, value) = &kind.history[version as usize - 1];
-            store.observe(key, version, value.clone())
+            let is_known = store.is_listed() && store.version(key) == Some(version);
+            !is_known && self.ignored.as_ref() != Some(key) && store.observe(key, version, value.clone())
         };
         if let Some(listing) = &mut self.listing {
             let kept = if self.behind { random.usize(..=listing.len()) } else { 0 };

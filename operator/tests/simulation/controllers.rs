@@ -108,13 +108,18 @@ impl World {
         let component = Some((Component::KubeProxy, vec!["--config=config.conf".into()]));
         let shape =
             Arc::new(Shape { namespace: names::NAMESPACE.into(), host_network: true, component, ..Shape::default() });
-        let pod =
-            Pod { uid: self.api.uid().as_str().into(), created: self.now(), ready: true, shape, ..Pod::default() };
+        let pod = Pod {
+            uid: self.api.uid().as_str().into(),
+            created: self.now().into(),
+            ready: true,
+            shape,
+            ..Pod::default()
+        };
         self.api.pods.put(&names::key(names::KUBE_PROXY), pod);
     }
 
     pub fn create_pod(&mut self, key: Option<String>, node: &str, shape: Arc<Shape>) {
-        let (uid, now) = (self.api.uid(), self.now());
+        let (uid, now) = (self.api.uid(), self.now().into());
         let owner = shape.owner.as_ref().map_or("", |owner| &owner.name);
         let key = key.unwrap_or_else(|| format!("{}/{owner}-{uid}", shape.namespace));
         self.api.pods.put(
@@ -144,7 +149,7 @@ impl World {
             let pods = || self.api.pods.iter().map(|(_, pod)| pod).filter(|pod| Arc::ptr_eq(&pod.shape, &shape));
             let name =
                 shape.owner.as_ref().map(|owner| format!("{}/{}", shape.namespace, owner.name)).unwrap_or_default();
-            let addresses = pods().flat_map(|pod| pod.addresses.clone()).collect();
+            let addresses = pods().flat_map(|pod| pod.addresses.iter().copied()).collect();
             let slice =
                 Endpoints { service: name.clone(), addresses, any_ready: pods().any(is_serving), ..Default::default() };
             let missing = replicas.saturating_sub(pods().filter(|pod| pod.deletion.is_none()).count() as u32);
@@ -199,7 +204,7 @@ impl World {
     pub fn fail_pods(&mut self, node: &str) {
         let now = self.now();
         for key in self.api.pods.find(|pod| pod.node == node && pod.ready) {
-            self.api.pods.edit(&key, |pod| (pod.ready, pod.since) = (false, now));
+            self.api.pods.edit(&key, |pod| (pod.ready, pod.since) = (false, now.into()));
             self.ledger.last_outage = self.api.pods.latest();
         }
     }
@@ -210,20 +215,21 @@ impl World {
         for (name, shape) in
             [(names::AGENT, &self.controllers.agent), (weave::NAME, &self.controllers.weave)].into_iter().chain(others)
         {
-            self.api.daemon_sets.edit(&names::key(name), |set| set.observed = true);
-            shapes.extend(self.api.daemon_sets.get(&names::key(name)).map(|_| shape.clone()));
+            let key = names::key(name);
+            self.api.daemon_sets.edit_if(&key, |set| !set.observed, |set| set.observed = true);
+            shapes.extend(self.api.daemon_sets.get(&key).map(|_| shape.clone()));
         }
         let (now, resizer) = (self.now(), self.controllers.others.get(names::RESIZER));
         for key in self.api.pods.find(|pod| pod.is(names::RESIZER) && Some(&pod.shape) != resizer) {
-            self.api.pods.edit(&key, |pod| pod.deletion = pod.deletion.or(Some(now)));
+            self.api.pods.edit(&key, |pod| pod.deletion = pod.deletion.or(Some(now.into())));
         }
         for node in self.api.nodes.find(|_| true) {
             let is_invited = self.guest.as_ref().is_some_and(|guest| guest.selects(self.api.nodes.get(&node).unwrap()));
-            let guest = guest::shape();
-            for key in self.api.pods.find(|pod| !is_invited && pod.node == node && pod.shape == guest) {
-                self.api.pods.edit(&key, |pod| pod.deletion = pod.deletion.or(Some(now)));
+            let guest = &*guest::SHAPE;
+            for key in self.api.pods.find(|pod| !is_invited && pod.node == node && pod.shape == *guest) {
+                self.api.pods.edit(&key, |pod| pod.deletion = pod.deletion.or(Some(now.into())));
             }
-            for shape in shapes.iter().chain(is_invited.then_some(&guest)) {
+            for shape in shapes.iter().chain(is_invited.then_some(guest)) {
                 if !self.api.pods.iter().any(|(_, pod)| pod.node == node && pod.shape.owner == shape.owner) {
                     self.create_pod(None, &node, shape.clone());
                 }

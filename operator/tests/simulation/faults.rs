@@ -163,7 +163,7 @@ impl World {
     fn delete_weave_pod(&mut self, node: &str) {
         let now = self.now();
         for key in self.api.pods.find(|pod| pod.node == node && pod.is(podnet::addons::weave::settings::NAME)) {
-            self.api.pods.edit(&key, |pod| pod.deletion = pod.deletion.or(Some(now)));
+            self.api.pods.edit(&key, |pod| pod.deletion = pod.deletion.or(Some(now.into())));
             self.note("delete-weave-pod", node);
         }
     }

@@ -18,7 +18,7 @@ impl Host {
         assert!(self.is_leased || self.configured.is_empty(), "Flannel starts beside Builtin on {}", orders.name);
         let is_own = |lease: &IpNet| role.ranges[0].contains(lease) && orders.own.subnets.contains(lease);
         orders.own.subnets.iter().find(|subnet| is_own(subnet)).ok_or("NoSubnet")?;
-        self.running.get(flannel::NAME).ok_or("AddonDown")?;
+        self.runs(flannel::NAME).then_some(()).ok_or("AddonDown")?;
         let lease = self.configured.first().copied().or(orders.pod_cidr.filter(is_own)).ok_or("AddonDown")?;
         is_own(&lease).then_some(()).ok_or("WrongRange")?;
         (self.open, self.is_leased, self.is_foreign) = (true, true, false);

@@ -1,7 +1,7 @@
 //! An addon that the user has installed and confined by podnet's label: Calico, or one that podnet does not know.
 
 use std::net::IpAddr;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use ipnet::IpNet;
 use podnet::addons::calico::sources as calico;
@@ -47,10 +47,10 @@ pub fn named() -> External {
     External { daemon_set: NamespacedName { namespace: NAMESPACE.into(), name: NAME.into() } }
 }
 
-pub fn shape() -> Arc<Shape> {
+pub static SHAPE: LazyLock<Arc<Shape>> = LazyLock::new(|| {
     let owner = Some(Owner { kind: "DaemonSet".into(), name: NAME.into() });
     Arc::new(Shape { namespace: NAMESPACE.into(), owner, host_network: true, ..Shape::default() })
-}
+});
 
 pub fn read<K: Source>(spec: Value) -> K::Compact {
     serde_json::from_value::<K>(json!({"metadata": {}, "spec": spec})).unwrap().compact()
@@ -138,10 +138,7 @@ impl World {
             |address: &IpAddr| looks && self.pool_for(name, &[]).is_some_and(|(pool, _)| !pool.contains(address));
         let address = had.filter(|address| !is_astray(address)).or_else(|| self.guest_address(name, &[])).or(had);
         self.hosts.get_mut(name).unwrap().guest.address = address;
-        self.api.nodes.edit(name, |node| {
-            node.tunnels_written =
-                if node.tunnel_addresses.first() == address.as_ref() { node.tunnels_written } else { now };
-            node.tunnel_addresses = Vec::from_iter(address);
-        });
+        let write = |node: &mut Node| (node.tunnel_addresses, node.tunnels_written) = (Vec::from_iter(address), now);
+        self.api.nodes.edit_if(name, |node| node.tunnel_addresses.first() != address.as_ref(), write);
     }
 }

@@ -2,10 +2,11 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::net::IpAddr;
+use std::sync::Arc;
 
 use ipnet::IpNet;
 use podnet::addons::weave::settings as weave;
-use podnet::model::{Kubelet, Node, Pod, Uid};
+use podnet::model::{Kubelet, Node, Pod, Shape, Uid};
 use podnet::names;
 
 use crate::adoption;
@@ -32,8 +33,8 @@ pub struct Host {
     pub transit: BTreeMap<IpNet, String>,
     pub weave: Weave,
     pub guest: Lodging,
-    /// The names of the DaemonSets of Flannel and the policy engine, if they have a pod running here.
-    pub running: BTreeSet<String>,
+    /// Its ready pods on the host network.
+    pub running: Vec<Arc<Shape>>,
     pub carrying: Option<Carrying>,
     /// The resizer has been at its pods in this change.
     pub was_resized: bool,
@@ -68,6 +69,11 @@ pub struct Sandbox {
 }
 
 impl Host {
+    /// Whether a pod of this DaemonSet runs here.
+    pub fn runs(&self, name: &str) -> bool {
+        self.running.iter().any(|shape| shape.owner.as_ref().is_some_and(|owner| owner.name == name))
+    }
+
     /// The lowest free address in each configured family, or none if one is full.
     fn free_addresses(&self, configured: &[IpNet]) -> Vec<IpAddr> {
         let is_free = |address: &IpAddr| !self.sandboxes.values().any(|it| it.addresses.contains(address));
@@ -88,20 +94,20 @@ impl World {
         }
         host.guest.pod.take_if(|uid| !pods.iter().any(|(_, pod)| pod.uid == *uid));
         let here = pods.iter().filter(|(_, pod)| pod.node == name && pod.ready && pod.shape.host_network);
-        host.running = here.filter_map(|(_, pod)| Some(pod.shape.owner.as_ref()?.name.clone())).collect();
+        host.running = here.map(|(_, pod)| pod.shape.clone()).collect();
         let kubelet = if host.configured.is_empty() && !host.weave.exposed && !host.held && host.guest.address.is_none()
         {
             Kubelet::NotReady("no CNI config".into())
         } else {
             Kubelet::Ready
         };
-        self.api.nodes.edit(name, |node| node.kubelet = kubelet);
+        self.api.nodes.edit_if(name, |node| node.kubelet != kubelet, |node| node.kubelet = kubelet.clone());
         for key in self.api.pods.find(|pod| pod.node == name) {
             let mut pod = self.api.pods.get(&key).unwrap().clone();
             if pod.deletion.is_none() {
                 let ready = self.run_pod(&key, &mut pod);
                 if pod.ready != ready {
-                    (pod.ready, pod.since) = (ready, self.now());
+                    (pod.ready, pod.since) = (ready, self.now().into());
                 }
                 self.api.pods.put(&key, pod);
             } else if !self.one_in(3) {
@@ -131,7 +137,7 @@ impl World {
                 }
                 return true;
             }
-            if pod.shape == guest::shape() {
+            if pod.shape == *guest::SHAPE {
                 // kubelet refuses a pod whose selector the Node no longer meets.
                 let node = self.api.nodes.get(&pod.node);
                 let is_admitted =

@@ -52,7 +52,7 @@ impl Host {
     pub fn carry(&mut self, header: &Header, status: &mut NodeNetworkStatus, narrow: Option<&str>) -> bool {
         let (sends, retuning) = (header.datapath(None), header.retuning.filter(|_| !self.is_released));
         let resizes = retuning.is_some_and(|it| it.seen_from(sends).resizes() && (!it.returns || self.was_resized));
-        let resizing = resizes && !self.sandboxes.is_empty() && !self.running.contains(names::RESIZER);
+        let resizing = resizes && !self.sandboxes.is_empty() && !self.runs(names::RESIZER);
         if !resizing {
             self.was_resized = resizes;
             let also = retuning.filter(|it| it.stage != Stage::Drop).map(|it| it.other);

@@ -29,6 +29,10 @@ use std::time::Instant;
 
 use world::World;
 
+/// A quarter of the time would go to the usual one.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 const DEFAULT_SCHEDULES: u64 = 640;
 /// How many lines of the trace a failure prints.
 const RECENT: usize = 60;
@@ -64,8 +68,8 @@ fn setting(name: &str) -> Option<u64> {
 }
 
 /// Runs one schedule. Returns its world, and what it broke.
-fn run(seed: u64) -> (World, Option<String>) {
-    let mut world = World::new(seed);
+fn run(seed: u64, traces: bool) -> (World, Option<String>) {
+    let mut world = World::new(seed, traces);
     let broken = catch_unwind(AssertUnwindSafe(|| world.run())).err().map(|panic| {
         let text = panic.downcast_ref::<&str>().map(|text| text.to_string());
         text.or(panic.downcast_ref::<String>().cloned()).unwrap_or_default()
@@ -76,7 +80,7 @@ fn run(seed: u64) -> (World, Option<String>) {
 #[test]
 fn schedules_keep_the_invariants_and_settle() {
     if let Some(seed) = setting("PODNET_SEED") {
-        let (world, broken) = run(seed);
+        let (world, broken) = run(seed, true);
         println!("{}", world.trace.join("\n"));
         return assert_eq!(broken, None, "seed {seed}");
     }
@@ -87,11 +91,15 @@ fn schedules_keep_the_invariants_and_settle() {
     let work = || {
         let seeds = std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed));
         for seed in seeds.take_while(|seed| *seed < first + count && failures.lock().unwrap().len() < FAILURE_LIMIT) {
-            let (world, broken) = run(seed);
-            let recent = world.trace[world.trace.len().saturating_sub(RECENT)..].join("\n");
-            failures.lock().unwrap().extend(broken.map(|broken| (seed, (broken, recent))));
+            let (world, broken) = run(seed, false);
+            broken.iter().for_each(|broken| println!("seed {seed}: {broken}"));
+            failures.lock().unwrap().extend(broken.map(|broken| (seed, broken)));
+            let mut coverage = coverage.lock().unwrap();
             for (what, times) in world.coverage {
-                *coverage.lock().unwrap().entry(what).or_default() += times;
+                *coverage.entry(what).or_default() += times;
+            }
+            if (seed + 1).is_multiple_of(10_000) {
+                println!("seed {seed} after {:.0?}", started.elapsed());
             }
         }
     };
@@ -101,9 +109,10 @@ fn schedules_keep_the_invariants_and_settle() {
         }
     });
     let (failures, coverage) = (failures.into_inner().unwrap(), coverage.into_inner().unwrap());
-    if let Some((first, (_, recent))) = failures.first_key_value() {
-        let list: Vec<_> = failures.iter().map(|(seed, (broken, _))| format!("seed {seed}: {broken}")).collect();
-        panic!("the end of seed {first}:\n{recent}\n\n{}\n\nreplay it with PODNET_SEED={first}", list.join("\n"));
+    if let Some(first) = failures.keys().next() {
+        let trace = run(*first, true).0.trace;
+        let recent = trace[trace.len().saturating_sub(RECENT)..].join("\n");
+        panic!("the end of seed {first}:\n{recent}\n\n{failures:#?}\n\nreplay it with PODNET_SEED={first}");
     }
     println!("{count} schedules in {:.1?}: {coverage:#?}", started.elapsed());
     let missed: Vec<_> = COVERAGE.split_whitespace().filter(|what| !coverage.contains_key(*what)).collect();
@@ -112,5 +121,7 @@ fn schedules_keep_the_invariants_and_settle() {
 
 #[test]
 fn a_seed_replays_exactly() {
-    assert_eq!(run(1).0.trace, run(1).0.trace);
+    let [first, second, untraced] = [true, true, false].map(|traces| run(1, traces).0);
+    assert!(!first.trace.is_empty());
+    assert_eq!((first.trace, first.coverage), (second.trace, untraced.coverage));
 }

@@ -261,7 +261,7 @@ impl World {
             Action::RemoveAddon(workload) => {
                 api.daemon_sets.delete(&names::key(workload.name));
                 for key in api.pods.find(|pod| pod.is(workload.name)) {
-                    api.pods.edit(&key, |pod| pod.deletion = pod.deletion.or(Some(now)));
+                    api.pods.edit(&key, |pod| pod.deletion = pod.deletion.or(Some(now.into())));
                 }
             }
             Action::RemoveTaint { node, index, .. } => api.nodes.edit(&node, |node| drop(node.taints.remove(index))),
@@ -296,13 +296,15 @@ impl World {
                 }
             }
             Action::RestartAgent { key, .. } | Action::Evict { key, .. } => {
-                api.pods.edit(&key, |pod| pod.deletion = pod.deletion.or(Some(now)));
+                api.pods.edit(&key, |pod| pod.deletion = pod.deletion.or(Some(now.into())));
             }
-            Action::Withdraw { key, .. } => api.pods.edit(&key, |pod| (pod.ready, pod.since) = (false, now)),
+            Action::Withdraw { key, .. } => api.pods.edit(&key, |pod| (pod.ready, pod.since) = (false, now.into())),
             Action::DeleteProbe { key, .. } => api.pods.delete(&key),
             Action::CreateProbe { name, node, template, annotations } => {
-                let (revision, image) =
-                    (podnet::addons::agent(&template).revision, podnet::manifests::image(&template));
+                let (revision, image) = (
+                    podnet::addons::workloads(&template, &[]).swap_remove(0).revision,
+                    podnet::manifests::image(&template),
+                );
                 let mut shape = own_shape(name, &revision, image);
                 let pins = annotations.values().flat_map(|list| serde_json::from_str::<Vec<String>>(list).unwrap());
                 Arc::make_mut(&mut shape).pins = pins.collect();

@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 
-use chrono::TimeDelta;
 use fastrand::Rng;
 use podnet::model::{Node, Service, Time};
 use podnet_crds::{AddonType, cidr};
@@ -83,12 +82,13 @@ pub struct World {
     pub firewall: Option<ipnet::IpNet>,
     /// The network drops direct packets, and large ones.
     pub narrow: bool,
+    traces: bool,
     pub trace: Vec<String>,
-    pub coverage: BTreeMap<String, u64>,
+    pub coverage: ahash::HashMap<String, u64>,
 }
 
 impl World {
-    pub fn new(seed: u64) -> Self {
+    pub fn new(seed: u64, traces: bool) -> Self {
         let mut random = Rng::with_seed(seed);
         let story = Story::of(seed);
         let mut world = Self {
@@ -108,8 +108,9 @@ impl World {
             stormy: false,
             firewall: None,
             narrow: false,
+            traces,
             trace: Vec::new(),
-            coverage: BTreeMap::new(),
+            coverage: Default::default(),
         };
         world.api.service_ranges.put("kubernetes", cidr::split(SERVICE_RANGES));
         let sockets = ["10.96.0.1:443", "[fd00:96::1]:443"].map(|socket| socket.parse().unwrap()).into();
@@ -125,7 +126,7 @@ impl World {
     }
 
     pub fn now(&self) -> Time {
-        Time::default() + TimeDelta::days(20_000) + TimeDelta::seconds(self.second.into())
+        Time::from_timestamp(20_000 * 86_400 + i64::from(self.second), 0).unwrap()
     }
 
     pub fn one_in(&mut self, times: u32) -> bool {
@@ -133,11 +134,14 @@ impl World {
     }
 
     pub fn log(&mut self, line: impl std::fmt::Display) {
-        self.trace.push(format!("{:4}s {line}", self.second));
+        self.trace.extend(self.traces.then(|| format!("{:4}s {line}", self.second)));
     }
 
     pub fn count(&mut self, what: &str) {
-        *self.coverage.entry(what.into()).or_default() += 1;
+        match self.coverage.get_mut(what) {
+            Some(times) => *times += 1,
+            None => drop(self.coverage.insert(what.into(), 1)),
+        }
     }
 
     /// Counts something and puts it in the trace.
