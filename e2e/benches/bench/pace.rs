@@ -19,21 +19,16 @@ pub fn run(report: &mut Report) {
     let size = format!("{} nodes and {} pods", crate::nodes(), crate::nodes() * MANY_PODS);
     let release = Release::first_optimised();
     let migrate = |scale: &mut Scale| (scale.migrate(MANY_PODS), process::peak(&scale.operator));
-    let (earlier, earlier_peak) = migrate(&mut Scale::loaded(Some(&release)));
     let mut scale = Scale::loaded(None);
     plan(report, &scale, &size);
     let (cost, peak) = migrate(&mut scale);
-    report.add(
-        &format!("Operator's CPU migrating {size}"),
-        " s",
-        &[cost.cpu],
-        &[earlier.cpu],
-        Target::AtMostTimes(2.0),
-    );
-    report.add("Its peak memory", " MiB", &[peak], &[earlier_peak], Target::None);
     scale.operator.kill();
     let bare = replay(&scale.client, &cost.writes);
-    report.add("That migration's time", " s", &[cost.seconds], &[bare], Target::AtMostTimes(1.25));
+    report.add(&format!("A whole migration of {size}"), " s", &[cost.seconds], &[bare], Target::AtMostTimes(1.25));
+    drop(scale);
+    let (earlier, earlier_peak) = migrate(&mut Scale::loaded(Some(&release)));
+    report.add("Operator's CPU in it", " s", &[cost.cpu], &[earlier.cpu], Target::AtMostTimes(2.0));
+    report.add("Its peak memory", " MiB", &[peak], &[earlier_peak], Target::AtMost(80.0));
 }
 
 fn plan(report: &mut Report, scale: &Scale, size: &str) {
