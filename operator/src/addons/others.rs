@@ -113,7 +113,7 @@ pub fn embedded(snapshot: &Snapshot) -> Vec<Running> {
 /// The network of a managed cloud, for a cluster where no other is seen.
 pub fn of_cloud(snapshot: &Snapshot) -> Option<Running> {
     snapshot.nodes.iter().find_map(|(node, found)| {
-        let (_, name) = CLOUDS.iter().find(|(label, _)| found.labels.contains_key(*label))?;
+        let (_, name) = CLOUDS.iter().find(|(label, _)| found.labels.contains_key(label))?;
         Some(of_node(name, node, FROM_THE_CLOUD))
     })
 }

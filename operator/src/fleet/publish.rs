@@ -22,7 +22,11 @@ pub fn publish(cluster: &Cluster, fleet: &Fleet, aim: &Aim) -> Vec<Action> {
         shards.into_iter().enumerate().filter(|(index, shard)| cluster.table.shards.get(index) != Some(&shard));
     let parts = changed.map(|(index, shard)| Part::Shard(index, shard));
     let header = header.filter(|header| cluster.table.header != Some(header)).map(Part::Header);
-    parts.chain(header).map(|part| Action::Publish { version: cluster.map_version(&part.name()), part }).collect()
+    parts
+        .chain(header)
+        .map(Box::new)
+        .map(|part| Action::Publish { version: cluster.map_version(&part.name()), part })
+        .collect()
 }
 
 /// Whether the published table says where everything is, now that a node has joined its new side.

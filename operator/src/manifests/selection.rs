@@ -58,7 +58,7 @@ pub fn is_confined(guest: &Guest) -> bool {
 /// Whether it would run on a node in that node's turn, once that has its label.
 pub fn would_run(guest: &Guest, node: &Node) -> bool {
     let mut node = Node { labels: node.labels.clone(), taints: node.taints.clone(), ..Node::default() };
-    node.labels.insert(names::ADDON_LABEL.into(), guest.label());
+    node.labels.set(names::ADDON_LABEL, Some(guest.label()));
     guest.set.map(HostSet::pod).is_some_and(|pod| {
         let moving = Taint { key: names::MOVING_TAINT.into(), effect: "NoSchedule".into(), ..Taint::default() };
         let tolerations = tolerations(pod);
@@ -85,7 +85,7 @@ pub fn wider_placement(snapshot: &Snapshot, template: &Template, pod: &Value) ->
         let key = expression["key"].as_str().unwrap_or_default();
         // Some installers have a DaemonSet for each architecture, where one serves for all.
         let is_platform = key.ends_with(OS_LABEL) || key.ends_with("kubernetes.io/arch");
-        let asked = Node { labels: template.node_selector.clone(), ..Node::default() };
+        let asked = Node { labels: NodeLabels::new(template.node_selector.clone(), |it| it), ..Node::default() };
         if is_platform && nodes().all(|(_, node)| meets(node, &expression))
             || asked.labels.contains_key(key) && meets(&asked, &expression)
         {

@@ -14,7 +14,7 @@ pub enum Action {
     /// Frees the subnets of a node that is gone.
     DeleteNodeNetwork { node: String, version: Version },
     /// Writes a part of the peer table.
-    Publish { part: Part, version: Option<Version> },
+    Publish { part: Box<Part>, version: Option<Version> },
     /// Copies a node's subnets onto its Node.
     MirrorSubnets { node: String, uid: String, subnets: Vec<Subnet> },
     /// Sets that condition of a Node.

@@ -19,6 +19,7 @@ pub mod layout;
 pub mod memory;
 pub mod mentions;
 pub mod migration;
+pub mod node_labels;
 pub mod notation;
 pub mod object_ref;
 pub mod objects;
@@ -65,6 +66,7 @@ pub use {
     memory::*,
     mentions::*,
     migration::*,
+    node_labels::*,
     notation::*,
     object_ref::*,
     objects::*,

@@ -10,7 +10,9 @@ use podnet_crds::{AddonType, NetworkConfigSpec, NetworkConfigStatus, NodeNetwork
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{Addresses, Data, Labels, Mention, Owner, Part, ProxyRecord, Stamp, Stored, Time, Uid, stored_range};
+use super::{
+    Addresses, Data, Labels, Mention, NodeLabels, Owner, Part, ProxyRecord, Stamp, Stored, Time, Uid, stored_range,
+};
 use crate::names;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -28,7 +30,7 @@ pub struct Config {
 pub struct Node {
     pub uid: String,
     pub created: Time,
-    pub labels: Labels,
+    pub labels: NodeLabels,
     /// Its label says that it does not run Linux.
     pub has_other_os: bool,
     pub taints: Vec<Taint>,

@@ -5,7 +5,7 @@ use std::ops::{Deref, DerefMut};
 use std::sync::{Arc, OnceLock};
 
 use podnet_crds::AddonType;
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use super::digest;
 use crate::names;
@@ -59,7 +59,7 @@ impl DerefMut for Rendered {
 impl Workload {
     /// Names everything that is applied.
     pub fn fingerprint(&self) -> String {
-        self.manifests.0.1.get_or_init(|| digest(json!(*self.manifests).to_string(), 16)).clone()
+        self.manifests.0.1.get_or_init(|| digest(serde_json::to_vec(&*self.manifests).unwrap_or_default(), 16)).clone()
     }
 
     /// The template of its pods.

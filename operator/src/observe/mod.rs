@@ -7,6 +7,7 @@ mod pods;
 mod policies;
 mod restarts;
 mod services;
+mod shared;
 mod workloads;
 
 pub use deployments::Deployment;

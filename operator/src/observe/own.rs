@@ -1,9 +1,12 @@
 //! podnet's own kinds, and Nodes.
 
+use std::sync::{Arc, LazyLock};
+
 use k8s_openapi::api::core::v1 as core;
 use kube::Resource;
 use kube::core::ObjectMeta;
 
+use super::shared::{Shared, share};
 use crate::addons;
 use crate::api::{
     DefinitionMeta, GuardedConfig, GuardedNodeNetwork, annotation, instant, last_write, quantity, source,
@@ -11,6 +14,8 @@ use crate::api::{
 use crate::manifests::OS_LABEL;
 use crate::names::{CUT_OFF_ANNOTATION, GONE_ANNOTATION, SUBNETS_ANNOTATION};
 use crate::prelude::*;
+
+static LABELS: Shared<SharedLabel> = LazyLock::new(Default::default);
 
 source!(GuardedConfig => configs: Config = config, urgent urgency::of_config);
 source!(GuardedNodeNetwork => node_networks: NodeNetwork = node_network, urgent urgency::of_node_network);
@@ -69,7 +74,9 @@ fn node(object: core::Node) -> Node {
         tunnels_written,
         has_other_os: meta.labels.as_ref().and_then(|it| it.get(OS_LABEL)).is_some_and(|os| os != "linux"),
         uid: meta.uid.unwrap_or_default(),
-        labels: meta.labels.unwrap_or_default(),
+        labels: NodeLabels::new(meta.labels.unwrap_or_default(), |it| {
+            share(&LABELS, it, |it| Arc::strong_count(it) > 1)
+        }),
         taints: spec.taints.into_iter().flatten().map(taint).collect(),
         addresses: addresses.filter_map(|address| address.address.parse().ok()).collect(),
         pod_cidrs: spec.pod_cidrs.unwrap_or_else(|| spec.pod_cidr.into_iter().collect()),

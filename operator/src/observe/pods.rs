@@ -1,6 +1,5 @@
 //! Pods.
 
-use std::hash::Hash;
 use std::sync::{Arc, LazyLock};
 
 use arcstr::ArcStr;
@@ -9,30 +8,14 @@ use kube::core::ObjectMeta;
 use parking_lot::Mutex;
 
 use super::restarts;
+use super::shared::{Shared, share};
 use crate::addons;
 use crate::api::{annotation, controller, instant, source};
 use crate::names::NAMESPACE;
 use crate::prelude::*;
 
-type Shared<T> = LazyLock<Mutex<HashSet<T>>>;
-
 static SHAPES: Shared<Arc<Shape>> = LazyLock::new(Mutex::default);
 static NODES: Shared<ArcStr> = LazyLock::new(Mutex::default);
-
-/// The one copy of a value. Those that no pod has any more are dropped before the set would grow.
-fn share<T: Clone + Eq + Hash>(known: &Shared<T>, value: T, is_used: fn(&T) -> bool) -> T {
-    let mut known = known.lock();
-    if let Some(copy) = known.get(&value) {
-        return copy.clone();
-    }
-    if known.len() == known.capacity() {
-        known.retain(is_used);
-        let room = known.len();
-        known.reserve(room);
-    }
-    known.insert(value.clone());
-    value
-}
 
 fn command_line(container: &core::Container) -> impl Iterator<Item = &str> + Clone {
     container.command.iter().chain(&container.args).flatten().map(String::as_str)

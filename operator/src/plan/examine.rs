@@ -9,7 +9,8 @@ use crate::prelude::*;
 /// Examines a change. The operator and `podnet plan` both do so here.
 pub fn examine<'a>(cluster: &Cluster<'a>, spec: &NetworkConfigSpec, change: Change, pair: Pair) -> Proposal<'a> {
     let moves = |(_, pod): &KeyedPod| !pod.is_transient() && pod.addresses.iter().any(|address| change.moves(*address));
-    let (plan, pods) = (change.plan(), cluster.addressed_pods().filter(moves).collect());
+    let (plan, mut pods) = (change.plan(), Vec::with_capacity(cluster.snapshot.pods.count()));
+    pods.extend(cluster.addressed_pods().filter(moves));
     let proposal = Proposal { plan, pods, capacity: capacity(cluster, spec, &change.to), change, findings: Vec::new() };
     let change = &proposal.change;
     let mut findings = [clashes(cluster, spec, &change.to), pair.target.check_hosts(cluster, spec, change)].concat();

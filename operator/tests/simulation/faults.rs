@@ -129,8 +129,8 @@ impl World {
         };
         self.hosts.insert(name.clone(), Host { node, ..Host::default() });
         self.register(&name);
-        if let Some(label) = label {
-            self.api.nodes.edit(&name, |node| node.labels.extend([label]));
+        if let Some((key, value)) = label {
+            self.api.nodes.edit(&name, |node| node.labels.set(&key, Some(value)));
             self.count("join-labelled");
         }
         name

@@ -141,7 +141,7 @@ impl World {
             }
             Action::Publish { part, .. } => {
                 self.log(format_args!("publish {part:?}"));
-                if let Part::Shard(index, shard) = part {
+                if let Part::Shard(index, shard) = &**part {
                     self.check_shard(*index, shard);
                 }
             }

@@ -243,10 +243,7 @@ impl World {
                 api.maps.put(&names::key(&part.name()), Map::Peers(read));
             }
             Action::DeleteMap { name, .. } => api.maps.delete(&names::key(&name)),
-            Action::LabelNode { node, key, value, .. } => api.nodes.edit(&node, |node| {
-                node.labels.remove(key);
-                node.labels.extend(value.map(|value| (key.into(), value)));
-            }),
+            Action::LabelNode { node, key, value, .. } => api.nodes.edit(&node, |node| node.labels.set(key, value)),
             Action::SetPodCidrs { node, pod_cidrs, .. } => {
                 api.nodes.edit(&node, |node| node.pod_cidrs = pod_cidrs.iter().map(ToString::to_string).collect());
             }
