@@ -1,10 +1,11 @@
 # PROFILE=dev builds faster, for working on podnet itself.
 PROFILE ?= release
 CARGO := --locked --profile $(PROFILE)
-OUT := $(or $(CARGO_TARGET_DIR),target)/$(if $(filter dev,$(PROFILE)),debug,$(PROFILE))
+TARGET := $(abspath $(or $(CARGO_TARGET_DIR),target))
+OUT := $(TARGET)/$(if $(filter dev,$(PROFILE)),debug,$(PROFILE))
 WITH_TOOLS := PATH="$$(e2e/cluster/cluster path):$$PATH"
 
-.PHONY: build tools demo test-programs test lint image generate simulate fuzz mutants bench
+.PHONY: build tools demo test-programs later-programs test-quick test lint image generate simulate fuzz mutants bench
 
 build:
 	cargo build $(CARGO) --workspace --bins
@@ -17,20 +18,29 @@ demo: tools build
 
 # Optimising is most of a build. Only the program that clusters run and the simulation need it.
 HARNESS := --config profile.$(PROFILE).package.podnet-e2e.opt-level=0
-QUICK := $(HARNESS) --config profile.$(PROFILE).package.podnet.opt-level=0
+# The quick tests share the dependencies, and keep their own `podnet` away from the clusters.
+QUICK := $(HARNESS) --config profile.$(PROFILE).package.podnet.opt-level=0 \
+	--config 'build.build-dir="$(TARGET)"' --target-dir "$(TARGET)/quick" --workspace --tests
+RUN_QUICK := $(WITH_TOOLS) cargo test $(CARGO) $(QUICK) --no-fail-fast -- --skip schedules_keep
 
 HEAVY := --test simulation --test chart --test promises --test cluster
 
-# Everything is built first, the releases too, so that no cluster has to share the machine with a compiler.
 test-programs:
 	cargo test $(CARGO) $(HARNESS) --workspace --no-run $(HEAVY)
-	for commit in $$(cat e2e/releases); do e2e/released $$commit || exit; done
-	cargo test $(CARGO) $(QUICK) --workspace --no-run --tests
 
-test: tools test-programs
-	$(WITH_TOOLS) cargo test $(CARGO) $(QUICK) --workspace --no-fail-fast --tests -- --skip schedules_keep
+# Only the last tests need these.
+later-programs:
+	for commit in $$(cat e2e/releases); do e2e/released $$commit || exit; done
+	cargo test $(CARGO) $(QUICK) --no-run
+
+test-quick: tools
+	$(RUN_QUICK)
+
+# Everything is built first, so that no cluster has to compete with a compiler.
+test: tools test-programs later-programs
 	$(WITH_TOOLS) cargo test $(CARGO) $(HARNESS) --workspace --no-fail-fast $(HEAVY) \
 		-- --include-ignored --test-threads=2 --skip real_
+	$(RUN_QUICK)
 	$(WITH_TOOLS) cargo test $(CARGO) $(HARNESS) --workspace --test cluster -- real_ --test-threads=1 \
 		$(if $(PODNET_ADDONS),--ignored)
 
@@ -56,8 +66,10 @@ generate: tools
 bench: tools build
 	cargo bench $(CARGO) --workspace --bench bench -- $(BENCH)
 
+# glibc's AVX-512 routines are slow on empty strings, which costs a fifth of the time.
 simulate:
-	PODNET_SCHEDULES=$(or $(SCHEDULES),10000) cargo test $(CARGO) --workspace --test simulation -- --nocapture schedules
+	GLIBC_TUNABLES=glibc.cpu.hwcaps=-AVX512VL PODNET_SCHEDULES=$(or $(SCHEDULES),10000) cargo test $(CARGO) \
+		--config profile.$(PROFILE).package.podnet.opt-level=3 --workspace --test simulation -- --nocapture schedules
 
 fuzz:
 	operator/fuzz/run $(or $(SECONDS_EACH),60) $(CHECKS)

@@ -7,8 +7,8 @@ use crate::common::*;
 
 /// Three subnets of five pods each for the nodes, and one to spare.
 const SMALL: &str = "10.244.0.0/27";
-const ADDED: &str = "100.96.0.0/24";
-const V6: &str = "fd00:10:244::/56";
+pub const ADDED: &str = "100.96.0.0/24";
+pub const V6: &str = "fd00:10:244::/56";
 
 /// Two nodes under traffic and a third without, under an operator that can be killed.
 struct Stage<'a> {
@@ -127,11 +127,11 @@ impl<'a> Stage<'a> {
     }
 }
 
-fn backend(name: &str) -> Value {
+pub fn backend(name: &str) -> Value {
     json!({"addon": {"builtin": {"backend": name}}})
 }
 
-fn mtu(bytes: Option<u32>) -> Value {
+pub fn mtu(bytes: Option<u32>) -> Value {
     json!({"addon": {"mtu": bytes}})
 }
 
@@ -314,33 +314,4 @@ fn a_cluster_goes_to_dual_stack_and_back() {
     assert_eq!(families(&stage), [1; SERVERS + 2]);
     assert_no_trace(&cluster, V6);
     assert_no_call_lost(&stage.workload);
-}
-
-#[test]
-#[ignore = "needs root and the local cluster: run `make test`"]
-fn agents_of_an_earlier_release_are_upgraded_before_any_of_these_begins() {
-    for release in Release::released() {
-        let cluster = Cluster::builder("outdated").nodes(1).dual_stack().pod_cidr(None).blank_hosts().start();
-        cluster.install_release(&release, &spec(&[OLD]), &[]);
-        ready(&cluster);
-        let pod = cluster.start_server_pod("old", 1, None);
-        let held = with(spec(&[OLD]), json!({"rollout": {"paused": true}}));
-        cluster.patch_spec(&held);
-        upgrade_release(&cluster);
-        wait_reason(&cluster, "Ready", "False", "RolloutPaused");
-        cluster.wait_config("the new operator", secs(120), |config| config["status"]["ranges"].is_array());
-
-        let before = cluster.subnets();
-        for edit in [spec(&[OLD, ADDED]), spec(&[OLD, V6]), backend("HostGateway"), mtu(Some(1300))] {
-            cluster.patch_spec(&json!({"podNetwork": {"cidrs": [OLD]}, "addon": {"builtin": null}}));
-            cluster.patch_spec(&edit);
-            cluster.approve(&["BarePod"]);
-            assert_mentions(&waiting(&cluster, "AgentOutdated"), &["node1", "LiveChanges"]);
-            assert_eq!((cluster.phase().as_str(), &cluster.subnets()), ("AwaitingApproval", &before));
-        }
-        cluster.patch_spec(&json!({"rollout": {"paused": false}}));
-        completed(&cluster);
-        assert_eq!(cluster.in_pod("default", "old", &["cat", "/sys/class/net/eth0/mtu"]), "1300");
-        assert_eq!(cluster.pods("default", "app=old"), [pod]);
-    }
 }
