@@ -83,6 +83,7 @@ impl Node {
                 (None, Host { links: host.links.clone(), tapped: host.tapped.clone(), ..Host::default() });
             let pods = &if self.keeper.enforces { self.pods.namespaces(&host) } else { Vec::new() };
             let serving = Serving { node: status, addon: &mut report, access: &mut access, pods };
+            self.paths.end_trial(orders.header);
             let served = resident.serve(&mut self.keeper, orders, host, serving).await;
             status.paths = self.paths.keep(&self.keeper, orders, &links, access, &self.pods.occupancy(&links)).await;
             if let Some(retuning) = status.retuning.as_mut().filter(|it| it.trial.is_none()) {

@@ -86,6 +86,13 @@ impl Paths {
         })
     }
 
+    /// Stops a trial that is over, ahead of the routes that carried it. They would refuse its next probe as too large.
+    pub fn end_trial(&self, header: &Header) {
+        if header.retuning.is_none_or(|it| it.stage > Stage::Try) {
+            self.lookouts.lock()[1].aim(Default::default(), Instant::now());
+        }
+    }
+
     /// What the trial has found, if this node has one under way. `standing` is what [`Self::keep`] returned.
     pub fn trial(&self, standing: Option<&PathReport>) -> Option<PathReport> {
         self.access.as_ref()?.trial.filter(|trial| trial.sends)?;
