@@ -66,7 +66,7 @@ generate: tools
 bench: tools build
 	cargo bench $(CARGO) --workspace --bench bench -- $(BENCH)
 
-# glibc's AVX-512 routines are slow on empty strings, which costs a fifth of the time.
+# glibc's AVX-512 routines are slow on the simulation's many empty strings.
 simulate:
 	GLIBC_TUNABLES=glibc.cpu.hwcaps=-AVX512VL PODNET_SCHEDULES=$(or $(SCHEDULES),10000) cargo test $(CARGO) \
 		--config profile.$(PROFILE).package.podnet.opt-level=3 --workspace --test simulation -- --nocapture schedules
