@@ -7,8 +7,6 @@ use crate::common::*;
 
 /// Three subnets of five pods each for the nodes, and one to spare.
 const SMALL: &str = "10.244.0.0/27";
-pub const ADDED: &str = "100.96.0.0/24";
-pub const V6: &str = "fd00:10:244::/56";
 
 /// Two nodes under traffic and a third without, under an operator that can be killed.
 struct Stage<'a> {
@@ -125,14 +123,6 @@ impl<'a> Stage<'a> {
         self.cluster.on_lan(&format!("kill {held} || cat /run/hold.log >&2"));
         wait_until("the connection to end", secs(10), || self.cluster.on_lan("cat /run/hold.log").contains("held for"));
     }
-}
-
-pub fn backend(name: &str) -> Value {
-    json!({"addon": {"builtin": {"backend": name}}})
-}
-
-pub fn mtu(bytes: Option<u32>) -> Value {
-    json!({"addon": {"mtu": bytes}})
 }
 
 fn add_a_range(stage: &mut Stage) {

@@ -8,6 +8,8 @@ pub use crate::argo::argo_health;
 
 pub const OLD: &str = "10.244.0.0/16";
 pub const NEW: &str = "100.96.0.0/11";
+pub const ADDED: &str = "100.96.0.0/24";
+pub const V6: &str = "fd00:10:244::/56";
 pub const AGENTS: &str = "app.kubernetes.io/name=podnet-agent";
 pub const OPERATORS: &str = "app.kubernetes.io/name=podnet-operator";
 
@@ -216,4 +218,12 @@ pub fn servers(kind: &str, namespace: &str, app: &str, replicas: u32) -> Value {
     let spec =
         json!({"replicas": replicas, "selector": {"matchLabels": {"app": app}}, "template": server_template(app)});
     json!({"apiVersion": "apps/v1", "kind": kind, "metadata": {"name": app, "namespace": namespace}, "spec": spec})
+}
+
+pub fn backend(name: &str) -> Value {
+    json!({"addon": {"builtin": {"backend": name}}})
+}
+
+pub fn mtu(bytes: Option<u32>) -> Value {
+    json!({"addon": {"mtu": bytes}})
 }

@@ -5,7 +5,6 @@ use std::collections::BTreeSet;
 use podnet_e2e::*;
 use serde_json::{Value, json};
 
-use crate::changes::{ADDED, V6, backend, mtu};
 use crate::common::*;
 
 /// The name and the label names of each metric, apart from the counters that appear only with their first event.

@@ -106,7 +106,10 @@ pub fn recall(cluster: &Cluster, install: &Install) -> Option<State> {
     // Nothing says any more whether the spec's approval has been used, so it has to be given again, unless it is in use.
     let approval = spec.migration.approval.as_ref().filter(|it| state.running().is_none_or(|own| own.plan != it.plan));
     state.spent_approval = approval.map(|approval| approval.plan.clone());
-    addons::of(state.applied.addon).setup.take_over(snapshot, &mut state);
+    let arriving = state.running().map(|it| it.to.addon).filter(|addon| *addon != state.applied.addon);
+    for addon in [state.applied.addon].into_iter().chain(arriving) {
+        addons::of(addon).setup.take_over(snapshot, &mut state);
+    }
     if let Some(migration) = &mut state.migration {
         let record = snapshot.daemon_set(names::KUBE_PROXY).and_then(|it| it.original.clone());
         migration.kube_proxy = record.filter(|record| record.plan == migration.plan).map(|record| record.original);

@@ -7,6 +7,8 @@ use crate::prelude::*;
 pub struct Decision {
     /// Stored first, on condition that the stored state is still the snapshot's. If that fails, nothing else is done.
     pub state: Option<State>,
+    /// Confirmed by a list before that, since a watch that lags would hide a pod.
+    pub absence: Option<Absence>,
     /// Independent of each other: any of them may fail, in any order.
     pub actions: Vec<Action>,
     /// Set only when it differs from the config's.
@@ -16,6 +18,14 @@ pub struct Decision {
     pub at_rest: bool,
     /// For the metrics. Set whenever a status was worked out, changed or not.
     pub readings: Option<Readings>,
+}
+
+/// That a node has no pod of a DaemonSet.
+#[derive(Debug, PartialEq)]
+pub struct Absence {
+    pub node: String,
+    pub namespace: String,
+    pub daemon_set: String,
 }
 
 /// How the network stands.

@@ -7,9 +7,9 @@ mod review;
 mod status;
 
 use crate::addons;
-use crate::fleet::{marks, rollout, subnets};
+use crate::fleet::{Fleet, marks, rollout, subnets};
 use crate::migrate::{Facts, drive, machine, present_aim, probes, rollouts};
-use crate::model::{Action, Cluster, Install, Need, Reason, Refusals, Snapshot, State, Time};
+use crate::model::{Action, Cluster, Install, Need, Reason, Refusals, Snapshot, State, Step, Time};
 
 pub use baseline::{first_install, fresh};
 pub use decision::*;
@@ -58,7 +58,7 @@ pub fn decide(snapshot: &Snapshot, install: &Install, now: Time) -> Decision {
         return status::conclude(&cluster, &review, fleet, course, Decision::default());
     }
     if step(&next) != step(state) {
-        return Decision::store(snapshot, next);
+        return Decision { absence: dismissal(state, &fleet), ..Decision::store(snapshot, next) };
     }
     fleet.mark_starved(&allocation.starved, state.target());
     actions.extend(marks::taints(&cluster, &aim, &fleet));
@@ -83,6 +83,13 @@ fn enroll(cluster: &Cluster, state: &mut State) {
     }
     state.migration = migration;
     state.founding = addons::all().find_map(|addon| addon.setup.founding(cluster, &addons::aim(state)));
+}
+
+/// What the end of a guest's dismissal rests on. One that still ran would put back all that the agent takes off the host.
+fn dismissal(state: &State, fleet: &Fleet) -> Option<Absence> {
+    let turn = state.running()?.turn().filter(|turn| turn.step == Step::Dismissing)?;
+    let (namespace, daemon_set) = fleet.guest.as_ref()?.place();
+    Some(Absence { node: turn.node.clone(), namespace: namespace.into(), daemon_set: daemon_set.into() })
 }
 
 fn restore_node(cluster: &Cluster, state: &State) -> impl Iterator<Item = Action> {

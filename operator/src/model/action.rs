@@ -78,8 +78,14 @@ pub enum PoolWrite {
     Create { name: String, cidr: IpNet, spec: Value },
     /// `spec` is merged into the pool's.
     Edit { name: String, version: Version, spec: Value },
-    /// Removes a disabled pool, if it is still there, and its empty blocks.
-    Remove { pool: Option<(String, Version)>, blocks: Vec<(String, Version)>, affinities: Vec<(String, Version)> },
+    /// Removes a disabled pool, if it is still there, and its empty blocks, on condition that `range` has no others.
+    Remove {
+        pool: Option<(String, Version)>,
+        /// `None` for a pool that was never enabled.
+        range: Option<IpNet>,
+        blocks: Vec<(String, Version)>,
+        affinities: Vec<(String, Version)>,
+    },
 }
 
 impl Action {

@@ -11,7 +11,7 @@ use super::{Pod, Report, State, Time, Uid, elapsed};
 pub struct Memory {
     /// The last whole state, to put back if its ConfigMap is deleted or edited.
     pub state: Option<State>,
-    /// Evictions and deletions asked for, until the pod is gone. A pass asks about each pod, which is quickest by its UID.
+    /// Evictions and deletions asked for, until the pod is gone or has plainly stayed. A pass finds each quickest by its UID.
     pub disruptions: HashMap<Uid, Disruption>,
     /// The pods that were taken out of their Services ahead of an eviction, by key.
     pub withdrawals: HashMap<String, Disruption>,

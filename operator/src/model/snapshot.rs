@@ -17,6 +17,8 @@ const USUAL_DNS: &str = "kube-system/kube-dns";
 
 /// After this long, kubelet has put back a Ready condition that podnet took away. It looks every ten seconds.
 const WITHDRAWAL_SECONDS: i64 = 20;
+/// A pod that is not being deleted this long after a request is staying. The API server gives a request one minute.
+const DISRUPTION_SECONDS: i64 = 120;
 
 /// One store for each kind that decisions read.
 #[derive(Clone, Debug, Default)]
@@ -186,7 +188,10 @@ impl Snapshot {
             memory.state = Some(state.clone());
         }
         memory.proxy_is_wrong = self.is_proxy_wrong(memory.proxy_is_wrong);
-        memory.disruptions.retain(|uid, it| self.pods.get(&it.key).is_some_and(|pod| pod.uid == *uid));
+        memory.disruptions.retain(|uid, it| {
+            let may_go = |pod: &Pod| pod.deletion.is_some() || !elapsed(it.at, now, DISRUPTION_SECONDS);
+            self.pods.get(&it.key).is_some_and(|pod| pod.uid == *uid && may_go(pod))
+        });
         memory.withdrawals.retain(|key, it| {
             !elapsed(it.at, now, WITHDRAWAL_SECONDS) && self.pods.get(key).is_some_and(|pod| pod.uid == it.uid)
         });

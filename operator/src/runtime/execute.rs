@@ -10,6 +10,7 @@ use kube::runtime::events::{self, EventType, Recorder};
 use super::actions::act;
 use super::metrics::Metrics;
 use super::pacing::Pacing;
+use super::pods::is_absent;
 use super::probes::Checker;
 use crate::api::{CONCURRENCY, GuardedConfig, Source, Writer, set_at, status_code, succeeded};
 use crate::decide::{Decision, Event};
@@ -77,6 +78,9 @@ impl<'a> Executor<'a> {
     async fn write(&self, decision: Decision, basis: Basis, pacing: &Pacing) -> Option<Outcome> {
         if decision.needs_fresh_config() && !self.succeeded("read the config", self.confirm(&basis).await)? {
             return None;
+        }
+        if let Some(absence) = &decision.absence {
+            self.succeeded("list a node's pods", is_absent(&self.writer, absence).await)?.then_some(())?;
         }
         if let Some(state) = &decision.state {
             let written = self.writer.put_map(names::STATE_MAP, basis.state, state.encode(), json!({})).await;

@@ -1,11 +1,12 @@
-//! Withdraws, evicts and deletes pods, and remembers each answer until the watch shows its effect.
+//! Withdraws, evicts, deletes and looks for pods, and remembers each answer until the watch shows its effect.
 
 use chrono::Utc;
 use k8s_openapi::api::core::v1::Pod;
 use kube::Api;
-use kube::api::{DeleteParams, Patch, PostParams, Preconditions};
+use kube::api::{DeleteParams, ListParams, Patch, PostParams, Preconditions};
 
-use crate::api::{Writer, by_podnet, describe, is_throttled, posted, status_code};
+use crate::api::{Writer, by_podnet, describe, is_throttled, posted, status_code, stream};
+use crate::decide::Absence;
 use crate::prelude::*;
 
 /// How a pod is taken away.
@@ -87,4 +88,17 @@ pub async fn withdraw(writer: &Writer<'_>, key: &str, uid: &str) -> kube::Result
     writer.cache.lock().memory.withdrew(key, uid, answer, Utc::now());
     writer.cache.touch();
     Ok(())
+}
+
+/// Whether the API server itself has no such pod that may still run.
+pub async fn is_absent(writer: &Writer<'_>, Absence { node, namespace, daemon_set }: &Absence) -> kube::Result<bool> {
+    let running = format!("spec.nodeName={node},status.phase!=Failed,status.phase!=Succeeded");
+    let (path, mut found) = (format!("/api/v1/namespaces/{namespace}/pods"), false);
+    let mut each = |pod: Value| {
+        let mut owners = pod["metadata"]["ownerReferences"].items();
+        found |= owners.any(|owner| owner["kind"] == "DaemonSet" && owner["name"] == *daemon_set);
+        Ok(())
+    };
+    stream(&writer.client, &path, ListParams::default().fields(&running), &mut each).await?;
+    Ok(!found)
 }

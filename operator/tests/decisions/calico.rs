@@ -129,7 +129,7 @@ impl World {
                 self.own(&format!("IPPool/{name}"), spec.clone());
                 format!("{} {name}", if spec["disabled"] == true { "disable" } else { "select" })
             }
-            PoolWrite::Remove { pool, blocks, affinities } => {
+            PoolWrite::Remove { pool, blocks, affinities, .. } => {
                 let kinds = [("IPPool", Vec::from_iter(pool)), ("IPAMBlock", blocks), ("BlockAffinity", affinities)];
                 let objects =
                     kinds.iter().flat_map(|(kind, all)| all.iter().map(move |(name, _)| format!("{kind}/{name}")));

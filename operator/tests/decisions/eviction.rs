@@ -50,6 +50,17 @@ fn an_eviction_counts_before_the_watch_shows_it() {
 }
 
 #[test]
+fn a_pod_counts_again_once_a_request_to_take_it_away_has_come_to_nothing() {
+    for answer in [Answer::Unknown, Answer::Accepted] {
+        let mut world = World::moving(2);
+        world.web(2).pod("default/web-1", 1, "100.96.1.10", "ReplicaSet/web");
+        world.memory.disrupted("default/web-1", "web-1", answer, world.now);
+        world.evicts(&[]).holds("web-2", "LastReadyReplica").now += chrono::TimeDelta::minutes(3);
+        world.evicts(&["web-2"]);
+    }
+}
+
+#[test]
 fn a_budget_limits_evictions_and_stalls_at_the_deadline_until_it_is_fixed() {
     let mut world = World::moving(3);
     world.web(3).budget("b", json!({"maxUnavailable": 1}), 0).evicts(&[]).holds("web-1", "DisruptionBudget");
@@ -264,7 +275,7 @@ fn unready_pods_go_together_unless_their_workload_has_no_ready_one() {
     world.set_ready("default/web-3", false).evicts(&["web-1"]).holds("web-2", "OneAtATime");
     for (answer, next) in [(Answer::Accepted, &[][..]), (Answer::Unknown, &["web-2"])] {
         let mut world = world.clone();
-        world.memory.disrupted("default/web-2", "web-2", answer, EARLIER.parse().unwrap());
+        world.memory.disrupted("default/web-2", "web-2", answer, world.now - chrono::TimeDelta::minutes(1));
         world.evicts(next);
     }
 }

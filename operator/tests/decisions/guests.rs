@@ -1,5 +1,6 @@
 //! Moves to Calico and to an External addon, and a cluster that starts as External.
 
+use podnet::decide::decide;
 use podnet::model::{Action, Side, Step, Turn};
 use podnet_crds::Severity::{Error, Note, Risk};
 use podnet_crds::{AddonType, Direction, Phase, cidr};
@@ -213,6 +214,8 @@ fn a_rollback_cleans_no_host_while_the_guest_has_a_pod_there() {
     world.label(1, "").put("Pod/net/theirs-1", json!({"metadata": {"deletionTimestamp": NOW}})).settle();
     assert_eq!(world.migration().turn().unwrap().step, Step::Dismissing);
     world.objects.remove("Pod/net/theirs-1");
+    let absence = decide(&world.snapshot(), &Default::default(), world.now).absence.unwrap();
+    assert_eq!([absence.node, absence.namespace, absence.daemon_set], ["n1", "net", "theirs"]);
     world.settle();
     assert_eq!(world.migration().turn().unwrap().step, Step::Leaving);
 }

@@ -6,6 +6,7 @@ use podnet_crds::Severity::{Error, Note, Risk};
 use serde_json::{Value, json};
 
 use crate::common::*;
+use crate::weaving::WEAVE;
 
 const DAEMON_SET: &str = "DaemonSet/kube-system/podnet-policy";
 
@@ -146,4 +147,18 @@ fn a_move_from_weave_raises_no_risk_with_the_engine_and_keeps_it_until_the_end()
     world.raises("RolloutPaused", Error, "before any of them moves").spec(json!({"rollout": null}));
     assert_eq!(world.reason(), "AgentOutdated");
     assert!(world.enforcing(false).decide().state.or(world.state).unwrap().template.engine.is_some());
+}
+
+#[test]
+fn a_state_that_is_lost_in_a_rollback_to_weave_gets_the_engine_back() {
+    let mut world = World::adopted(2, json!({}));
+    world.range(NEW).enforcing(true).spec(json!({"addon": {"builtin": {"policyImage": "example.com/k:2"}}}));
+    let plan = world.status().migration.unwrap().plan;
+    let status = world.spec(json!({"migration": {"approval": {"plan": plan}}})).status();
+    let mut engine = addons::workloads(&world.state.take().unwrap().template, &[]);
+    engine.retain(|workload| workload.name == "podnet-policy");
+    world.put("NetworkConfig/cluster", json!({"status": status})).put(DAEMON_SET, engine[0].manifests.pop().unwrap());
+    world.range(WEAVE).spec(json!({"addon": {"type": "Weave", "builtin": null}, "migration": {"paused": true}}));
+    world.decide();
+    assert_eq!(world.state.unwrap().template.engine.as_deref(), Some("example.com/k:2"));
 }

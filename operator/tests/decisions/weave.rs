@@ -158,6 +158,18 @@ fn the_expected_nodes_found_the_ring_and_all_observe_once_it_exists() {
 }
 
 #[test]
+fn a_founder_without_a_ring_is_restarted_unless_a_pod_shows_that_it_has_one() {
+    let mut world = World::fresh(1);
+    world.settle();
+    world.spec(json!({"rollout": {"paused": true}})).agent(1, "", false).subnets(1, &[]);
+    world.pod("kube-system/weave-net-1", 1, "172.30.0.1", "DaemonSet/weave-net");
+    world.put("Pod/kube-system/weave-net-1", json!({"spec": {"hostNetwork": true}}));
+    world.reports(1, json!({"ready": false, "reason": "AwaitingRing", "addon": {"ring": false}}));
+    assert_eq!(world.disrupted(), ["weave-net-1"]);
+    assert_eq!(world.pod("default/web-1", 1, "10.32.0.2", "ReplicaSet/web").disrupted(), [""; 0]);
+}
+
+#[test]
 fn without_expected_nodes_those_present_are_the_founders() {
     assert_eq!(World::fresh(3).founders(), [Some(3); 3]);
 }

@@ -128,16 +128,20 @@ impl World {
             ..Node::default()
         };
         self.hosts.insert(name.clone(), Host { node, ..Host::default() });
-        self.register(&name);
-        if let Some((key, value)) = label {
-            self.api.nodes.edit(&name, |node| node.labels.set(&key, Some(value)));
-            self.count("join-labelled");
-        }
+        self.register_with(&name, label);
         name
     }
 
     pub fn register(&mut self, name: &str) {
-        let node = Node { uid: self.api.uid(), created: self.now(), ..self.hosts[name].node.clone() };
+        self.register_with(name, None);
+    }
+
+    fn register_with(&mut self, name: &str, label: Option<(String, String)>) {
+        let mut node = Node { uid: self.api.uid(), created: self.now(), ..self.hosts[name].node.clone() };
+        if let Some((key, value)) = label {
+            node.labels.set(&key, Some(value));
+            self.count("join-labelled");
+        }
         self.api.nodes.put(name, node);
         self.unsettle(name);
     }

@@ -16,6 +16,7 @@ impl Host {
     pub fn serve_flannel(&mut self, orders: &Orders, role: &Role, report: &mut AddonReport) -> Verdict {
         assert!(self.guest.address.is_none(), "Flannel starts beside the guest on {}", orders.name);
         assert!(self.is_leased || self.configured.is_empty(), "Flannel starts beside Builtin on {}", orders.name);
+        self.has_stale_leases = true;
         let is_own = |lease: &IpNet| role.ranges[0].contains(lease) && orders.own.subnets.contains(lease);
         orders.own.subnets.iter().find(|subnet| is_own(subnet)).ok_or("NoSubnet")?;
         self.runs(flannel::NAME).then_some(()).ok_or("AddonDown")?;
@@ -24,7 +25,7 @@ impl Host {
         (self.open, self.is_leased, self.is_foreign) = (true, true, false);
         (self.configured, report.claims) = (vec![lease], vec![lease]);
         if orders.whole {
-            self.routes.clear();
+            (self.routes, self.has_stale_leases) = Default::default();
         }
         let is_leased = |peer: &&&Peer| peer.role.as_ref().is_some_and(|it| it.addon == AddonType::Flannel);
         self.routes.extend(orders.table.peers.values().filter(is_leased).flat_map(|peer| &peer.subnets));

@@ -57,6 +57,8 @@ pub struct Host {
     pub is_foreign: bool,
     /// Its subnet is a lease of Flannel's.
     pub is_leased: bool,
+    /// Its routes are flanneld's, which has not been at work since the agent's last pass.
+    pub has_stale_leases: bool,
     /// What its agent keeps on disk, where etcd is restored.
     pub memory: Option<Recollection>,
     /// When its deleted Node is created again.
@@ -169,7 +171,9 @@ impl World {
         if host.starting.get(&pod.uid).is_some_and(|(_, done)| *done > self.second) {
             return false;
         }
-        let read = host.starting.remove(&pod.uid).map_or_else(|| host.configured.clone(), |(read, _)| read);
+        // Flannel's plugin reads the lease as it runs.
+        let read = host.starting.remove(&pod.uid).filter(|_| !host.is_leased);
+        let read = read.map_or_else(|| host.configured.clone(), |(read, _)| read);
         let addresses = match (host.held, host.open) {
             (true, _) => Vec::new(),
             (_, true) => host.free_addresses(&read),

@@ -48,20 +48,20 @@ pub struct Ledger {
     /// Some node may have got more than one subnet of a family for good.
     has_extras: bool,
     /// The nodes whose sound agent was replaced while the DaemonSet had a broken image.
-    sacrificed: BTreeSet<String>,
-    pass: Pass,
+    pub sacrificed: BTreeSet<String>,
+    pub pass: Pass,
 }
 
 /// How things stood when the present pass began. No operator can heed what happens after that.
 #[derive(Default)]
-struct Pass {
+pub struct Pass {
     second: u32,
     spec: Option<NetworkConfigSpec>,
     /// The reserved ranges that the operator knew of.
     reserved: Vec<IpNet>,
     pods_seen: Version,
     /// The pods as the operator knew them, if the pass takes any away.
-    pods: Vec<Pod>,
+    pub pods: Vec<Pod>,
 }
 
 impl Ledger {
@@ -218,7 +218,9 @@ impl World {
         for freed in before.iter().map(|it| it.cidr).filter(|cidr| subnets.iter().all(|it| it.cidr != *cidr)) {
             let reissued = self.ledger.subnets().any(|(holder, subnet)| holder != node && overlaps(subnet, freed));
             for (other, host) in self.hosts.iter().filter(|_| !reissued && !self.ledger.was_restored) {
-                assert!(!host.routes.contains(&freed), "a subnet is freed while {other} routes it: {freed}");
+                // flanneld replaces such a route if the subnet is leased again.
+                let is_routed = host.routes.contains(&freed) && !(host.is_leased && host.has_stale_leases);
+                assert!(!is_routed, "a subnet is freed while {other} routes it: {freed}");
             }
         }
     }
@@ -301,9 +303,12 @@ impl World {
         let is_tried = |pod: &Pod| pod.shape == self.controllers.agent;
         // While the watch shows its old agent stopping, nothing tells it from a node that never got the revision.
         let is_stopping = |pod: &Pod| pod.is(names::AGENT) && pod.deletion.is_some();
+        // A new image of the addon makes another revision, too.
+        let is_replaced = |pod: &Pod| pod.is(weave::NAME) && image(&pod.shape) != image(&self.controllers.weave);
         let is_written_off = |node: &String| {
             self.hosts[node].unsteady_until > self.second
                 && (!self.api.pods.iter().any(|(_, pod)| pod.node == *node && is_tried(pod))
+                    || self.api.pods.iter().any(|(_, pod)| pod.node == *node && is_replaced(pod))
                     || self.ledger.pass.pods.iter().any(|pod| pod.node == *node && is_stopping(pod)))
         };
         self.ledger

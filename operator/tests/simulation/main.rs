@@ -16,6 +16,7 @@ mod mesh;
 mod operator;
 mod pools;
 mod process;
+mod regressions;
 mod restore;
 mod sides;
 mod user;
@@ -74,6 +75,9 @@ fn run(seed: u64, traces: bool) -> (World, Option<String>) {
         let text = panic.downcast_ref::<&str>().map(|text| text.to_string());
         text.or(panic.downcast_ref::<String>().cloned()).unwrap_or_default()
     });
+    if broken.is_some() {
+        world.log_cluster();
+    }
     (world, broken)
 }
 

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use podnet::addons::calico;
 use podnet::addons::weave::settings as weave;
 use podnet::api::Source;
-use podnet::decide::decide;
+use podnet::decide::{Absence, decide};
 use podnet::model::*;
 use podnet::names;
 use podnet_crds::{CONFIG_NAME, NetworkConfigStatus, SCHEMA_REVISION};
@@ -127,6 +127,11 @@ impl World {
             if decided_on != self.api.config().map(identity) {
                 return self.count("stale-config");
             }
+        }
+        if let Some(Absence { node, daemon_set, .. }) = &decision.absence
+            && self.api.pods.iter().any(|(_, pod)| pod.node == *node && pod.is_of(daemon_set))
+        {
+            return self.count("unseen-guest");
         }
         self.count("pass");
         self.open_pass(&decision.actions);
@@ -270,7 +275,8 @@ impl World {
                     Arc::make_mut(&mut shape).labels.insert(ENFORCES.into(), String::new());
                 }
                 let found = api.daemon_sets.get(&key).cloned();
-                let mut set = found.unwrap_or_else(|| DaemonSet { uid: api.uid(), ..DaemonSet::default() });
+                let mut set =
+                    found.unwrap_or_else(|| DaemonSet { uid: api.uid(), created: now, ..DaemonSet::default() });
                 let template = match workload.name {
                     names::AGENT => &mut self.controllers.agent,
                     weave::NAME => &mut self.controllers.weave,

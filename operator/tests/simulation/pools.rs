@@ -68,8 +68,10 @@ impl World {
                 pools.get(name).is_none() && !pools.iter().flat_map(|it| it.1).any(|it| cidr::overlaps(it.cidr, *cidr))
             }
             PoolWrite::Edit { name, version, .. } => pools.version(name) == Some(*version),
-            PoolWrite::Remove { pool, blocks, .. } => {
-                blocks.iter().all(|(name, version)| self.api.blocks.version(name).is_none_or(|it| it == *version))
+            PoolWrite::Remove { pool, range, blocks, .. } => {
+                let inside =
+                    self.api.blocks.find(|it| it.iter().zip(range).any(|(it, range)| range.contains(&it.cidr)));
+                inside.into_iter().all(|name| blocks.contains(&(name.clone(), self.api.blocks.version(&name).unwrap())))
                     && pool.as_ref().is_none_or(|(name, version)| pools.version(name) == Some(*version))
             }
         }

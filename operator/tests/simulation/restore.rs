@@ -78,6 +78,8 @@ impl World {
         self.ledger.before_restore = self.hosts.keys().map(|name| (name.clone(), routed(name))).collect();
         self.api = Api { uids: self.api.uids, ..api };
         (self.ledger.state, self.ledger.shards, self.ledger.was_restored) = (state, shards, true);
+        // Nothing says any more where a revision was tried.
+        self.ledger.sacrificed.clear();
         self.crash("restore");
         self.operator.snapshot.memory.restored_at = Some(self.now());
         for name in Vec::from_iter(self.hosts.keys().cloned()) {

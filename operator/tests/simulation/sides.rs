@@ -103,7 +103,8 @@ impl World {
         let turn = self.ledger.state.as_ref().and_then(|state| state.running()?.turn());
         let leaves = turn.is_some_and(|turn| turn.node == pod.node && turn.step == Step::Leaving);
         let outdated = crate::controllers::image(&pod.shape) != crate::controllers::image(&self.controllers.weave);
-        let serves = self.hosts.get(pod.node.as_str()).is_some_and(|host| !host.sandboxes.is_empty());
+        // A ring may form at any instant, so the operator can go only by what it has seen.
+        let serves = self.ledger.pass.pods.iter().any(|it| it.node == pod.node && it.is_addressed());
         assert!(
             leaves || outdated || !serves && self.ledger.state.as_ref().is_some_and(|it| it.founding.is_some()),
             "Weave restarts for no reason on {}",

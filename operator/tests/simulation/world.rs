@@ -137,6 +137,19 @@ impl World {
         self.trace.extend(self.traces.then(|| format!("{:4}s {line}", self.second)));
     }
 
+    /// Puts the pods and the hosts in the trace.
+    pub fn log_cluster(&mut self) {
+        let pods = self.api.pods.iter().map(|(key, it)| {
+            let seen = self.operator.snapshot.pods.get(key).map(|seen| seen.ready);
+            format!("= {key} on {} has {:?}, ready {} (seen: {seen:?})", it.node, it.addresses, it.ready)
+        });
+        let hosts = self.hosts.iter().map(|(name, it)| {
+            let node = self.api.nodes.get(name).map(|node| (&node.mirror, &node.taints));
+            format!("= {name} serves {:?}, routes {:?}, held {}: {node:?}", it.configured, it.routes, it.held)
+        });
+        Vec::from_iter(pods.chain(hosts)).into_iter().for_each(|line| self.log(line));
+    }
+
     pub fn count(&mut self, what: &str) {
         match self.coverage.get_mut(what) {
             Some(times) => *times += 1,

@@ -11,7 +11,9 @@ use podnet_e2e::interrupt;
 use crate::protocol;
 
 /// kube-proxy sends calls to a pod for a moment after its SIGTERM, so a well-behaved server waits for this long without one.
-const QUIET: Duration = Duration::from_millis(1500);
+/// It counts ticks, so that time in which it got no CPU, and so answered nothing, is not taken for quiet.
+const QUIET_TICKS: u32 = 20;
+const TICK: Duration = Duration::from_millis(100);
 
 pub fn serve(port: u16) -> Result<()> {
     let name = fs::read_to_string("/proc/sys/kernel/hostname")?.trim().to_owned();
@@ -24,8 +26,8 @@ pub fn serve(port: u16) -> Result<()> {
         }
     });
     while !interrupt::requested() {
-        thread::sleep(Duration::from_millis(100));
+        thread::sleep(TICK);
     }
-    while calls.recv_timeout(QUIET).is_ok() {}
+    while (0..QUIET_TICKS).any(|_| calls.recv_timeout(TICK).is_ok()) {}
     Ok(())
 }

@@ -25,10 +25,21 @@ pub const ADDON: Addon = Addon {
     ..Addon::new(AddonType::Builtin, Addressing::Agent, &Builtin)
 };
 
+fn is_arriving(state: &State) -> bool {
+    state.running().is_some_and(|migration| migration.to.addon == AddonType::Builtin)
+}
+
 impl Setup for Builtin {
+    /// A spec that is set back in the middle of a move no longer asks for the engine that nodes on this side still need.
+    fn take_over(&self, snapshot: &Snapshot, state: &mut State) {
+        let pod = snapshot.daemon_set(names::POLICY).and_then(|set| set.pod.as_ref()).filter(|_| is_arriving(state));
+        let running = pod.and_then(|pod| pod["containers"][0]["image"].as_str());
+        state.template.engine = state.template.engine.take().or(running.map(String::from));
+    }
+
     fn configure(&self, spec: &NetworkConfigSpec, last: &State, settings: &mut Settings, template: &mut Template) {
         // A spec that is set back in the middle of a move says nothing about the side that nodes are still on.
-        let is_midway = last.running().is_some_and(|migration| migration.to.addon == AddonType::Builtin);
+        let is_midway = is_arriving(last);
         if last.applied.addon == AddonType::Builtin || is_midway {
             settings.backend = last.settings.backend;
         }
@@ -48,8 +59,9 @@ impl Setup for Builtin {
     }
 
     fn forget(&self, state: &mut State) {
-        let is_arriving = state.running().is_some_and(|migration| migration.to.addon == AddonType::Builtin);
-        state.template.engine.take_if(|_| !is_arriving);
+        if !is_arriving(state) {
+            state.template.engine = None;
+        }
     }
 
     fn chores(&self, cluster: &Cluster, state: &State, fleet: &Fleet) -> Vec<Action> {

@@ -148,7 +148,7 @@ fn nudge(facts: &Facts, needed: bool, steps: &mut Steps) -> bool {
         }
         Some((pool, _)) if needed && !elapsed(pool.created, facts.cluster.now, NUDGE_SECONDS) => return false,
         Some((_, version)) => {
-            PoolWrite::Remove { pool: Some((name, version)), blocks: Vec::new(), affinities: Vec::new() }
+            PoolWrite::Remove { pool: Some((name, version)), range: None, blocks: Vec::new(), affinities: Vec::new() }
         }
     };
     let pending = write(facts, NUDGE_POOL, change, steps);
@@ -221,7 +221,12 @@ impl Move<'_, '_> {
             _ if !unused || pool.is_none() && blocks.is_empty() && affinities.is_empty() => None,
             origin => {
                 let name = origin.map_or_else(|| self.old.to_string(), |(name, _)| name.into());
-                Some(write(self.facts, &name, PoolWrite::Remove { pool, blocks, affinities }, steps))
+                Some(write(
+                    self.facts,
+                    &name,
+                    PoolWrite::Remove { pool, range: Some(self.old), blocks, affinities },
+                    steps,
+                ))
             }
         };
         Vec::from_iter(next)

@@ -106,7 +106,7 @@ impl Objects for Calico {
 }
 
 /// A range, or a single address.
-fn range(text: &Value) -> Option<IpNet> {
+pub fn range(text: &Value) -> Option<IpNet> {
     let text = text.as_str()?;
     stored_range(text).or(text.parse::<IpAddr>().ok().map(IpNet::from))
 }

@@ -5,8 +5,8 @@ use kube::api::{ApiResource, DynamicObject, GroupVersionKind, ListParams, Patch}
 use kube::{Api, ResourceExt};
 use podnet_crds::cidr::overlaps;
 
-use super::sources::{Affinity, IpamBlock, Pool};
-use crate::api::{CONCURRENCY, Source, Writer, by_podnet, describe, posted, status_code, unless_changed};
+use super::sources::{self, Affinity, IpamBlock, Pool};
+use crate::api::{CONCURRENCY, Source, Writer, by_podnet, describe, posted, status_code, stream, unless_changed};
 use crate::prelude::*;
 
 /// The key under which the last objection to a [`PoolWrite`] is remembered.
@@ -55,7 +55,11 @@ async fn try_write_pool(writer: &Writer<'_>, write: &PoolWrite) -> kube::Result<
             let patch = json!({"metadata": {"resourceVersion": version.to_string()}, "spec": spec});
             writer.send(pools.patch(name, &by_podnet(), &Patch::Merge(patch))).await.map(drop)
         }
-        PoolWrite::Remove { pool, blocks, affinities } => {
+        PoolWrite::Remove { pool, range, blocks, affinities } => {
+            if let Some(range) = range {
+                refuse_unseen::<IpamBlock>(writer, *range, blocks).await?;
+                refuse_unseen::<Affinity>(writer, *range, affinities).await?;
+            }
             // Calico's API releases a pool's blocks as it deletes the pool.
             if !served || pool.is_none() {
                 delete_all::<IpamBlock>(writer, blocks).await?;
@@ -72,15 +76,51 @@ async fn refuse_overlap(writer: &Writer<'_>, name: &str, cidr: ipnet::IpNet) -> 
     for other in writer.send(writer.api::<Pool>().list(&ListParams::default())).await? {
         let other_name = other.name_any();
         if other_name != name && other.compact().is_some_and(|other| overlaps(other.cidr, cidr)) {
-            let message = format!("{cidr} overlaps IPPool {other_name}");
-            return Err(kube::Error::Api(kube::core::Status::failure(&message, "Invalid").with_code(422).boxed()));
+            return Err(refusal(&format!("{cidr} overlaps IPPool {other_name}"), "Invalid", 422));
         }
     }
     Ok(())
+}
+
+/// Fails with a conflict if `range` has an object that is not one of these versions. A watch that lags would hide a
+/// block in use, and a disabled pool gets no more.
+async fn refuse_unseen<K: Source>(writer: &Writer<'_>, range: IpNet, seen: &[(String, Version)]) -> kube::Result<()> {
+    let (seen, mut unseen) = (seen.iter().map(|(name, version)| (&**name, *version)).collect(), false);
+    let mut each = |object: Value| {
+        unseen |= is_unseen(&object, range, &seen);
+        Ok(())
+    };
+    stream(&writer.client, writer.api::<K>().resource_url(), ListParams::default(), &mut each).await?;
+    if unseen { Err(refusal(&format!("a block of {range} has just changed"), "Conflict", 409)) } else { Ok(()) }
+}
+
+fn is_unseen(object: &Value, range: IpNet, seen: &HashMap<&str, Version>) -> bool {
+    let [name, version] = ["name", "resourceVersion"].map(|it| object["metadata"][it].as_str().unwrap_or_default());
+    sources::range(&object["spec"]["cidr"]).is_some_and(|block| range.contains(&block))
+        && seen.get(name).is_none_or(|seen| seen.to_string() != version)
+}
+
+fn refusal(message: &str, reason: &str, code: u16) -> kube::Error {
+    kube::Error::Api(kube::core::Status::failure(message, reason).with_code(code).boxed())
 }
 
 /// Deletes objects unless they have changed, as a block does when it gives out an address.
 async fn delete_all<K: Source>(writer: &Writer<'_>, objects: &[(String, Version)]) -> kube::Result<()> {
     let delete = async |(name, version): &(String, Version)| writer.delete::<K>(name, *version).await;
     futures::stream::iter(objects).map(Ok).try_for_each_concurrent(CONCURRENCY, delete).await
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_block_that_is_new_or_has_changed_holds_only_its_own_pool() {
+        let holds = |name: &str, version: &str, cidr: &str| {
+            let block = json!({"metadata": {"name": name, "resourceVersion": version}, "spec": {"cidr": cidr}});
+            is_unseen(&block, "10.1.0.0/16".parse().unwrap(), &HashMap::from_iter([("a", 7)]))
+        };
+        assert!(holds("a", "8", "10.1.0.0/26") && holds("b", "7", "10.1.0.64/26"));
+        assert!(!holds("a", "7", "10.1.0.0/26") && !holds("b", "8", "10.2.0.0/26"));
+    }
 }

@@ -18,9 +18,7 @@ pub fn founders(cluster: &Cluster, aim: &Aim, mesh: &Network) -> Option<Founding
     let has_ring = |node: &&str| {
         cluster.addon_report(node).is_some_and(|report| report.ring && Role::id_is_of(&report.role, mesh))
     };
-    let is_in_mesh =
-        |pod: &Pod| pod.addresses.iter().any(|a| cidr::covers(&mesh.cidrs, *a)) && !cluster.is_cut_off(pod);
-    let has_pods = || cluster.addressed_pods().any(|(_, pod)| is_in_mesh(pod));
+    let has_pods = || cluster.addressed_pods().any(|(_, pod)| is_in_mesh(cluster, pod, mesh));
     let was_told = |node: &&str| {
         let role = cluster.table.peers.get(node).and_then(|peer| peer.role.as_ref());
         role.is_some_and(|role| role.ranges == mesh.cidrs && role.duty != Duty::Leave)
@@ -51,6 +49,10 @@ pub fn founders(cluster: &Cluster, aim: &Aim, mesh: &Network) -> Option<Founding
     Some(founding)
 }
 
+fn is_in_mesh(cluster: &Cluster, pod: &Pod, mesh: &Network) -> bool {
+    pod.is_addressed() && pod.addresses.iter().any(|it| cidr::covers(&mesh.cidrs, *it)) && !cluster.is_cut_off(pod)
+}
+
 /// Whether the node's agent says that Weave runs in `mesh` and has no ring.
 fn awaits_ring(cluster: &Cluster, node: &str, mesh: &Network) -> bool {
     let status = cluster.report(node);
@@ -65,6 +67,8 @@ pub fn is_stuck_founder(cluster: &Cluster, state: &State, member: &Member) -> bo
     state.founding.as_ref().is_some_and(|it| it.nodes.contains(member.name) && it.nodes.len() as u32 > it.size / 2)
         && member.is_reachable()
         && awaits_ring(cluster, member.name, member.network)
+        // An agent that is down has not said that the ring came.
+        && !cluster.pods_on(member.name).any(|(_, pod)| is_in_mesh(cluster, pod, member.network))
         && cluster.snapshot.node_networks.get(member.name).is_some_and(|network| overdue(network.reported))
         && member.addon_pod().is_some_and(|(_, pod)| overdue(pod.created.time()))
 }

@@ -1,0 +1,27 @@
+//! The schedules that have failed, each named for what must hold in it.
+
+macro_rules! schedules {
+    ($($name:ident: $seeds:expr;)*) => {$(
+        #[test]
+        fn $name() {
+            for seed in $seeds {
+                assert_eq!(crate::run(seed, false).1, None, "replay it with PODNET_SEED={seed}");
+            }
+        }
+    )*};
+}
+
+schedules! {
+    the_policy_engine_outlasts_a_state_lost_in_a_rollback: [3409, 7223];
+    a_founder_whose_agent_is_down_keeps_its_ring: [1477];
+    a_pool_stays_while_a_block_that_the_watch_hides_is_in_use: [9403];
+    no_block_outlasts_its_pool: [2363, 7740];
+    a_host_is_not_cleaned_under_a_guest_that_the_watch_hides: [14721];
+    a_node_that_joins_a_rollback_with_the_guests_label_keeps_the_guest: [14547];
+    a_slow_sandbox_gets_flannels_new_lease: [14937];
+    a_lost_eviction_does_not_hold_its_peers_for_good: [5617];
+    an_adopted_flannel_is_known_again_after_a_lost_state: [2207];
+    a_subnet_is_freed_past_a_flanneld_that_is_down: [7576];
+    a_broken_image_is_tried_once_more_after_a_restore: [9021];
+    a_broken_image_is_tried_once_more_with_a_new_weave: [8337];
+}
