@@ -38,6 +38,8 @@ pub struct Aim<'a> {
     pub free: bool,
     /// A tunnel joins the sides.
     pub transit: bool,
+    /// A finding holds the migration, so a node that is being drained goes back to work.
+    pub halted: bool,
     /// Evicted pods are steered away from the nodes that are still to move.
     pub steers: bool,
     /// Agents report what still uses their old subnets.
@@ -67,6 +69,7 @@ impl<'a> Aim<'a> {
             withdraw: true,
             free: true,
             transit: false,
+            halted: false,
             steers: false,
             audit: false,
             due: None,
@@ -93,6 +96,11 @@ impl<'a> Aim<'a> {
     /// The network that a node's new pods get their addresses from, leaving the canary aside.
     pub fn serving_on(&self, node: &str) -> &'a Network {
         self.sides.map_or(self.serving, |_| self.network(node))
+    }
+
+    /// The same, with the canary.
+    pub fn serving_now(&self, node: &str) -> &'a Network {
+        if self.canary == Some(node) { self.target } else { self.serving_on(node) }
     }
 
     /// The step of a node's turn, if it has the turn.

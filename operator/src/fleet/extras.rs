@@ -48,7 +48,7 @@ fn full_families(cluster: &Cluster, member: &Member, network: &Network) -> Vec<F
 pub fn wanted<'a>(cluster: &Cluster, fleet: &Fleet<'a>, aim: &Aim<'a>) -> Vec<Extra<'a>> {
     let mut extras = Vec::new();
     for member in fleet.members.iter().filter(|member| member.addressing == Addressing::Agent) {
-        let (node, network) = (member.name, aim.serving_on(member.name));
+        let (node, network) = (member.name, aim.serving_now(member.name));
         let families = full_families(cluster, member, network).into_iter();
         extras.extend(families.map(|family| Extra { node, network, family, sampled: None }));
     }

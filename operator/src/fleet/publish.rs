@@ -29,9 +29,10 @@ pub fn publish(cluster: &Cluster, fleet: &Fleet, aim: &Aim) -> Vec<Action> {
         .collect()
 }
 
-/// Whether the published table says where everything is, now that a node has joined its new side.
+/// Whether the published table says where everything is, now that a node has joined its new side, or its old one again.
 fn has_joined(cluster: &Cluster, aim: &Aim, migration: &Migration, shards: &[Shard]) -> bool {
-    let Some(turn) = migration.turn().filter(|turn| turn.step == Step::Joining) else { return false };
+    let opens = |turn: &&Turn| turn.step == Step::Joining || turn.step == Step::Draining && aim.halted;
+    let Some(turn) = migration.turn().filter(opens) else { return false };
     let report = cluster.report(&turn.node);
     let role = aim.role(&turn.node).map(|role| role.id());
     // The peer that gave the node its addresses may not have said so yet.

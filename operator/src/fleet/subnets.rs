@@ -54,7 +54,7 @@ pub fn allocate<'a>(cluster: &Cluster<'a>, fleet: &Fleet<'a>, aim: &Aim<'a>) -> 
 
 /// Makes those of a node's subnets Active that it keeps in the network which it serves from.
 fn activate(cluster: &Cluster, subnets: &mut [Subnet], aim: &Aim, member: &Member) {
-    let serving = if aim.canary == Some(member.name) { aim.target } else { aim.serving_on(member.name) };
+    let serving = aim.serving_now(member.name);
     let state = |subnet: &Subnet| {
         let family = Family::of_range(subnet.cidr);
         let is_due = home(subnets, serving, family).is_some();

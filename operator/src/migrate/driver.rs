@@ -17,7 +17,7 @@ pub struct Course {
 /// The aim of this very pass: the stored state's, with what the probes and the agents' answers add.
 pub fn present_aim<'a>(facts: &Facts<'a>) -> Aim<'a> {
     let free = facts.aim.withdraw && barriers::short_of_checkpoint(facts).is_empty();
-    Aim { canary: facts.probes.switched, free, ..facts.aim }
+    Aim { canary: facts.probes.switched, free, halted: facts.is_halted(), ..facts.aim }
 }
 
 /// One step. Changes to the migration go into `next`.

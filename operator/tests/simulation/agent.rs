@@ -185,6 +185,8 @@ impl Host {
             return true;
         }
         if role.addon != AddonType::Weave {
+            // Flannel's plugin fails without its lease.
+            self.starting.retain(|_, _| !self.is_leased);
             (self.open, self.configured, self.routes, self.is_leased) = Default::default();
             return true;
         }

@@ -154,6 +154,11 @@ impl World {
 
     /// Someone else adds or removes a taint, which shifts podnet's own.
     fn toggle_taint(&mut self, node: &str) {
+        // podnet puts back the taints of the Node that it saved.
+        let is_saved = self.api.maps.get(&names::key(names::SAVED_NODE_MAP)).is_some();
+        if is_saved && self.saved_node.as_ref().is_some_and(|(saved, _)| saved == node) {
+            return;
+        }
         let taint = Taint { key: FOREIGN_TAINT.into(), value: String::new(), effect: "PreferNoSchedule".into() };
         let toggle = |node: &mut Node| match node.taints.iter().position(|it| *it == taint) {
             Some(index) => drop(node.taints.remove(index)),
@@ -236,6 +241,13 @@ impl World {
         table.is_whole() && table.peers.iter().all(|(node, peer)| peer.subnets.iter().all(|s| is_recorded(node, *s)))
     }
 
+    /// Whether each node of a move has said which side it is on, and what it holds there.
+    fn has_spare_sides(&self) -> bool {
+        let drain = self.ledger.state.as_ref().and_then(|state| state.running()?.drain.as_ref());
+        let report = |node: &String| self.api.node_networks.get(node)?.report.as_ref()?.addon.as_ref();
+        drain.is_none_or(|drain| drain.sides.keys().all(|node| report(node).is_some()))
+    }
+
     /// Whether both the state and the config's status say what is applied.
     fn has_spare_state(&self) -> bool {
         self.api.state().is_some() && self.api.config().is_some_and(|config| config.status.applied.is_some())
@@ -252,7 +264,7 @@ impl World {
     }
 
     fn damage_table(&mut self, _: &str) {
-        if !self.has_spare_records() {
+        if !self.has_spare_records() || !self.has_spare_sides() {
             return;
         }
         let spared = self.random.u8(..3);

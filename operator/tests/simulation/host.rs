@@ -167,13 +167,13 @@ impl World {
         host.starting.retain(|_, (_, done)| *done + 1 >= self.second);
         if self.stormy && host.open && !host.held && !host.starting.contains_key(&pod.uid) && self.random.u8(..4) == 0 {
             host.starting.insert(pod.uid.clone(), (host.configured.clone(), self.second + self.random.u32(1..20)));
+            // kubelet reports no address from before a reboot.
+            pod.addresses = Default::default();
         }
         if host.starting.get(&pod.uid).is_some_and(|(_, done)| *done > self.second) {
             return false;
         }
-        // Flannel's plugin reads the lease as it runs.
-        let read = host.starting.remove(&pod.uid).filter(|_| !host.is_leased);
-        let read = read.map_or_else(|| host.configured.clone(), |(read, _)| read);
+        let read = host.starting.remove(&pod.uid).map_or_else(|| host.configured.clone(), |(read, _)| read);
         let addresses = match (host.held, host.open) {
             (true, _) => Vec::new(),
             (_, true) => host.free_addresses(&read),

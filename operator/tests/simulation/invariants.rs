@@ -211,7 +211,11 @@ impl World {
                 assert!(new.cidr.prefix_len() == 29 || pods > 100, "{node} gets {} though it has room", new.cidr);
                 self.note("grown", node);
             }
-            self.ledger.has_extras |= is_grown;
+            // A node that joins as the range widens also keeps a podCIDR in the new part.
+            let is_wider = |it: &Migration| subnets.iter().all(|subnet| it.to.fits(subnet.cidr));
+            let running = self.ledger.state.as_ref().and_then(State::running);
+            self.ledger.has_extras |=
+                is_grown || before.is_empty() && subnets.len() > 1 && running.is_some_and(is_wider);
             let is_joining = before.is_empty() || !is_forward && before.iter().filter(kin).count() == 0;
             self.ledger.immediate.extend((is_grown || is_joining).then_some(new.cidr));
         }
@@ -334,7 +338,11 @@ impl World {
         let detail = format!("{}: {} to {}", after.plan, after.from, after.to);
         self.note(&format!("{:?}/{:?}", after.direction, after.phase), detail);
         let begins = after.is_forward() && after.phase == Phase::Preparing;
-        assert!(!begins || self.ledger.spent.as_ref() != Some(&after.plan), "a migration begins on a spent approval");
+        // A state that is rebuilt goes by the status, which may not show the end yet.
+        let shown = self.api.config().and_then(|config| config.status.migration.as_ref());
+        let resumes = self.api.state().is_none() && shown.is_some_and(|it| it.phase == after.phase);
+        let is_spent = self.ledger.spent.take_if(|plan| begins && *plan == after.plan).is_some();
+        assert!(!is_spent || resumes, "a migration begins on a spent approval");
         // A state that is put back from a copy repeats a step that was checked when it was taken.
         if self.api.state().is_none() {
             return;

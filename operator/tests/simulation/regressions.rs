@@ -18,7 +18,14 @@ schedules! {
     no_block_outlasts_its_pool: [2363, 7740];
     a_host_is_not_cleaned_under_a_guest_that_the_watch_hides: [14721];
     a_node_that_joins_a_rollback_with_the_guests_label_keeps_the_guest: [14547];
-    a_slow_sandbox_gets_flannels_new_lease: [14937];
+    a_slow_sandbox_gets_no_address_of_a_flannel_that_has_left: [14937, 37087];
+    a_slow_sandbox_after_a_reboot_is_waited_for: [42186];
+    a_turn_that_is_given_up_ends_once_the_node_is_routed: [23089, 30763, 32401, 41630];
+    a_canary_on_a_full_node_gets_an_address: [22976];
+    a_node_that_joins_a_widening_may_keep_two_subnets: [18691, 20399];
+    a_lost_table_is_rebuilt_from_the_agents_word: [17863, 18164, 22955, 25953];
+    a_state_rebuilt_from_a_late_status_goes_on_with_its_approval: [34939];
+    a_node_keeps_its_taints_through_its_recreation: [30719];
     a_lost_eviction_does_not_hold_its_peers_for_good: [5617];
     an_adopted_flannel_is_known_again_after_a_lost_state: [2207];
     a_subnet_is_freed_past_a_flanneld_that_is_down: [7576];

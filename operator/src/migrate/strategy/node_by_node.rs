@@ -125,7 +125,7 @@ impl NodeByNode {
             // The migration turned round during this node's turn.
             (Step::Draining, true) => None,
             (Step::Joining | Step::Probing, false) => Some(Step::Draining),
-            (Step::Draining, false) if halted && member.synced && member.working => None,
+            (Step::Draining, false) if halted && may_reopen(facts, member) => None,
             (Step::Draining, false) if halted => return,
             (step, _) if !finish(facts, step, turn, member, steps) => return,
             (Step::Draining, _) if !self.may_start(facts, node, steps) => return,
@@ -149,6 +149,20 @@ fn enter(facts: &Facts, node: &str, step: Option<Step>, old_pod: Option<String>,
     if step == Some(Step::Joining) {
         drain.sides.insert(node.into(), facts.migration.target_side());
     }
+}
+
+/// Whether a turn that is given up may end. A node without pods may have left its network, and come back with other addresses.
+fn may_reopen(facts: &Facts, member: &Member) -> bool {
+    let has_pods = facts.cluster.pods_on(member.name).any(|(_, pod)| pod.is_addressed());
+    member.synced && member.working && (has_pods || unrouted(facts, member).is_empty())
+}
+
+/// The nodes that have yet to confirm their routes to the one whose turn it is.
+fn unrouted(facts: &Facts, member: &Member) -> Vec<Obstacle> {
+    let barrier = facts.migration.barrier();
+    let behind = facts.fleet.members.iter().filter(|other| other.is_reachable() && !other.has_reached(&barrier));
+    let message = format!("the agent has not confirmed the routes to {}", member.name);
+    behind.map(|other| other.obstacle(Reason::RoutesPending, &message)).collect()
 }
 
 /// Does one step's work. Returns whether it is done.
@@ -207,13 +221,7 @@ fn finish(facts: &Facts, step: Step, turn: &Turn, member: &Member, steps: &mut S
             let why = of_pod.as_ref().map_or(member.report.map_or("", |report| &report.message), |it| &it.message);
             steps.require(wait(Reason::Joining, &format!("the new network is starting: {why}")))
         }
-        Step::Joining => {
-            let barrier = facts.migration.barrier();
-            let behind =
-                facts.fleet.members.iter().filter(|other| other.is_reachable() && !other.has_reached(&barrier));
-            let message = format!("the agent has not confirmed the routes to {}", member.name);
-            steps.require(behind.map(|other| other.obstacle(Reason::RoutesPending, &message)).collect())
-        }
+        Step::Joining => steps.require(unrouted(facts, member)),
         // After the move, nothing of podnet's would take that back.
         Step::Probing if member.network.addon.is_guest() && member.node.network_unavailable == Some(true) => {
             steps.require(wait(Reason::Probing, "its NetworkUnavailable condition is still True"))

@@ -31,12 +31,18 @@ pub fn enroll(cluster: &Cluster, aim: &Aim, migration: &mut Migration, first: Ph
     }
 }
 
-/// Rebuilds the sides and the turn of a lost state: from the table, and for a node that it lacks, from its agent's word.
+/// Rebuilds the sides and the turn of a lost state: from the table, and for a node that it lacks, from its agent's word
+/// or else its pods' addresses.
 pub fn recall(cluster: &Cluster, migration: &mut Migration) {
     let told = |node: &str| cluster.table.peers.get(node)?.role.as_deref().cloned();
     let said = |node: &str| Role::from_id(&cluster.addon_report(node)?.role);
     let target = migration.target_side();
     let Some(drain) = &mut migration.drain else { return };
+    for (_, pod) in cluster.addressed_pods() {
+        let is_in = |network: &Network| pod.addresses.iter().any(|it| cidr::covers(&network.cidrs, *it));
+        let side = [(Side::From, &migration.from), (Side::To, &migration.to)].into_iter().find(|it| is_in(it.1));
+        drain.sides.extend(side.map(|(side, _)| (pod.node.to_string(), side)));
+    }
     for (node, role) in cluster.holdings.keys().filter_map(|node| Some((*node, told(node).or_else(|| said(node))?))) {
         let side = if role.ranges == migration.to.cidrs { Side::To } else { Side::From };
         drain.sides.insert(node.into(), side);
