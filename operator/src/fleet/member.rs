@@ -157,7 +157,12 @@ impl<'a> Member<'a> {
 
     /// Whether its agent is there to take orders, whatever the state of the network.
     pub fn can_act(&self) -> bool {
-        self.is_reachable() && self.synced && self.agent.is_some_and(|(_, pod)| pod.waiting.is_none())
+        self.synced && self.runs_agent()
+    }
+
+    /// Whether its agent runs, though it may have yet to read its latest orders.
+    pub fn runs_agent(&self) -> bool {
+        self.is_reachable() && self.agent.is_some_and(|(_, pod)| pod.waiting.is_none())
     }
 
     /// Whether kubelet is reporting.

@@ -1,6 +1,6 @@
 //! Keeps the peer table equal to the nodes' holdings.
 
-use super::{Aim, Due, Fleet, guests, is_agent, restore};
+use super::{Aim, Due, Fleet, claims, guests, is_agent, restore};
 use crate::manifests::selects;
 use crate::prelude::*;
 
@@ -31,7 +31,8 @@ pub fn publish(cluster: &Cluster, fleet: &Fleet, aim: &Aim) -> Vec<Action> {
 
 /// Whether the published table says where everything is, now that a node has joined its new side, or its old one again.
 fn has_joined(cluster: &Cluster, aim: &Aim, migration: &Migration, shards: &[Shard]) -> bool {
-    let opens = |turn: &&Turn| turn.step == Step::Joining || turn.step == Step::Draining && aim.halted;
+    let is_given_up = |turn: &Turn| aim.halted || aim.network(&turn.node) == aim.target;
+    let opens = |turn: &&Turn| turn.step == Step::Joining || turn.step == Step::Draining && is_given_up(turn);
     let Some(turn) = migration.turn().filter(opens) else { return false };
     let report = cluster.report(&turn.node);
     let role = aim.role(&turn.node).map(|role| role.id());
@@ -83,7 +84,7 @@ fn peers<'a>(cluster: &Cluster<'a>, aim: &Aim, guest: Option<&Guest>) -> ByNode<
                     let leases = cluster.addon_report(node).into_iter().flat_map(|report| &report.claims);
                     leases.filter(|lease| subnets.contains(lease)).copied().collect()
                 }
-                _ if aim.transit => claims(cluster, aim.network(node), node),
+                _ if aim.transit => claims::of(cluster, aim.network(node), node),
                 _ => Vec::new(),
             };
             Box::new(Role { claims, ..role })
@@ -93,16 +94,7 @@ fn peers<'a>(cluster: &Cluster<'a>, aim: &Aim, guest: Option<&Guest>) -> ByNode<
         listed.then_some((node, Peer { addresses, subnets, role }))
     };
     let mut peers: ByNode<Peer> = cluster.holdings.keys().copied().filter_map(peer).collect();
-    // Once a peer has taken over a deleted Node's addresses, the old, narrower routes would hide the new ones. But a
-    // peer may only be late to say that it gave them away, so a Node that may be coming back keeps what it had.
-    let (present, gone): (Vec<_>, Vec<_>) =
-        peers.iter_mut().partition(|(node, _)| cluster.snapshot.nodes.get(node).is_some());
-    let current = || present.iter().flat_map(|(_, peer)| &peer.role).flat_map(|role| &role.claims);
-    for (node, role) in gone.into_iter().filter_map(|(node, peer)| Some((*node, peer.role.as_mut()?))) {
-        let had = cluster.table.peers.get(node).and_then(|peer| peer.role.as_ref()).filter(|_| cluster.is_absent(node));
-        role.claims
-            .retain(|old| had.is_some_and(|had| had.claims.contains(old)) || !current().any(|it| it.contains(old)));
-    }
+    claims::settle_departed(cluster, &mut peers);
     peers
 }
 
@@ -159,7 +151,8 @@ fn header(cluster: &Cluster, aim: &Aim, shards: &[Shard]) -> Option<Header> {
             shards.iter().flatten().all(published) && cluster.holdings.keys().all(|node| has_home(node))
         }
         Some(Due::AtOnce) => true,
-        Some(Due::Withdrawn) => !table.peers.keys().any(lists_leaving),
+        // Agents remove no route while a shard is missing.
+        Some(Due::Withdrawn) => table.is_whole() && !table.peers.keys().any(lists_leaving),
         None => false,
     });
     let joined =
@@ -211,21 +204,4 @@ fn leave_remnant(cluster: &Cluster, aim: &Aim, node: &str) -> Option<Role> {
     let is_used = !remnant.unused || cluster.may_have_pod(node, |(_, pod)| pod.is_addressed());
     let leave = Role { addon: remnant.addon, ranges: remnant.ranges.clone(), duty: Duty::Leave, ..Role::default() };
     (!is_wanted && !is_leaving && !is_used).then_some(leave)
-}
-
-/// The addresses on a node that its subnets do not account for: what its addon says it owns, and any pod beyond that.
-fn claims(cluster: &Cluster, network: &Network, node: &str) -> Vec<IpNet> {
-    let inside = |claim: &&IpNet| network.cidrs.iter().any(|range| range.contains(*claim));
-    let published = cluster.table.peers.get(node).and_then(|peer| peer.role.as_ref()).map(|role| &role.claims);
-    // An agent that restarts while its addon is down knows of no ring, though the node's pods run on.
-    let knows =
-        |report: &&AddonReport| report.ring || Role::from_id(&report.role).is_some_and(|it| it.duty == Duty::Leave);
-    let said = cluster.addon_report(node).filter(knows).map(|report| &report.claims).or(published);
-    let mut claims: Vec<IpNet> = said.into_iter().flatten().filter(inside).copied().collect();
-    let held: Vec<IpNet> = cluster.subnets(node).iter().map(|subnet| subnet.cidr).chain(claims.clone()).collect();
-    let addresses = cluster.pods_on(node).filter(|(_, pod)| pod.is_addressed()).flat_map(|(_, pod)| &pod.addresses);
-    claims.extend(
-        addresses.filter(|a| cidr::covers(&network.cidrs, **a) && !cidr::covers(&held, **a)).map(|a| IpNet::from(*a)),
-    );
-    claims
 }

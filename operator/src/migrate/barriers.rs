@@ -65,8 +65,15 @@ pub fn used_on_hosts(facts: &Facts) -> Vec<Obstacle> {
     short_of_checkpoint(facts).into_iter().chain(held).chain(open).collect()
 }
 
+/// The members, and the nodes whose pods run on while their Node is being created again.
+fn hosts<'a>(facts: &Facts<'a>) -> impl Iterator<Item = &'a str> + use<'a> {
+    facts.fleet.members.iter().map(|member| member.name).chain(facts.cluster.absent())
+}
+
 fn uses<'a>(facts: &Facts<'a>) -> impl Iterator<Item = (&'a str, &'a SubnetUse)> + use<'a> {
-    let reports = facts.fleet.members.iter().filter_map(|member| Some((member.name, member.report?)));
+    let cluster = facts.cluster;
+    let absent = cluster.absent().filter_map(|node| Some((node, cluster.report(node)?)));
+    let reports = facts.fleet.members.iter().filter_map(|member| Some((member.name, member.report?))).chain(absent);
     reports.flat_map(|(node, report)| report.in_use.iter().map(move |usage| (node, usage)))
 }
 
@@ -84,10 +91,10 @@ pub fn open_connections<'a>(facts: &Facts<'a>) -> Vec<(&'a str, IpNet, &'a str)>
 /// The pods whose sandbox may have been begun by the earlier CNI config. Nothing shows their address until that is done.
 pub fn starting(facts: &Facts) -> Vec<Obstacle> {
     let (cluster, entered) = (facts.cluster, facts.migration.entered);
-    let pods = facts.fleet.members.iter().flat_map(|member| {
+    let pods = hosts(facts).flat_map(|node| {
         // A node that was away switches later than the others.
-        let switched = cluster.snapshot.node_networks.get(member.name).map_or(entered, |it| it.reported.max(entered));
-        let pods = (!elapsed(switched, cluster.now, SANDBOX_SECONDS)).then(|| cluster.pods_on(member.name));
+        let switched = cluster.snapshot.node_networks.get(node).map_or(entered, |it| it.reported.max(entered));
+        let pods = (!elapsed(switched, cluster.now, SANDBOX_SECONDS)).then(|| cluster.pods_on(node));
         pods.into_iter().flatten().filter(move |(_, pod)| {
             let is_waiting = pod.addresses.is_empty() && !pod.shape.host_network && pod.deletion.is_none();
             is_waiting && !pod.is_transient() && !elapsed(switched, pod.created, SKEW_SECONDS)

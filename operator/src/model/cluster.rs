@@ -105,8 +105,9 @@ impl<'a> Cluster<'a> {
     /// Whether a Node is gone for good, so that its subnets can go to others.
     pub fn is_released(&self, node: &str) -> bool {
         let turn = self.migration.and_then(Migration::turn).filter(|turn| turn.node == node);
-        let saved =
-            turn.is_some_and(|turn| turn.step == Step::Recreating) && self.map_version(names::SAVED_NODE_MAP).is_some();
+        // While a lost state is being rebuilt, the saved Node may be any.
+        let is_due = turn.is_some_and(|turn| turn.step == Step::Recreating) || self.snapshot.state().is_none();
+        let saved = is_due && self.map_version(names::SAVED_NODE_MAP).is_some();
         let gone = self.snapshot.memory.departures.get(node).filter(|_| !saved);
         let ranges = self.table.peers.get(node).into_iter().flat_map(|peer| &peer.role).flat_map(|role| &role.ranges);
         gone.is_some_and(|since| elapsed(*since, self.now, RECREATION_SECONDS))

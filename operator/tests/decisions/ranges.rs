@@ -1,6 +1,8 @@
 //! Several ranges of a family, and several subnets on a node.
 
-use podnet::model::{Action, subnets_to_text};
+use podnet::addons;
+use podnet::fleet::{Aim, subnets};
+use podnet::model::{Action, Cluster, all_active, subnets_to_text};
 use podnet_crds::{Network, Phase, Severity};
 use serde_json::json;
 
@@ -203,4 +205,17 @@ fn a_node_holds_one_sample_and_none_if_its_record_is_full() {
     world.filled(2).spec(json!({"podNetwork": {"cidrs": [OLD, NEW]}})).approve();
     let given = world.subnets(1, &[("10.244.1.0/24", "Active"), ("100.96.0.0/24", "Staged")]).given();
     assert!(given.len() == 1 && given[0].starts_with("n3 10.244.3.0/24=Active,100.96."), "{given:?}");
+}
+
+#[test]
+fn the_canarys_node_gets_another_subnet_of_the_target_when_it_is_full() {
+    let mut world = World::moving(1);
+    world.migration().phase = Phase::Canary;
+    world.put("NodeNetwork/n1", json!({"status": {"ready": false, "reason": "AddressesExhausted"}}));
+    let snapshot = world.snapshot();
+    let cluster = Cluster::new(&snapshot, world.now);
+    let aim = Aim { canary: Some("n1"), ..addons::aim(world.state.as_ref().unwrap()) };
+    let actions = subnets::allocate(&cluster, &addons::fleet(&cluster, &aim), &aim).actions;
+    let [Action::PutSubnets { subnets, .. }] = &actions[..] else { panic!("{actions:?}") };
+    assert_eq!(all_active(subnets).filter(|it| network(NEW).fits(*it)).count(), 2, "{subnets:?}");
 }

@@ -109,9 +109,14 @@ impl World {
             let host = &self.hosts[node];
             host.weave.ring.is_none() && host.guest.address.is_none() && !host.is_foreign && !self.ledger.was_restored
         };
+        // A probe that is cut off only fails its check.
+        let is_probe = |node: &String, address: std::net::IpAddr| {
+            let mut holders = self.hosts[node].sandboxes.iter().filter(|(_, it)| it.addresses.contains(&address));
+            holders.all(|(key, _)| self.api.pods.get(key).is_some_and(Pod::is_probe))
+        };
         for (node, address) in self.live_addresses().filter(|(node, _)| has_subnet(node)) {
             let listed = self.ledger.subnets().any(|(holder, subnet)| holder == node && subnet.contains(&address));
-            assert!(listed, "a live pod's address is not in the table: {address} on {node}");
+            assert!(listed || is_probe(node, address), "a live pod's address is not in the table: {address} on {node}");
         }
     }
 
@@ -221,7 +226,9 @@ impl World {
         }
         for freed in before.iter().map(|it| it.cidr).filter(|cidr| subnets.iter().all(|it| it.cidr != *cidr)) {
             let reissued = self.ledger.subnets().any(|(holder, subnet)| holder != node && overlaps(subnet, freed));
-            for (other, host) in self.hosts.iter().filter(|_| !reissued && !self.ledger.was_restored) {
+            // A route to a machine that is gone is replaced when its subnet is given again.
+            let matters = self.hosts.contains_key(node) && !reissued && !self.ledger.was_restored;
+            for (other, host) in self.hosts.iter().filter(|_| matters) {
                 // flanneld replaces such a route if the subnet is leased again.
                 let is_routed = host.routes.contains(&freed) && !(host.is_leased && host.has_stale_leases);
                 assert!(!is_routed, "a subnet is freed while {other} routes it: {freed}");

@@ -21,7 +21,6 @@ schedules! {
     a_slow_sandbox_gets_no_address_of_a_flannel_that_has_left: [14937, 37087];
     a_slow_sandbox_after_a_reboot_is_waited_for: [42186];
     a_turn_that_is_given_up_ends_once_the_node_is_routed: [23089, 30763, 32401, 41630];
-    a_canary_on_a_full_node_gets_an_address: [22976];
     a_node_that_joins_a_widening_may_keep_two_subnets: [18691, 20399];
     a_lost_table_is_rebuilt_from_the_agents_word: [17863, 18164, 22955, 25953];
     a_state_rebuilt_from_a_late_status_goes_on_with_its_approval: [34939];
@@ -31,4 +30,12 @@ schedules! {
     a_subnet_is_freed_past_a_flanneld_that_is_down: [7576];
     a_broken_image_is_tried_once_more_after_a_restore: [9021];
     a_broken_image_is_tried_once_more_with_a_new_weave: [8337];
+    a_sandbox_that_starts_while_its_node_is_created_again_is_waited_for: [67286, 70933];
+    no_subnet_is_freed_while_a_shard_is_lost: [52364];
+    a_widening_that_is_rolled_back_confirms_its_new_subnets: [53289];
+    a_rollback_in_a_given_up_turn_ends_it_once_the_node_is_routed: [66759];
+    a_probe_that_loses_its_subnet_harms_no_pod: [53923];
+    the_subnet_of_a_machine_that_is_gone_is_freed: [59642];
+    a_saved_node_comes_back_after_a_lost_state_and_a_slow_start: [61977];
+    a_pod_keeps_its_route_while_a_deleted_node_claims_its_address: [68983];
 }

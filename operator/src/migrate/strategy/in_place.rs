@@ -87,8 +87,10 @@ fn is_new_there(facts: &Facts, member: &Member) -> bool {
     if !barriers::is_homed(member, target) {
         return !facts.starved.contains(member.name);
     }
-    // After a narrowing, the Staged subnets belong to the network being left too.
-    staged().any(|it| target.fits(it)) && !is_switched(member.subnets, target) && !staged().all(|it| origin.fits(it))
+    // After a narrowing, the Staged subnets belong to the network being left too. So do the new ones after a widening.
+    let was_widened = target.families().into_iter().all(|family| origin.widens(target, family));
+    let may_be_new = was_widened || !staged().all(|it| origin.fits(it));
+    staged().any(|it| target.fits(it)) && !is_switched(member.subnets, target) && may_be_new
 }
 
 /// Evicts a batch of nodes at a time, with checks in between. Returns whether no pod is left to move.

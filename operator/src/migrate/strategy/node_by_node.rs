@@ -69,8 +69,11 @@ impl Strategy for NodeByNode {
     /// Moves all the others.
     fn move_pods(&self, facts: &Facts, steps: &mut Steps) -> bool {
         let waiting = Vec::from_iter(facts.fleet.members.iter().filter(|member| !sides::has_moved(facts, member.name)));
-        let message = "it holds an old address on a node that is gone or excluded: delete it";
-        let stray = |(key, _): &KeyedPod| Reason::NodeExcluded.at(ObjectRef::pod(key), message);
+        let stray = |(key, pod): &KeyedPod| {
+            let place = if facts.fleet.get(&pod.node).is_some() { "has moved" } else { "is gone or excluded" };
+            let message = format!("it holds an old address on a node that {place}: delete it");
+            Reason::NodeExcluded.at(ObjectRef::pod(key), message)
+        };
         match facts.migration.turn() {
             Some(turn) => self.go_on(facts, turn, steps),
             None if waiting.is_empty() => return steps.require(facts.movers.iter().map(stray).collect()),
@@ -123,6 +126,13 @@ impl NodeByNode {
         };
         let next = match (turn.step, sides::has_moved(facts, node)) {
             // The migration turned round during this node's turn.
+            (Step::Draining, true) if facts.aim.transit && member.runs_agent() && !has_pods(facts, member) => {
+                // It may have left its network already, so it opens as one that joins.
+                if !finish(facts, Step::Joining, turn, member, steps) {
+                    return;
+                }
+                None
+            }
             (Step::Draining, true) => None,
             (Step::Joining | Step::Probing, false) => Some(Step::Draining),
             (Step::Draining, false) if halted && may_reopen(facts, member) => None,
@@ -153,8 +163,11 @@ fn enter(facts: &Facts, node: &str, step: Option<Step>, old_pod: Option<String>,
 
 /// Whether a turn that is given up may end. A node without pods may have left its network, and come back with other addresses.
 fn may_reopen(facts: &Facts, member: &Member) -> bool {
-    let has_pods = facts.cluster.pods_on(member.name).any(|(_, pod)| pod.is_addressed());
-    member.synced && member.working && (has_pods || unrouted(facts, member).is_empty())
+    member.synced && member.working && (has_pods(facts, member) || unrouted(facts, member).is_empty())
+}
+
+fn has_pods(facts: &Facts, member: &Member) -> bool {
+    facts.cluster.pods_on(member.name).any(|(_, pod)| pod.is_addressed())
 }
 
 /// The nodes that have yet to confirm their routes to the one whose turn it is.

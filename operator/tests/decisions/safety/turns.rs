@@ -65,3 +65,18 @@ fn a_node_of_which_every_record_is_lost_stays_on_the_side_of_its_pods() {
     world.pod("default/a", 1, "100.96.0.5", "ReplicaSet/a").pod("default/b", 3, "10.32.0.5", "ReplicaSet/b");
     assert_eq!(world.rebuilt(Drain::default()).sides, [("n1".into(), Side::To), ("n3".into(), Side::From)].into());
 }
+
+#[test]
+fn a_rollback_reopens_an_empty_node_only_once_the_others_route_to_it() {
+    let mut world = midway(json!({}), Step::Draining);
+    world.range(WEAVE).spec(json!({"addon": {"type": "Weave"}})).settle();
+    let now = world.now;
+    world.migration().enter(Phase::Moving, now);
+    assert!(!world.migration().is_forward());
+    world.settle();
+    let holder = |world: &mut World| world.turn().map(|turn| turn.node);
+    assert_eq!(holder(world.reports(2, json!({}))), Some("n2".into()));
+    world.settle();
+    assert_eq!(holder(world.reports(1, json!({})).reports(2, json!({}))), Some("n2".into()));
+    assert_ne!(holder(world.reports(3, json!({}))), Some("n2".into()));
+}
