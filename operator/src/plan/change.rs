@@ -55,14 +55,16 @@ impl StrategyKind {
         ];
         let needs = Vec::from_iter(needs.into_iter().filter_map(|(need, is_needed)| is_needed.then_some(need)));
         let fix = "let the agents roll out, with spec.rollout not paused and no earlier release in spec.agent.image";
-        let outdated = |(name, node): (&str, &Node)| {
+        let outdated = |(name, node): (&str, Option<&Node>)| {
             let lacking = needs.iter().find(|need| cluster.report(name).is_some_and(|report| !need.is_in(report)))?;
             let message = format!("this move needs {lacking}, which its agent lacks: {fix}");
             // A node that is away gets no turn, but it would come back to orders that are given to all.
-            let counts = (is_live || node.kubelet != Kubelet::Unreachable) && selects(template, node);
+            let counts =
+                node.map_or(is_live, |it| (is_live || it.kubelet != Kubelet::Unreachable) && selects(template, it));
             counts.then(|| Reason::AgentOutdated.at(ObjectRef::node(name), message))
         };
-        cluster.snapshot.nodes.iter().filter_map(outdated).collect()
+        let present = cluster.snapshot.nodes.iter().map(|(name, node)| (name, Some(node)));
+        present.chain(cluster.absent().map(|name| (name, None))).filter_map(outdated).collect()
     }
 
     /// Whether each node is in only one of the two networks at a time.

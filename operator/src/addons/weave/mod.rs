@@ -72,7 +72,9 @@ impl Setup for Weave {
 
     fn configure(&self, spec: &NetworkConfigSpec, last: &State, _: &mut Settings, template: &mut Template) {
         let named = spec.addon.kind == AddonType::Weave;
-        template.weave = last.template.weave.clone().map(|kept| if named { wanted(spec, last) } else { kept });
+        // A state that was lost along with the DaemonSet has no settings.
+        let runs = last.template.weave.is_some() || last.applied.addon == AddonType::Weave;
+        template.weave = if named && runs { Some(wanted(spec, last)) } else { last.template.weave.clone() };
     }
 
     fn founding(&self, cluster: &Cluster, aim: &Aim) -> Option<Founding> {
