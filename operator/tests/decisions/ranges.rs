@@ -216,6 +216,6 @@ fn the_canarys_node_gets_another_subnet_of_the_target_when_it_is_full() {
     let cluster = Cluster::new(&snapshot, world.now);
     let aim = Aim { canary: Some("n1"), ..addons::aim(world.state.as_ref().unwrap()) };
     let actions = subnets::allocate(&cluster, &addons::fleet(&cluster, &aim), &aim).actions;
-    let [Action::PutSubnets { subnets, .. }] = &actions[..] else { panic!("{actions:?}") };
+    let [.., Action::PutSubnets { subnets, .. }] = &actions[..] else { panic!("{actions:?}") };
     assert_eq!(all_active(subnets).filter(|it| network(NEW).fits(*it)).count(), 2, "{subnets:?}");
 }

@@ -40,4 +40,5 @@ schedules! {
     a_pod_keeps_its_route_while_a_deleted_node_claims_its_address: [68983];
     an_addon_comes_back_after_its_daemon_set_and_the_state_are_lost: [75571, 88930];
     an_outdated_agent_holds_a_change_while_its_node_is_created_again: [80172];
+    a_node_that_comes_back_to_its_old_pods_is_on_the_old_side: [104314];
 }

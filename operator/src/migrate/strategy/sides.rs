@@ -22,12 +22,18 @@ pub fn enroll(cluster: &Cluster, aim: &Aim, migration: &mut Migration, first: Ph
     drain.sides.retain(|node, _| nodes.get(node).is_some() || may_return(node));
     drain.turn.take_if(|turn| !drain.sides.contains_key(&turn.node));
     for (name, node) in nodes.iter().filter(|(_, node)| selects(&aim.state.template, node)) {
-        // A Node that comes with a podCIDR has no choice.
-        let is_old = aim.is(to, Addressing::PodCidr) && node.own_subnets().any(|own| from.fits(own) && !to.fits(own));
+        if drain.sides.contains_key(name) {
+            continue;
+        }
+        // A Node that comes with a podCIDR has no choice, nor has one that comes back to its running pods.
+        let pods = cluster.pods_on(name).filter(|(_, pod)| pod.is_addressed());
+        let mut addresses = pods.flat_map(|(_, pod)| &pod.addresses);
+        let is_old = aim.is(to, Addressing::PodCidr) && node.own_subnets().any(|own| from.fits(own) && !to.fits(own))
+            || addresses.any(|it| cidr::covers(&from.cidrs, *it) && !cidr::covers(&to.cidrs, *it));
         // Nor has one that comes with a guest's label.
         let is_invited = node.labels.get(names::ADDON_LABEL).is_some_and(|it| *it == format!("{:?}", to.addon));
         let bound = is_old.then_some(Side::From).or((is_invited && to.addon.is_guest()).then_some(Side::To));
-        drain.sides.entry(name.into()).or_insert(bound.unwrap_or(side));
+        drain.sides.insert(name.into(), bound.unwrap_or(side));
     }
 }
 

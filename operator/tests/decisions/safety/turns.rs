@@ -2,7 +2,7 @@
 
 use podnet::addons;
 use podnet::model::{Drain, Duty, Side, Step};
-use podnet_crds::Backend;
+use podnet_crds::{Backend, Phase};
 use serde_json::json;
 
 use crate::common::*;
@@ -79,4 +79,25 @@ fn a_rollback_reopens_an_empty_node_only_once_the_others_route_to_it() {
     world.settle();
     assert_eq!(holder(world.reports(1, json!({})).reports(2, json!({}))), Some("n2".into()));
     assert_ne!(holder(world.reports(3, json!({}))), Some("n2".into()));
+}
+
+#[test]
+fn an_addon_whose_settings_are_lost_is_rendered_again_once_the_spec_names_it() {
+    let mut world = World::adopted(3, json!({}));
+    world.settle();
+    world.state.as_mut().unwrap().template.weave = None;
+    world.decide();
+    assert!(world.state.unwrap().template.weave.is_some());
+}
+
+#[test]
+fn a_node_that_comes_back_to_its_old_pods_joins_the_old_side() {
+    let side = |has_pod: bool| {
+        let mut world = midway(json!({}), Step::Draining);
+        world.migration().drain.as_mut().unwrap().sides.remove("n3");
+        has_pod.then(|| world.pod("default/a", 3, "10.32.0.5", "ReplicaSet/a"));
+        world.decide();
+        world.migration().drain.as_ref().unwrap().sides["n3"]
+    };
+    assert_eq!([side(true), side(false)], [Side::From, Side::To]);
 }
