@@ -20,6 +20,9 @@ fn start(label: &str) -> Cluster {
     cluster.wait_pods("kube-system", NODES, 3);
     let patch = json!({"spec": {"vxlanMode": "Always"}}).to_string();
     cluster.kubectl(&["patch", "ippool", "default-ipv4-ippool", "--type=merge", "-p", &patch]);
+    // As the Note `TunnelMove` advises.
+    let patch = json!({"spec": {"routeRefreshInterval": "500ms"}}).to_string();
+    cluster.kubectl(&["patch", "felixconfiguration", "default", "--type=merge", "-p", &patch]);
     cluster
 }
 
@@ -112,6 +115,12 @@ fn a_rollback_and_a_kill_in_each_phase_lose_nothing() {
     let mut operator = outside_operator(&cluster);
     ready(&cluster);
     let before = pools(&cluster);
+
+    // What Felix's race leaves behind must heal before a call is lost.
+    let neighbours = || cluster.on_node(3, "ip -4 neigh show dev vxlan.calico nud permanent").lines().count();
+    assert_eq!(neighbours(), 2);
+    cluster.on_node(3, "ip -4 neigh flush dev vxlan.calico nud permanent");
+    wait_until("Felix to put the neighbours back", secs(10), || neighbours() == 2);
 
     cluster.patch_spec(&with(spec(&[NEW]), json!({"migration": {"pauseBefore": ["Retiring"]}})));
     cluster.approve(&["SingleReplica"]);

@@ -28,6 +28,7 @@ pub enum Reason {
     BGPPeers,
     PoolOwner,
     OtherPool,
+    TunnelMove,
     OrphanedBlock,
     ForeignNetwork,
     StateLost,

@@ -363,3 +363,12 @@ fn a_pool_that_another_manages_is_asked_for_and_never_written() {
     world.put("IPPool/default", json!({"metadata": {"labels": {"kustomize.toolkit.fluxcd.io/name": "network"}}}));
     assert!(world.approved().run().is_empty() && world.blockers().contains("in what Flux applies, add an IPPool"));
 }
+
+#[test]
+fn a_move_warns_of_felixs_race_only_where_a_vxlan_address_moves() {
+    let mut world = World::calico(1);
+    world.spares("TunnelMove").range(NEW).raises("TunnelMove", Note, "routeRefreshInterval");
+    world.own("IPPool/default", json!({"vxlanMode": "Always"})).raises("TunnelMove", Note, "90 s");
+    world.own("IPPool/default", json!({"vxlanMode": "Never"})).spares("TunnelMove");
+    world.own("IPPool/default", json!({"vxlanMode": null})).spares("TunnelMove");
+}

@@ -76,6 +76,15 @@ fn before_arrival(snapshot: &Snapshot, change: &Change) -> Vec<Finding> {
     }
 }
 
+/// The kernel drops a link's neighbours with its last address. Felix replaces that address while it first reads them,
+/// and if it has read them already, only its timer puts them back.
+fn tunnel_move(name: &str, pool: &IpPool) -> Option<Finding> {
+    let message = "as a node's tunnel address moves, Felix may cut its pods off from other nodes until its next route \
+                   refresh, 90 s by default: set routeRefreshInterval to 500ms in the FelixConfiguration until the move is over";
+    let has_vxlan = pool.spec["vxlanMode"].as_str().is_some_and(|mode| mode != "Never");
+    (has_vxlan && pool.for_tunnels).then(|| Reason::TunnelMove.note(ObjectRef::new("IPPool", name), message))
+}
+
 fn other_pool(name: &str, pool: &IpPool) -> Option<Finding> {
     let message = format!("pods may also get addresses in {}; podnet leaves this pool and its pods alone", pool.cidr);
     (pool.for_pods && !pool.disabled).then(|| Reason::OtherPool.note(ObjectRef::new("IPPool", name), message))
@@ -247,6 +256,7 @@ fn before_move(cluster: &Cluster, proposal: &Proposal) -> Vec<Finding> {
                 format!("{owner} manages it, so Preparing and Retiring each wait for a change that you make there");
             Reason::PoolOwner.note(ObjectRef::new("IPPool", name), message)
         }));
+        findings.extend(tunnel_move(name, pool));
     }
     findings.extend(orphaned_blocks(snapshot));
     findings
