@@ -68,8 +68,19 @@ async fn start(settings: Settings) -> anyhow::Result<(Node, Health)> {
     let (netlink, plugins) = (netlink::Netlink::new()?, plugins::Bundle::find(IMAGE_PLUGINS)?);
     let (tables, forwarding, repairs) = Default::default();
     let Settings { node_name: name, mtu, network_policy: enforces, .. } = settings;
-    let keeper =
-        Keeper { name, mtu, enforces, netlink, tables, forwarding, disk, plugins, repairs, lacks_detour: false };
+    let keeper = Keeper {
+        name,
+        mtu,
+        enforces,
+        netlink,
+        tables,
+        forwarding,
+        disk,
+        plugins,
+        repairs,
+        lacks_detour: false,
+        guest_dismissed: None,
+    };
     let node = Node { keeper, pods: Pods::default(), paths: Default::default(), had_pods: false };
     Ok((node, health))
 }

@@ -49,6 +49,8 @@ pub struct Keeper {
     pub repairs: Repairs,
     /// The host is known to have no second routing table.
     pub lacks_detour: bool,
+    /// When the order came to take a guest off the host.
+    pub guest_dismissed: Option<std::time::Instant>,
 }
 
 impl Keeper {

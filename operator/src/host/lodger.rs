@@ -1,6 +1,7 @@
 //! The agent beside a guest: an addon that podnet does not install, and that keeps the host by itself.
 
 use std::os::unix::fs::MetadataExt;
+use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
 
@@ -15,6 +16,10 @@ use crate::prelude::*;
 /// The state file with the CNI configs that the host had before the guest came, each with the time at which it was
 /// written. It is there for as long as a move lasts.
 const BEFORE: &str = "configs-before-guest";
+
+/// How long a dismissed guest is given to end, lest it put back what is removed. A pod with no grace period, such as
+/// Calico's, is gone from the API server at once, but kubelet still gives its containers some seconds.
+const EXIT_TIME: Duration = Duration::from_secs(8);
 
 /// What is known of one guest.
 pub struct Lodger {
@@ -60,6 +65,7 @@ impl Resident for Lodger {
     }
 
     async fn serve(&self, keeper: &mut Keeper, orders: &Orders<'_>, host: Host, report: Serving<'_>) -> Served {
+        keeper.guest_dismissed = None;
         let (disk, ranges) = (&keeper.disk, &orders.role.ranges);
         // Some addons repeat one address on every pod's link.
         let own = BTreeSet::from_iter(host.addresses_in(ranges).map(|(_, address)| address));
@@ -85,9 +91,13 @@ impl Resident for Lodger {
     }
 
     async fn leave(&self, keeper: &mut Keeper, ranges: &str) -> anyhow::Result<bool> {
-        let (disk, ranges, host) = (&keeper.disk, cidr::split(ranges), keeper.netlink.observe(PRIMARY).await?);
         // Without the record, the guest never got as far as this host, or has been taken off it.
-        for name in guest_configs(disk).into_iter().filter(|_| disk.read_state(BEFORE).is_some()) {
+        let was_here = keeper.disk.read_state(BEFORE).is_some();
+        if was_here && keeper.guest_dismissed.get_or_insert_with(Instant::now).elapsed() < EXIT_TIME {
+            return Ok(false);
+        }
+        let (disk, ranges, host) = (&keeper.disk, cidr::split(ranges), keeper.netlink.observe(PRIMARY).await?);
+        for name in guest_configs(disk).into_iter().filter(|_| was_here) {
             remove(&disk.path(CONF_DIR, &name))?;
         }
         let is_own = |link: u32| {
@@ -110,7 +120,7 @@ impl Resident for Lodger {
 
 #[cfg(test)]
 mod tests {
-    use std::time::{Duration, UNIX_EPOCH};
+    use std::time::UNIX_EPOCH;
 
     use super::*;
 
