@@ -32,6 +32,12 @@ pub fn settle_departed(cluster: &Cluster, peers: &mut ByNode<Peer>) {
         let is_taken = |old: &IpNet| present.iter().flat_map(|(_, role)| &role.claims).any(|it| it.contains(old));
         role.claims.retain(|old| had.is_some_and(|had| had.claims.contains(old)) || !is_taken(old));
         disputed.extend(role.claims.iter().copied().filter(is_taken));
+        // Its own pods keep such routes while it may be coming back.
+        for own in had.iter().flat_map(|had| &had.claims).filter(|it| it.prefix_len() == it.max_prefix_len()) {
+            if !role.claims.contains(own) && cluster.is_in_use(node, *own) {
+                role.claims.push(*own);
+            }
+        }
     }
     for (node, role) in present.iter_mut().filter(|_| !disputed.is_empty()) {
         let addresses = cluster.pods_on(node).filter(|(_, pod)| pod.is_addressed()).flat_map(|(_, pod)| &pod.addresses);

@@ -37,7 +37,7 @@ schedules! {
     a_probe_that_loses_its_subnet_harms_no_pod: [53923];
     the_subnet_of_a_machine_that_is_gone_is_freed: [59642];
     a_saved_node_comes_back_after_a_lost_state_and_a_slow_start: [61977];
-    a_pod_keeps_its_route_while_a_deleted_node_claims_its_address: [68983];
+    a_pod_keeps_its_route_while_a_deleted_node_claims_its_address: [68983, 1335];
     an_addon_comes_back_after_its_daemon_set_and_the_state_are_lost: [75571, 88930];
     an_outdated_agent_holds_a_change_while_its_node_is_created_again: [80172];
     a_node_that_comes_back_to_its_old_pods_is_on_the_old_side: [104314];
