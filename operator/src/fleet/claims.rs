@@ -12,7 +12,7 @@ pub fn of(cluster: &Cluster, network: &Network, node: &str) -> Vec<IpNet> {
     let said = cluster.addon_report(node).filter(knows).map(|report| &report.claims).or(published);
     let mut claims: Vec<IpNet> = said.into_iter().flatten().filter(inside).copied().collect();
     let held: Vec<IpNet> = cluster.subnets(node).iter().map(|subnet| subnet.cidr).chain(claims.clone()).collect();
-    let addresses = cluster.pods_on(node).filter(|(_, pod)| pod.is_addressed()).flat_map(|(_, pod)| &pod.addresses);
+    let addresses = cluster.addresses_on(node);
     claims.extend(
         addresses.filter(|a| cidr::covers(&network.cidrs, **a) && !cidr::covers(&held, **a)).map(|a| IpNet::from(*a)),
     );
@@ -40,7 +40,7 @@ pub fn settle_departed(cluster: &Cluster, peers: &mut ByNode<Peer>) {
         }
     }
     for (node, role) in present.iter_mut().filter(|_| !disputed.is_empty()) {
-        let addresses = cluster.pods_on(node).filter(|(_, pod)| pod.is_addressed()).flat_map(|(_, pod)| &pod.addresses);
+        let addresses = cluster.addresses_on(node);
         for own in addresses.filter(|address| cidr::covers(&disputed, **address)).map(|address| IpNet::from(*address)) {
             if !role.claims.contains(&own) {
                 role.claims.push(own);

@@ -46,6 +46,11 @@ impl<'a> Cluster<'a> {
         self.snapshot.pods.on(node)
     }
 
+    /// The addresses that a node's pods hold on the pod network.
+    pub fn addresses_on(&self, node: &str) -> impl Iterator<Item = &'a std::net::IpAddr> + use<'a> {
+        self.pods_on(node).filter(|(_, pod)| pod.is_addressed()).flat_map(|(_, pod)| &pod.addresses)
+    }
+
     /// Every pod with an address on the pod network.
     pub fn addressed_pods(&self) -> impl Iterator<Item = KeyedPod<'a>> + use<'a> {
         self.snapshot.pods.iter().filter(|(_, pod)| pod.is_addressed())

@@ -26,8 +26,7 @@ pub fn enroll(cluster: &Cluster, aim: &Aim, migration: &mut Migration, first: Ph
             continue;
         }
         // A Node that comes with a podCIDR has no choice, nor has one that comes back to its running pods.
-        let pods = cluster.pods_on(name).filter(|(_, pod)| pod.is_addressed());
-        let mut addresses = pods.flat_map(|(_, pod)| &pod.addresses);
+        let mut addresses = cluster.addresses_on(name);
         let is_old = aim.is(to, Addressing::PodCidr) && node.own_subnets().any(|own| from.fits(own) && !to.fits(own))
             || addresses.any(|it| cidr::covers(&from.cidrs, *it) && !cidr::covers(&to.cidrs, *it));
         // Nor has one that comes with a guest's label.
