@@ -3,7 +3,7 @@
 //! Each agent goes on routing what it routed before, and reports it. The operator gives none of it to another node, and
 //! tells the agents to forget it once no host can be using it. No node is ever told to route on another's word.
 
-use super::Fleet;
+use super::{Fleet, Member};
 use crate::names::GONE_ANNOTATION;
 use crate::prelude::*;
 
@@ -15,13 +15,17 @@ const PAUSE_SECONDS: i64 = 15;
 /// How long the first answer is waited for. The restore may have voided the agents' tokens, so that kubelet must replace them.
 const PATIENCE_SECONDS: i64 = 300;
 
-/// The roll call after a restore, until an agent has answered it. Any one of them knows every subnet that was in use.
+/// The roll call after a restore, until it is answered. Any agent from before then knows every subnet that was in use.
 fn first_call(cluster: &Cluster, fleet: &Fleet) -> Option<String> {
     let at = cluster.snapshot.memory.restored_at.filter(|at| !elapsed(*at, cluster.now, PATIENCE_SECONDS))?;
-    let witnesses = || fleet.members.iter().filter(|member| member.is_reachable() && !member.subnets.is_empty());
     let call = format!("{ROLL_CALL}{}", at.timestamp_millis());
-    let is_open = |header: &Header| header.forget != call && !witnesses().any(|member| member.has_reached(&call));
-    (witnesses().next().is_some() && cluster.table.header.is_some_and(is_open)).then_some(call)
+    // One that is unreachable, or whose Node is being created again, may be the only one that knows.
+    let members = fleet.members.iter().filter(|member| !member.subnets.is_empty()).map(|member| member.name);
+    let mut asked = members.chain(cluster.absent());
+    let answer = |node: &str| fleet.get(node).filter(|member| member.has_reached(&call));
+    let knows = |it: &Member| it.node.created < at || it.report.is_some_and(|report| report.restored.is_some());
+    let is_answered = asked.clone().filter_map(answer).any(knows) || asked.all(|node| answer(node).is_some());
+    cluster.table.header.is_some_and(|header| header.forget != call && !is_answered).then_some(call)
 }
 
 /// Whether agents may still be about to report subnets that look free. A migration has no checkpoint to spare for asking.

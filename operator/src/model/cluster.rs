@@ -98,7 +98,7 @@ impl<'a> Cluster<'a> {
     }
 
     /// The Nodes that went so lately that they may be being re-created, with their agents and pods still running.
-    pub fn absent(&self) -> impl Iterator<Item = &str> {
+    pub fn absent(&self) -> impl Iterator<Item = &str> + Clone {
         self.snapshot.memory.departures.keys().map(String::as_str).filter(|node| self.is_absent(node))
     }
 

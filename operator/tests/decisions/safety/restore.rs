@@ -79,3 +79,24 @@ fn an_unreachable_node_that_keeps_subnets_taken_is_named() {
         world.put("NetworkConfig/cluster", json!({"metadata": {"annotations": {"podnet.dev/gone": "late,n2"}}}))
     ));
 }
+
+#[test]
+fn only_an_agent_from_before_the_restore_answers_for_the_others() {
+    let mut world = World::ready(2);
+    world.publish().publish().put("Node/new", json!({}));
+    world.put("Node/n2", json!({"metadata": {"creationTimestamp": NOW}}));
+    world.memory.restored_at = Some(world.now);
+    world.now += TimeDelta::seconds(60);
+    let answer = json!({"status": {"checkpoint": world.publish().snapshot().table().header.unwrap().checkpoint}});
+    world.put("Node/n1", json!({"status": {"conditions": [{"type": "Ready", "status": "Unknown"}]}}));
+    assert_eq!(world.put("NodeNetwork/n2", answer).given(), [""; 0], "n1 is unreachable, and n2 is new");
+
+    let mut deleted = world.clone();
+    deleted.objects.remove("Node/n1");
+    assert_eq!(deleted.given(), [""; 0], "n1 may come back");
+    deleted.memory.departures.insert("n1".into(), world.now - TimeDelta::seconds(10));
+    assert_eq!(deleted.given(), ["new 10.244.0.0/24=Active"], "all that are left have answered");
+
+    world.put("NodeNetwork/n2", json!({"status": {"restored": {"ranges": ["10.244.0.0/24"], "hosts": []}}}));
+    assert_eq!(world.given(), ["new 10.244.3.0/24=Active"], "only the Node of n2 is new");
+}
