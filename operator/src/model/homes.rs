@@ -2,9 +2,9 @@
 
 use ipnet::IpNet;
 use podnet_crds::cidr::Family;
-use podnet_crds::{Network, Subnet, SubnetState};
+use podnet_crds::{Network, Phase, Subnet, SubnetState};
 
-use super::{Cluster, Migration, Peer};
+use super::{Cluster, Header, Migration, Peer};
 
 impl Cluster<'_> {
     /// Whether a node with these subnets keeps one of them in `network`: its [`home`], or one that it got when that was full.
@@ -17,7 +17,12 @@ impl Cluster<'_> {
         };
         // A record that is rebuilt from the peer table has every subnet Staged.
         let is_used = || subnet.state != SubnetState::Staged || self.is_in_use(node, subnet.cidr);
-        let is_extra = |migration: &Migration| is_used() && !replaces_home(migration);
+        // Agents have been told which subnets go, so one that was to stay would be freed before they had dropped it.
+        let is_confirmed = |it: &Migration| {
+            let is_told = |header: &Header| it.phase == Phase::Retiring && header.checkpoint == it.checkpoint();
+            self.table.header.is_some_and(is_told) && self.table.lists(node, subnet.cidr)
+        };
+        let is_extra = |migration: &Migration| (is_used() || is_confirmed(migration)) && !replaces_home(migration);
         subnet.cidr == home
             || !network.addon.holds_one_range() && network.fits(subnet.cidr) && self.migration.is_none_or(is_extra)
     }

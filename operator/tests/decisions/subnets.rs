@@ -73,3 +73,13 @@ fn a_restored_host_gets_back_only_a_subnet_of_the_network() {
     world.put("NodeNetwork/n1", json!({"status": {"restored": restored}})).put("Node/x", json!({}));
     assert_eq!(world.given(), ["x 10.244.7.0/24=Active"]);
 }
+
+#[test]
+fn a_second_subnet_that_agents_were_told_to_keep_outlasts_its_record() {
+    let mut world = World::moving(1);
+    world.subnets(1, &[("100.96.1.0/24", "Active"), ("100.96.7.0/24", "Active")]);
+    world.migration().phase = Phase::Retiring;
+    world.publish().publish().publish().subnets(1, &[("100.96.1.0/24", "Active"), ("100.96.7.0/24", "Staged")]);
+    assert_eq!(routed(&mut world, "n1"), "100.96.1.0/24,100.96.7.0/24");
+    assert_eq!(world.given(), ["n1 100.96.1.0/24=Active,100.96.7.0/24=Active"]);
+}
