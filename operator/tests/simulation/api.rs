@@ -13,12 +13,14 @@ use podnet_crds::CONFIG_NAME;
 #[derive(Clone)]
 pub struct Kind<T> {
     current: BTreeMap<String, Version>,
+    /// The same again. Most of a schedule's reads are by key, which a tree is slow at.
+    hashed: ahash::HashMap<String, Version>,
     history: Vec<(String, Option<T>)>,
 }
 
 impl<T> Default for Kind<T> {
     fn default() -> Self {
-        Self { current: BTreeMap::new(), history: Vec::new() }
+        Self { current: BTreeMap::new(), hashed: Default::default(), history: Vec::new() }
     }
 }
 
@@ -28,7 +30,7 @@ impl<T: Clone + PartialEq> Kind<T> {
     }
 
     pub fn version(&self, key: &str) -> Option<Version> {
-        self.current.get(key).copied()
+        self.hashed.get(key).copied()
     }
 
     fn at(&self, version: Version) -> Option<&T> {
@@ -52,7 +54,13 @@ impl<T: Clone + PartialEq> Kind<T> {
     pub fn put(&mut self, key: &str, value: T) {
         if self.get(key) != Some(&value) {
             self.history.push((key.into(), Some(value)));
-            self.current.insert(key.into(), self.latest());
+            let latest = self.latest();
+            if let Some((sorted, hashed)) = self.current.get_mut(key).zip(self.hashed.get_mut(key)) {
+                (*sorted, *hashed) = (latest, latest);
+            } else {
+                self.current.insert(key.into(), latest);
+                self.hashed.insert(key.into(), latest);
+            }
         }
     }
 
@@ -72,7 +80,7 @@ impl<T: Clone + PartialEq> Kind<T> {
     }
 
     pub fn delete(&mut self, key: &str) {
-        if self.current.remove(key).is_some() {
+        if self.current.remove(key).and(self.hashed.remove(key)).is_some() {
             self.history.push((key.into(), None));
         }
     }

@@ -185,7 +185,7 @@ impl World {
     }
 
     pub fn delete_node(&mut self, node: &str) {
-        if self.hosts.len() > 2 {
+        if self.hosts.len() > 2 && !self.is_last_witness(node) {
             self.hosts.remove(node);
             self.api.nodes.delete(node);
             self.note("delete-node", node);
@@ -238,7 +238,7 @@ impl World {
         let is_recorded = |node, cidr| {
             self.api.node_networks.get(node).is_some_and(|network| network.subnets.iter().any(|s| s.cidr == cidr))
         };
-        table.is_whole() && table.peers.iter().all(|(node, peer)| peer.subnets.iter().all(|s| is_recorded(node, *s)))
+        table.is_whole() && self.ledger.subnets().all(|(node, it)| table.lists(node, it) && is_recorded(node, it))
     }
 
     /// Whether each node of a move has said which side it is on, and what it holds there.

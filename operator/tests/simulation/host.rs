@@ -68,6 +68,8 @@ pub struct Host {
 pub struct Sandbox {
     pub uid: Uid,
     pub addresses: Vec<IpAddr>,
+    /// It was begun by a CNI config that the host no longer had when it was done.
+    pub is_late: bool,
 }
 
 impl Host {
@@ -118,6 +120,18 @@ impl World {
                 host.guest.pod.take_if(|uid| *uid == pod.uid);
                 self.api.pods.delete(&key);
             }
+        }
+    }
+
+    /// Does what the status asks for a pod whose sandbox outlasted its node's turn.
+    pub fn delete_late_pods(&mut self) {
+        let blockers =
+            self.api.config().and_then(|it| it.status.migration.as_ref()).into_iter().flat_map(|it| &it.blockers);
+        let named = blockers.filter(|it| it.reason == "NodeExcluded").filter_map(|it| it.object.strip_prefix("Pod/"));
+        let is_late = |key: &&str| self.hosts.values().any(|it| it.sandboxes.get(*key).is_some_and(|it| it.is_late));
+        for key in Vec::from_iter(named.filter(is_late).map(String::from)) {
+            self.api.pods.delete(&key);
+            self.ledger.last_outage = self.api.pods.latest();
         }
     }
 
@@ -182,7 +196,8 @@ impl World {
         };
         if !addresses.is_empty() {
             let host = self.hosts.get_mut(pod.node.as_str()).unwrap();
-            host.sandboxes.insert(key.into(), Sandbox { uid: pod.uid.clone(), addresses: addresses.clone() });
+            let is_late = read != host.configured;
+            host.sandboxes.insert(key.into(), Sandbox { uid: pod.uid.clone(), addresses: addresses.clone(), is_late });
             self.log(format_args!("{key} on {} gets {addresses:?}", pod.node));
             self.check_new_sandbox(&pod.node);
         }

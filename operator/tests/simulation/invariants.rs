@@ -39,6 +39,8 @@ pub struct Ledger {
     pub was_restored: bool,
     /// The subnets that each node had until then, which it may get back.
     pub before_restore: BTreeMap<String, Vec<IpNet>>,
+    /// The nodes that the restored snapshot had.
+    pub witnesses: Vec<String>,
     /// The last of each shard published.
     pub shards: BTreeMap<usize, Shard>,
     /// The subnets given to a node that had one already, unlike those of a plain join.
@@ -58,7 +60,7 @@ pub struct Pass {
     second: u32,
     spec: Option<NetworkConfigSpec>,
     /// The reserved ranges that the operator knew of.
-    reserved: Vec<IpNet>,
+    reserved: Vec<String>,
     pods_seen: Version,
     /// The pods as the operator knew them, if the pass takes any away.
     pub pods: Vec<Pod>,
@@ -86,7 +88,7 @@ fn kind_of_change(from: &Network, to: &Network) -> &'static str {
 
 impl World {
     pub fn open_pass(&mut self, actions: &[Action]) {
-        let reserved = self.operator.snapshot.spec().map(|spec| cidr::split(&spec.reserved_cidrs.join(",")));
+        let reserved = self.operator.snapshot.spec().map(|spec| spec.reserved_cidrs.clone());
         let disrupts = actions.iter().any(|it| it.disrupts() || matches!(it, Action::RestartAgent { .. }));
         self.ledger.pass = Pass {
             second: self.second,
@@ -256,7 +258,6 @@ impl World {
 
     /// Checks the subnets that a decision gives out for the first time.
     pub fn check_grants(&self, actions: &[Action]) {
-        let forbidden = [cidr::split(SERVICE_RANGES), self.ledger.pass.reserved.clone()].concat();
         let snapshot = &self.operator.snapshot;
         for action in actions {
             let Action::PutSubnets { node, subnets, .. } = action else { continue };
@@ -264,7 +265,11 @@ impl World {
             let recorded = recorded.chain(snapshot.nodes.get(node).into_iter().flat_map(|node| &node.mirror));
             let known = |cidr| recorded.clone().any(|it| it.cidr == cidr) || snapshot.table().lists(node, cidr);
             for subnet in subnets.iter().map(|subnet| subnet.cidr).filter(|cidr| !known(*cidr)) {
-                assert!(!forbidden.iter().any(|range| overlaps(*range, subnet)), "a reserved range is given: {subnet}");
+                let forbidden = [SERVICE_RANGES.into(), self.ledger.pass.reserved.join(",")].join(",");
+                assert!(
+                    !cidr::split(&forbidden).iter().any(|range| overlaps(*range, subnet)),
+                    "a reserved range is given: {subnet}"
+                );
             }
         }
     }

@@ -41,4 +41,9 @@ schedules! {
     an_addon_comes_back_after_its_daemon_set_and_the_state_are_lost: [75571, 88930];
     an_outdated_agent_holds_a_change_while_its_node_is_created_again: [80172];
     a_node_that_comes_back_to_its_old_pods_is_on_the_old_side: [104314];
+    a_second_subnet_that_loses_its_record_in_retiring_stays: [102710];
+    a_new_node_keeps_one_record_of_its_subnet: [110368];
+    a_sandbox_that_outlasts_its_nodes_turn_is_named_to_the_user: [113945];
+    a_restore_waits_for_a_witness_that_is_unreachable: [114269];
+    a_restore_waits_for_its_last_witness: [128413];
 }

@@ -70,6 +70,11 @@ impl World {
                 .all(|Backup(api, ..)| self.hosts.keys().filter(|it| api.nodes.get(it).is_some()).count() > 1)
     }
 
+    /// Whether no other host is left that both the snapshot had and knows what the restore lost.
+    pub fn is_last_witness(&self, node: &str) -> bool {
+        self.ledger.witnesses.iter().filter(|it| self.hosts.contains_key(*it)).eq([node])
+    }
+
     fn restore(&mut self) {
         let Backup(api, state, shards) = self.backup.take().unwrap();
         let routed = |name: &String| {
@@ -77,6 +82,7 @@ impl World {
         };
         self.ledger.before_restore = self.hosts.keys().map(|name| (name.clone(), routed(name))).collect();
         self.api = Api { uids: self.api.uids, ..api };
+        self.ledger.witnesses = self.api.nodes.find(|_| true);
         (self.ledger.state, self.ledger.shards, self.ledger.was_restored) = (state, shards, true);
         // Nothing says any more where a revision was tried.
         self.ledger.sacrificed.clear();

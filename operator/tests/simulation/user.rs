@@ -100,10 +100,11 @@ impl User {
 impl World {
     /// Applies the user's spec, creating the config if it is gone.
     pub fn apply_spec(&mut self) {
-        let spec = Ok(self.user.spec.clone());
-        if self.api.definitions.get(CONFIG_DEFINITION).is_none() || self.api.config().is_some_and(|c| c.spec == spec) {
+        let is_applied = self.api.config().is_some_and(|config| config.spec.as_ref() == Ok(&self.user.spec));
+        if is_applied || self.api.definitions.get(CONFIG_DEFINITION).is_none() {
             return;
         }
+        let spec = Ok(self.user.spec.clone());
         let config = match self.api.config() {
             Some(config) => Config { generation: config.generation + 1, spec, ..config.clone() },
             None => Config {

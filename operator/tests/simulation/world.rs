@@ -191,6 +191,7 @@ impl World {
             self.accept_bare_pods();
             self.approve_what_waits();
             self.declare_gone();
+            self.delete_late_pods();
             self.tick();
             let unsettled = self.unsettled();
             quiet = if unsettled.is_none() && writes == self.ledger.writes { quiet + 1 } else { 0 };
