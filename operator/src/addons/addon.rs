@@ -167,3 +167,18 @@ pub fn remove_unused(cluster: &Cluster, fleet: &Fleet, name: &str, render: impl 
     let rendered = cluster.snapshot.daemon_set(name).is_some_and(|found| found.managed);
     (rendered && fleet.workloads.iter().all(|it| it.name != name)).then(|| Action::RemoveAddon(Box::new(render())))
 }
+
+/// What [`Setup::configure`] runs an addon on, given the settings that it `had` in the `last` state.
+pub fn next_settings<T: Clone>(
+    addon: AddonType,
+    spec: &NetworkConfigSpec,
+    last: &State,
+    had: &Option<T>,
+    wanted: fn(&NetworkConfigSpec, &State) -> T,
+) -> Option<T> {
+    match had {
+        Some(had) if spec.addon.kind != addon => Some(had.clone()),
+        // A state that was lost along with the DaemonSet has none, whatever addon the spec names by now.
+        _ => (had.is_some() || last.applied.addon == addon).then(|| wanted(spec, last)),
+    }
+}

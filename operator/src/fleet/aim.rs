@@ -133,9 +133,12 @@ impl<'a> Aim<'a> {
             return Vec::new();
         }
         let subnets = cluster.subnets(node);
-        // A node with a running agent hands out addresses from its Active subnet until it has another.
+        // A node with a running agent hands out addresses from its Active subnet until it has another. One that has
+        // left the table is Active only by an old record.
+        let listed = cluster.table.peers.get(node).map_or(&[][..], |peer| &peer.subnets);
         let serves = |cidr: IpNet| {
             self.target.has_subnets()
+                && (listed.is_empty() || listed.contains(&cidr))
                 && all_active(subnets).any(|active| active == cidr)
                 && cluster.may_have_pod(node, is_agent)
         };

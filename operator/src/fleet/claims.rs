@@ -19,32 +19,66 @@ pub fn of(cluster: &Cluster, network: &Network, node: &str) -> Vec<IpNet> {
     claims
 }
 
-/// Decides between the claims of deleted Nodes and those of the peers that take their addresses over.
+/// Takes from the unreachable nodes what others claim by now. They start no new pod, and those that they have keep a route.
+pub fn settle_unreachable(cluster: &Cluster, peers: &mut ByNode<Peer>) {
+    let roles =
+        peers.iter_mut().filter_map(|(node, peer)| Some((peer.role.as_mut()?, cluster.snapshot.nodes.keyed(node)?)));
+    let (silent, others): (Vec<_>, Vec<_>) = roles.partition(|(_, (_, node))| node.kubelet == Kubelet::Unreachable);
+    let blocks = || others.iter().flat_map(|(role, _)| &role.claims).filter(|it| !is_single(it));
+    for (role, (node, _)) in silent {
+        let is_taken = |old: &mut IpNet| !is_single(old) && blocks().any(|block| block.contains(&*old));
+        let given = Vec::from_iter(role.claims.extract_if(.., is_taken));
+        route_pods(cluster, node, &given, role);
+    }
+}
+
+fn is_single(claim: &IpNet) -> bool {
+    claim.prefix_len() == claim.max_prefix_len()
+}
+
+/// The blocks that lie in another, as when a node is late to say that it gave them away.
+fn nested<'a>(claims: impl Iterator<Item = &'a IpNet>) -> Vec<IpNet> {
+    let mut blocks = Vec::from_iter(claims.copied().filter(|it| !is_single(it)));
+    blocks.sort_unstable_by_key(|block| (block.network(), block.prefix_len()));
+    let mut outer: Option<IpNet> = None;
+    blocks.retain(|block| {
+        let is_inside = outer.is_some_and(|outer| outer.contains(block));
+        outer = outer.filter(|_| is_inside).or(Some(*block));
+        is_inside
+    });
+    blocks
+}
+
+/// Gives each of a node's pods in `ranges` a route of its own.
+fn route_pods(cluster: &Cluster, node: &str, ranges: &[IpNet], role: &mut Role) {
+    for own in cluster.addresses_on(node).filter(|it| cidr::covers(ranges, **it)).map(|it| IpNet::from(*it)) {
+        if !role.claims.contains(&own) {
+            role.claims.push(own);
+        }
+    }
+}
+
+/// Decides between claims that overlap, above all those of deleted Nodes and of the peers that take their addresses over.
 ///
 /// The old, narrower routes would hide the new ones. But a peer may only be late to say that it gave the addresses away,
 /// so a Node that may be coming back keeps what it had, and any other node's pod in there gets a route of its own.
-pub fn settle_departed(cluster: &Cluster, peers: &mut ByNode<Peer>) {
+pub fn settle_disputes(cluster: &Cluster, peers: &mut ByNode<Peer>) {
     let roles = peers.iter_mut().filter_map(|(node, peer)| Some((*node, peer.role.as_mut()?)));
     let (mut present, gone): (Vec<_>, Vec<_>) = roles.partition(|(node, _)| cluster.snapshot.nodes.get(node).is_some());
-    let mut disputed = Vec::new();
+    let mut disputed = nested(present.iter().flat_map(|(_, role)| &role.claims));
     for (node, role) in gone {
         let had = cluster.table.peers.get(node).and_then(|peer| peer.role.as_ref()).filter(|_| cluster.is_absent(node));
         let is_taken = |old: &IpNet| present.iter().flat_map(|(_, role)| &role.claims).any(|it| it.contains(old));
         role.claims.retain(|old| had.is_some_and(|had| had.claims.contains(old)) || !is_taken(old));
         disputed.extend(role.claims.iter().copied().filter(is_taken));
         // Its own pods keep such routes while it may be coming back.
-        for own in had.iter().flat_map(|had| &had.claims).filter(|it| it.prefix_len() == it.max_prefix_len()) {
+        for own in had.iter().flat_map(|had| &had.claims).filter(|it| is_single(it)) {
             if !role.claims.contains(own) && cluster.is_in_use(node, *own) {
                 role.claims.push(*own);
             }
         }
     }
     for (node, role) in present.iter_mut().filter(|_| !disputed.is_empty()) {
-        let addresses = cluster.addresses_on(node);
-        for own in addresses.filter(|address| cidr::covers(&disputed, **address)).map(|address| IpNet::from(*address)) {
-            if !role.claims.contains(&own) {
-                role.claims.push(own);
-            }
-        }
+        route_pods(cluster, node, &disputed, role);
     }
 }

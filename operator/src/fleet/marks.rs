@@ -63,8 +63,9 @@ fn pod_cidrs(cluster: &Cluster, aim: &Aim, member: &Member) -> Option<Action> {
         && aim.step(member.name) != Some(Step::Recreating)
         && member.addressing == Addressing::PodCidr
         && member.node.pod_cidrs.is_empty();
-    let subnet =
-        |family| active(member.subnets, family).filter(|subnet| due && cluster.table.lists(member.name, *subnet));
+    // The record of a node that has just changed sides still has the other side's subnet Active.
+    let is_its = |subnet: &IpNet| due && member.network.fits(*subnet) && cluster.table.lists(member.name, *subnet);
+    let subnet = |family| active(member.subnets, family).filter(is_its);
     let mut pod_cidrs: Vec<IpNet> = member.network.families().into_iter().map(subnet).collect::<Option<_>>()?;
     if allocating_managers(cluster).next().is_some() {
         return None;

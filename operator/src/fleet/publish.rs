@@ -94,7 +94,8 @@ fn peers<'a>(cluster: &Cluster<'a>, aim: &Aim, guest: Option<&Guest>) -> ByNode<
         listed.then_some((node, Peer { addresses, subnets, role }))
     };
     let mut peers: ByNode<Peer> = cluster.holdings.keys().copied().filter_map(peer).collect();
-    claims::settle_departed(cluster, &mut peers);
+    claims::settle_unreachable(cluster, &mut peers);
+    claims::settle_disputes(cluster, &mut peers);
     peers
 }
 

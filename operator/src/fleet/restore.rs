@@ -25,7 +25,7 @@ fn first_call(cluster: &Cluster, fleet: &Fleet) -> Option<String> {
     let answer = |node: &str| fleet.get(node).filter(|member| member.has_reached(&call));
     let knows = |it: &Member| it.node.created < at || it.report.is_some_and(|report| report.restored.is_some());
     let is_answered = asked.clone().filter_map(answer).any(knows) || asked.all(|node| answer(node).is_some());
-    cluster.table.header.is_some_and(|header| header.forget != call && !is_answered).then_some(call)
+    (!is_answered && cluster.table.header.is_none_or(|header| header.forget != call)).then_some(call)
 }
 
 /// Whether agents may still be about to report subnets that look free. A migration has no checkpoint to spare for asking.

@@ -60,11 +60,15 @@ fn choose<'f, 'a>(cluster: &Cluster, fleet: &'f Fleet<'a>, pace: &Rollout) -> Ve
     };
     // A node that is unreachable counts only if this very revision may have made it so. Any other would use up the
     // budget for good, and no fix could reach the rest.
-    let last_outdated = fleet.members.iter().flat_map(|member| &member.outdated).map(|(_, pod)| pod.created).max();
+    let last_outdated = [false, true].map(|of_agents| {
+        let outdated = fleet.members.iter().flat_map(|member| &member.outdated);
+        outdated.filter(|pod| is_agent(pod) == of_agents).map(|(_, pod)| pod.created).max()
+    });
+    let is_later = |pod: KeyedPod| last_outdated[usize::from(is_agent(&pod))].is_some_and(|last| pod.1.created >= last);
     let is_suspect = |member: &Member| {
         // Where the watch has yet to show a restart or the pod that follows, that may be running already.
         let mut agents = cluster.snapshot.pods.residents(member.name).filter(is_agent);
-        member.outdated.is_empty() && member.pods().any(|(_, pod)| Some(pod.created) >= last_outdated)
+        member.outdated.is_empty() && member.pods().any(is_later)
             || agents.all(|(_, pod)| cluster.snapshot.memory.is_unseen(pod))
     };
     let members = || fleet.members.iter().filter(testable).filter(|member| member.is_reachable() || is_suspect(member));

@@ -16,11 +16,14 @@ pub fn short_of_checkpoint(facts: &Facts) -> Vec<Obstacle> {
     behind.sort_by_key(|member| member.working);
     let behind =
         behind.iter().map(|it| it.obstacle(Reason::RoutesPending, "the agent has not confirmed the new routes"));
+    behind.chain(absent_until(facts, |report| report.checkpoint == checkpoint)).collect()
+}
 
-    let absent =
-        facts.cluster.absent().filter(|node| facts.cluster.report(node).is_none_or(|it| it.checkpoint != checkpoint));
+/// The nodes whose Node may be being created again, unless their agent's last word `is_enough`.
+pub fn absent_until(facts: &Facts, is_enough: impl Fn(&NodeNetworkStatus) -> bool) -> Vec<Obstacle> {
+    let absent = facts.cluster.absent().filter(|node| !facts.cluster.report(node).is_some_and(&is_enough));
     let message = "the Node has just been deleted, and may be created again";
-    behind.chain(absent.map(|node| Reason::NodeDeleted.at(ObjectRef::node(node), message))).collect()
+    absent.map(|node| Reason::NodeDeleted.at(ObjectRef::node(node), message)).collect()
 }
 
 /// What keeps a forward Preparing from ending. `is_affected` tells the pods that an excluded node must not have.

@@ -43,8 +43,8 @@ pub fn manageable_proxy(snapshot: &Snapshot) -> Result<(&ProxyConfig, &DaemonSet
     let config = config.ok_or("its settings are not config.conf in the ConfigMap kube-proxy")?;
     let pods = snapshot.daemon_set(KUBE_PROXY).ok_or("there is no kube-proxy DaemonSet")?;
     let reads_file = |(_, _, words): (_, _, &[String])| flag(words, "config").is_some();
-    match with_proxy_range(&config.text, "") {
-        None => Err("config.conf has no clusterCIDR line"),
+    match config.has_range_line {
+        false => Err("config.conf has no clusterCIDR line"),
         _ if !pods.rolling_update => Err("its DaemonSet does not use RollingUpdate"),
         _ if !snapshot.component(Component::KubeProxy).all(reads_file) => Err("it is configured by flags"),
         _ => Ok((config, pods)),

@@ -335,6 +335,8 @@ pub struct ProxyConfig {
     pub local_mode: String,
     /// It is where kubeadm keeps it, which is the one place that podnet may edit.
     pub is_kubeadms: bool,
+    /// One line holds the range, so that podnet could change it alone.
+    pub has_range_line: bool,
     pub changed: Time,
 }
 

@@ -39,6 +39,7 @@ fn proxy(meta: &ObjectMeta, data: &Data) -> Option<ProxyConfig> {
         range: field("clusterCIDR"),
         local_mode: field("detectLocalMode"),
         is_kubeadms: kubeadms.is_some(),
+        has_range_line: with_proxy_range(text, "").is_some(),
         changed: last_write(meta, ""),
     })
 }

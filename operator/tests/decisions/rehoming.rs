@@ -83,3 +83,20 @@ fn by_replacement_the_first_new_node_is_checked_against_an_old_one() {
     world.migration().phase = Phase::Moving;
     assert_eq!(world.probed(), [""; 0], "a bare pod would make `kubectl drain` refuse");
 }
+
+#[test]
+fn a_node_that_has_changed_sides_gets_no_pod_cidr_of_the_side_that_it_left() {
+    let mut world = in_canary(podnet_allocates());
+    world.subnets(1, &[("10.244.1.0/24", "Active"), ("100.96.1.0/24", "Staged")]).settle();
+    let drain = world.migration().drain.as_mut().unwrap();
+    drain.sides.insert("n1".into(), Side::To);
+    drain.turn = Some(podnet::model::Turn { node: "n1".into(), step: Step::Joining, old_pod: None });
+    world.put("Node/n1", json!({"spec": {"podCIDRs": [], "podCIDR": ""}}));
+    let given = |world: &mut World| {
+        let ranges = |action| if let Action::SetPodCidrs { pod_cidrs, .. } = action { Some(pod_cidrs) } else { None };
+        world.decide().actions.into_iter().find_map(ranges).map(|it| podnet_crds::cidr::join(&it))
+    };
+    assert_eq!(given(&mut world), None);
+    world.subnets(1, &[("10.244.1.0/24", "Draining"), ("100.96.1.0/24", "Active")]);
+    assert_eq!(given(&mut world).unwrap(), "100.96.1.0/24");
+}

@@ -166,3 +166,14 @@ fn crds_are_upgraded_and_never_downgraded() {
         assert!(actions.contains(&Action::ApplyDefinition { name: "nodenetworks.podnet.dev".into() }));
     }
 }
+
+#[test]
+fn a_later_pod_of_the_addon_does_not_clear_the_agent_of_an_unreachable_node() {
+    let mut world = World::adopted(2, json!({}));
+    world.spec(json!({"agent": {"image": "bad"}, "addon": {"weave": {"image": "example.com/router:2"}}})).settle();
+    let revision = world.objects[crate::weaving::DAEMON_SET]["spec"]["template"]["metadata"]["labels"].clone();
+    world.agent(2, "bad", false).put("Pod/kube-system/weave-net-2", json!({"metadata": {"labels": revision}}));
+    world.put("Pod/kube-system/weave-net-1", json!({"metadata": {"creationTimestamp": NOW}}));
+    world.put("Node/n2", json!({"status": {"conditions": [{"type": "Ready", "status": "Unknown"}]}}));
+    assert_eq!(world.disrupted(), [""; 0]);
+}

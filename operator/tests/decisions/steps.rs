@@ -158,3 +158,39 @@ fn a_lost_state_is_rebuilt_with_the_step_that_the_table_or_the_agents_show() {
     assert_eq!(world.recalled(), Some(("n2".into(), Step::Draining)));
     assert_eq!(World::adopted(2, json!({})).range(NEW).approve().obeyed(json!({})).recalled(), None);
 }
+
+#[test]
+fn an_unreachable_node_keeps_only_its_pods_in_a_block_that_another_claims() {
+    let mut world = at(Step::Probing);
+    world.pod("default/web-1", 1, "100.96.1.9", "ReplicaSet/web").obeyed(json!({}));
+    world.reports(1, json!({"addon": {"claims": ["100.96.1.0/24", "100.97.0.0/24"]}}));
+    world.reports(2, json!({"addon": {"claims": ["100.96.0.0/16"]}}));
+    let claims = |world: &mut World| {
+        podnet_crds::cidr::join(&world.publish().snapshot().table().peers["n1"].role.as_ref().unwrap().claims)
+    };
+    assert_eq!(claims(&mut world), "100.96.1.0/24,100.97.0.0/24,100.96.1.9/32");
+    world.put("Node/n1", json!({"status": {"conditions": [{"type": "Ready", "status": "Unknown"}]}}));
+    assert_eq!(claims(&mut world), "100.97.0.0/24,100.96.1.9/32");
+}
+
+#[test]
+fn a_mesh_that_never_had_a_ring_counts_only_on_the_founders_that_stay() {
+    let mut world = midway(json!({"addon": {"type": "Builtin"}}), Step::Probing);
+    let nodes = ["n1", "n2", "n3"].map(String::from).into();
+    let ranges = world.migration().from.cidrs.clone();
+    world.reports(3, json!({"addon": {"ring": false}}));
+    world.state.as_mut().unwrap().founding = Some(podnet::model::Founding { ranges, size: 3, nodes });
+    assert_eq!(world.founders(), [None, None, Some(1)]);
+}
+
+#[test]
+fn a_node_that_comes_back_is_on_the_side_of_its_running_pods() {
+    for (direction, address, side) in
+        [(Direction::Forward, "10.32.0.9", Side::From), (Direction::Rollback, "100.96.0.9", Side::To)]
+    {
+        let mut world = at(Step::Probing);
+        world.migration().direction = direction;
+        world.pod("default/web-1", 4, address, "ReplicaSet/web").put("Node/n4", json!({})).decide();
+        assert_eq!(world.migration().drain.as_ref().unwrap().sides["n4"], side);
+    }
+}

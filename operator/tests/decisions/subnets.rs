@@ -83,3 +83,12 @@ fn a_second_subnet_that_agents_were_told_to_keep_outlasts_its_record() {
     assert_eq!(routed(&mut world, "n1"), "100.96.1.0/24,100.96.7.0/24");
     assert_eq!(world.given(), ["n1 100.96.1.0/24=Active,100.96.7.0/24=Active"]);
 }
+
+#[test]
+fn a_withdrawn_subnet_is_not_listed_again_on_the_word_of_an_old_record() {
+    let mut world = World::moving(1);
+    world.publish().migration().phase = Phase::Retiring;
+    assert_eq!(routed(&mut world, "n1"), "100.96.1.0/24");
+    world.subnets(1, &[("10.244.1.0/24", "Active"), ("100.96.1.0/24", "Staged")]);
+    assert_eq!(routed(&mut world, "n1"), "100.96.1.0/24");
+}

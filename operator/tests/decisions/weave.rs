@@ -356,3 +356,12 @@ fn the_pods_of_the_first_release_count_as_current_until_a_setting_changes() {
     assert!(restarts(world.spec(json!({"addon": {"weave": {"image": "example.com/router:2"}}}))));
     assert_ne!(label(&world), "first");
 }
+
+#[test]
+fn lost_settings_come_from_the_spec_though_it_names_another_addon() {
+    let mut world = World::fresh(1);
+    world.decide();
+    world.state.as_mut().unwrap().template.weave = None;
+    world.range(NEW).spec(json!({"addon": {"type": "Builtin"}})).settle();
+    assert!(world.objects.contains_key(DAEMON_SET));
+}

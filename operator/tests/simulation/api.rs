@@ -1,6 +1,6 @@
 //! The API server: versioned objects, conditional writes, and watches that lag and break.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 
 use fastrand::Rng;
 use podnet::addons::calico;
@@ -15,12 +15,14 @@ pub struct Kind<T> {
     current: BTreeMap<String, Version>,
     /// The same again. Most of a schedule's reads are by key, which a tree is slow at.
     hashed: ahash::HashMap<String, Version>,
-    history: Vec<(String, Option<T>)>,
+    history: Vec<(String, Option<Box<T>>)>,
+    /// Each version that another has replaced, with that one, oldest first.
+    replaced: VecDeque<(Version, Version)>,
 }
 
 impl<T> Default for Kind<T> {
     fn default() -> Self {
-        Self { current: BTreeMap::new(), hashed: Default::default(), history: Vec::new() }
+        Self { current: BTreeMap::new(), hashed: Default::default(), history: Vec::new(), replaced: VecDeque::new() }
     }
 }
 
@@ -34,7 +36,7 @@ impl<T: Clone + PartialEq> Kind<T> {
     }
 
     fn at(&self, version: Version) -> Option<&T> {
-        self.history[version as usize - 1].1.as_ref()
+        self.history[version as usize - 1].1.as_deref()
     }
 
     pub fn get(&self, key: &str) -> Option<&T> {
@@ -53,9 +55,10 @@ impl<T: Clone + PartialEq> Kind<T> {
     /// A write that changes nothing makes no new version.
     pub fn put(&mut self, key: &str, value: T) {
         if self.get(key) != Some(&value) {
-            self.history.push((key.into(), Some(value)));
+            self.history.push((key.into(), Some(Box::new(value))));
             let latest = self.latest();
             if let Some((sorted, hashed)) = self.current.get_mut(key).zip(self.hashed.get_mut(key)) {
+                self.replaced.push_back((*sorted, latest));
                 (*sorted, *hashed) = (latest, latest);
             } else {
                 self.current.insert(key.into(), latest);
@@ -82,6 +85,16 @@ impl<T: Clone + PartialEq> Kind<T> {
     pub fn delete(&mut self, key: &str) {
         if self.current.remove(key).and(self.hashed.remove(key)).is_some() {
             self.history.push((key.into(), None));
+        }
+    }
+
+    /// Drops the old versions that none of its watches can still deliver, so that a schedule stays in the CPU's cache.
+    pub fn compact<'a>(&mut self, watches: impl IntoIterator<Item = &'a Watch>) {
+        let positions =
+            watches.into_iter().filter_map(|it| it.position.map(|at| at * Version::from(it.listing.is_none())));
+        let delivered = positions.min().unwrap_or(Version::MAX);
+        while let Some((old, _)) = self.replaced.pop_front_if(|(_, new)| *new <= delivered) {
+            self.history[old as usize - 1] = Default::default();
         }
     }
 
@@ -159,7 +172,7 @@ impl Watch {
         let mut deliver = |version: Version| {
             let (key, value) = &kind.history[version as usize - 1];
             let is_known = store.is_listed() && store.version(key) == Some(version);
-            !is_known && self.ignored.as_ref() != Some(key) && store.observe(key, version, value.clone())
+            !is_known && self.ignored.as_ref() != Some(key) && store.observe(key, version, value.as_deref().cloned())
         };
         if let Some(listing) = &mut self.listing {
             let kept = if self.behind { random.usize(..=listing.len()) } else { 0 };

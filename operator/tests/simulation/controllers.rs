@@ -69,7 +69,14 @@ pub fn is_serving(pod: &Pod) -> bool {
 
 pub fn proxy_config(text: &str, changed: podnet::model::Time) -> Map {
     let range = text.trim_start_matches("clusterCIDR:").trim().trim_matches('"').into();
-    Map::KubeProxy(ProxyConfig { text: text.into(), range, local_mode: String::new(), is_kubeadms: true, changed })
+    Map::KubeProxy(ProxyConfig {
+        text: text.into(),
+        range,
+        local_mode: String::new(),
+        is_kubeadms: true,
+        has_range_line: true,
+        changed,
+    })
 }
 
 impl World {

@@ -195,6 +195,12 @@ impl World {
     /// Deletes the Node for a moment, while the machine and its pods run on.
     fn recreate_node(&mut self, node: &str) {
         let now = self.now();
+        // A label that kubelet registered with would come back, and is all that tells of the guest until podnet has a side for it.
+        let drain = self.ledger.state.as_ref().and_then(|state| state.running()?.drain.as_ref());
+        let is_labelled = self.api.nodes.get(node).is_some_and(|it| it.labels.get(names::ADDON_LABEL).is_some());
+        if is_labelled && drain.is_some_and(|drain| !drain.sides.contains_key(node)) {
+            return;
+        }
         let host = self.hosts.get_mut(node).unwrap();
         if !host.is_foreign && self.api.nodes.get(node).is_some_and(|it| podnet::model::elapsed(it.created, now, 10)) {
             host.returns_at = Some(self.second + self.random.u32(..4));

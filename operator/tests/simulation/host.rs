@@ -187,7 +187,10 @@ impl World {
         if host.starting.get(&pod.uid).is_some_and(|(_, done)| *done > self.second) {
             return false;
         }
-        let read = host.starting.remove(&pod.uid).map_or_else(|| host.configured.clone(), |(read, _)| read);
+        // Only its pod shows a sandbox that is starting, so a watch of the pods is assumed not to lag for all that time.
+        let is_seen = !self.operator.snapshot.pods.is_listed() || self.operator.snapshot.pods.get(key).is_some();
+        let read = host.starting.remove(&pod.uid).filter(|_| is_seen);
+        let read = read.map_or_else(|| host.configured.clone(), |(read, _)| read);
         let addresses = match (host.held, host.open) {
             (true, _) => Vec::new(),
             (_, true) => host.free_addresses(&read),

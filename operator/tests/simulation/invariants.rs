@@ -127,7 +127,9 @@ impl World {
         self.check_addresses_are_published();
         let (subnets, is_leased) = (&self.hosts[node].configured, self.hosts[node].is_leased);
         // The transit has a check of its own.
-        let is_beside = |host: &Host| host.open && (is_leased || !host.is_leased) && !self.ledger.was_restored;
+        // A turn does not wait for an unreachable node, whose flanneld learns of a new lease once it is back.
+        let is_awaited = |host: &Host| !host.is_leased || is_leased && host.unsteady_until <= self.second;
+        let is_beside = |host: &Host| host.open && is_awaited(host) && !self.ledger.was_restored;
         for subnet in subnets.iter().filter(|subnet| self.ledger.staged.contains(subnet)) {
             for (other, host) in self.hosts.iter().filter(|(_, host)| is_beside(host)) {
                 assert!(host.routes.contains(subnet), "a staged subnet is used before {other} routes it: {subnet}");
@@ -330,7 +332,10 @@ impl World {
         self.ledger
             .sacrificed
             .retain(|node| self.hosts.contains_key(node) && !has_agent(node) && !is_written_off(node));
-        let was_up = pod.ready && self.ledger.pass.pods.iter().any(|seen| seen.uid == pod.uid && seen.ready);
+        // A restart that got no answer may be under way, so it is asked for again.
+        let is_retried = self.operator.snapshot.memory.disruption(pod).is_some();
+        let was_up =
+            pod.ready && !is_retried && self.ledger.pass.pods.iter().any(|seen| seen.uid == pod.uid && seen.ready);
         if was_up && is_sound(pod) && image(&self.controllers.agent).starts_with("broken") {
             self.ledger.sacrificed.insert(pod.node.to_string());
         }

@@ -114,6 +114,18 @@ impl World {
         first | blocks | pools | follow!(host_sets definitions replica_sets services service_ranges namespaces)
     }
 
+    /// Compacts the kinds that change most. They come in the order of the watches.
+    pub fn compact(&mut self) {
+        let [nodes, pods, configs, networks, maps, ..] = &self.operator.watches;
+        let of_agents =
+            |kind: usize| self.hosts.values().filter_map(move |host| Some(&host.agent.as_ref()?.watches[kind]));
+        self.api.nodes.compact([nodes]);
+        self.api.pods.compact([pods]);
+        self.api.configs.compact([configs]);
+        self.api.node_networks.compact(of_agents(1).chain([networks]));
+        self.api.maps.compact(of_agents(0).chain([maps]));
+    }
+
     fn begin_pass(&mut self) {
         let (now, snapshot) = (self.now(), &mut self.operator.snapshot);
         snapshot.remember(now);
@@ -166,7 +178,11 @@ impl World {
                 let lands = fate != Fate::Lost && self.api.configs.version(CONFIG_NAME) == Some(version);
                 if lands {
                     self.check_status(&status);
-                    self.api.configs.edit(CONFIG_NAME, |config| config.status = *status);
+                    let Config { uid, generation, spec, gone, .. } = self.api.config().unwrap();
+                    let (uid, spec, gone) = (uid.clone(), spec.clone(), gone.clone());
+                    self.api
+                        .configs
+                        .put(CONFIG_NAME, Config { uid, generation: *generation, spec, status: *status, gone });
                 }
                 if lands && fate == Fate::Answered {
                     self.api.configs.reply(CONFIG_NAME, &mut self.operator.snapshot.configs);

@@ -30,6 +30,7 @@ schedules! {
     a_subnet_is_freed_past_a_flanneld_that_is_down: [7576];
     a_broken_image_is_tried_once_more_after_a_restore: [9021];
     a_broken_image_is_tried_once_more_with_a_new_weave: [8337];
+    a_new_pod_of_weave_does_not_clear_an_unreachable_nodes_agent: [178315];
     a_sandbox_that_starts_while_its_node_is_created_again_is_waited_for: [67286, 70933];
     no_subnet_is_freed_while_a_shard_is_lost: [52364];
     a_widening_that_is_rolled_back_confirms_its_new_subnets: [53289];
@@ -43,7 +44,19 @@ schedules! {
     a_node_that_comes_back_to_its_old_pods_is_on_the_old_side: [104314];
     a_second_subnet_that_loses_its_record_in_retiring_stays: [102710];
     a_new_node_keeps_one_record_of_its_subnet: [110368];
-    a_sandbox_that_outlasts_its_nodes_turn_is_named_to_the_user: [113945];
+    a_sandbox_that_outlasts_its_nodes_turn_is_named_to_the_user: [113945, 195999];
     a_restore_waits_for_a_witness_that_is_unreachable: [114269];
     a_restore_waits_for_its_last_witness: [128413];
+    a_turn_goes_on_past_an_unreachable_flanneld: [144543, 231199];
+    a_lost_addon_comes_back_though_the_spec_names_another: [154983, 190497];
+    the_last_founder_forms_a_ring_once_the_others_have_moved: [159041, 210593];
+    an_unreachable_node_yields_the_addresses_that_it_gave_away: [159918];
+    a_withdrawn_subnet_stays_out_though_an_old_record_has_it_active: [179392];
+    a_sandbox_whose_pod_the_watch_hides_gets_a_present_address: [195413];
+    a_node_that_comes_back_as_it_joins_gets_the_pod_cidr_of_its_new_side: [197592];
+    a_restore_holds_allocation_while_the_header_is_lost: [201597, 205405, 226333];
+    a_pod_keeps_its_route_while_two_nodes_claim_its_block: [201655, 208802];
+    a_node_that_comes_back_to_its_new_pods_is_on_the_new_side: [201715, 203827];
+    an_agents_restart_that_got_no_answer_is_asked_for_again: [222755];
+    a_trial_waits_for_the_nodes_that_are_being_created_again: [228746];
 }

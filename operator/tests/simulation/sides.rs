@@ -57,7 +57,8 @@ impl World {
             let live =
                 home.sandboxes.iter().filter(|(key, it)| self.api.pods.get(key).is_some_and(|pod| pod.uid == it.uid));
             for (other, host) in self.hosts.iter().filter(|(_, host)| host.is_across_from(home)) {
-                for (key, sandbox) in live.clone() {
+                // One that outlasted its node's turn has no network. The status tells the user to delete it.
+                for (key, sandbox) in live.clone().filter(|(_, sandbox)| !sandbox.is_late) {
                     let address = sandbox.addresses[0];
                     let pair = (other.clone(), sandbox.uid.to_string(), address);
                     let path = match self.ledger.paths.get(&pair) {

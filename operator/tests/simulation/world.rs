@@ -223,5 +223,6 @@ impl World {
         self.check_transit();
         self.check_carrying();
         self.check_restored();
+        self.compact();
     }
 }

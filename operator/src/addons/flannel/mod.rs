@@ -10,7 +10,7 @@ pub mod settings;
 pub mod sources;
 pub mod writes;
 
-use super::{Addon, Found, Program, Setup, Sighting, remove_unused};
+use super::{Addon, Found, Program, Setup, Sighting, next_settings, remove_unused};
 use crate::fleet::Fleet;
 use crate::prelude::*;
 use adoption::{DAEMON, installed, take_ranges};
@@ -93,9 +93,7 @@ impl Setup for Flannel {
 
     fn configure(&self, spec: &NetworkConfigSpec, last: &State, settings: &mut Settings, template: &mut Template) {
         let named = spec.addon.kind == AddonType::Flannel;
-        // A state that was lost along with the DaemonSet has no settings.
-        let runs = last.template.flannel.is_some() || last.applied.addon == AddonType::Flannel;
-        template.flannel = if named && runs { Some(wanted(spec, last)) } else { last.template.flannel.clone() };
+        template.flannel = next_settings(AddonType::Flannel, spec, last, &last.template.flannel, wanted);
         // A spec that is set back in the middle of a move says nothing about the side that nodes are still on.
         let kept = last.settings.sets_pod_cidrs && last.applied.addon == AddonType::Flannel;
         let is_midway = last.running().is_some_and(|it| it.to.addon == AddonType::Flannel && it.drain.is_some());

@@ -39,7 +39,9 @@ pub fn founders(cluster: &Cluster, aim: &Aim, mesh: &Network) -> Option<Founding
     let size = if first { members.len() as u32 } else { 1 };
     let mut founding = begun.unwrap_or(Founding { ranges: mesh.cidrs.clone(), size, nodes: BTreeSet::new() });
     let expected = snapshot.spec().and_then(|spec| spec.expected_nodes).filter(|expected| first && *expected > 0);
-    founding.size = expected.unwrap_or(founding.size);
+    // The founders that a migration takes to another network will never vote.
+    let most = if first { u32::MAX } else { members.len() as u32 };
+    founding.size = expected.unwrap_or(founding.size).min(most);
     founding.nodes.retain(|node| members.contains(node.as_str()));
     for node in members {
         if founding.nodes.len() < founding.size as usize {

@@ -8,7 +8,7 @@ pub mod host;
 mod manifests;
 pub mod settings;
 
-use super::{Addon, Found, Program, Setup, remove_unused};
+use super::{Addon, Found, Program, Setup, next_settings, remove_unused};
 use crate::fleet::{Aim, Fleet, Member};
 use crate::prelude::*;
 use adoption::{DEFAULT_RANGE, PROGRAM, running};
@@ -71,10 +71,7 @@ impl Setup for Weave {
     }
 
     fn configure(&self, spec: &NetworkConfigSpec, last: &State, _: &mut Settings, template: &mut Template) {
-        let named = spec.addon.kind == AddonType::Weave;
-        // A state that was lost along with the DaemonSet has no settings.
-        let runs = last.template.weave.is_some() || last.applied.addon == AddonType::Weave;
-        template.weave = if named && runs { Some(wanted(spec, last)) } else { last.template.weave.clone() };
+        template.weave = next_settings(AddonType::Weave, spec, last, &last.template.weave, wanted);
     }
 
     fn founding(&self, cluster: &Cluster, aim: &Aim) -> Option<Founding> {

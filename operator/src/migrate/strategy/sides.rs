@@ -26,12 +26,15 @@ pub fn enroll(cluster: &Cluster, aim: &Aim, migration: &mut Migration, first: Ph
             continue;
         }
         // A Node that comes with a podCIDR has no choice, nor has one that comes back to its running pods.
-        let mut addresses = cluster.addresses_on(name);
+        let has_pods = |own: &Network, other: &Network| {
+            cluster.addresses_on(name).any(|it| cidr::covers(&own.cidrs, *it) && !cidr::covers(&other.cidrs, *it))
+        };
         let is_old = aim.is(to, Addressing::PodCidr) && node.own_subnets().any(|own| from.fits(own) && !to.fits(own))
-            || addresses.any(|it| cidr::covers(&from.cidrs, *it) && !cidr::covers(&to.cidrs, *it));
+            || has_pods(from, to);
         // Nor has one that comes with a guest's label.
         let is_invited = node.labels.get(names::ADDON_LABEL).is_some_and(|it| *it == format!("{:?}", to.addon));
-        let bound = is_old.then_some(Side::From).or((is_invited && to.addon.is_guest()).then_some(Side::To));
+        let is_new = is_invited && to.addon.is_guest() || has_pods(to, from);
+        let bound = is_old.then_some(Side::From).or(is_new.then_some(Side::To));
         drain.sides.insert(name.into(), bound.unwrap_or(side));
     }
 }

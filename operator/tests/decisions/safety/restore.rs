@@ -100,3 +100,10 @@ fn only_an_agent_from_before_the_restore_answers_for_the_others() {
     world.put("NodeNetwork/n2", json!({"status": {"restored": {"ranges": ["10.244.0.0/24"], "hosts": []}}}));
     assert_eq!(world.given(), ["new 10.244.3.0/24=Active"], "only the Node of n2 is new");
 }
+
+#[test]
+fn a_lost_header_is_no_answer() {
+    let mut world = World::ready(2);
+    world.memory.restored_at = Some(world.now - TimeDelta::seconds(60));
+    assert_eq!(world.put("Node/new", json!({})).given(), [""; 0]);
+}
