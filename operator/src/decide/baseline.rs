@@ -103,6 +103,11 @@ pub fn recall(cluster: &Cluster, install: &Install) -> Option<State> {
             pods_total: shown.pods_total,
             ..Change::new(shown.from.clone(), shown.to.clone(), spec, addons::addressing).begin(cluster.now)
         });
+    // The status may be behind, and there is no way back from Retiring.
+    let told = cluster.table.header.map_or("", |header| &header.checkpoint);
+    if let Some(migration) = state.running_mut().filter(|it| told.starts_with(&it.stay_in(Phase::Retiring))) {
+        migration.phase = Phase::Retiring;
+    }
     // Nothing says any more whether the spec's approval has been used, so it has to be given again, unless it is in use.
     let approval = spec.migration.approval.as_ref().filter(|it| state.running().is_none_or(|own| own.plan != it.plan));
     state.spent_approval = approval.map(|approval| approval.plan.clone());

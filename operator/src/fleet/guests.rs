@@ -43,8 +43,8 @@ pub fn claim(cluster: &Cluster, aim: &Aim, guest: &Guest, node: &str, role: &mut
     if !aim.transit {
         return;
     }
-    let blocks = guest.blocks.get(node).into_iter().flatten().copied().filter(|block| inside(&block.addr()));
-    let blocks = Vec::from_iter(blocks);
+    let blocks = guest.blocks.as_ref().map_or(published.map(|it| &it.claims), |blocks| blocks.get(node));
+    let blocks = Vec::from_iter(blocks.into_iter().flatten().copied().filter(|block| inside(&block.addr())));
     let pods = cluster.pods_on(node).filter(|(_, pod)| pod.is_addressed()).flat_map(|(_, pod)| &pod.addresses);
     let attached = said.iter().flat_map(|(_, claims)| *claims).filter(|it| it.prefix_len() == it.max_prefix_len());
     let attached = attached.map(IpNet::addr);

@@ -17,8 +17,8 @@ pub struct Guest<'a> {
     pub set: Option<&'a HostSet>,
     /// Where the owner of that DaemonSet takes its pods' node selector, if podnet knows.
     pub owners_field: Option<&'static str>,
-    /// The ranges that its own objects give each node.
-    pub blocks: BTreeMap<&'a str, Vec<IpNet>>,
+    /// The ranges that its own objects give each node. `None` while those cannot be seen.
+    pub blocks: Option<BTreeMap<&'a str, Vec<IpNet>>>,
 }
 
 impl<'a> Guest<'a> {

@@ -144,7 +144,12 @@ impl Migration {
 
     /// Names this very stay in this phase, so that no earlier answer can count for it.
     pub fn checkpoint(&self) -> String {
-        format!("{}/{:?}/{:?}/{}", self.plan, self.direction, self.phase, self.entered.timestamp_millis())
+        format!("{}{}", self.stay_in(self.phase), self.entered.timestamp_millis())
+    }
+
+    /// How the checkpoint of any stay in `phase` begins.
+    pub fn stay_in(&self, phase: Phase) -> String {
+        format!("{}/{:?}/{phase:?}/", self.plan, self.direction)
     }
 }
 

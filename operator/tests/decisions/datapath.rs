@@ -208,3 +208,12 @@ fn a_node_whose_pods_are_being_resized_says_so() {
     world.announce().publish().put("NodeNetwork/n1", json!({"status": {"retuning": {"resizing": true}}}));
     assert!(world.blocker().starts_with("Node/n1 (Resizing)"), "{}", world.blocker());
 }
+
+#[test]
+fn a_trial_waits_for_a_node_that_is_being_created_again() {
+    let mut world = asking(direct());
+    world.approve().confirm().phase();
+    world.confirm().reporting(passed()).put("NodeNetwork/n3", json!({"status": {"retuning": null}}));
+    world.objects.remove("Node/n3");
+    assert_eq!((world.phase(), &world.blocker()[..21]), (Phase::Canary, "Node/n3 (NodeDeleted)"));
+}

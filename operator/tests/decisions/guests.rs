@@ -199,6 +199,10 @@ fn the_other_side_routes_blocks_borrowed_addresses_and_those_that_only_the_agent
     world.objects.remove("NodeNetwork/n1");
     world.settle();
     assert_eq!(claims(&world), "100.96.0.0/26,100.96.0.70/32,100.96.0.71/32");
+    world.objects.remove("IPAMBlock/a");
+    world.refused = "IPAMBlock";
+    world.settle();
+    assert_eq!(claims(&world), "100.96.0.0/26,100.96.0.70/32,100.96.0.71/32");
 }
 
 #[test]

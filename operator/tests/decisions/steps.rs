@@ -194,3 +194,20 @@ fn a_node_that_comes_back_is_on_the_side_of_its_running_pods() {
         assert_eq!(world.migration().drain.as_ref().unwrap().sides["n4"], side);
     }
 }
+
+#[test]
+fn a_node_has_joined_only_once_its_new_subnet_is_active() {
+    let mut world = midway(json!({"addon": {"type": "Builtin"}}), Step::Joining);
+    for (state, step) in [("Staged", Step::Joining), ("Active", Step::Probing)] {
+        world.subnets(1, &[("100.96.1.0/24", "Active")]).subnets(2, &[("100.96.2.0/24", state)]);
+        assert_eq!(world.obeyed(json!({})).obeyed(json!({})).step(), step);
+    }
+}
+
+#[test]
+fn a_node_that_goes_before_it_has_a_record_keeps_its_side_while_it_has_pods() {
+    let mut world = at(Step::Probing);
+    world.migration().drain.as_mut().unwrap().sides.extend(["n4", "n5"].map(|it| (it.into(), Side::From)));
+    world.pod("kube-system/weave-net-4", 4, "172.30.0.4", "DaemonSet/weave-net").decide();
+    assert_eq!(Vec::from_iter(world.migration().drain.as_ref().unwrap().sides.keys()), ["n1", "n2", "n3", "n4"]);
+}

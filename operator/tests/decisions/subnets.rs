@@ -92,3 +92,13 @@ fn a_withdrawn_subnet_is_not_listed_again_on_the_word_of_an_old_record() {
     world.subnets(1, &[("10.244.1.0/24", "Active"), ("100.96.1.0/24", "Staged")]);
     assert_eq!(routed(&mut world, "n1"), "100.96.1.0/24");
 }
+
+#[test]
+fn a_state_that_is_rebuilt_from_a_late_status_is_retiring_if_the_table_says_so() {
+    let mut world = World::moving(1);
+    let status = world.publish().status();
+    world.put("NetworkConfig/cluster", json!({"status": status})).migration().phase = Phase::Retiring;
+    world.publish().publish().publish().state = None;
+    world.range(OLD).decide();
+    assert_eq!((world.migration().phase, world.migration().is_forward()), (Phase::Retiring, true));
+}

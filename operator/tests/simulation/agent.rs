@@ -269,8 +269,12 @@ impl World {
         agent.watches[1].turn(&self.api.node_networks, &mut agent.networks, true, &mut self.random);
         agent.ready = agent.pass(name, host, weave, &mut self.api, now, self.narrow);
         let enforces = agent.status.capabilities.iter().any(|it| it == "Policy");
-        host.agent = Some(agent);
         let has_joined = before.2.is_empty() && !host.configured.is_empty();
+        // A new host that has only the table uses what that lists, as in a plain join.
+        if has_joined && agent.networks.get(name).is_none() {
+            self.ledger.staged.retain(|subnet| !host.configured.contains(subnet));
+        }
+        host.agent = Some(agent);
         if has_joined {
             host.joined_in_turn = host.held.then_some(self.second);
         }

@@ -44,7 +44,7 @@ pub struct Ledger {
     /// The last of each shard published.
     pub shards: BTreeMap<usize, Shard>,
     /// The subnets given to a node that had one already, unlike those of a plain join.
-    staged: BTreeSet<IpNet>,
+    pub staged: BTreeSet<IpNet>,
     /// Those that were to serve at once, as for a node that is full. They are used as a joining node's are.
     immediate: BTreeSet<IpNet>,
     /// Some node may have got more than one subnet of a family for good.

@@ -18,7 +18,13 @@ pub fn guest(snapshot: &Snapshot) -> Guest<'_> {
         block.node.iter().for_each(|node| blocks.entry(node).or_default().push(block.cidr));
     }
     let owners_field = Some("spec.calicoNodeDaemonSet.spec.template.spec.nodeSelector");
-    Guest { kind: AddonType::Calico, key, set: snapshot.host_set(key), owners_field, blocks }
+    Guest {
+        kind: AddonType::Calico,
+        key,
+        set: snapshot.host_set(key),
+        owners_field,
+        blocks: calico.blocks.is_listed().then_some(blocks),
+    }
 }
 
 /// Whether Calico will give out exactly the target's addresses, and leave the origin's alone.

@@ -234,6 +234,9 @@ fn finish(facts: &Facts, step: Step, turn: &Turn, member: &Member, steps: &mut S
             let why = of_pod.as_ref().map_or(member.report.map_or("", |report| &report.message), |it| &it.message);
             steps.require(wait(Reason::Joining, &format!("the new network is starting: {why}")))
         }
+        Step::Joining if !is_switched(member.subnets, member.network) => {
+            steps.require(wait(Reason::Joining, "its NodeNetwork does not have the new subnet as Active yet"))
+        }
         Step::Joining => steps.require(unrouted(facts, member)),
         // After the move, nothing of podnet's would take that back.
         Step::Probing if member.network.addon.is_guest() && member.node.network_unavailable == Some(true) => {

@@ -18,7 +18,11 @@ pub fn aim<'a>(migration: &'a Migration, aim: Aim<'a>) -> Aim<'a> {
 pub fn enroll(cluster: &Cluster, aim: &Aim, migration: &mut Migration, first: Phase) {
     let side = if migration.is_forward() && migration.phase >= first { Side::To } else { Side::From };
     let (nodes, Migration { from, to, drain: Some(drain), .. }) = (&cluster.snapshot.nodes, migration) else { return };
-    let may_return = |node: &str| !cluster.is_released(node) && cluster.holdings.contains_key(node);
+    // One that went before it had any record is known only by its pods.
+    let may_return = |node: &str| match cluster.holdings.contains_key(node) {
+        true => !cluster.is_released(node),
+        false => cluster.pods_on(node).next().is_some(),
+    };
     drain.sides.retain(|node, _| nodes.get(node).is_some() || may_return(node));
     drain.turn.take_if(|turn| !drain.sides.contains_key(&turn.node));
     for (name, node) in nodes.iter().filter(|(_, node)| selects(&aim.state.template, node)) {
