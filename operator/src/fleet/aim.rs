@@ -133,15 +133,19 @@ impl<'a> Aim<'a> {
             return Vec::new();
         }
         let subnets = cluster.subnets(node);
-        // A node with a running agent hands out addresses from its Active subnet until it has another. One that has
-        // left the table is Active only by an old record.
-        let listed = cluster.table.peers.get(node).map_or(&[][..], |peer| &peer.subnets);
+        // A node with a running agent hands out addresses from its Active subnet until it has another.
         let serves = |cidr: IpNet| {
             self.target.has_subnets()
-                && (listed.is_empty() || listed.contains(&cidr))
                 && all_active(subnets).any(|active| active == cidr)
                 && cluster.may_have_pod(node, is_agent)
         };
-        cluster.leaving(node, self.target).filter(|cidr| !serves(*cidr) && !cluster.is_in_use(node, *cidr)).collect()
+        let listed = cluster.table.peers.get(node).map_or(&[][..], |peer| &peer.subnets);
+        let is_behind = self.serving_on(node) != self.target;
+        let is_needed = |cidr: IpNet| match is_behind || listed.is_empty() || listed.contains(&cidr) {
+            true => serves(cidr) || cluster.is_in_use(node, cidr),
+            // One that has left the table comes back only for a pod that is seen in it, not for an old record or a doubt.
+            false => cluster.addresses_on(node).any(|address| cidr.contains(address)),
+        };
+        cluster.leaving(node, self.target).filter(|cidr| !is_needed(*cidr)).collect()
     }
 }

@@ -15,6 +15,11 @@ const PAUSE_SECONDS: i64 = 15;
 /// How long the first answer is waited for. The restore may have voided the agents' tokens, so that kubelet must replace them.
 const PATIENCE_SECONDS: i64 = 300;
 
+/// An agent need not have its own subnets in force for that: what it remembers may be the very thing that keeps one from it.
+fn has_answered(member: &Member, call: &str) -> bool {
+    member.is_reachable() && member.report.is_some_and(|report| report.checkpoint == call)
+}
+
 /// The roll call after a restore, until it is answered. Any agent from before then knows every subnet that was in use.
 fn first_call(cluster: &Cluster, fleet: &Fleet) -> Option<String> {
     let at = cluster.snapshot.memory.restored_at.filter(|at| !elapsed(*at, cluster.now, PATIENCE_SECONDS))?;
@@ -22,7 +27,7 @@ fn first_call(cluster: &Cluster, fleet: &Fleet) -> Option<String> {
     // One that is unreachable, or whose Node is being created again, may be the only one that knows.
     let members = fleet.members.iter().filter(|member| !member.subnets.is_empty()).map(|member| member.name);
     let mut asked = members.chain(cluster.absent());
-    let answer = |node: &str| fleet.get(node).filter(|member| member.has_reached(&call));
+    let answer = |node: &str| fleet.get(node).filter(|member| has_answered(member, &call));
     let knows = |it: &Member| it.node.created < at || it.report.is_some_and(|report| report.restored.is_some());
     let is_answered = asked.clone().filter_map(answer).any(knows) || asked.all(|node| answer(node).is_some());
     (!is_answered && cluster.table.header.is_none_or(|header| header.forget != call)).then_some(call)
@@ -83,7 +88,10 @@ pub fn advance(cluster: &Cluster, fleet: &Fleet, header: &mut Header) {
     }
     if !header.checkpoint.starts_with(ROLL_CALL) || header.checkpoint == header.forget {
         header.checkpoint = format!("{ROLL_CALL}{}", cluster.now.timestamp_millis());
-    } else if fleet.members.iter().all(|member| member.has_reached(&header.checkpoint) || is_gone(cluster, member.name))
+    } else if fleet
+        .members
+        .iter()
+        .all(|member| has_answered(member, &header.checkpoint) || is_gone(cluster, member.name))
         && reports(cluster).all(|restored| restored.sandboxes == 0)
         && Lost::new(cluster).silent(cluster).next().is_none()
     {

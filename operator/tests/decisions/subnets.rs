@@ -91,6 +91,11 @@ fn a_withdrawn_subnet_is_not_listed_again_on_the_word_of_an_old_record() {
     assert_eq!(routed(&mut world, "n1"), "100.96.1.0/24");
     world.subnets(1, &[("10.244.1.0/24", "Active"), ("100.96.1.0/24", "Staged")]);
     assert_eq!(routed(&mut world, "n1"), "100.96.1.0/24");
+    assert_eq!(routed(world.clone().web(1), "n1"), "10.244.1.0/24,100.96.1.0/24", "a pod is seen in it");
+
+    (world.state.as_mut().unwrap().applied, world.refused) = (network(NEW), "Pod");
+    world.migration().phase = Phase::Completed;
+    assert_eq!(routed(&mut world, "n1"), "100.96.1.0/24");
 }
 
 #[test]
@@ -101,4 +106,12 @@ fn a_state_that_is_rebuilt_from_a_late_status_is_retiring_if_the_table_says_so()
     world.publish().publish().publish().state = None;
     world.range(OLD).decide();
     assert_eq!((world.migration().phase, world.migration().is_forward()), (Phase::Retiring, true));
+}
+
+#[test]
+fn a_rollback_keeps_a_second_subnet_of_the_origin_whose_record_was_lost() {
+    let mut world = World::moving(1);
+    world.range(OLD).subnets(1, &[("10.244.1.0/24", "Active"), ("10.244.7.0/24", "Staged")]);
+    (world.migration().direction, world.migration().phase) = (podnet_crds::Direction::Rollback, Phase::Retiring);
+    assert_eq!(routed(&mut world, "n1"), "10.244.1.0/24,10.244.7.0/24");
 }

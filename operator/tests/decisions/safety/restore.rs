@@ -107,3 +107,10 @@ fn a_lost_header_is_no_answer() {
     world.memory.restored_at = Some(world.now - TimeDelta::seconds(60));
     assert_eq!(world.put("Node/new", json!({})).given(), [""; 0]);
 }
+
+#[test]
+fn an_agent_that_cannot_put_its_subnets_in_force_is_told_to_forget_too() {
+    let mut world = restored();
+    world.put("NetworkConfig/cluster", json!({"metadata": {"annotations": {"podnet.dev/gone": "late"}}}));
+    assert!(forgets(world.publish().put("NodeNetwork/n1", json!({"metadata": {"generation": 2}}))));
+}
