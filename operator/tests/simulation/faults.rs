@@ -251,7 +251,10 @@ impl World {
     fn has_spare_sides(&self) -> bool {
         let drain = self.ledger.state.as_ref().and_then(|state| state.running()?.drain.as_ref());
         let report = |node: &String| self.api.node_networks.get(node)?.report.as_ref()?.addon.as_ref();
-        drain.is_none_or(|drain| drain.sides.keys().all(|node| report(node).is_some()))
+        let has_ring = |node: &String| self.hosts.get(node).is_some_and(|host| host.weave.ring.is_some());
+        drain.is_none_or(|drain| {
+            drain.sides.keys().all(|node| report(node).is_some_and(|it| it.ring || !has_ring(node)))
+        })
     }
 
     /// Whether both the state and the config's status say what is applied.

@@ -60,10 +60,11 @@ schedules! {
     an_agents_restart_that_got_no_answer_is_asked_for_again: [222755];
     a_trial_waits_for_the_nodes_that_are_being_created_again: [228746];
     a_state_rebuilt_from_a_late_status_is_not_rolled_back_from_retiring: [245494];
-    a_node_joins_only_once_its_new_subnet_is_active: [251384, 292473, 292985];
-    a_new_host_without_its_node_network_serves_from_the_table: [253840];
+    a_node_joins_only_once_its_new_subnet_is_active: [251384, 292473, 292985, 341272];
+    a_new_host_without_its_node_network_serves_from_the_table: [253840, 368690];
     the_guests_blocks_stay_routed_while_they_cannot_be_seen: [266957];
     a_late_agent_forgets_a_subnet_that_has_been_given_to_its_own_node: [281661];
     a_withdrawn_subnet_stays_out_while_the_pods_cannot_be_seen: [283980];
     a_second_subnet_of_the_origin_outlasts_its_record_in_a_rollback: [317034];
+    a_node_whose_agent_knows_no_ring_keeps_one_record_of_its_claims: [353799];
 }
