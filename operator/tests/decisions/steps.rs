@@ -211,3 +211,12 @@ fn a_node_that_goes_before_it_has_a_record_keeps_its_side_while_it_has_pods() {
     world.pod("kube-system/weave-net-4", 4, "172.30.0.4", "DaemonSet/weave-net").decide();
     assert_eq!(Vec::from_iter(world.migration().drain.as_ref().unwrap().sides.keys()), ["n1", "n2", "n3", "n4"]);
 }
+
+#[test]
+fn a_node_without_pods_that_was_away_as_the_move_began_is_on_the_old_side() {
+    let mut world = at(Step::Probing);
+    world.migration().drain.as_mut().unwrap().sides.remove("n3");
+    world.put("Node/n4", json!({})).decide();
+    let sides = &world.migration().drain.as_ref().unwrap().sides;
+    assert_eq!([sides["n3"], sides["n4"]], [Side::From, Side::To]);
+}

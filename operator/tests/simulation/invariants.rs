@@ -8,12 +8,9 @@ use podnet::addons::weave::settings as weave;
 use podnet::model::{Action, Migration, Part, Pod, Shard, State, Version, misses, shard_index, subnets_to_text};
 use podnet::names;
 use podnet_crds::cidr::{self, overlaps};
-use podnet_crds::{
-    AddonType, Datapath, Network, NetworkConfigSpec, NetworkConfigStatus, PausePoint, Phase, Subnet, SubnetState,
-};
+use podnet_crds::{AddonType, Datapath, Network, NetworkConfigSpec, PausePoint, Phase, Subnet, SubnetState};
 
 use crate::controllers::{image, is_broken, is_serving};
-use crate::faults::FOREIGN_TAINT;
 use crate::host::Host;
 use crate::live;
 use crate::operator::PODS;
@@ -48,7 +45,7 @@ pub struct Ledger {
     /// Those that were to serve at once, as for a node that is full. They are used as a joining node's are.
     immediate: BTreeSet<IpNet>,
     /// Some node may have got more than one subnet of a family for good.
-    has_extras: bool,
+    pub has_extras: bool,
     /// The nodes whose sound agent was replaced while the DaemonSet had a broken image.
     pub sacrificed: BTreeSet<String>,
     pub pass: Pass,
@@ -100,7 +97,7 @@ impl World {
     }
 
     /// The addresses of the sandboxes whose pods exist, each with its node.
-    fn live_addresses(&self) -> impl Iterator<Item = (&String, std::net::IpAddr)> {
+    pub fn live_addresses(&self) -> impl Iterator<Item = (&String, std::net::IpAddr)> {
         let sandboxes = self.hosts.iter().flat_map(|(node, host)| host.sandboxes.iter().map(move |it| (node, it)));
         let live = sandboxes.filter(|(_, (key, it))| self.api.pods.get(key).is_some_and(|pod| pod.uid == it.uid));
         live.flat_map(|(node, (_, sandbox))| sandbox.addresses.iter().map(move |address| (node, *address)))
@@ -127,8 +124,8 @@ impl World {
         self.check_addresses_are_published();
         let (subnets, is_leased) = (&self.hosts[node].configured, self.hosts[node].is_leased);
         // The transit has a check of its own.
-        // A turn does not wait for an unreachable node, whose flanneld learns of a new lease once it is back.
-        let is_awaited = |host: &Host| !host.is_leased || is_leased && host.unsteady_until <= self.second;
+        // A turn does not wait for an unreachable node, which learns of a new lease once it is back.
+        let is_awaited = |host: &Host| if is_leased { host.unsteady_until <= self.second } else { !host.is_leased };
         let is_beside = |host: &Host| host.open && is_awaited(host) && !self.ledger.was_restored;
         for subnet in subnets.iter().filter(|subnet| self.ledger.staged.contains(subnet)) {
             for (other, host) in self.hosts.iter().filter(|(_, host)| is_beside(host)) {
@@ -223,8 +220,11 @@ impl World {
             // A node that joins as the range widens also keeps a podCIDR in the new part.
             let is_wider = |it: &Migration| subnets.iter().all(|subnet| it.to.fits(subnet.cidr));
             let running = self.ledger.state.as_ref().and_then(State::running);
+            // A Node's copy that is behind brings back a subnet that was just freed.
+            let is_revived = before.is_empty() && subnets.iter().filter(kin).count() > 1;
+            let is_revived = is_revived && self.ledger.subnets().any(|(holder, _)| holder == node);
             self.ledger.has_extras |=
-                is_grown || before.is_empty() && subnets.len() > 1 && running.is_some_and(is_wider);
+                is_grown || is_revived || before.is_empty() && subnets.len() > 1 && running.is_some_and(is_wider);
             let is_joining = before.is_empty() || !is_forward && before.iter().filter(kin).count() == 0;
             self.ledger.immediate.extend((is_grown || is_joining).then_some(new.cidr));
         }
@@ -397,89 +397,5 @@ impl World {
         if !is_free {
             self.ledger.spent = (after.phase == Phase::Completed && approved).then(|| after.plan.clone());
         }
-    }
-
-    pub fn check_status(&mut self, status: &NetworkConfigStatus) {
-        let ready = status.condition("Ready").unwrap();
-        if self.api.config().and_then(|it| it.status.condition("Ready")).is_none_or(|it| it.message != ready.message) {
-            self.log(format_args!("status {}: {}", ready.reason, ready.message));
-        }
-        let holding = ["Ready", "Reconciling", "Stalled"].into_iter().filter(|kind| status.is(kind));
-        assert!(holding.count() <= 1, "more than one of Ready, Reconciling and Stalled");
-        if !status.is("Ready") && !status.is("Reconciling") {
-            self.count(&format!("{}/{}", if status.is("Stalled") { "stalled" } else { "waiting" }, ready.reason));
-        }
-        status
-            .migration
-            .iter()
-            .flat_map(|it| &it.blockers)
-            .for_each(|it| self.count(&format!("blocked/{}", it.reason)));
-        (ready.reason == "CheckFailed" && ready.message.contains("trial")).then(|| self.count("failed-trial"));
-        if status.is("Ready") {
-            let spec = self.api.config().unwrap().spec.as_ref().unwrap();
-            assert_eq!(self.pending(spec), None, "Ready while something is pending");
-        }
-    }
-
-    /// What of `spec` is not in force.
-    fn pending(&self, spec: &NetworkConfigSpec) -> Option<String> {
-        let wanted = Network::from_spec(spec).unwrap();
-        let is_applied = |state: &State| state.applied == wanted && state.datapath() == Datapath::from_spec(spec);
-        if !self.ledger.state.as_ref().is_some_and(|state| is_applied(state) && state.running().is_none()) {
-            return Some("a migration".into());
-        }
-        let families = wanted.families().len();
-        let mut sandboxes = self.hosts.values().flat_map(|host| &host.sandboxes);
-        if let Some((key, _)) = sandboxes.find(|(key, it)| {
-            self.api.pods.get(key).is_some_and(|pod| pod.uid == it.uid) && it.addresses.len() != families
-        }) {
-            return Some(format!("the families of {key}"));
-        }
-        let is_stale = |pod: &Pod| !spec.agent.image.is_empty() && image(&pod.shape) != spec.agent.image;
-        let agents = self.api.pods.iter().filter(|(_, pod)| pod.is(names::AGENT) && is_serving(pod) && is_stale(pod));
-        let mut agents =
-            agents.filter(|(_, pod)| self.hosts.contains_key(pod.node.as_str())).map(|(key, _)| key.clone());
-        let old = self.live_addresses().find(|(_, address)| !cidr::covers(&wanted.cidrs, *address));
-        agents.next().or(old.map(|(node, address)| format!("{address} on {node}")))
-    }
-
-    /// What keeps the cluster from being settled.
-    pub fn unsettled(&self) -> Option<String> {
-        let Some(config) = self.api.config() else { return Some("there is no config".into()) };
-        if !config.status.is("Ready") || config.status.observed_generation != config.generation {
-            return Some(format!("{:?}", config.status.condition("Ready").map(|ready| &ready.message)));
-        }
-        let wanted = self.user.network();
-        let published: BTreeSet<IpNet> = self.ledger.subnets().map(|(_, subnet)| subnet).collect();
-        let is_tidy = |(name, host): (&String, &Host)| {
-            let held = self.api.node_networks.get(name).map_or(&[][..], |network| &network.subnets);
-            held.iter().map(|subnet| subnet.cidr).collect::<BTreeSet<_>>() == host.configured.iter().copied().collect()
-                && self.api.nodes.get(name).is_some_and(|node| node.mirror == held)
-                && self.api.nodes.get(name).is_some_and(|node| {
-                    node.taints.iter().eq(host.node.taints.iter().filter(|it| it.key == FOREIGN_TAINT))
-                })
-                && host.routes == published
-                && host.carries_only(Datapath::from_spec(&self.user.spec))
-                && self.has_only_wanted_addon(host)
-        };
-        let facts = [
-            (config.status.applied.as_ref() == Some(&wanted), "the status does not show the spec as applied"),
-            (self.api.state().is_some(), "the state is not stored"),
-            (self.api.daemon_sets.get(&names::key(names::RESIZER)).is_none(), "the resizer is left over"),
-            (published.iter().all(|subnet| wanted.fits(*subnet)), "an old subnet is published"),
-            (
-                self.ledger.has_extras || published.len() == self.hosts.len() * wanted.subnet_families().len(),
-                "the table has too many or too few subnets",
-            ),
-            (
-                self.api.node_networks.iter().count() == if wanted.addon.is_tracked() { 0 } else { self.hosts.len() },
-                "a NodeNetwork is left over or missing",
-            ),
-            (self.has_only_wanted_pool(), "a pool, a block or a label is left over"),
-            (self.hosts.iter().all(is_tidy), "a node's records, taints, routes and CNI config disagree"),
-            (self.api.pods.iter().all(|(_, pod)| pod.ready && !pod.is_probe()), "a pod is unready or left over"),
-            (!misses(&self.controllers.proxy_range, &wanted.cidrs), "kube-proxy has the wrong range"),
-        ];
-        self.pending(&self.user.spec).or(facts.iter().find(|(holds, _)| !holds).map(|(_, what)| what.to_string()))
     }
 }

@@ -16,6 +16,7 @@ mod mesh;
 mod operator;
 mod pools;
 mod process;
+mod readiness;
 mod regressions;
 mod restore;
 mod sides;

@@ -47,7 +47,7 @@ schedules! {
     a_sandbox_that_outlasts_its_nodes_turn_is_named_to_the_user: [113945, 195999];
     a_restore_waits_for_a_witness_that_is_unreachable: [114269];
     a_restore_waits_for_its_last_witness: [128413];
-    a_turn_goes_on_past_an_unreachable_flanneld: [144543, 231199];
+    a_turn_goes_on_past_an_unreachable_flanneld: [144543, 231199, 438687];
     a_lost_addon_comes_back_though_the_spec_names_another: [154983, 190497];
     the_last_founder_forms_a_ring_once_the_others_have_moved: [159041, 210593];
     an_unreachable_node_yields_the_addresses_that_it_gave_away: [159918];
@@ -60,11 +60,13 @@ schedules! {
     an_agents_restart_that_got_no_answer_is_asked_for_again: [222755];
     a_trial_waits_for_the_nodes_that_are_being_created_again: [228746];
     a_state_rebuilt_from_a_late_status_is_not_rolled_back_from_retiring: [245494];
-    a_node_joins_only_once_its_new_subnet_is_active: [251384, 292473, 292985, 341272];
+    a_node_joins_only_once_its_new_subnet_is_active: [251384, 292473, 292985, 341272, 385215];
     a_new_host_without_its_node_network_serves_from_the_table: [253840, 368690];
-    the_guests_blocks_stay_routed_while_they_cannot_be_seen: [266957];
+    the_guests_blocks_stay_routed_while_they_cannot_be_seen: [266957, 380973];
     a_late_agent_forgets_a_subnet_that_has_been_given_to_its_own_node: [281661];
     a_withdrawn_subnet_stays_out_while_the_pods_cannot_be_seen: [283980];
     a_second_subnet_of_the_origin_outlasts_its_record_in_a_rollback: [317034];
     a_node_whose_agent_knows_no_ring_keeps_one_record_of_its_claims: [353799];
+    a_node_that_was_away_as_the_move_began_is_on_the_old_side: [440314];
+    a_freed_subnet_that_an_old_record_brings_back_is_a_second_one: [463337];
 }

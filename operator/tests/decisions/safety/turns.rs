@@ -89,15 +89,3 @@ fn an_addon_whose_settings_are_lost_is_rendered_again_once_the_spec_names_it() {
     world.decide();
     assert!(world.state.unwrap().template.weave.is_some());
 }
-
-#[test]
-fn a_node_that_comes_back_to_its_old_pods_joins_the_old_side() {
-    let side = |has_pod: bool| {
-        let mut world = midway(json!({}), Step::Draining);
-        world.migration().drain.as_mut().unwrap().sides.remove("n3");
-        has_pod.then(|| world.pod("default/a", 3, "10.32.0.5", "ReplicaSet/a"));
-        world.decide();
-        world.migration().drain.as_ref().unwrap().sides["n3"]
-    };
-    assert_eq!([side(true), side(false)], [Side::From, Side::To]);
-}
