@@ -16,12 +16,13 @@ pub fn short_of_checkpoint(facts: &Facts) -> Vec<Obstacle> {
     behind.sort_by_key(|member| member.working);
     let behind =
         behind.iter().map(|it| it.obstacle(Reason::RoutesPending, "the agent has not confirmed the new routes"));
-    behind.chain(absent_until(facts, |report| report.checkpoint == checkpoint)).collect()
+    let has_reached = |node: &str| facts.cluster.report(node).is_some_and(|it| it.checkpoint == checkpoint);
+    behind.chain(absent_until(facts, has_reached)).collect()
 }
 
-/// The nodes whose Node may be being created again, unless their agent's last word `is_enough`.
-pub fn absent_until(facts: &Facts, is_enough: impl Fn(&NodeNetworkStatus) -> bool) -> Vec<Obstacle> {
-    let absent = facts.cluster.absent().filter(|node| !facts.cluster.report(node).is_some_and(&is_enough));
+/// The nodes whose Node may be being created again, each until it `is_done`.
+pub fn absent_until(facts: &Facts, is_done: impl Fn(&str) -> bool) -> Vec<Obstacle> {
+    let absent = facts.cluster.absent().filter(|node| !is_done(node));
     let message = "the Node has just been deleted, and may be created again";
     absent.map(|node| Reason::NodeDeleted.at(ObjectRef::node(node), message)).collect()
 }

@@ -220,3 +220,13 @@ fn a_node_without_pods_that_was_away_as_the_move_began_is_on_the_old_side() {
     let sides = &world.migration().drain.as_ref().unwrap().sides;
     assert_eq!([sides["n3"], sides["n4"]], [Side::From, Side::To]);
 }
+
+#[test]
+fn moving_does_not_end_while_an_unmoved_node_is_being_created_again() {
+    let mut world = at(Step::Probing);
+    world.obeyed(json!({})).migration().drain.as_mut().unwrap().turn = None;
+    world.objects.remove("Node/n3");
+    assert_eq!(world.phase(), Phase::Moving);
+    world.memory.departures.insert("n3".into(), world.now - chrono::TimeDelta::seconds(10));
+    assert_eq!(world.phase(), Phase::Verifying);
+}

@@ -7,7 +7,7 @@ use podnet_crds::{CONFIG_NAME, Phase};
 
 use crate::api::{CONFIG_DEFINITION, NODE_DEFINITION};
 use crate::host::Host;
-use crate::operator::{NODES, WATCHES};
+use crate::operator::{BLOCKS, NODES, WATCHES};
 use crate::world::World;
 
 pub const FOREIGN_TAINT: &str = "example.com/spot";
@@ -74,6 +74,10 @@ impl World {
     /// Takes away the operator's right to see a kind, for a while.
     fn refuse_kind(&mut self, _: &str) {
         let kind = self.random.usize(..WATCHES);
+        // Only the table has a copy of Calico's blocks.
+        if kind == BLOCKS && self.guest.as_ref().is_some_and(|it| !it.is_applied) && !self.has_spare_records() {
+            return;
+        }
         self.operator.watches[kind].forbidden = self.random.u32(1..if kind == NODES { 8 } else { 60 });
         self.note("refuse-kind", kind);
     }
@@ -273,7 +277,8 @@ impl World {
     }
 
     fn damage_table(&mut self, _: &str) {
-        if !self.has_spare_records() || !self.has_spare_sides() {
+        let hides_blocks = self.guest.is_some() && self.operator.watches[BLOCKS].forbidden > 0;
+        if !self.has_spare_records() || !self.has_spare_sides() || hides_blocks {
             return;
         }
         let spared = self.random.u8(..3);

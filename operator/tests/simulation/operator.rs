@@ -19,6 +19,7 @@ use crate::world::World;
 /// The place of some kinds in [`Operator::watches`].
 pub const NODES: usize = 0;
 pub const PODS: usize = 1;
+pub const BLOCKS: usize = 8;
 pub const WATCHES: usize = 16;
 
 #[derive(Default)]

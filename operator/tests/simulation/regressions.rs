@@ -69,4 +69,7 @@ schedules! {
     a_node_whose_agent_knows_no_ring_keeps_one_record_of_its_claims: [353799];
     a_node_that_was_away_as_the_move_began_is_on_the_old_side: [440314];
     a_freed_subnet_that_an_old_record_brings_back_is_a_second_one: [463337];
+    the_transit_stays_while_an_unmoved_node_is_being_created_again: [495059];
+    a_route_that_fits_a_new_pod_by_chance_may_go: [508590];
+    the_guests_blocks_keep_one_record: [555469];
 }

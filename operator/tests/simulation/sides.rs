@@ -61,6 +61,12 @@ impl World {
                 for (key, sandbox) in live.clone().filter(|(_, sandbox)| !sandbox.is_late) {
                     let address = sandbox.addresses[0];
                     let pair = (other.clone(), sandbox.uid.to_string(), address);
+                    // After a reboot, the route that an earlier pod had to itself may happen to fit.
+                    let is_seen =
+                        || self.operator.snapshot.pods.get(key).is_some_and(|it| it.addresses.contains(&address));
+                    if home.weave.ring.is_some() && host.transit.contains_key(&address.into()) && !is_seen() {
+                        continue;
+                    }
                     let path = match self.ledger.paths.get(&pair) {
                         _ if host.transit_to(address) == Some(node) => Path::Routed,
                         Some(Path::Routed) => panic!("a route is taken back: {other} to {key}, {address} on {node}"),

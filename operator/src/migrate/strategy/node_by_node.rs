@@ -76,7 +76,9 @@ impl Strategy for NodeByNode {
         };
         match facts.migration.turn() {
             Some(turn) => self.go_on(facts, turn, steps),
-            None if waiting.is_empty() => return steps.require(facts.movers.iter().map(stray).collect()),
+            None if waiting.is_empty() => {
+                return steps.require(facts.movers.iter().map(stray).chain(sides::absent_unmoved(facts)).collect());
+            }
             None => self.begin_turn(facts, &waiting, steps),
         }
         false

@@ -56,7 +56,8 @@ impl Strategy for Replacement {
         let old = facts.fleet.members.iter().filter(|member| !sides::has_moved(facts, member.name));
         let old = old.map(|member| Reason::AwaitingReplacement.at(ObjectRef::node(member.name), message));
         let stray = |(key, _): &KeyedPod| Reason::Terminating.at(ObjectRef::pod(key), "its Node is gone");
-        await_user(old.collect(), steps) && steps.require(facts.movers.iter().map(stray).collect())
+        await_user(old.collect(), steps)
+            && steps.require(facts.movers.iter().map(stray).chain(sides::absent_unmoved(facts)).collect())
     }
 }
 

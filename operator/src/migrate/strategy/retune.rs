@@ -92,8 +92,8 @@ fn unconfirmed(facts: &Facts) -> Vec<Obstacle> {
 
 /// Whether every node's probes of the new kind and size have come back.
 fn passes_trial(facts: &Facts, steps: &mut Steps) -> bool {
-    let has_crossed = |it: &RetuningReport| it.trial.as_ref().is_some_and(|trial| trial.crossed);
-    let mut pending = barriers::absent_until(facts, |report| report.retuning.as_deref().is_some_and(has_crossed));
+    let trial_of = |node: &str| facts.cluster.report(node)?.retuning.as_ref()?.trial.as_ref();
+    let mut pending = barriers::absent_until(facts, |node| trial_of(node).is_some_and(|it| it.crossed));
     let (mut losses, mut failed) = (Vec::new(), Vec::new());
     for member in &facts.fleet.members {
         let trial = report(member).and_then(|it| it.trial.as_ref()).filter(|_| member.agent.is_some());

@@ -85,3 +85,9 @@ pub fn prepare(facts: &Facts, steps: &mut Steps) -> bool {
 pub fn has_moved(facts: &Facts, node: &str) -> bool {
     facts.aim.sides.and_then(|drain| drain.sides.get(node)) == Some(&facts.migration.target_side())
 }
+
+/// The nodes that are still to move, and whose Node may be being created again. Their hosts need the transit.
+pub fn absent_unmoved(facts: &Facts) -> Vec<Obstacle> {
+    let has_side = |node: &str| facts.aim.sides.is_some_and(|drain| drain.sides.contains_key(node));
+    barriers::absent_until(facts, |node| !has_side(node) || has_moved(facts, node))
+}
