@@ -254,7 +254,11 @@ impl World {
     /// Whether each node of a move has said which side it is on, and what it holds there.
     fn has_spare_sides(&self) -> bool {
         let drain = self.ledger.state.as_ref().and_then(|state| state.running()?.drain.as_ref());
-        let report = |node: &String| self.api.node_networks.get(node)?.report.as_ref()?.addon.as_ref();
+        let seen = &self.operator.snapshot.node_networks;
+        let is_hidden = |node: &String| seen.get(node).is_some_and(|it| it.report.is_none());
+        let report = |node: &String| {
+            self.api.node_networks.get(node).filter(|_| !is_hidden(node))?.report.as_ref()?.addon.as_ref()
+        };
         let has_ring = |node: &String| self.hosts.get(node).is_some_and(|host| host.weave.ring.is_some());
         drain.is_none_or(|drain| {
             drain.sides.keys().all(|node| report(node).is_some_and(|it| it.ring || !has_ring(node)))

@@ -72,4 +72,5 @@ schedules! {
     the_transit_stays_while_an_unmoved_node_is_being_created_again: [495059];
     a_route_that_fits_a_new_pod_by_chance_may_go: [508590];
     the_guests_blocks_keep_one_record: [555469];
+    a_node_whose_report_the_watch_hides_keeps_one_record_of_its_claims: [577381];
 }
