@@ -139,12 +139,14 @@ impl<'a> Aim<'a> {
                 && all_active(subnets).any(|active| active == cidr)
                 && cluster.may_have_pod(node, is_agent)
         };
-        let listed = cluster.table.peers.get(node).map_or(&[][..], |peer| &peer.subnets);
-        let is_behind = self.serving_on(node) != self.target;
-        let is_needed = |cidr: IpNet| match is_behind || listed.is_empty() || listed.contains(&cidr) {
-            true => serves(cidr) || cluster.is_in_use(node, cidr),
+        let has_left = |cidr: IpNet| {
+            let lacks = |peer: &&Peer| !peer.subnets.is_empty() && !peer.subnets.contains(&cidr);
+            self.serving_on(node) == self.target && cluster.table.peers.get(node).is_some_and(lacks)
+        };
+        let is_needed = |cidr: IpNet| match has_left(cidr) {
+            false => serves(cidr) || cluster.is_in_use(node, cidr),
             // One that has left the table comes back only for a pod that is seen in it, not for an old record or a doubt.
-            false => cluster.addresses_on(node).any(|address| cidr.contains(address)),
+            true => cluster.addresses_on(node).any(|address| cidr.contains(address)),
         };
         cluster.leaving(node, self.target).filter(|cidr| !is_needed(*cidr)).collect()
     }

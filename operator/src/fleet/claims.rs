@@ -32,7 +32,8 @@ pub fn settle_unreachable(cluster: &Cluster, peers: &mut ByNode<Peer>) {
     }
 }
 
-fn is_single(claim: &IpNet) -> bool {
+/// Whether a claim is one address, and no block.
+pub fn is_single(claim: &IpNet) -> bool {
     claim.prefix_len() == claim.max_prefix_len()
 }
 

@@ -1,5 +1,6 @@
 //! The nodes of an addon that podnet does not install: the label that lets it on, and the addresses that it holds.
 
+use super::claims::is_single;
 use super::{Aim, Fleet, Member};
 use crate::manifests::is_confined;
 use crate::prelude::*;
@@ -45,10 +46,9 @@ pub fn claim(cluster: &Cluster, aim: &Aim, guest: &Guest, node: &str, role: &mut
     }
     let blocks = guest.blocks.as_ref().map_or(published.map(|it| &it.claims), |blocks| blocks.get(node));
     let blocks = Vec::from_iter(blocks.into_iter().flatten().copied().filter(|block| inside(&block.addr())));
-    let pods = cluster.pods_on(node).filter(|(_, pod)| pod.is_addressed()).flat_map(|(_, pod)| &pod.addresses);
-    let attached = said.iter().flat_map(|(_, claims)| *claims).filter(|it| it.prefix_len() == it.max_prefix_len());
+    let attached = said.iter().flat_map(|(_, claims)| *claims).filter(|it| is_single(it));
     let attached = attached.map(IpNet::addr);
-    let singles = pods.chain(&role.addresses).copied().chain(attached);
+    let singles = cluster.addresses_on(node).chain(&role.addresses).copied().chain(attached);
     let singles = BTreeSet::from_iter(singles.filter(|address| inside(address) && !cidr::covers(&blocks, *address)));
     role.claims = blocks.into_iter().chain(singles.into_iter().map(IpNet::from)).collect();
 }

@@ -44,7 +44,7 @@ fn has_joined(cluster: &Cluster, aim: &Aim, migration: &Migration, shards: &[Sha
     let mut claims = reachable.flat_map(|(_, peer)| &peer.role).flat_map(|role| &role.claims);
     report.is_some_and(|report| report.ready && report.addon.as_ref().map(|addon| addon.role.clone()) == role)
         && shards.iter().enumerate().all(|(index, shard)| cluster.table.shards.get(&index) == Some(&shard))
-        && claims.all(|claim| claim.prefix_len() == claim.max_prefix_len() || claimed.claim(*claim))
+        && claims.all(|claim| claims::is_single(claim) || claimed.claim(*claim))
 }
 
 fn peers<'a>(cluster: &Cluster<'a>, aim: &Aim, guest: Option<&Guest>) -> ByNode<'a, Peer> {

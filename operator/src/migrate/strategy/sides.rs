@@ -41,7 +41,7 @@ pub fn enroll(cluster: &Cluster, aim: &Aim, migration: &mut Migration, first: Ph
         // One whose Node was away as the move began still runs what the table has told it.
         let told = cluster.table.peers.get(name).and_then(|peer| peer.role.as_ref());
         let was_old = told.is_some_and(|role| role.ranges == from.cidrs) && !node.own_subnets().any(|own| to.fits(own));
-        let bound = (is_old || was_old && !is_new).then_some(Side::From).or(is_new.then_some(Side::To));
+        let bound = is_old.then_some(Side::From).or(is_new.then_some(Side::To)).or(was_old.then_some(Side::From));
         drain.sides.insert(name.into(), bound.unwrap_or(side));
     }
 }
