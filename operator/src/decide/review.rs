@@ -78,18 +78,28 @@ fn read_spec<'a>(cluster: &Cluster<'a>, install: &Install, halts: Vec<Finding>) 
         None => review.refused(fixed).propose(cluster, spec, change, &mut state),
     };
     if !review.findings.iter().any(|finding| finding.severity == Severity::Error && !review.halts.contains(finding)) {
-        state.settings = Settings::from_spec(spec);
-        // An operator outside the cluster knows nothing of the install, and must not roll the agents for that.
-        let install = if *install == Install::default() { &state.template.install } else { install };
-        let mut template = Template::new(spec, install);
-        template.layout = layout::choose(cluster, spec, &state.template);
-        addons::all().for_each(|addon| addon.setup.configure(spec, &last, &mut state.settings, &mut template));
-        review.template_held = spec.rollout.paused && template != state.template;
-        if !spec.rollout.paused {
-            state.template = template;
+        review.template_held = configure(cluster, spec, install, &last, &mut state);
+        // A migration is stored with what its target needs, since the next pass may find a spec that names another.
+        if last.running().is_none() && state.running().is_some() {
+            review.template_held = configure(cluster, spec, install, &state.clone(), &mut state);
         }
     }
     Review { state: Some(state), ..review }
+}
+
+/// Takes the spec's settings and template into `state`. Returns whether a paused rollout holds the template back.
+fn configure(cluster: &Cluster, spec: &NetworkConfigSpec, install: &Install, last: &State, state: &mut State) -> bool {
+    state.settings = Settings::from_spec(spec);
+    // An operator outside the cluster knows nothing of the install, and must not roll the agents for that.
+    let install = if *install == Install::default() { &state.template.install } else { install };
+    let mut template = Template::new(spec, install);
+    template.layout = layout::choose(cluster, spec, &state.template);
+    addons::all().for_each(|addon| addon.setup.configure(spec, last, &mut state.settings, &mut template));
+    let is_held = spec.rollout.paused && template != state.template;
+    if !spec.rollout.paused {
+        state.template = template;
+    }
+    is_held
 }
 
 impl<'a> Review<'a> {

@@ -1,7 +1,9 @@
 //! Builtin's policy engine without its image: when it is rendered, and what it means for a move.
 
 use podnet::addons;
-use podnet::model::{Action, Applied};
+use podnet::decide::decide;
+use podnet::model::{Action, Applied, Install};
+use podnet_crds::Backend;
 use podnet_crds::Severity::{Error, Note, Risk};
 use serde_json::{Value, json};
 
@@ -161,4 +163,16 @@ fn a_state_that_is_lost_in_a_rollback_to_weave_gets_the_engine_back() {
     world.range(WEAVE).spec(json!({"addon": {"type": "Weave", "builtin": null}, "migration": {"paused": true}}));
     world.decide();
     assert_eq!(world.state.unwrap().template.engine.as_deref(), Some("example.com/k:2"));
+}
+
+#[test]
+fn a_move_from_weave_is_first_stored_with_the_engine_and_the_backend_of_its_spec() {
+    let mut world = World::adopted(2, json!({}));
+    let before = world.state.clone();
+    world.range(NEW).enforcing(true).spec(json!({"addon": {"builtin": {"backend": "HostGateway"}}}));
+    let plan = world.status().migration.unwrap().plan;
+    world.spec(json!({"migration": {"approval": {"plan": plan}}})).state = before;
+    let first = decide(&world.snapshot(), &Install::default(), world.now).state.unwrap();
+    assert!(first.running().is_some() && first.template.engine.is_some());
+    assert_eq!(first.settings.backend, Backend::HostGateway);
 }
