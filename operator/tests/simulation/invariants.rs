@@ -360,6 +360,7 @@ impl World {
         let resumes = self.api.state().is_none() && shown.is_some_and(|it| it.phase == after.phase);
         let is_spent = self.ledger.spent.take_if(|plan| begins && *plan == after.plan).is_some();
         assert!(!is_spent || resumes, "a migration begins on a spent approval");
+        self.ledger.has_extras |= after.from.has_several_ranges() || after.to.has_several_ranges();
         // A state that is put back from a copy repeats a step that was checked when it was taken.
         if self.api.state().is_none() {
             return;
@@ -376,7 +377,6 @@ impl World {
             None => {
                 assert!(is_free || spec.migration.approved_plan() == after.plan, "a migration begins without approval");
                 self.ledger.began = self.second;
-                self.ledger.has_extras |= after.from.has_several_ranges() || after.to.has_several_ranges();
                 self.count(live::kind_of_change(after).unwrap_or_else(|| kind_of_change(&after.from, &after.to)));
             }
             Some(before) if before.direction != after.direction => {

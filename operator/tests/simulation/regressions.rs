@@ -73,4 +73,8 @@ schedules! {
     a_route_that_fits_a_new_pod_by_chance_may_go: [508590];
     the_guests_blocks_keep_one_record: [555469];
     a_node_whose_report_the_watch_hides_keeps_one_record_of_its_claims: [577381];
+    a_node_whose_agent_is_down_in_a_rollback_opens_as_in_a_plain_join: [632968];
+    a_subnet_is_freed_only_once_no_node_routes_it: [640058];
+    a_move_keeps_the_policies_of_the_spec_that_began_it: [641646];
+    a_move_with_several_ranges_that_begins_on_a_lost_state_may_leave_second_subnets: [644076];
 }

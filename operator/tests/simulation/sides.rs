@@ -95,6 +95,14 @@ impl World {
         if let Some(turn) = after.turn().filter(|turn| Some(*turn) != earlier) {
             self.note(&format!("turn/{:?}", turn.step), &turn.node);
         }
+        // A rollback does not wait for a node whose agent is down, so that one opens as in a plain join.
+        if let Some(turn) = earlier.filter(|turn| turn.step == Step::Draining && after.turn().is_none())
+            && !after.is_forward()
+            && self.hosts.get(&turn.node).is_some_and(|host| host.agent.is_none() && host.sandboxes.is_empty())
+        {
+            let own = self.rings.values_mut().flatten().filter(|block| block.owner == turn.node);
+            own.for_each(|block| block.announced = false);
+        }
         if let Some(turn) = earlier.filter(|_| before.is_some_and(|it| it.direction != after.direction)) {
             self.count(&format!("rollback-from/{:?}", turn.step));
         }
