@@ -105,7 +105,7 @@ fn diagnose(member: &Member, cluster: &Cluster, state: &State) -> Option<Cause> 
     let name = key.rsplit('/').next().unwrap_or(key);
     let logs = format!("see `kubectl -n kube-system logs {name}`");
     let addon_is_new = member.addon_pod().is_some_and(|(_, pod)| !overdue(pod.since.time()));
-    match member.report.filter(|report| pod.uid == report.agent_uid) {
+    match member.own_report() {
         Some(report) if !report.ready && (addon_is_new || reason_of(report) == Reason::AwaitingRing) => {
             Some(reason_of(report).under_way(&report.message))
         }

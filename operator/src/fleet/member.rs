@@ -181,10 +181,14 @@ impl<'a> Member<'a> {
         matches!(self.packets, Packets::Awaited | Packets::Lost(_)) && !has_crossed
     }
 
+    /// Its report, unless that is left from an earlier agent.
+    pub fn own_report(&self) -> Option<&'a NodeNetworkStatus> {
+        self.report.filter(|report| self.agent.is_some_and(|(_, pod)| pod.uid == report.agent_uid))
+    }
+
     /// Whether its agent's present word is that it has no address left. The pods that it has work.
     pub fn is_full(&self) -> bool {
-        let own = self.report.filter(|report| self.agent.is_some_and(|(_, pod)| pod.uid == report.agent_uid));
-        self.can_act() && own.is_some_and(|report| !report.ready && reason_of(report) == Reason::AddressesExhausted)
+        self.can_act() && self.own_report().is_some_and(|it| !it.ready && reason_of(it) == Reason::AddressesExhausted)
     }
 
     /// Whether pods here have a network.

@@ -158,7 +158,7 @@ fn the_expected_nodes_found_the_ring_and_all_observe_once_it_exists() {
 }
 
 #[test]
-fn a_founder_without_a_ring_is_restarted_unless_a_pod_shows_that_it_has_one() {
+fn a_founder_without_a_ring_is_restarted_unless_its_agent_is_down_or_a_pod_shows_that_it_has_one() {
     let mut world = World::fresh(1);
     world.settle();
     world.spec(json!({"rollout": {"paused": true}})).agent(1, "", false).subnets(1, &[]);
@@ -166,6 +166,13 @@ fn a_founder_without_a_ring_is_restarted_unless_a_pod_shows_that_it_has_one() {
     world.put("Pod/kube-system/weave-net-1", json!({"spec": {"hostNetwork": true}}));
     world.reports(1, json!({"ready": false, "reason": "AwaitingRing", "addon": {"ring": false}}));
     assert_eq!(world.disrupted(), ["weave-net-1"]);
+    let agent = |state| json!({"status": {"containerStatuses": [{"name": "agent", "state": state}]}});
+    world.put("Pod/kube-system/podnet-agent-1", agent(json!({"waiting": {"reason": "ImagePullBackOff"}})));
+    assert_eq!(world.disrupted(), [""; 0]);
+    assert_eq!(world.put("Pod/kube-system/podnet-agent-1", agent(json!({}))).disrupted(), ["weave-net-1"]);
+    let own = world.snapshot().node_networks.get("n1").unwrap().report.clone().unwrap().agent_uid;
+    assert_eq!(world.put("NodeNetwork/n1", json!({"status": {"agentUID": "earlier"}})).disrupted(), [""; 0]);
+    assert_eq!(world.put("NodeNetwork/n1", json!({"status": {"agentUID": own}})).disrupted(), ["weave-net-1"]);
     assert_eq!(world.pod("default/web-1", 1, "10.32.0.2", "ReplicaSet/web").disrupted(), [""; 0]);
 }
 

@@ -13,7 +13,7 @@ macro_rules! schedules {
 
 schedules! {
     the_policy_engine_outlasts_a_state_lost_in_a_rollback: [3409, 7223];
-    a_founder_whose_agent_is_down_keeps_its_ring: [1477];
+    a_founder_whose_agent_is_down_keeps_its_ring: [1477, 736232];
     a_pool_stays_while_a_block_that_the_watch_hides_is_in_use: [9403];
     no_block_outlasts_its_pool: [2363, 7740];
     a_host_is_not_cleaned_under_a_guest_that_the_watch_hides: [14721];

@@ -67,9 +67,10 @@ fn awaits_ring(cluster: &Cluster, node: &str, mesh: &Network) -> bool {
 pub fn is_stuck_founder(cluster: &Cluster, state: &State, member: &Member) -> bool {
     let overdue = |since| elapsed(since, cluster.now, FOUNDING_SECONDS);
     state.founding.as_ref().is_some_and(|it| it.nodes.contains(member.name) && it.nodes.len() as u32 > it.size / 2)
-        && member.is_reachable()
         && awaits_ring(cluster, member.name, member.network)
         // An agent that is down has not said that the ring came.
+        && member.runs_agent()
+        && member.own_report().is_some()
         && !cluster.pods_on(member.name).any(|(_, pod)| is_in_mesh(cluster, pod, member.network))
         && cluster.snapshot.node_networks.get(member.name).is_some_and(|network| overdue(network.reported))
         && member.addon_pod().is_some_and(|(_, pod)| overdue(pod.created.time()))
