@@ -25,6 +25,8 @@ pub struct Memory {
     pub refusals: BTreeMap<String, String>,
     /// The Node that the API server last agreed, in a dry run, to delete and create.
     pub rehearsed: Option<String>,
+    /// That Node's deletion has been asked for, and no answer has shown it back since. The watch may still show it as it was.
+    pub node_in_doubt: bool,
     /// Until when others may still be reconnecting after an outage of the API server.
     pub unsettled_until: Option<Time>,
     /// When the store last seemed to have gone back, as after a restore of etcd.

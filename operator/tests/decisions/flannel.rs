@@ -184,6 +184,22 @@ fn a_deleted_node_is_brought_back_however_long_it_takes_and_whatever_the_config(
 }
 
 #[test]
+fn a_rollback_does_not_take_the_watchs_word_for_a_node_that_podnet_has_deleted() {
+    let mut world = in_canary(podnet_allocates());
+    world.subnets(1, &[("10.244.1.0/24", "Active"), ("100.96.0.0/24", "Staged")]).range("10.244.0.0/16").decide();
+    assert!(!world.migration().is_forward());
+    world.migration().phase = Phase::Moving;
+    world.migration().drain.as_mut().unwrap().turn =
+        Some(Turn { node: "n1".into(), step: Step::Recreating, old_pod: None });
+    world.put("ConfigMap/kube-system/podnet-saved-node", json!({})).memory.node_in_doubt = true;
+    let recreate = Action::RecreateNode { node: "n1".into(), pod_cidrs: cidr::split("10.244.1.0/24") };
+    assert!(world.decide().actions.contains(&recreate));
+    assert_eq!(world.step(), Step::Recreating);
+    world.memory.node_in_doubt = false;
+    assert_eq!(world.step(), Step::Joining);
+}
+
+#[test]
 fn by_replacement_new_nodes_join_the_new_range_and_the_wait_has_no_deadline() {
     let mut world = in_canary(json!({"nodeAllocator": "Podnet", "migrateBy": "Replacement"}));
     world.put("Node/new", json!({}));

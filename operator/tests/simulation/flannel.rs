@@ -56,6 +56,7 @@ impl World {
             self.saved_node = Some((name.into(), node));
             self.api.maps.put(&key, Map::Other(Vec::new()));
             self.api.maps.reply(&key, &mut self.operator.snapshot.maps);
+            self.operator.snapshot.memory.node_in_doubt = true;
             self.api.nodes.delete(name);
             if self.hosts.contains_key(name) {
                 self.unsettle(name);

@@ -388,8 +388,11 @@ impl World {
             | Action::LabelNode { node, .. }
             | Action::SetPodCidrs { node, .. }
             | Action::AddTaint { node, .. }
-            | Action::RecreateNode { node, .. }
             | Action::RemoveTaint { node, .. } => api.nodes.reply(&node, &mut snapshot.nodes),
+            Action::RecreateNode { node, .. } => {
+                api.nodes.reply(&node, &mut snapshot.nodes);
+                snapshot.memory.node_in_doubt &= api.nodes.get(&node).is_none();
+            }
             Action::ApplyAddon { workload, .. } => {
                 let key = names::key(workload.name);
                 api.daemon_sets.reply(&key, &mut snapshot.daemon_sets);

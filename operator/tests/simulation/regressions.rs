@@ -77,4 +77,5 @@ schedules! {
     a_subnet_is_freed_only_once_no_node_routes_it: [640058];
     a_move_keeps_the_policies_of_the_spec_that_began_it: [641646];
     a_move_with_several_ranges_that_begins_on_a_lost_state_may_leave_second_subnets: [644076];
+    a_rollback_brings_back_a_deleted_node_that_the_watch_still_shows: [874104];
 }

@@ -59,10 +59,12 @@ impl Rehoming for Flannel {
             let message = "the controller manager has yet to finish deleting the Node";
             return steps.require(recreating(facts, name, message));
         }
-        if cidr::same(&node.pod_cidrs, &pod_cidrs) {
+        // A rollback asks for the very podCIDRs that a deleted Node had, and going on would drop its saved copy.
+        let fits = cidr::same(&node.pod_cidrs, &pod_cidrs);
+        if fits && !facts.cluster.snapshot.memory.node_in_doubt {
             return true;
         }
-        if let Some(hazard) = hazard(facts, name, node).filter(|_| !node.pod_cidrs.is_empty()) {
+        if let Some(hazard) = hazard(facts, name, node).filter(|_| !fits && !node.pod_cidrs.is_empty()) {
             return steps.require(hazard);
         }
         let is_bare = node.pod_cidrs.is_empty() && facts.cluster.map_version(names::SAVED_NODE_MAP).is_none();

@@ -12,7 +12,14 @@ const LINGER_POLLS: u32 = 100;
 
 /// Re-creates a Node. Keeps any objection for the status.
 pub async fn recreate(writer: &Writer<'_>, name: &str, pod_cidrs: &[IpNet]) -> kube::Result<()> {
-    writer.note_refusal(SAVED_NODE_MAP, replace(writer, name, pod_cidrs).await)
+    let outcome = replace(writer, name, pod_cidrs).await.map(|node| {
+        if let Some(node) = node {
+            writer.cache.learn(node);
+            writer.cache.lock().memory.node_in_doubt = false;
+            writer.cache.touch();
+        }
+    });
+    writer.note_refusal(SAVED_NODE_MAP, outcome)
 }
 
 /// The same as a dry run.
@@ -53,16 +60,17 @@ async fn try_out(writer: &Writer<'_>, name: &str, pod_cidrs: &[IpNet]) -> kube::
     }
 }
 
-/// Saves the Node, deletes it and creates its replacement, starting from wherever an earlier try got to.
+/// Saves the Node, deletes it and creates its replacement, starting from wherever an earlier try got to. Returns the
+/// Node once it has its `podCIDRs`.
 ///
 /// The delete is conditional on the very version that was saved, so no change in between is lost. It orphans the
 /// Node's dependents: a CSINode that is collected does not come back.
-async fn replace(writer: &Writer<'_>, name: &str, pod_cidrs: &[IpNet]) -> kube::Result<()> {
+async fn replace(writer: &Writer<'_>, name: &str, pod_cidrs: &[IpNet]) -> kube::Result<Option<Node>> {
     let nodes = writer.api::<Node>();
     let mut found = writer.send(nodes.get_opt(name)).await?;
     if let Some(node) = found.as_ref().filter(|node| node.metadata.deletion_timestamp.is_none()) {
         if cidr::same(node.spec.as_ref().and_then(|spec| spec.pod_cidrs.as_deref()).unwrap_or_default(), pod_cidrs) {
-            return Ok(());
+            return Ok(found);
         }
         if let Some(saved) =
             saved_node(writer, name).await?.filter(|saved| saved["metadata"]["uid"] != json!(node.metadata.uid))
@@ -72,11 +80,11 @@ async fn replace(writer: &Writer<'_>, name: &str, pod_cidrs: &[IpNet]) -> kube::
             let mut patch = replacement_node(&saved, pod_cidrs);
             (patch["metadata"]["resourceVersion"], patch["status"]) =
                 (json!(node.metadata.resource_version), json!({}));
-            let patched = writer.send(nodes.patch(name, &PatchParams::default(), &Patch::Merge(patch))).await;
-            return patched.map(|it| writer.cache.learn(it));
+            return writer.send(nodes.patch(name, &PatchParams::default(), &Patch::Merge(patch))).await.map(Some);
         }
         try_out(writer, name, pod_cidrs).await?;
         writer.cache.learn(save_node(writer, node, PatchParams::apply(MANAGER)).await?);
+        writer.cache.lock().memory.node_in_doubt = true;
         let saved = node.metadata.clone();
         let unchanged = Preconditions { uid: saved.uid, resource_version: saved.resource_version };
         writer.send(nodes.delete(name, &DeleteParams::orphan().preconditions(unchanged))).await?;
@@ -87,12 +95,12 @@ async fn replace(writer: &Writer<'_>, name: &str, pod_cidrs: &[IpNet]) -> kube::
             // With nothing saved, someone else deleted the Node, and it is theirs to bring back.
             let Some(saved) = saved_node(writer, name).await? else { break };
             let node = serde_json::from_value(replacement_node(&saved, pod_cidrs)).map_err(kube::Error::SerdeError)?;
-            return writer.send(nodes.create(&PostParams::default(), &node)).await.map(|node| writer.cache.learn(node));
+            return writer.send(nodes.create(&PostParams::default(), &node)).await.map(Some);
         }
         tokio::time::sleep(Duration::from_millis(50)).await;
         found = writer.send(nodes.get_opt(name)).await?;
     }
-    Ok(())
+    Ok(None)
 }
 
 /// The Node that takes the place of `saved`: the same in all but its `podCIDRs` and what Flannel wrote on it.
