@@ -227,7 +227,12 @@ impl World {
             shapes.extend(self.api.daemon_sets.get(&key).map(|_| shape.clone()));
         }
         let (now, resizer) = (self.now(), self.controllers.others.get(names::RESIZER));
-        for key in self.api.pods.find(|pod| pod.is(names::RESIZER) && Some(&pod.shape) != resizer) {
+        // A user who deletes the agents' DaemonSet orphans its pods only where podnet will make another.
+        let is_unneeded = self.ledger.state.as_ref().is_some_and(|state| state.applied.addon.is_tracked())
+            && self.api.daemon_sets.get(&names::key(names::AGENT)).is_none();
+        let is_left =
+            |pod: &Pod| pod.is(names::RESIZER) && Some(&pod.shape) != resizer || is_unneeded && pod.is(names::AGENT);
+        for key in self.api.pods.find(is_left) {
             self.api.pods.edit(&key, |pod| pod.deletion = pod.deletion.or(Some(now.into())));
         }
         for node in self.api.nodes.find(|_| true) {

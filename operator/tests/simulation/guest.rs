@@ -24,7 +24,7 @@ pub struct Install {
     pub is_applied: bool,
     /// Each block, its owner, and how many of its addresses have been given out. None is given out twice.
     pub blocks: Vec<(IpNet, String, usize)>,
-    /// How often a pool has come or gone.
+    /// How often a pool has come, gone or been disabled.
     pub pool_events: u32,
 }
 
@@ -35,8 +35,8 @@ pub struct Lodging {
     pub pod: Option<Uid>,
     /// The host's own address. It comes with the CNI config, and both outlast the pod.
     pub address: Option<IpAddr>,
-    /// The count of pool events when it last chose that.
-    pool_events: u32,
+    /// The count of pool events and its Node's UID when it last chose that.
+    seen: Option<(u32, String)>,
 }
 
 pub fn range() -> IpNet {
@@ -123,7 +123,7 @@ impl World {
         Some(address)
     }
 
-    /// One step of a guest's pod. It reconsiders its own address when it starts, and when a pool comes or goes.
+    /// One step of a guest's pod. It reconsiders its own address when it starts, at each pool event, and for a new Node.
     pub fn run_guest(&mut self, name: &str, uid: &Uid) {
         let (now, events) = (self.now(), self.guest.as_ref().unwrap().pool_events);
         let host = self.hosts.get_mut(name).unwrap();
@@ -132,8 +132,10 @@ impl World {
             host.weave.present().is_none() && host.configured.is_empty(),
             "the guest starts beside an addon on {name}"
         );
-        let (had, looks) =
-            (host.guest.address, std::mem::replace(&mut host.guest.pool_events, events) != events || is_new);
+        let seen = self.api.nodes.get(name).map(|node| (events, node.uid.clone()));
+        let looks = host.guest.seen != seen || is_new;
+        let had = host.guest.address;
+        host.guest.seen = seen;
         let is_astray =
             |address: &IpAddr| looks && self.pool_for(name, &[]).is_some_and(|(pool, _)| !pool.contains(address));
         let address = had.filter(|address| !is_astray(address)).or_else(|| self.guest_address(name, &[])).or(had);

@@ -79,7 +79,8 @@ impl World {
 
     pub fn write_pool(&mut self, write: PoolWrite) {
         self.log(format_args!("{write:?}"));
-        let (now, is_edit) = (self.now(), matches!(write, PoolWrite::Edit { .. }));
+        let is_unnoticed = matches!(&write, PoolWrite::Edit { spec, .. } if spec["disabled"].is_null());
+        let now = self.now();
         match write {
             PoolWrite::Create { name, spec, .. } => {
                 (spec["disabled"] == true).then(|| self.count("nudge"));
@@ -105,7 +106,7 @@ impl World {
                 }
             }
         }
-        self.guest.as_mut().unwrap().pool_events += u32::from(!is_edit);
+        self.guest.as_mut().unwrap().pool_events += u32::from(!is_unnoticed);
     }
 
     /// Whether nothing is left of a move between pools.

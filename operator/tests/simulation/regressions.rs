@@ -78,4 +78,6 @@ schedules! {
     a_move_keeps_the_policies_of_the_spec_that_began_it: [641646];
     a_move_with_several_ranges_that_begins_on_a_lost_state_may_leave_second_subnets: [644076];
     a_rollback_brings_back_a_deleted_node_that_the_watch_still_shows: [874104];
+    ready_does_not_wait_for_the_agents_of_a_removed_daemon_set: [947277];
+    a_tunnel_address_leaves_a_pool_that_is_disabled: [981275];
 }
