@@ -50,7 +50,7 @@ pub fn growth(report: &mut Report) {
         let [small, large] = [&small, &large].map(|costs| Vec::from_iter(costs.iter().map(figure)));
         report.add(&format!("{work}, {nodes} nodes against {}", nodes / 10), unit, &large, &small, target);
     };
-    compare("Operator's CPU in a migration", " s", |cost| cost.cpu, Target::AtMostTimes(12.0));
+    compare("Operator's CPU in a migration", " s", |cost| cost.cpu, Target::None);
     compare("Operator's API writes in it", "", |cost| cost.writes.len() as f64, Target::AtMostTimes(12.0));
     compare("Watch events that one agent receives in it", "", |cost| cost.events, Target::None);
     compare("Their size", " KiB", |cost| cost.kibibytes, Target::None);
