@@ -54,6 +54,7 @@ pub fn by_agent<'a>(
         network: side,
         addressing: (aim.addressing)(side.addon),
         report,
+        own_report,
         updated: outdated.is_empty() && pods().all(|pod| pod.is_some()),
         outdated,
         working: node.kubelet != Kubelet::Unreachable
@@ -105,7 +106,7 @@ fn diagnose(member: &Member, cluster: &Cluster, state: &State) -> Option<Cause> 
     let name = key.rsplit('/').next().unwrap_or(key);
     let logs = format!("see `kubectl -n kube-system logs {name}`");
     let addon_is_new = member.addon_pod().is_some_and(|(_, pod)| !overdue(pod.since.time()));
-    match member.own_report() {
+    match member.own_report {
         Some(report) if !report.ready && (addon_is_new || reason_of(report) == Reason::AwaitingRing) => {
             Some(reason_of(report).under_way(&report.message))
         }

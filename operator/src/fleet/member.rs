@@ -19,6 +19,8 @@ pub struct Member<'a> {
     pub addressing: Addressing,
     /// The last word from any agent on this node.
     pub report: Option<&'a NodeNetworkStatus>,
+    /// The same, unless it is left from an earlier agent.
+    pub own_report: Option<&'a NodeNetworkStatus>,
     /// The agent's and the addon's pod have the current revision.
     pub updated: bool,
     /// Those of the two that have not.
@@ -181,14 +183,9 @@ impl<'a> Member<'a> {
         matches!(self.packets, Packets::Awaited | Packets::Lost(_)) && !has_crossed
     }
 
-    /// Its report, unless that is left from an earlier agent.
-    pub fn own_report(&self) -> Option<&'a NodeNetworkStatus> {
-        self.report.filter(|report| self.agent.is_some_and(|(_, pod)| pod.uid == report.agent_uid))
-    }
-
     /// Whether its agent's present word is that it has no address left. The pods that it has work.
     pub fn is_full(&self) -> bool {
-        self.can_act() && self.own_report().is_some_and(|it| !it.ready && reason_of(it) == Reason::AddressesExhausted)
+        self.can_act() && self.own_report.is_some_and(|it| !it.ready && reason_of(it) == Reason::AddressesExhausted)
     }
 
     /// Whether pods here have a network.

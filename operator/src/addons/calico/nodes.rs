@@ -31,6 +31,7 @@ impl Tracker for Calico {
             network: &state.applied,
             addressing: Addressing::Pools,
             report: None,
+            own_report: None,
             updated,
             outdated: Vec::from_iter(pod.filter(|_| !updated)),
             working,

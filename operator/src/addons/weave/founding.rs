@@ -70,7 +70,7 @@ pub fn is_stuck_founder(cluster: &Cluster, state: &State, member: &Member) -> bo
         && awaits_ring(cluster, member.name, member.network)
         // An agent that is down has not said that the ring came.
         && member.runs_agent()
-        && member.own_report().is_some()
+        && member.own_report.is_some()
         && !cluster.pods_on(member.name).any(|(_, pod)| is_in_mesh(cluster, pod, member.network))
         && cluster.snapshot.node_networks.get(member.name).is_some_and(|network| overdue(network.reported))
         && member.addon_pod().is_some_and(|(_, pod)| overdue(pod.created.time()))
