@@ -49,9 +49,7 @@ impl World {
         }) {
             return Some(format!("the families of {key}"));
         }
-        // Under a tracked addon, an agent is only waiting for the garbage collector.
-        let names_image = !spec.agent.image.is_empty() && !wanted.addon.is_tracked();
-        let is_stale = |pod: &Pod| names_image && image(&pod.shape) != spec.agent.image;
+        let is_stale = |pod: &Pod| !spec.agent.image.is_empty() && image(&pod.shape) != spec.agent.image;
         let agents = self.api.pods.iter().filter(|(_, pod)| pod.is(names::AGENT) && is_serving(pod) && is_stale(pod));
         let mut agents =
             agents.filter(|(_, pod)| self.hosts.contains_key(pod.node.as_str())).map(|(key, _)| key.clone());
