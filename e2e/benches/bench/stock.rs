@@ -5,8 +5,8 @@ use serde_json::json;
 
 use crate::report::{Report, Target};
 
-/// One run varies by as much as the ways differ.
-const RUNS: usize = 5;
+/// A pause falls into one of three groups, a second apart, so the median of a few runs jumps.
+const RUNS: usize = 11;
 const RANGES: [&str; 2] = ["100.96.0.0/11", "10.244.0.0/16"];
 
 /// Runs the benchmark.
