@@ -5,7 +5,7 @@ use serde_json::json;
 
 use crate::report::{Report, Target};
 
-/// A pause falls into one of three groups, a second apart, so the median of a few runs jumps.
+/// Single pauses differ by up to two seconds, so the median of a few runs jumps.
 const RUNS: usize = 11;
 const RANGES: [&str; 2] = ["100.96.0.0/11", "10.244.0.0/16"];
 
