@@ -4,7 +4,7 @@ apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
   annotations:
-    podnet.dev/schema-revision: "6"
+    podnet.dev/schema-revision: "7"
   name: networkconfigs.podnet.dev
 spec:
   group: podnet.dev
@@ -399,7 +399,7 @@ spec:
                     type: object
                   kubeProxy:
                     default: Unmanaged
-                    description: Managed lets podnet edit and restart a kubeadm-style kube-proxy. Unmanaged tells you what to change.
+                    description: Managed lets podnet edit and restart a kubeadm-style kube-proxy, and edit kubeadm-config. Unmanaged tells you what to change.
                     enum:
                     - Unmanaged
                     - Managed
@@ -427,13 +427,13 @@ spec:
                     type: boolean
                   progressDeadlineSeconds:
                     default: 600
-                    description: The config turns Stalled after this many seconds without progress. Running Jobs get this long to finish.
+                    description: The config turns Stalled after this many seconds without progress.
                     maximum: 31536000
                     minimum: 1
                     type: integer
                   restart:
                     default: Evict
-                    description: Evict takes each pod away. Rollout restarts a Deployment by its own rolling update, and needs the chart's workloads.rollout.
+                    description: Evict takes each pod away. Rollout restarts a Deployment by its own rolling update where that loses no more calls, and needs the chart's workloads.rollout.
                     enum:
                     - Evict
                     - Rollout
@@ -1086,7 +1086,7 @@ apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
   annotations:
-    podnet.dev/schema-revision: "6"
+    podnet.dev/schema-revision: "7"
   name: nodenetworks.podnet.dev
 spec:
   group: podnet.dev
@@ -1588,6 +1588,20 @@ rules:
   - apiGroups: [admissionregistration.k8s.io]
     resources: [validatingwebhookconfigurations, mutatingwebhookconfigurations]
     verbs: [list, watch]
+  # What the scan before a migration reads, beyond the role `view`: Kubernetes' other kinds that can name an address.
+  - {apiGroups: [""], resources: [persistentvolumes, podtemplates], verbs: [list]}
+  - {apiGroups: [storage.k8s.io], resources: [storageclasses, volumeattributesclasses], verbs: [list]}
+  - {apiGroups: [networking.k8s.io], resources: [ingressclasses], verbs: [list]}
+  - apiGroups: [admissionregistration.k8s.io]
+    resources:
+      - validatingadmissionpolicies
+      - validatingadmissionpolicybindings
+      - mutatingadmissionpolicies
+      - mutatingadmissionpolicybindings
+    verbs: [list]
+  - apiGroups: [resource.k8s.io]
+    resources: [deviceclasses, devicetaintrules, resourceclaims, resourceclaimtemplates, resourceslices]
+    verbs: [list]
   # The addons' RBAC. The operator can grant only what it holds, so it also has their right to read.
   - apiGroups: [rbac.authorization.k8s.io]
     resources: [clusterroles, clusterrolebindings]
@@ -1606,6 +1620,7 @@ rules:
   - apiGroups: [crd.projectcalico.org]
     resources: [networkpolicies, globalnetworkpolicies, networksets, globalnetworksets, bgppeers]
     verbs: [list, watch]
+  - {apiGroups: [crd.projectcalico.org], resources: [bgpconfigurations, bgpfilters, felixconfigurations, hostendpoints], verbs: [list]}
   - {apiGroups: [crd.projectcalico.org], resources: [ipamblocks, blockaffinities], verbs: [list, watch, delete]}
   - {apiGroups: [crd.projectcalico.org], resources: [ippools], verbs: [get, list, watch, create, patch, delete]}
   - {apiGroups: [projectcalico.org], resources: [ippools], verbs: [create, patch, delete]}
@@ -1637,6 +1652,18 @@ metadata:
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: podnet-operator}
 subjects:
   - {kind: ServiceAccount, name: podnet-operator, namespace: kube-system}
+---
+# Before a migration, the operator searches the cluster for what depends on either range. This role reads no Secret.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: podnet-operator-view
+  labels:
+    app.kubernetes.io/name: podnet-operator-view
+    app.kubernetes.io/part-of: podnet
+    app.kubernetes.io/version: "0.1.0"
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: view}
+subjects: [{kind: ServiceAccount, name: podnet-operator, namespace: kube-system}]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
@@ -1679,7 +1706,7 @@ rules:
     resourceNames: [podnet-weave, podnet-flannel]
     verbs: [create, patch, delete]
   # Used only with spec.migration.kubeProxy: Managed.
-  - {apiGroups: [""], resources: [configmaps], resourceNames: [kube-proxy], verbs: [patch]}
+  - {apiGroups: [""], resources: [configmaps], resourceNames: [kube-proxy, kubeadm-config], verbs: [patch]}
   - {apiGroups: [apps], resources: [daemonsets], resourceNames: [kube-proxy], verbs: [patch]}
   # Probe pods, and agent pods during a rollout.
   - {apiGroups: [""], resources: [pods], verbs: [create, delete]}

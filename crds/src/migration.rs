@@ -19,7 +19,7 @@ pub struct MigrationSpec {
     pub approval: Option<Approval>,
     /// On how many nodes pods are evicted at once, as a count or a percentage; at least one. Weave and Flannel always move one.
     pub max_concurrent_nodes: Amount,
-    /// The config turns Stalled after this many seconds without progress. Running Jobs get this long to finish.
+    /// The config turns Stalled after this many seconds without progress.
     #[schemars(range(min = 1, max = 31_536_000))]
     pub progress_deadline_seconds: u32,
     /// Holds the migration, or its rollback, where it is. Both ranges stay routed.
@@ -27,9 +27,9 @@ pub struct MigrationSpec {
     /// Phases not to enter yet: Moving (with Builtin, the first eviction; otherwise the second node) and Retiring (the end of rollback).
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub pause_before: Vec<PausePoint>,
-    /// Managed lets podnet edit and restart a kubeadm-style kube-proxy. Unmanaged tells you what to change.
+    /// Managed lets podnet edit and restart a kubeadm-style kube-proxy, and edit kubeadm-config. Unmanaged tells you what to change.
     pub kube_proxy: KubeProxyMode,
-    /// Evict takes each pod away. Rollout restarts a Deployment by its own rolling update, and needs the chart's workloads.rollout.
+    /// Evict takes each pod away. Rollout restarts a Deployment by its own rolling update where that loses no more calls, and needs the chart's workloads.rollout.
     pub restart: RestartMode,
     /// When the migration may work. With none, it always may. A rollback does not wait for one.
     #[serde(skip_serializing_if = "Vec::is_empty")]

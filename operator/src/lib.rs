@@ -23,3 +23,4 @@ mod prelude;
 #[cfg(target_os = "linux")]
 mod probe;
 mod runtime;
+mod scan;

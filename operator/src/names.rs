@@ -53,6 +53,10 @@ pub const SUBNETS_ANNOTATION: &str = "podnet.dev/subnets";
 pub const HOLD_ANNOTATION: &str = "podnet.dev/restart";
 /// The annotation on a Node that podnet has cordoned.
 pub const CORDON_ANNOTATION: &str = "podnet.dev/cordoned";
+/// Kubernetes' label that takes a Node out of load balancers.
+pub const UNBALANCED_LABEL: &str = "node.kubernetes.io/exclude-from-external-load-balancers";
+/// The annotation on a Node that has that label from podnet. It holds the time.
+pub const UNBALANCED_ANNOTATION: &str = "podnet.dev/out-of-load-balancers";
 /// The annotation on the pod template of kube-proxy or a Deployment that podnet changes to restart it.
 pub const RESTART_ANNOTATION: &str = "podnet.dev/restarted-for";
 /// The annotation on kube-proxy's DaemonSet that holds its settings from before a migration.

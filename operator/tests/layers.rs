@@ -16,7 +16,7 @@ const LAYERS: [&[&str]; 12] = [
     &["plan"],
     &["migrate"],
     &["addons"],
-    &["observe", "decide", "agent", "probe"],
+    &["observe", "decide", "agent", "probe", "scan"],
     &["runtime"],
     &["cli"],
     &["lib", "main"],
@@ -137,7 +137,9 @@ fn an_addon_is_named_only_in_its_folder_the_registry_and_the_stored_format() {
         let allowed = ["addons/mod.rs", "addons/registry.rs", "addons/others.rs", "model/state.rs", "model/addons.rs"];
         let others = files.iter().filter(|(path, _)| !path.starts_with(&format!("addons/{addon}/")));
         // A message may name a field of the spec, or a way out. Kubernetes has its own uses for one word.
-        let advice = Regex::new(&format!("(spec.addon.|move to ){addon}|external(_?ip|_?name|-dns)")).unwrap();
+        let advice =
+            Regex::new(&format!("(spec.addon.|move to ){addon}|external(_?ip|_?name|-dns|-load|_traffic|.metrics)"))
+                .unwrap();
         let names_it = |code: &str| advice.replace_all(&code.to_lowercase(), "").contains(addon);
         let strays = others.filter(|(path, code)| !allowed.contains(&path.as_str()) && names_it(code));
         assert_eq!(Vec::from_iter(strays.map(|(path, _)| path)), [""; 0], "these name {addon}");

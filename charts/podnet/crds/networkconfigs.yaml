@@ -3,7 +3,7 @@ apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
   annotations:
-    podnet.dev/schema-revision: "6"
+    podnet.dev/schema-revision: "7"
   name: networkconfigs.podnet.dev
 spec:
   group: podnet.dev
@@ -398,7 +398,7 @@ spec:
                     type: object
                   kubeProxy:
                     default: Unmanaged
-                    description: Managed lets podnet edit and restart a kubeadm-style kube-proxy. Unmanaged tells you what to change.
+                    description: Managed lets podnet edit and restart a kubeadm-style kube-proxy, and edit kubeadm-config. Unmanaged tells you what to change.
                     enum:
                     - Unmanaged
                     - Managed
@@ -426,13 +426,13 @@ spec:
                     type: boolean
                   progressDeadlineSeconds:
                     default: 600
-                    description: The config turns Stalled after this many seconds without progress. Running Jobs get this long to finish.
+                    description: The config turns Stalled after this many seconds without progress.
                     maximum: 31536000
                     minimum: 1
                     type: integer
                   restart:
                     default: Evict
-                    description: Evict takes each pod away. Rollout restarts a Deployment by its own rolling update, and needs the chart's workloads.rollout.
+                    description: Evict takes each pod away. Rollout restarts a Deployment by its own rolling update where that loses no more calls, and needs the chart's workloads.rollout.
                     enum:
                     - Evict
                     - Rollout

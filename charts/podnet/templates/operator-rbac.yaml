@@ -38,6 +38,20 @@ rules:
   - apiGroups: [admissionregistration.k8s.io]
     resources: [validatingwebhookconfigurations, mutatingwebhookconfigurations]
     verbs: [list, watch]
+  # What the scan before a migration reads, beyond the role `view`: Kubernetes' other kinds that can name an address.
+  - {apiGroups: [""], resources: [persistentvolumes, podtemplates], verbs: [list]}
+  - {apiGroups: [storage.k8s.io], resources: [storageclasses, volumeattributesclasses], verbs: [list]}
+  - {apiGroups: [networking.k8s.io], resources: [ingressclasses], verbs: [list]}
+  - apiGroups: [admissionregistration.k8s.io]
+    resources:
+      - validatingadmissionpolicies
+      - validatingadmissionpolicybindings
+      - mutatingadmissionpolicies
+      - mutatingadmissionpolicybindings
+    verbs: [list]
+  - apiGroups: [resource.k8s.io]
+    resources: [deviceclasses, devicetaintrules, resourceclaims, resourceclaimtemplates, resourceslices]
+    verbs: [list]
   # The addons' RBAC. The operator can grant only what it holds, so it also has their right to read.
   - apiGroups: [rbac.authorization.k8s.io]
     resources: [clusterroles, clusterrolebindings]
@@ -56,6 +70,7 @@ rules:
   - apiGroups: [crd.projectcalico.org]
     resources: [networkpolicies, globalnetworkpolicies, networksets, globalnetworksets, bgppeers]
     verbs: [list, watch]
+  - {apiGroups: [crd.projectcalico.org], resources: [bgpconfigurations, bgpfilters, felixconfigurations, hostendpoints], verbs: [list]}
   - {apiGroups: [crd.projectcalico.org], resources: [ipamblocks, blockaffinities], verbs: [list, watch, delete]}
   - {apiGroups: [crd.projectcalico.org], resources: [ippools], verbs: [get, list, watch, create, patch, delete]}
   - {apiGroups: [projectcalico.org], resources: [ippools], verbs: [create, patch, delete]}
@@ -69,6 +84,14 @@ kind: ClusterRoleBinding
 metadata:
   {{- include "podnet.metadata" (list . "podnet-operator") | nindent 2 }}
 {{ include "podnet.binding" (list "ClusterRole" "podnet-operator") }}
+---
+# Before a migration, the operator searches the cluster for what depends on either range. This role reads no Secret.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  {{- include "podnet.metadata" (list . "podnet-operator-view") | nindent 2 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: view}
+subjects: [{kind: ServiceAccount, name: podnet-operator, namespace: kube-system}]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
@@ -90,7 +113,7 @@ rules:
     resourceNames: [podnet-weave, podnet-flannel]
     verbs: [create, patch, delete]
   # Used only with spec.migration.kubeProxy: Managed.
-  - {apiGroups: [""], resources: [configmaps], resourceNames: [kube-proxy], verbs: [patch]}
+  - {apiGroups: [""], resources: [configmaps], resourceNames: [kube-proxy, kubeadm-config], verbs: [patch]}
   - {apiGroups: [apps], resources: [daemonsets], resourceNames: [kube-proxy], verbs: [patch]}
   # Probe pods, and agent pods during a rollout.
   - {apiGroups: [""], resources: [pods], verbs: [create, delete]}

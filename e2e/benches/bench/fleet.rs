@@ -19,7 +19,7 @@ use tokio::task::JoinSet;
 use crate::api::RUNTIME;
 use crate::etcd::Etcd;
 
-/// The pods in one slot of every node make up this many ReplicaSets.
+/// The pods in one slot of every node make up this many Deployments.
 const SETS_PER_SLOT: usize = 50;
 /// The nodes whose pods keep their `managedFields`, enough to fill pages of a list. On all, the API server would need
 /// much more memory and time.
@@ -68,6 +68,7 @@ pub struct Templates {
     pub agent: Value,
     pub pod: Value,
     pub replica_set: Value,
+    pub deployment: Value,
 }
 
 #[derive(Default)]
@@ -136,6 +137,12 @@ impl Fleet {
             object["spec"]["replicas"] = (set % SETS_PER_SLOT..self.nodes).step_by(SETS_PER_SLOT).len().into();
             object
         };
+        let deployment = |index: usize| {
+            let mut object = copy(&templates.deployment, &format!("app-{index}"));
+            object["spec"]["replicas"] = set(index)["spec"]["replicas"].take();
+            object
+        };
+        etcd.put("deployments", (0..slots * SETS_PER_SLOT).map(deployment));
         etcd.put("replicasets", (0..slots * SETS_PER_SLOT).map(set));
         let places = (0..slots).flat_map(|slot| (0..self.nodes).map(move |node| (node, slot)));
         etcd.put("pods", places.map(|(node, slot)| self.shared.pod(node, slot, "first")));
@@ -163,6 +170,7 @@ impl Shared {
         let (name, set) = (pod_name(node, slot), format!("app-{}", slot * SETS_PER_SLOT + node % SETS_PER_SLOT));
         let mut pod = copy(&self.templates.pod, &name);
         pod["metadata"]["uid"] = uid(&format!("{name}{address}{life}")).into();
+        pod["metadata"]["creationTimestamp"] = chrono::Utc::now().format("%FT%TZ").to_string().into();
         if !WHOLE_PODS.contains(&node) {
             pod["metadata"]["managedFields"] = Value::Null;
         }

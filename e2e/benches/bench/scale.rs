@@ -112,6 +112,7 @@ impl Scale {
             ),
             pod: fleet::template(&cluster, &["pods"]),
             replica_set: fleet::template(&cluster, &["replicasets"]),
+            deployment: fleet::template(&cluster, &["deployments"]),
         };
         cluster.kubectl(&["delete", "--cascade=foreground", "-f", "e2e/manifests/servers.yaml"]);
         cluster.stop_service(1, "kube-controller-manager");

@@ -1,7 +1,7 @@
-# Vault's injector renders secrets into an emptyDir that the application mounts too, and another workload's native
-# sidecar has a scratch volume to itself. Nothing there must be kept, so the plan is Clear.
+# Vault's injector renders secrets into an emptyDir that the application mounts too, and will do so again. Nothing says
+# that of the volume which another workload's native sidecar writes to, so only that one is owed LocalStorage.
 # run: podnet plan --to 100.96.0.0/11 -o json
-# expect: .verdict == "Clear" and (.podsToRestart | length) == 4
+# expect: [.findings[] | select(.severity != "Note") | .code, .object] == ["LocalStorage", "ReplicaSet/default/traced"] and (.podsToRestart | length) == 4
 apiVersion: v1
 kind: List
 items:

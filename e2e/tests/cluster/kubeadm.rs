@@ -35,6 +35,15 @@ fn run_upgrade_phases(cluster: &Cluster) {
     cluster.on_node(1, phases);
 }
 
+fn kubeadm_config(cluster: &Cluster) -> String {
+    cluster.kubectl(&["get", "cm", "-n", "kube-system", "kubeadm-config", "-o", "jsonpath={.data.ClusterConfiguration}"])
+}
+
+fn set_kubeadm_config(cluster: &Cluster, text: &str) {
+    let patch = json!({"data": {"ClusterConfiguration": text}}).to_string();
+    cluster.kubectl(&["patch", "cm", "-n", "kube-system", "kubeadm-config", "-p", &patch]);
+}
+
 /// Waits for exactly these findings, beside the Note about the `podCIDR` that a migration leaves on each Node.
 fn codes(cluster: &Cluster, wanted: &[&str]) {
     cluster.wait_config(&format!("the findings {wanted:?}"), secs(60), |config| {
@@ -56,14 +65,15 @@ fn a_kubeadm_cluster_migrates_and_lives_through_what_its_owner_does_next() {
     assert_works(&cluster, &workload, OLD);
     codes(&cluster, &[]);
 
+    let original = kubeadm_config(&cluster);
     migrate(&cluster, &with(spec(&[NEW]), json!({"migration": {"kubeProxy": "Managed"}})));
     workload.assert_each_restarted_once();
     assert_works(&cluster, &workload, NEW);
     assert_no_call_lost(&workload);
     assert_no_trace(&cluster, OLD);
-    codes(&cluster, &["NamesOldRange"]);
-    let (set, add) = (format!("set networking.podSubnet to {NEW}"), r#"{name: allocate-node-cidrs, value: "false"}"#);
-    assert_mentions(finding(&cluster, "NamesOldRange")["message"].as_str().unwrap(), &["kubeadm-config", &set, add]);
+    codes(&cluster, &[]);
+    let edited = kubeadm_config(&cluster);
+    assert_mentions(&edited, &[NEW, "allocate-node-cidrs"]);
 
     cluster.join(4);
     cluster.signal_pod("kube-system", MANAGER, Signal::Kill);
@@ -79,19 +89,18 @@ fn a_kubeadm_cluster_migrates_and_lives_through_what_its_owner_does_next() {
     });
     assert_works(&cluster, &workload, NEW);
 
-    // Months later, with the finding unheeded: kubeadm fills an empty clusterCIDR from podSubnet.
+    // Months later, an installer puts the old record back: kubeadm fills an empty clusterCIDR from podSubnet.
+    set_kubeadm_config(&cluster, &original);
+    let (set, add) = (format!("set networking.podSubnet to {NEW}"), r#"{name: allocate-node-cidrs, value: "false"}"#);
+    assert_mentions(finding(&cluster, "NamesOldRange")["message"].as_str().unwrap(), &["kubeadm-config", &set, add]);
     set_proxy_config(&cluster, &proxy_config(&cluster).replace(NEW, ""));
     run_upgrade_phases(&cluster);
     assert_mentions(&proxy_config(&cluster), &[OLD]);
     codes(&cluster, &["KubeProxyRange", "NamesOldRange"]);
     assert_mentions(&finding(&cluster, "KubeProxyRange").to_string(), &[OLD, &format!("set it to {NEW}")]);
 
-    // The owner makes exactly the edits that the findings name, and upgrades again.
-    let path = "jsonpath={.data.ClusterConfiguration}";
-    let config = cluster.kubectl(&["get", "cm", "-n", "kube-system", "kubeadm-config", "-o", path]).replace(OLD, NEW);
-    let config = config.replace("controllerManager: {}", &format!("controllerManager: {{extraArgs: [{add}]}}"));
-    let patch = json!({"data": {"ClusterConfiguration": config}}).to_string();
-    cluster.kubectl(&["patch", "cm", "-n", "kube-system", "kubeadm-config", "-p", &patch]);
+    // The owner makes the edits that the findings name, the first as podnet had, and upgrades again.
+    set_kubeadm_config(&cluster, &edited);
     codes(&cluster, &["KubeProxyRange"]);
     set_proxy_config(&cluster, &proxy_config(&cluster).replace(OLD, NEW));
     cluster.wait_config("the advice to restart kube-proxy", secs(30), |config| {

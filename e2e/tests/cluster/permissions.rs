@@ -11,6 +11,8 @@ fn a_kind_that_is_refused_is_named_and_holds_only_what_needs_it() {
     let cluster = Cluster::builder("refused").nodes(1).blank_hosts().start();
     cluster.install(&spec(&[OLD]), &[]);
     ready(&cluster);
+    // That role would show most kinds all the same.
+    cluster.kubectl(&["delete", "clusterrolebinding", "podnet-operator-view"]);
     let granted = cluster.kubectl_json(&["get", "clusterrole", "podnet-operator"])["rules"].take();
     let grant = |rules: &Value| {
         cluster.kubectl(&["patch", "clusterrole", "podnet-operator", "-p", &json!({"rules": rules}).to_string()])
@@ -44,6 +46,10 @@ fn a_kind_that_is_refused_is_named_and_holds_only_what_needs_it() {
     assert_eq!(last_decision(), stopped, "the alert would not fire");
 
     grant(&granted);
+    assert_mentions(&stalled(&cluster, "RiskNotAccepted"), &["Unknown", "configmaps"]);
+    let planned = cluster.podnet(&["plan", "--to", NEW]);
+    assert_mentions(&planned.stdout, &["ingresses.networking.k8s.io", "the operator may not list them"]);
+    cluster.approve(&["Unknown"]);
     assert_eq!(completed(&cluster)["applied"]["cidrs"], json!([NEW]));
     assert_ne!(last_decision(), stopped);
 

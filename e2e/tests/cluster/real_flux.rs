@@ -19,6 +19,12 @@ impl<'a> Flux<'a> {
     fn start(cluster: &'a Cluster) -> Self {
         cluster.kubectl(&["create", "namespace", "flux-system"]);
         cluster.kubectl(&["apply", "--server-side", "-f", given("flux-crds.yaml").to_str().unwrap()]);
+        // Flux's own install lets `view` read its kinds too.
+        let metadata = json!({"name": "flux-view", "labels": {"rbac.authorization.k8s.io/aggregate-to-view": "true"}});
+        let groups = ["source.toolkit.fluxcd.io", "kustomize.toolkit.fluxcd.io"];
+        let rules = json!([{"apiGroups": groups, "resources": ["*"], "verbs": ["list"]}]);
+        let version = "rbac.authorization.k8s.io/v1";
+        cluster.apply(&json!({"apiVersion": version, "kind": "ClusterRole", "metadata": metadata, "rules": rules}).to_string());
         wait_for("Flux's kinds", secs(60), || cluster.try_kubectl(&["get", "gitrepositories,kustomizations"]));
         let mut access = cluster.kubectl_json(&["config", "view", "--flatten"]);
         access["clusters"][0]["cluster"]["server"] = format!("https://{}:6443", node_ipv4(1)).into();

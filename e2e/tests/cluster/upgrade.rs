@@ -68,8 +68,9 @@ fn a_paused_migration_goes_on_after_an_upgrade() {
 
 #[test]
 #[ignore = "needs root and the local cluster: run `make test`"]
-fn agents_of_an_earlier_release_are_upgraded_before_a_running_network_changes() {
-    for release in Release::released() {
+fn agents_of_the_first_release_are_upgraded_before_a_running_network_changes() {
+    // Later ones can make these changes.
+    let release = Release::released().next().unwrap();
         let cluster = Cluster::builder("outdated").nodes(1).dual_stack().pod_cidr(None).blank_hosts().start();
         cluster.install_release(&release, &spec(&[OLD]), &[]);
         ready(&cluster);
@@ -92,5 +93,4 @@ fn agents_of_an_earlier_release_are_upgraded_before_a_running_network_changes() 
         completed(&cluster);
         assert_eq!(cluster.in_pod("default", "old", &["cat", "/sys/class/net/eth0/mtu"]), "1300");
         assert_eq!(cluster.pods("default", "app=old"), [pod]);
-    }
 }

@@ -81,7 +81,8 @@ async fn start(settings: Settings) -> anyhow::Result<(Node, Health)> {
         lacks_detour: false,
         guest_dismissed: None,
     };
-    let node = Node { keeper, pods: Pods::default(), paths: Default::default(), had_pods: false };
+    let node =
+        Node { keeper, pods: Pods::default(), paths: Default::default(), flows: Default::default(), had_pods: false };
     Ok((node, health))
 }
 

@@ -1,6 +1,7 @@
 //! One pass of the agent: reads the host, makes the changes, and says how the node stands.
 
 use crate::addons;
+use crate::host::flows::Flows;
 use crate::host::paths::Paths;
 use crate::host::{
     Host, Keeper, OrderFile, Orders, PRIMARY, Pods, Resident, Serving, Setback, TRANSIT, cni, containerd,
@@ -16,6 +17,7 @@ pub struct Node {
     pub keeper: Keeper,
     pub pods: Pods,
     pub paths: Paths,
+    pub flows: Flows,
     /// The last pass found pods on the host.
     pub had_pods: bool,
 }
@@ -52,6 +54,10 @@ impl Node {
         let host = self.keeper.netlink.observe(PRIMARY).await?;
         if !is_watching {
             self.keeper.keep_basics(orders, &host)?;
+            // A removed address or route wakes the agent, so this sees what the last pass did.
+            if let Err(error) = self.flows.sweep(&host, &orders.header.pod_ranges).await {
+                tracing::warn!("cannot end stale UDP flows: {error:#}");
+            }
         }
         (status.host_routes, status.host_routes_omitted) =
             if addon.is_guest() { Default::default() } else { host_routes::report(&host, orders.header) };

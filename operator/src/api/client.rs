@@ -108,9 +108,21 @@ pub fn remove_taint(key: &str, index: usize) -> kube::Result<Patch<Value>> {
     ]))
 }
 
-/// A patch that replaces kube-proxy's configuration, provided that its ConfigMap is still at `version`.
+/// A patch that replaces one file of a ConfigMap, provided that it is still at `version`.
+pub fn file_patch(version: Version, file: &str, text: &str) -> Patch<Value> {
+    Patch::Merge(json!({"metadata": {"resourceVersion": version.to_string()}, "data": {file: text}}))
+}
+
+/// A patch that replaces kube-proxy's configuration.
 pub fn proxy_config_patch(version: Version, text: &str) -> Patch<Value> {
-    Patch::Merge(json!({"metadata": {"resourceVersion": version.to_string()}, "data": {"config.conf": text}}))
+    file_patch(version, "config.conf", text)
+}
+
+/// A patch that takes the Node with this UID out of load balancers, or with `None` puts it back.
+pub fn unbalance_patch(uid: &str, since: Option<Time>) -> Patch<Value> {
+    let (labels, annotations) =
+        (json!({names::UNBALANCED_LABEL: since.map(|_| "true")}), json!({names::UNBALANCED_ANNOTATION: since}));
+    Patch::Merge(json!({"metadata": {"uid": uid, "labels": labels, "annotations": annotations}}))
 }
 
 /// A patch of kube-proxy's DaemonSet, which restarts its pods if `restart_for` is new.
@@ -129,7 +141,12 @@ pub fn cordon_patch(version: Option<Version>, marked: bool, unschedulable: Optio
 
 /// Whether the caller may patch every Deployment, or with `for_operator` whether the chart's operator may.
 pub async fn may_roll_out(client: &Client, for_operator: bool) -> kube::Result<bool> {
-    let mut spec = json!({"resourceAttributes": {"verb": "patch", "group": "apps", "resource": "deployments"}});
+    may(client, "patch", "apps", "deployments", for_operator).await
+}
+
+/// The same for any right in the whole cluster.
+pub async fn may(client: &Client, verb: &str, group: &str, resource: &str, for_operator: bool) -> kube::Result<bool> {
+    let mut spec = json!({"resourceAttributes": {"verb": verb, "group": group, "resource": resource}});
     if for_operator {
         spec["user"] = format!("system:serviceaccount:{}:{}", names::NAMESPACE, names::OPERATOR).into();
         spec["groups"] = json!(["system:serviceaccounts", format!("system:serviceaccounts:{}", names::NAMESPACE)]);

@@ -14,6 +14,8 @@ use tokio::sync::mpsc::{Sender, channel};
 use super::{REQUEST_TIMEOUT, is_throttled};
 use crate::prelude::*;
 
+/// How many lists are under way at a time.
+pub const AT_ONCE: usize = 4;
 /// How often a page is asked for while the API server sheds load.
 const TRIES: u32 = 5;
 /// The API server gives a list one minute, and may use it all to read what a field selector leaves out.

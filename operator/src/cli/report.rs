@@ -57,7 +57,7 @@ fn report(migration: &Migration, now: Time) -> Value {
     let legs = [(Direction::Forward, &history.forward), (Direction::Rollback, &history.rollback)];
     let workloads = legs.iter().flat_map(|(direction, leg)| {
         leg.workloads.iter().filter(|(_, it)| it.restarted > 0).map(move |(object, it)| {
-            json!({"object": object, "direction": direction, "pods": it.restarted, "byRollout": it.by_rollout})
+            json!({"object": object, "direction": direction, "pods": it.restarted, "byRollout": it.by_rollout, "ending": it.ending})
         })
     });
     let restarted: u64 = legs.iter().map(|(_, leg)| u64::from(leg.all.restarted)).sum();
@@ -159,7 +159,16 @@ fn write(report: &Value, is_markdown: bool) -> String {
     );
     document.heading("Restarts");
     document.paragraph(&format!("Pods restarted: {}.", count("podsRestarted")));
-    let restarted = rows(&report["restarted"], ["object", "direction", "pods", "byRollout"]);
-    document.table(["Workload", "Direction", "Pods", "By rollout"], restarted, count("podsOfOtherWorkloads"));
+    let restarted = rows(&report["restarted"], ["object", "direction", "pods", "byRollout", "ending"]);
+    let restarted = restarted.map(|[object, direction, pods, by_rollout, ending]| {
+        let how = match (ending.as_str(), by_rollout.as_str()) {
+            ("Finished", _) => "Ran to its end",
+            ("CutShort", _) => "Evicted before its end",
+            (_, "yes") => "Rollout",
+            _ => "Restarted",
+        };
+        [object, direction, pods, how.into()]
+    });
+    document.table(["Workload", "Direction", "Pods", "How"], restarted, count("podsOfOtherWorkloads"));
     document.finish()
 }

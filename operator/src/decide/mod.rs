@@ -4,10 +4,11 @@ mod baseline;
 mod decision;
 mod definitions;
 mod review;
+mod scans;
 mod status;
 
 use crate::addons;
-use crate::fleet::{Fleet, marks, rollout, subnets};
+use crate::fleet::{Fleet, balancers, marks, rollout, subnets};
 use crate::migrate::{Facts, drive, machine, present_aim, probes, rollouts};
 use crate::model::{Action, Cluster, Install, Need, Reason, Refusals, Snapshot, State, Step, Time};
 
@@ -27,6 +28,7 @@ pub fn decide(snapshot: &Snapshot, install: &Install, now: Time) -> Decision {
     }
     let mut review = review::review(&cluster, install, &refusals);
     review.state.iter_mut().for_each(|state| enroll(&cluster, state));
+    actions.extend(review.scan.take());
     let Some(state) = &review.state else {
         return status::conclude(&cluster, &review, None, None, Decision { actions, ..Decision::default() });
     };
@@ -40,6 +42,7 @@ pub fn decide(snapshot: &Snapshot, install: &Install, now: Time) -> Decision {
     let running = state.running().map(|migration| {
         let (strategy, mut facts) = (addons::strategy(migration), Facts::new(&cluster, aim, migration, &fleet));
         facts.halts = &review.halts;
+        facts.awaits_scan = review.awaits_scan;
         facts.holdups = addons::of(migration.from.addon).advisor.holdups(snapshot, state);
         facts.enforcing = addons::all().filter(|it| it.advisor.enforces_policy(state)).map(|it| it.kind).collect();
         facts.probes = strategy.probes(&facts);
@@ -63,6 +66,7 @@ pub fn decide(snapshot: &Snapshot, install: &Install, now: Time) -> Decision {
     fleet.mark_starved(&allocation.starved, state.target());
     actions.extend(marks::taints(&cluster, &aim, &fleet));
     actions.extend(marks::cordons(&cluster, &next));
+    actions.extend(balancers::labels(&cluster, &aim));
     actions
         .extend((course.is_some() || review.proposal.is_some()).then(|| rollouts::review_rights(&cluster)).flatten());
     actions.extend(marks::keep(&cluster, &aim, &fleet));

@@ -1,8 +1,10 @@
 //! Reads the user's spec: accepts it, refuses it, proposes a migration, or starts a rollback.
 
 use super::baseline::{carry_revisions, first_install, forget_others, fresh, recall};
+use super::scans::{self, Haste};
 use crate::addons;
 use crate::fleet::layout;
+use crate::migrate::SCANNING;
 use crate::migrate::machine::{self, Milestones};
 use crate::plan::{
     Change, Proposal, StrategyKind, blindness, clashes, codes, halt, standing_findings, unaccepted, unobserved,
@@ -25,6 +27,10 @@ pub struct Review<'a> {
     pub halts: Vec<Finding>,
     /// The spec's template differs from the stored one, and the rollout is paused.
     pub template_held: bool,
+    /// The scan of the cluster that is due.
+    pub scan: Option<Action>,
+    /// A migration that has yet to evict a pod has not been scanned for since the spec was last written.
+    pub awaits_scan: bool,
 }
 
 /// Reviews the spec against what is stored.
@@ -122,9 +128,19 @@ impl<'a> Review<'a> {
         let (plan, given) = (&proposal.plan, spec.migration.approved_plan());
         let (spent, is_free) = (state.spent_approval.as_ref() == Some(plan), !proposal.change.needs_approval());
         let risks = unaccepted(&review.findings, spec.migration.accepted_risks());
+        let (change, scanning) = (&proposal.change, Reason::Checking.working(SCANNING));
+        let is_approved = is_free || given == plan && !spent;
+        if review.standing.is_none() {
+            let haste = if is_approved && !risks.is_empty() { Haste::ToMend } else { Haste::None };
+            review.scan = scans::due(cluster, change, haste);
+            // The status asks for an approval only once it has all the findings.
+            if change.needs_scan() && change.scan(cluster.snapshot).is_none() {
+                review.standing = Some(scanning.clone());
+            }
+        }
         let facts = Milestones {
             no_error: review.standing.is_none() && review.halts.is_empty(),
-            approved: is_free || given == plan && !spent,
+            approved: is_approved,
             risks_accepted: risks.is_empty(),
             ..Milestones::default()
         };
@@ -133,6 +149,7 @@ impl<'a> Review<'a> {
         if phase == Phase::AwaitingApproval {
             let approve = format!("set spec.migration.approval.plan to {plan}");
             review.standing = Some(match next(phase) {
+                _ if is_approved && !scans::is_current(cluster.snapshot, change) => scanning,
                 Ok(_) if let Some(outdated) = review.findings.iter().find(|it| it.code == Reason::AgentOutdated) => {
                     Reason::AgentOutdated.waiting(&outdated.message)
                 }
@@ -141,6 +158,10 @@ impl<'a> Review<'a> {
                 }
                 Ok(_) if let Some(opening) = Window::next_opening(&spec.migration.windows, cluster.now) => {
                     Reason::OutsideWindow.waiting(format!("the plan {plan} is approved, and {opening}"))
+                }
+                Ok(_) if let Some(scan) = scans::due(cluster, change, Haste::ToBegin) => {
+                    review.scan = Some(scan);
+                    scanning
                 }
                 Ok(_) => {
                     let accepted_risks = spec.migration.accepted_risks().to_vec();
@@ -182,14 +203,20 @@ impl<'a> Review<'a> {
             }
             // Risks matter until the first eviction. From then on only a clash of ranges or a certain crash is a reason to stop.
             let target = addons::of(change.to.addon).advisor;
-            let found = match addons::strategy(migration).has_evicted(migration) {
+            let has_evicted = addons::strategy(migration).has_evicted(migration);
+            let found = match has_evicted {
                 true => [clashes(cluster, spec, &change.to), target.check_running(cluster, &change)].concat(),
-                false => addons::propose(cluster, spec, change).findings,
+                false => addons::propose(cluster, spec, change.clone()).findings,
             };
             let accepted = [spec.migration.accepted_risks(), &migration.accepted_risks].concat();
             let errors = found.iter().filter(|finding| finding.severity == Severity::Error);
             review.halts.extend(errors.cloned().chain(unaccepted(&found, &accepted)));
             review.findings.extend(found);
+            if !has_evicted {
+                let haste = if review.halts.is_empty() { Haste::None } else { Haste::ToMend };
+                review.scan = scans::due(cluster, &change, haste);
+                review.awaits_scan = !scans::is_current(cluster.snapshot, &change);
+            }
         }
         review
     }

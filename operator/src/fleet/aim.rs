@@ -38,7 +38,7 @@ pub struct Aim<'a> {
     pub free: bool,
     /// A tunnel joins the sides.
     pub transit: bool,
-    /// A finding holds the migration, so a node that is being drained goes back to work.
+    /// The migration is halted, so a node that is being drained goes back to work.
     pub halted: bool,
     /// Evicted pods are steered away from the nodes that are still to move.
     pub steers: bool,

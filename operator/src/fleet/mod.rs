@@ -1,6 +1,7 @@
 //! Keeps the nodes in line with an [`Aim`]: their subnets, the peer table, their marks and their pods. No I/O.
 
 mod aim;
+pub mod balancers;
 mod claims;
 mod extras;
 pub mod guests;

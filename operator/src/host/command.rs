@@ -32,9 +32,14 @@ pub async fn run(program: &str, args: &[&str], input: &str) -> anyhow::Result<St
     Ok(String::from_utf8_lossy(&output.stdout).into_owned())
 }
 
+/// An address's family, as `conntrack` names it.
+pub fn family_of(address: IpAddr) -> &'static str {
+    if address.is_ipv4() { "ipv4" } else { "ipv6" }
+}
+
 /// The far ends of the open TCP connections whose replies come to `own`, or only of those with a `translated` source.
 pub async fn connections_from(own: IpAddr, translated: bool) -> anyhow::Result<Vec<IpAddr>> {
-    let family = if own.is_ipv4() { "ipv4" } else { "ipv6" };
+    let family = family_of(own);
     let args = ["-L", "-f", family, "-p", "tcp", "--state", "ESTABLISHED", "--reply-dst", &own.to_string()];
     let listing = run("conntrack", &args, "").await?;
     let is_wanted =

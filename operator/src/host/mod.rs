@@ -7,6 +7,7 @@ pub mod containerd;
 mod desired;
 mod detour;
 mod disk;
+pub mod flows;
 mod forward;
 pub mod host_ports;
 pub mod host_routes;

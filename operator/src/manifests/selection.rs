@@ -38,6 +38,18 @@ fn admits(pod: &Value, node: &Node) -> bool {
     selector(pod).all(|it| meets(node, &it)) && (terms(pod).is_null() || terms(pod).items().any(meets_term))
 }
 
+/// Whether the scheduler would put a pod with this spec on a node, as far as its labels and lasting taints go.
+pub fn can_land_on(pod: &Value, node: &Node) -> bool {
+    let is_passing = |taint: &&Taint| match taint.key.strip_prefix("node.kubernetes.io/") {
+        Some("not-ready" | "unreachable" | "network-unavailable") => true,
+        // The taint outlasts podnet's own cordon by a moment.
+        Some("unschedulable") => !matches!(node.cordon, Cordon::Others | Cordon::Overruled),
+        _ => taint.effect == "PreferNoSchedule" || taint.key.starts_with("podnet.dev/"),
+    };
+    let mut lasting = node.taints.iter().filter(|taint| !is_passing(taint));
+    admits(pod, node) && lasting.all(|taint| tolerations(pod).iter().any(|it| tolerates(it, taint)))
+}
+
 /// Whether a pod spec selects a Linux node, or there is none to tell by.
 pub fn is_live(snapshot: &Snapshot, pod: &Value) -> bool {
     let mut nodes = snapshot.nodes.values().filter(|node| !node.has_other_os).peekable();

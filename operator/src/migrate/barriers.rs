@@ -62,8 +62,9 @@ pub fn used_on_hosts(facts: &Facts) -> Vec<Obstacle> {
         Reason::AddressInUse.at(ObjectRef::node(node), message)
     });
     let open = open_connections(facts).into_iter().map(|(node, subnet, pod)| {
-        let message =
-            format!("a connection to pod {pod} uses the node's address in {subnet}: let it end, or restart that pod");
+        let message = format!(
+            "a connection to pod {pod} uses the node's address in {subnet}: if it lasts, podnet restarts that pod"
+        );
         Reason::ConnectionOpen.at(ObjectRef::node(node), message)
     });
     short_of_checkpoint(facts).into_iter().chain(held).chain(open).collect()
@@ -74,7 +75,8 @@ fn hosts<'a>(facts: &Facts<'a>) -> impl Iterator<Item = &'a str> + use<'a> {
     facts.fleet.members.iter().map(|member| member.name).chain(facts.cluster.absent())
 }
 
-fn uses<'a>(facts: &Facts<'a>) -> impl Iterator<Item = (&'a str, &'a SubnetUse)> + use<'a> {
+/// What each agent reports to be using a subnet that its node is leaving.
+pub fn uses<'a>(facts: &Facts<'a>) -> impl Iterator<Item = (&'a str, &'a SubnetUse)> + use<'a> {
     let cluster = facts.cluster;
     let absent = cluster.absent().filter_map(|node| Some((node, cluster.report(node)?)));
     let reports = facts.fleet.members.iter().filter_map(|member| Some((member.name, member.report?))).chain(absent);

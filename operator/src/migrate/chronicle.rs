@@ -38,6 +38,29 @@ pub fn count_restarts(facts: &Facts, steps: &Steps, history: &mut History) {
     }
 }
 
+/// Notes which workloads run to completion, and which of those `actions` cut short.
+pub fn note_endings(facts: &Facts, actions: &[Action], history: &mut History) {
+    let restarts = if facts.migration.is_forward() { &mut history.forward } else { &mut history.rollback };
+    let name = |key: &str, pod: &Pod| facts.restarter().workloads.object(key, pod).to_string();
+    for (key, pod) in facts.movers.iter().filter(|(_, pod)| pod.shape.runs_to_completion) {
+        if let Some(departures) = restarts.workloads.get_mut(&name(key, pod)) {
+            departures.ending.get_or_insert(Ending::Finished);
+        }
+    }
+    for action in actions {
+        let Action::Evict { key, .. } = action else { continue };
+        let Some(pod) = facts.cluster.snapshot.pods.get(key).filter(|pod| pod.shape.runs_to_completion) else {
+            continue;
+        };
+        // Lost work is listed beyond the usual limit.
+        let (object, has_room) = (name(key, pod), restarts.workloads.len() < 2 * WORKLOAD_LIMIT);
+        if has_room || restarts.workloads.contains_key(&object) {
+            let first = Departures { remaining: 1, ..Departures::default() };
+            restarts.workloads.entry(object).or_insert(first).ending = Some(Ending::CutShort);
+        }
+    }
+}
+
 /// Notes the accepted risks, the latest checks, and whether the migration is at work.
 pub fn note(facts: &Facts, steps: &Steps, standing: &Standing, history: &mut History) {
     for entry in facts.spec.accepted_risks().iter().chain(&facts.migration.accepted_risks) {

@@ -1,10 +1,13 @@
 //! One pass over a running migration: asks its strategy for the steps and the machine for the next phase.
 
-use super::machine::{self, Wait};
+use super::machine::{self, Milestones, Wait};
 use super::{Facts, Steps, Strategy, barriers, chronicle, kube_proxy, switchover, waves};
 use crate::fleet::Aim;
 use crate::plan::{StrategyKind, halt};
 use crate::prelude::*;
+
+/// What is said while a migration waits for a scan.
+pub const SCANNING: &str = "podnet is searching the cluster for what depends on either range";
 
 /// How a running migration stands, for the status.
 pub struct Course {
@@ -17,13 +20,18 @@ pub struct Course {
 /// The aim of this very pass: the stored state's, with what the probes and the agents' answers add.
 pub fn present_aim<'a>(facts: &Facts<'a>) -> Aim<'a> {
     let free = facts.aim.withdraw && barriers::short_of_checkpoint(facts).is_empty();
-    Aim { canary: facts.probes.switched, free, halted: facts.is_halted(), ..facts.aim }
+    Aim { canary: facts.probes.switched, free, halted: facts.gives_up_turn(), ..facts.aim }
 }
 
 /// One step. Changes to the migration go into `next`.
 pub fn drive(strategy: &dyn Strategy, facts: &Facts, next: &mut State, actions: &mut Vec<Action>) -> Course {
     let (mut migration, now) = (facts.migration.clone(), facts.cluster.now);
     let mut steps = await_agents(facts).unwrap_or_else(|| strategy.steps(facts));
+    if facts.awaits_scan {
+        steps.reached = Milestones::default();
+        steps.blockers.push(Reason::Checking.at(CONFIG, SCANNING));
+    }
+    steps.blockers.splice(..0, facts.failures().iter().cloned());
     let mut settle = |migration: &mut Migration| {
         let mut steps = strategy.settle(facts);
         actions.append(&mut steps.actions);
@@ -43,9 +51,11 @@ pub fn drive(strategy: &dyn Strategy, facts: &Facts, next: &mut State, actions: 
     }
     let is_paused = facts.spec.paused || steps.awaits_user == Some(Reason::MigrationPaused);
     migration.pace.signals = steps.signals.take().unwrap_or_else(|| switchover::carried(facts));
-    migration.pace.hold(is_paused || facts.is_halted() || facts.closed.is_some(), now);
+    if is_paused || facts.is_halted() || facts.closed.is_some() || !facts.failures().is_empty() {
+        migration.pace.signals = Signals::default();
+    }
 
-    let standing = match machine::next(migration.phase, migration.direction, &steps.reached, &facts.spec) {
+    let mut standing = match machine::next(migration.phase, migration.direction, &steps.reached, &facts.spec) {
         Err(Wait::Paused) if facts.withdrawn => Reason::AwaitingApproval.waiting(format!(
             "held in {place}: set spec.migration.approval.plan to {} again, or set the spec back",
             migration.plan
@@ -105,10 +115,27 @@ pub fn drive(strategy: &dyn Strategy, facts: &Facts, next: &mut State, actions: 
             }
         }
     };
+    if migration.phase == facts.migration.phase {
+        follow_restarts(facts, actions, &mut migration);
+    }
+    if let Some(failure) = facts.failures().first().filter(|_| !facts.spec.paused && !facts.is_halted()) {
+        standing = Reason::WorkloadUnhealthy
+            .stalled(format!("halted: {} has not come back: {}", failure.object, failure.message));
+        // The deadline starts again once that is mended.
+        migration.progress = None;
+    }
     chronicle::note(facts, &steps, &standing, &mut migration.history);
     next.migration = Some(migration);
 
     Course { standing, pods_remaining: remaining, waves, steps }
+}
+
+/// Stores which workloads lose a pod, ahead of the requests themselves.
+fn follow_restarts(facts: &Facts, actions: &[Action], migration: &mut Migration) {
+    if !migration.touched.is_empty() || actions.iter().any(Action::disrupts) {
+        migration.touched = facts.recovery().after(facts.cluster, &facts.restarter().workloads, actions);
+    }
+    chronicle::note_endings(facts, actions, &mut migration.history);
 }
 
 /// Holds a migration whose agents were upgraded or downgraded under it. A node's turn ends first, and a rollback goes on.

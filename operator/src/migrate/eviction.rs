@@ -1,13 +1,12 @@
 //! Chooses the pods to restart: a batch of nodes at a time, within budgets, and never by force.
 
+use super::health::lingers;
 use super::rollouts::{self, Route};
-use super::rules::{Rules, Tally, Terms};
+use super::rules::{Rules, Tally, Terms, unaccepted};
 use super::{Facts, Steps, switchover};
-use crate::plan::held;
+use crate::plan::{held, is_alone, left_to_finish, single_replica};
 use crate::prelude::*;
 
-/// How long past its grace period a pod may linger before the next batch starts without it.
-const LINGER_SECONDS: i64 = 30;
 /// How long Services are given to drop a withdrawn pod. kube-proxy writes its rules at most once a second.
 const WITHDRAW_SECONDS: i64 = 2;
 /// How often a pod is withdrawn if kubelet calls it ready again before its eviction.
@@ -53,22 +52,11 @@ fn choose(facts: &Facts, rules: &Rules, (key, pod): KeyedPod, route: Option<&Rou
         (Some(Route::Begin(action, pods)), _) if pod.ready => {
             rules.by_budget(pod, *pods, tally).map_or_else(|| Choice::RollOut(action.clone(), *pods), blocked)
         }
-        (Some(Route::Evict(why)), _)
-            if is_lone_server(facts, pod) && !facts.accepts(&Reason::SingleReplica, &object()) =>
-        {
-            let fix = format!("mend that, or add SingleReplica:{} to acceptedRisks", object());
-            Choice::Blocked(
-                Reason::SingleReplica,
-                format!("it is the only pod, and would be evicted since {why}: {fix}"),
-            )
-        }
-        (None, _) if is_unaccepted_loner(facts, pod, &object) => {
-            let fix = format!("scale it up, or add SingleReplica:{} to acceptedRisks", object());
-            Choice::Blocked(Reason::SingleReplica, format!("it is the only pod of its workload: {fix}"))
-        }
-        // Its successor waits for its place, and is no replica that could be ready first.
-        (Some(Route::Evict(_)), _) if is_alone(facts, pod) && pod.ready => {
-            rules.by_budget(pod, 1, tally).map_or(Choice::Evict, blocked)
+        _ if let Some(mut risk) = downtime(facts, (key, pod)) => {
+            if let Some(Route::Evict(why)) = route {
+                risk.message = format!("it would be evicted, since {why}, and {}", risk.message);
+            }
+            blocked(unaccepted(risk))
         }
         _ if memory.is_withdrawn(key)
             && memory.withdrawals.get(key).is_some_and(|it| !elapsed(it.at, facts.cluster.now, WITHDRAW_SECONDS)) =>
@@ -79,33 +67,33 @@ fn choose(facts: &Facts, rules: &Rules, (key, pod): KeyedPod, route: Option<&Rou
     }
 }
 
-/// During an update its ReplicaSets add up to more, so the Deployment's own count is the one to go by.
-fn is_alone(facts: &Facts, pod: &Pod) -> bool {
-    let wanted = |it: &Replicas| it.controller(facts.cluster.snapshot).map_or(it.replicas, |it| it.replicas);
-    facts.restarter().workloads.of(pod).is_some_and(|(_, workload)| wanted(workload) == 1)
+/// The Risk of a ready pod that nothing stands in for, unless that is accepted.
+fn downtime(facts: &Facts, (key, pod): KeyedPod) -> Option<Finding> {
+    let risk = single_replica(facts.restarter(), key, pod)?;
+    let is_open = risk.severity == Severity::Risk && pod.ready && !facts.accepts_for(&risk.code, (key, pod));
+    is_open.then_some(risk)
 }
 
 fn is_lone_server(facts: &Facts, pod: &Pod) -> bool {
-    let serves = pod.shape.owner.as_ref().is_none_or(|owner| !matches!(&*owner.kind, "Job" | "DaemonSet"));
-    is_alone(facts, pod) && pod.ready && serves && pod.shape.solitude != Some(Solitude::Controller)
+    pod.ready && pod.shape.solitude != Some(Solitude::Controller) && is_alone(facts.restarter(), pod)
 }
 
-/// Whoever accepts `SingleReplica` object by object has not accepted it for a workload that came later.
-fn is_unaccepted_loner(facts: &Facts, pod: &Pod, object: &dyn Fn() -> ObjectRef) -> bool {
-    let mut entries = facts.spec.accepted_risks().iter().chain(&facts.migration.accepted_risks);
-    facts.migration.is_forward()
-        && is_lone_server(facts, pod)
-        && entries
-            .any(|entry| entry.split_once(':').is_some_and(|it| Reason::from(it.0.trim()) == Reason::SingleReplica))
-        && !facts.accepts(&Reason::SingleReplica, &object())
+/// What is waited for of a pod that podnet leaves to its owner, or to end by itself.
+fn kept_wait(facts: &Facts, (key, pod): KeyedPod) -> Obstacle {
+    match pod.shape.hold {
+        Some(mark) => Reason::ManualRestart.at(ObjectRef::pod(key), held(mark)),
+        None => {
+            Reason::JobRunning.at(ObjectRef::pod(key), left_to_finish(&facts.restarter().workloads.object(key, pod)))
+        }
+    }
 }
 
 /// The eviction of a pod, or first its withdrawal.
-fn removal(facts: &Facts, (key, pod): KeyedPod) -> Action {
+fn removal(facts: &Facts, (key, pod): KeyedPod, tally: &Tally) -> Action {
     let earlier = facts.cluster.snapshot.memory.withdrawals.get(key);
     let is_tried = earlier.is_some_and(|it| it.attempts >= WITHDRAWALS || matches!(it.answer, Answer::Refused(_)));
     let (key, uid) = (key.into(), pod.uid.to_string());
-    if pod.ready && !is_tried && facts.restarter().withdraws(pod) {
+    if pod.ready && !is_tried && facts.restarter().withdraws(pod, &tally.taken) {
         Action::Withdraw { key, uid }
     } else {
         Action::Evict { key, uid }
@@ -148,8 +136,17 @@ pub fn evict_batch(facts: &Facts, pods: &[KeyedPod], terms: &Terms, steps: &mut 
         steps.blockers.push(Reason::ControlPlaneSettling.at(CONFIG, message));
         return Vec::new();
     }
+    let rescues: Vec<KeyedPod>;
+    let pods = if facts.failures().is_empty() {
+        pods
+    } else {
+        rescues = pods.iter().copied().filter(|pod| facts.needs_rescue(*pod)).collect();
+        &rescues
+    };
     let limit = facts.spec.max_concurrent_nodes.of(facts.fleet.members.len());
-    let is_kept = |pod: &Pod| pod.shape.hold.is_some() && !pod.addresses.is_empty();
+    let is_kept = |(key, pod): KeyedPod| {
+        pod.shape.hold.is_some() && !pod.addresses.is_empty() || facts.is_left_to_finish((key, pod))
+    };
     // Pods that serve nothing go first. The last group, the ready pods beyond the batch, is most of a large cluster.
     let (mut leaving, mut kept, mut first) = (Vec::new(), Vec::new(), [const { Vec::new() }; 3]);
     for on_node in pods.chunk_by(|(_, one), (_, other)| one.node == other.node) {
@@ -157,19 +154,21 @@ pub fn evict_batch(facts: &Facts, pods: &[KeyedPod], terms: &Terms, steps: &mut 
         for &(key, pod) in on_node {
             match (is_current, pod.ready) {
                 _ if memory.is_leaving(pod) => leaving.push((key, pod)),
-                _ if is_kept(pod) => kept.push((key, pod)),
+                _ if is_kept((key, pod)) => kept.push((key, pod)),
                 (true, is_ready) => first[usize::from(is_ready)].push((key, pod)),
                 (false, false) => first[2].push((key, pod)),
                 (false, true) => {}
             }
         }
     }
-    let is_last = |(_, pod): &&KeyedPod| {
-        pod.ready && !batch.contains(pod.node.as_str()) && !memory.is_leaving(pod) && !is_kept(pod)
+    let is_last = |&&(key, pod): &&KeyedPod| {
+        pod.ready && !batch.contains(pod.node.as_str()) && !memory.is_leaving(pod) && !is_kept((key, pod))
     };
     let staying = first.iter().flatten().chain(pods.iter().filter(is_last)).copied();
-    if !kept.is_empty() && kept.len() == pods.len() {
-        steps.awaits_user = Some(Reason::ManualRestart);
+    // Pods that wait for a person come before those that end by themselves.
+    kept.sort_by_key(|(_, pod)| pod.shape.hold.is_none());
+    if kept.len() == pods.len() && facts.pending().is_empty() {
+        steps.awaits_user = kept.first().map(|pod| kept_wait(facts, *pod).reason);
     }
 
     let rules = Rules::new(facts, terms, staying.clone());
@@ -177,6 +176,8 @@ pub fn evict_batch(facts: &Facts, pods: &[KeyedPod], terms: &Terms, steps: &mut 
     let switching = switchover::signal(facts, &rules, batch, staying.clone(), steps);
     // A switchover is part of its batch, so none begins or goes on past checks that fail.
     batch_busy |= steps.signals.as_ref().is_some_and(|signals| signals.open.is_some());
+    // It ends when its successors are ready.
+    batch_busy |= !facts.pending().is_empty() || !facts.failures().is_empty();
     next.extend(switching);
     let mut routes = routes(facts, &rules, pods, &mut tally, steps);
     let (mut blockers, mut outages) = (Vec::new(), Vec::new());
@@ -184,12 +185,13 @@ pub fn evict_batch(facts: &Facts, pods: &[KeyedPod], terms: &Terms, steps: &mut 
         ..NAMED_LIMIT => blockers.push(reason.at(ObjectRef::pod(key), message)),
         _ => steps.unnamed_blockers += 1,
     };
-    let lingers = |pod: &Pod| pod.deletion.is_some_and(|end| elapsed(end, facts.cluster.now, LINGER_SECONDS));
+    let lingers = |pod: &Pod| lingers(pod, facts.cluster.now);
     batch_busy |= leaving.iter().any(|(_, pod)| batch.contains(pod.node.as_str()) && !lingers(pod));
     let mut look_ahead = 0..LOOK_AHEAD;
     for (key, pod) in staying.clone() {
-        let (current, has_room) =
-            (batch.contains(pod.node.as_str()), next.len() < limit || next.contains(pod.node.as_str()));
+        // A rescue waits for no batch, since the batch may be waiting for it.
+        let current = batch.contains(pod.node.as_str()) || facts.needs_rescue((key, pod));
+        let has_room = next.len() < limit || next.contains(pod.node.as_str());
         let is_settled = batch_busy || !due.is_empty() || !outages.is_empty() || !has_room;
         if due.len() >= DUE_LIMIT || !current && is_settled && look_ahead.next().is_none() {
             break;
@@ -214,13 +216,16 @@ pub fn evict_batch(facts: &Facts, pods: &[KeyedPod], terms: &Terms, steps: &mut 
             }
             Choice::Evict => {
                 if let Some(Answer::Refused(why)) = earlier.map(|earlier| &earlier.answer) {
-                    blocked(Reason::EvictionRefused, key, why.clone());
+                    let fix =
+                        ". It is not ready, so give its budget unhealthyPodEvictionPolicy: AlwaysAllow, or delete it";
+                    let is_unready = !pod.ready && !memory.is_withdrawn(key) && why.contains("disruption budget");
+                    blocked(Reason::EvictionRefused, key, format!("{why}{}", if is_unready { fix } else { "" }));
                 }
                 if earlier.is_some_and(|earlier| !earlier.is_retry_due(facts.cluster.now)) || !(current || has_room) {
                     continue;
                 }
                 rules.count(key, pod, &mut tally);
-                removal(facts, (key, pod))
+                removal(facts, (key, pod), &tally)
             }
         };
         if !current {
@@ -250,15 +255,15 @@ pub fn evict_batch(facts: &Facts, pods: &[KeyedPod], terms: &Terms, steps: &mut 
         }
         next.insert(pod.node.to_string());
     }
-    steps.unnamed_blockers +=
-        [&stuck, &kept, &stopping].map(|it| it.len().saturating_sub(NAMED_LIMIT) as u32).iter().sum::<u32>();
+    let waits = [stuck.len(), kept.len(), stopping.len(), facts.pending().len()];
+    steps.unnamed_blockers += waits.map(|count| count.saturating_sub(NAMED_LIMIT) as u32).iter().sum::<u32>();
     steps.actions.extend(due);
     steps.blockers.extend(stuck.iter().take(NAMED_LIMIT).map(|(key, pod)| {
         let message = format!("it is past its grace period: look at its finalizers, and at node {}", pod.node);
         Reason::StuckTerminating.at(ObjectRef::pod(key), message)
     }));
-    let is_held = |(key, pod): &KeyedPod| Some(Reason::ManualRestart.at(ObjectRef::pod(key), held(pod.shape.hold?)));
-    steps.blockers.extend(blockers.into_iter().chain(kept.iter().take(NAMED_LIMIT).filter_map(is_held)));
+    steps.blockers.extend(facts.pending().iter().take(NAMED_LIMIT).cloned());
+    steps.blockers.extend(blockers.into_iter().chain(kept.iter().take(NAMED_LIMIT).map(|pod| kept_wait(facts, *pod))));
     let shuts_down = |(key, _): &KeyedPod| Reason::Terminating.at(ObjectRef::pod(key), "it is shutting down");
     steps.blockers.extend(stopping.iter().take(NAMED_LIMIT).map(shuts_down));
     next.into_iter().collect()

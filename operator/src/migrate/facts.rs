@@ -3,8 +3,9 @@
 use std::cell::OnceCell;
 
 use super::machine::{self, Milestones};
+use super::recovery::{Recovery, Restarts};
 use crate::fleet::{Aim, Fleet, Member, range_full};
-use crate::plan::Restarter;
+use crate::plan::{Restarter, has_one_open_node};
 use crate::prelude::*;
 
 /// The facts of one pass.
@@ -21,6 +22,8 @@ pub struct Facts<'a> {
     pub closed: Option<Opening>,
     /// The findings that hold the migration.
     pub halts: &'a [Finding],
+    /// The findings are not complete yet, so no pod may move.
+    pub awaits_scan: bool,
     /// What the origin's addon has Preparing wait for.
     pub holdups: Vec<Obstacle>,
     /// The addons that enforce NetworkPolicy.
@@ -35,6 +38,7 @@ pub struct Facts<'a> {
     /// The family that the target has and the origin has not.
     pub gained: Option<Family>,
     restarter: OnceCell<Restarter<'a>>,
+    recovery: OnceCell<Recovery<'a>>,
 }
 
 /// Where the probe pods are, and what they need.
@@ -85,6 +89,8 @@ impl<'a> Facts<'a> {
             withdrawn,
             closed,
             restarter: OnceCell::new(),
+            recovery: OnceCell::new(),
+            awaits_scan: false,
             halts,
             holdups,
             enforcing,
@@ -111,9 +117,83 @@ impl<'a> Facts<'a> {
         addresses.iter().any(|address| self.is_old(*address)) || self.gained.is_some_and(lacks)
     }
 
-    /// Whether the user has accepted a risk on an object, now or with the approval.
+    /// Whether the user has accepted a risk on an object, now or with the approval. A revert also takes back what was
+    /// accepted on the way, so a rollback goes by the record.
     pub fn accepts(&self, risk: &Reason, object: &ObjectRef) -> bool {
-        risk.is_accepted(object, self.spec.accepted_risks()) || risk.is_accepted(object, &self.migration.accepted_risks)
+        risk.is_accepted(object, self.spec.accepted_risks())
+            || risk.is_accepted(object, &self.migration.accepted_risks)
+            || !self.migration.is_forward() && risk.is_accepted(object, &self.migration.history.accepted)
+    }
+
+    /// The same on a pod or its workload.
+    pub fn accepts_for(&self, risk: &Reason, (key, pod): KeyedPod) -> bool {
+        self.accepts(risk, &self.restarter().workloads.object(key, pod)) || self.accepts(risk, &ObjectRef::pod(key))
+    }
+
+    /// Whether there is no other node to keep a replica on during a turn, and the user has accepted that.
+    pub fn accepts_downtime(&self) -> bool {
+        self.migration.drain.is_some()
+            && self.accepts(&Reason::Downtime, &CONFIG)
+            && has_one_open_node(self.cluster, &self.aim.state.template)
+    }
+
+    /// Whether a pod is waited for until it ends by itself. One that an operator pins is asked of that operator instead.
+    pub fn is_left_to_finish(&self, (key, pod): KeyedPod) -> bool {
+        let is_asked_for = |(name, budget): &KeyedBudget| {
+            budget.pins() && self.accepts(&Reason::DisruptionBudget, &ObjectRef::new("PodDisruptionBudget", *name))
+        };
+        pod.shape.runs_to_completion
+            && !self.accepts_for(&Reason::RunningJob, (key, pod))
+            && !self.restarter().workloads.budgets(pod).iter().any(is_asked_for)
+    }
+
+    /// Whether this is a rollback, and a pod that has moved is not ready there.
+    pub fn needs_rescue(&self, (key, pod): KeyedPod) -> bool {
+        !self.migration.is_forward()
+            && !pod.ready
+            && self.any_old(&pod.addresses)
+            && !self.cluster.snapshot.memory.is_withdrawn(key)
+    }
+
+    /// How the workloads stand after the restarts so far.
+    pub fn recovery(&self) -> &Recovery<'a> {
+        self.recovery.get_or_init(|| {
+            let restarts = Restarts {
+                cluster: self.cluster,
+                migration: self.migration,
+                workloads: &self.restarter().workloads,
+                movers: &self.movers,
+                accepts_downtime: self.accepts_downtime(),
+            };
+            let is_accepted = |object: &ObjectRef| self.accepts(&Reason::WorkloadUnhealthy, object);
+            Recovery::new(&restarts, |pod| self.needs_rescue(pod), is_accepted)
+        })
+    }
+
+    /// The workloads that plainly have not come back. They halt every restart but a rescue.
+    pub fn failures(&self) -> &[Obstacle] {
+        if self.migration.touched.is_empty() { &[] } else { &self.recovery().failures }
+    }
+
+    /// Those that have not come back yet.
+    pub fn pending(&self) -> &[Obstacle] {
+        if self.migration.touched.is_empty() { &[] } else { &self.recovery().pending }
+    }
+
+    /// Whether a node that is being drained goes back to work for now.
+    pub fn gives_up_turn(&self) -> bool {
+        let Some(turn) = self.migration.turn().filter(|it| it.step == Step::Draining && self.migration.is_forward())
+        else {
+            return self.is_halted();
+        };
+        let memory = &self.cluster.snapshot.memory;
+        let mut staying = self.movers.iter().filter(|(_, pod)| pod.node == turn.node && !memory.is_leaving(pod));
+        // Where the node is the room that a successor lacks, opening it would only lead to the same eviction again.
+        let is_harmful = !self.failures().is_empty() && !self.recovery().lacks_room && staying.clone().next().is_some();
+        // A Job may outlast the window, and no pod has gone before it.
+        let is_too_late = Window::next_opening(&self.spec.windows, self.cluster.now).is_some()
+            && staying.any(|pod| self.is_left_to_finish(*pod));
+        self.is_halted() || is_harmful || is_too_late
     }
 
     /// The workloads, and how each is restarted.
@@ -181,5 +261,10 @@ impl Steps {
         let clear = obstacles.is_empty();
         self.blockers.extend(obstacles);
         clear
+    }
+
+    /// Waits for the workloads that have not come back. Returns whether all have.
+    pub fn require_recovery(&mut self, facts: &Facts) -> bool {
+        self.require(facts.pending().to_vec()) && facts.failures().is_empty()
     }
 }

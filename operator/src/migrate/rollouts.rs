@@ -21,18 +21,14 @@ pub enum Route {
     Evict(String),
 }
 
-/// Names one restart. It stays on the template afterwards, because taking it off would restart the pods again.
-fn stamp(migration: &Migration) -> String {
-    let turn = migration.turn().map(|turn| format!("/{}", turn.node)).unwrap_or_default();
-    format!("{}/{:?}/{}{turn}", migration.plan, migration.direction, migration.started.timestamp())
-}
-
 /// The route of a pod's workload, if that is a Deployment and the spec asks for rollouts.
 pub fn route(facts: &Facts, pod: &Pod) -> Option<Route> {
     let (restarter, snapshot) = (facts.restarter(), facts.cluster.snapshot);
     let (choice, (_, workload)) = (restarter.offered(pod)?, restarter.workloads.of(pod)?);
-    let (restart_for, key) = (stamp(facts.migration), workload.object.key.to_string());
-    let rolling = workload.controller(snapshot).and_then(|it| it.rolling.as_deref());
+    let (restart_for, key) = (facts.migration.restart_stamp(), workload.object.key.to_string());
+    let controller = workload.controller(snapshot);
+    let max_unavailable = controller.map_or(0, |it| it.max_unavailable);
+    let rolling = controller.and_then(|it| it.rolling.as_deref());
     if let Some(own) = rolling.filter(|it| it.restarted_for == restart_for && it.bar.is_none()) {
         let patience = SURGE_SECONDS.min(i64::from(facts.spec.progress_deadline_seconds) / 2);
         let mut waits = workload.unplaced_since.into_iter().chain(own.refused_since);
@@ -40,7 +36,7 @@ pub fn route(facts: &Facts, pod: &Pod) -> Option<Route> {
             _ if waits.any(|since| elapsed(since, facts.cluster.now, patience)) => {
                 Route::Evict("its new pod has found no room".into())
             }
-            Update::UnderWay => Route::UnderWay(own.max_unavailable.max(1)),
+            Update::UnderWay => Route::UnderWay(max_unavailable.max(1)),
             Update::Failed => Route::Stuck,
             // The watch of pods may be behind.
             Update::Done if pod.created.time() < facts.migration.entered => Route::UnderWay(1),
@@ -65,7 +61,7 @@ pub fn route(facts: &Facts, pod: &Pod) -> Option<Route> {
         (Some(why), _) => Route::Evict(why),
         (_, Some(version)) if rolling.update == Update::Done => {
             // The update counts the pods that are down already against its own limit.
-            let pods = rolling.max_unavailable.saturating_sub(workload.replicas.saturating_sub(workload.ready));
+            let pods = max_unavailable.saturating_sub(workload.replicas.saturating_sub(workload.ready));
             Route::Begin(Action::RollOut { key, version, restart_for }, pods.max(1))
         }
         _ => Route::Theirs,

@@ -1,6 +1,7 @@
-//! What holds a pod back from its restart: its node, its kind, its budgets and its peers.
+//! What holds a pod back from its restart: its node, its Risks, its budgets and its peers.
 
 use super::Facts;
+use crate::plan::comeback_risks;
 use crate::prelude::*;
 
 /// How long a container runtime may take to load a new CNI config.
@@ -14,14 +15,14 @@ pub struct Tally<'a> {
     unready: HashSet<usize>,
     by_budget: HashMap<&'a str, u32>,
     services: HashSet<&'a str>,
+    /// The ready pods that go.
+    pub taken: HashSet<Uid>,
 }
 
 /// What a strategy says of its evictions.
 pub struct Terms<'a> {
     /// The nodes to evict from now.
     pub batch: HashSet<&'a str>,
-    /// There is no other node to keep a replica on, and the user has accepted that.
-    pub downtime: bool,
     /// The pods' own nodes give out new addresses already.
     pub switched: bool,
 }
@@ -33,23 +34,27 @@ pub struct Rules<'d, 'a> {
     /// For each StatefulSet, the highest ordinal among its ready pods that could go.
     ordinals: HashMap<usize, u32>,
     terms: &'d Terms<'d>,
+    accepts_downtime: bool,
 }
 
-fn ordinal(key: &str) -> u32 {
-    key.rsplit('-').next().and_then(|number| number.parse().ok()).unwrap_or(0)
+/// What keeps a pod where it is until the user accepts a Risk.
+pub fn unaccepted(Finding { code, object, message, .. }: Finding) -> (Reason, String) {
+    let message = format!("{message}; to go on, delete the pod yourself, or add {code}:{object} to acceptedRisks");
+    (code, message)
 }
 
 impl<'d, 'a> Rules<'d, 'a> {
     /// The rules for the pods that are `staying` for now.
     pub fn new(facts: &'d Facts<'a>, terms: &'d Terms, staying: impl Iterator<Item = KeyedPod<'d>>) -> Self {
         let workloads = &facts.restarter().workloads;
-        let mut rules = Self { facts, workloads, ordinals: HashMap::new(), terms };
+        let mut rules =
+            Self { facts, workloads, ordinals: HashMap::new(), terms, accepts_downtime: facts.accepts_downtime() };
         let is_numbered = |pod: &Pod| pod.shape.owner.as_ref().is_some_and(|owner| owner.kind == "StatefulSet");
         let has_sets = workloads.all.iter().any(|it| it.object.kind == "StatefulSet");
         let staying = has_sets.then_some(staying).into_iter().flatten();
         // A pod that cannot go, such as a pinned primary, does not keep those below it waiting.
         for (key, pod) in staying.filter(|(_, pod)| pod.ready && is_numbered(pod) && pod.shape.hold.is_none()) {
-            let is_free = rules.by_place(pod).is_none() && workloads.budgets(pod).iter().all(|(_, it)| it.most() > 0);
+            let is_free = rules.bar(key, pod).is_none() && workloads.budgets(pod).iter().all(|(_, it)| it.most() > 0);
             if let Some((index, _)) = workloads.of(pod).filter(|_| is_free) {
                 rules.ordinals.entry(index).and_modify(|it| *it = ordinal(key).max(*it)).or_insert(ordinal(key));
             }
@@ -59,7 +64,7 @@ impl<'d, 'a> Rules<'d, 'a> {
 
     /// Why a pod must not restart now, by whatever means.
     pub fn bar(&self, key: &str, pod: &Pod) -> Option<(Reason, String)> {
-        self.by_place(pod).or_else(|| self.by_kind(key, pod))
+        self.by_place(pod).or_else(|| self.by_risk(key, pod))
     }
 
     /// Why its budgets have no room for `pods` more.
@@ -79,7 +84,8 @@ impl<'d, 'a> Rules<'d, 'a> {
 
     fn by_place(&self, pod: &Pod) -> Option<(Reason, String)> {
         let (cluster, node) = (self.facts.cluster, &pod.node);
-        let switched = cluster.snapshot.node_networks.get(node).filter(|_| self.terms.switched).map(|it| it.reported);
+        let is_late = self.terms.switched && self.facts.any_old(&pod.addresses);
+        let switched = cluster.snapshot.node_networks.get(node).filter(|_| is_late).map(|it| it.reported);
         let (reason, message) = match self.facts.fleet.get(node) {
             Some(member) if !member.is_reachable() => (
                 Reason::NodeUnreachable,
@@ -99,28 +105,12 @@ impl<'d, 'a> Rules<'d, 'a> {
         Some((reason, message))
     }
 
-    fn by_kind(&self, key: &str, pod: &Pod) -> Option<(Reason, String)> {
-        let facts = self.facts;
-        let accept = |code: Reason, loss: &str| {
-            let objects = [self.workloads.object(key, pod), ObjectRef::pod(key)];
-            let fix =
-                format!("delete it yourself, or add {code}:{} to spec.migration.approval.acceptedRisks", objects[0]);
-            (!objects.iter().any(|object| facts.accepts(&code, object))).then(|| (code, format!("{loss}: {fix}")))
-        };
-        let (patience, has_data) = (i64::from(facts.spec.progress_deadline_seconds), !pod.shape.local_data.is_empty());
-        match self.workloads.of(pod) {
-            _ if pod.shape.mirror => {
-                return Some((Reason::StaticPod, format!("take its manifest off node {} and put it back", pod.node)));
-            }
-            Some((_, job))
-                if job.object.kind == "Job" && facts.migration.seconds_at_work(facts.cluster.now) < patience =>
-            {
-                return Some((Reason::JobRunning, format!("{} may finish until the progress deadline", job.object)));
-            }
-            Some(_) => None,
-            None => accept(Reason::BarePod, "no controller would re-create it"),
+    fn by_risk(&self, key: &str, pod: &Pod) -> Option<(Reason, String)> {
+        if pod.shape.mirror {
+            return Some((Reason::StaticPod, format!("take its manifest off node {} and put it back", pod.node)));
         }
-        .or_else(|| has_data.then(|| accept(Reason::LocalStorage, "its emptyDir data would be lost"))?)
+        let mut risks = comeback_risks(self.facts.restarter(), key, pod).into_iter();
+        risks.find(|risk| !self.facts.accepts_for(&risk.code, (key, pod))).map(unaccepted)
     }
 
     /// Why it must not be evicted now. An unready pod serves nothing, so its budgets are left to the API server.
@@ -139,12 +129,13 @@ impl<'d, 'a> Rules<'d, 'a> {
         if !is_withdrawn && let Some(blocker) = self.by_budget(pod, 1, tally) {
             return Some(blocker);
         }
-        let (index, workload) = self.workloads.of(pod).filter(|_| !self.terms.downtime)?;
+        let (index, workload) =
+            self.workloads.of(pod).filter(|_| !self.accepts_downtime && !pod.shape.runs_to_completion)?;
         let counted = u32::from(self.facts.cluster.snapshot.memory.is_dependable(key, pod));
         let others = workload.ready.saturating_sub(counted + tally.by_workload.get(&index).copied().unwrap_or(0));
         let service = self.facts.restarter().critical_service(pod);
         let singly = service.is_some() || workload.object.kind == "StatefulSet";
-        if workload.replicas >= 2 && others == 0 && workload.object.kind != "Job" {
+        if workload.replicas >= 2 && others == 0 {
             let message = format!("it is the last ready pod of {}: another must be ready first", workload.object);
             Some((Reason::LastReadyReplica, message))
         } else if singly && others + 1 < workload.replicas
@@ -157,13 +148,15 @@ impl<'d, 'a> Rules<'d, 'a> {
                 Reason::OneAtATime,
                 format!("{} moves from its highest ordinal down, and {first} is next", workload.object),
             ))
+        } else if is_withdrawn {
+            None
+        } else if tally.unready.contains(&index) {
+            Some((Reason::OneAtATime, format!("the unready pods of {} go first", workload.object)))
         } else {
-            let seconds = workload.controller(self.facts.cluster.snapshot)?.min_ready_seconds;
-            // The time of a condition is rounded down.
-            let is_early = seconds > 0
-                && !elapsed(self.workloads.last_ready(index), self.facts.cluster.now, i64::from(seconds) + 1);
-            let message = || format!("a pod of {} has not been ready for its minReadySeconds yet", workload.object);
-            is_early.then(|| (Reason::OneAtATime, message()))
+            let snapshot = self.facts.cluster.snapshot;
+            let (allowance, is_in_doubt) = (workload.allowance(snapshot), snapshot.memory.is_unseen(pod));
+            let bar = self.facts.recovery().bar((index, workload), allowance, &tally.by_workload, is_in_doubt);
+            bar.map(|message| (Reason::OneAtATime, message))
         }
     }
 
@@ -177,6 +170,7 @@ impl<'d, 'a> Rules<'d, 'a> {
             return tally.unready.extend(index);
         }
         self.spend(pod, 1, tally);
+        tally.taken.insert(pod.uid.clone());
         index.into_iter().for_each(|index| *tally.by_workload.entry(index).or_default() += 1);
     }
 }

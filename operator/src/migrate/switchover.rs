@@ -1,4 +1,6 @@
-//! Cordons a node, so that an operator which pins a pod there with its own budget switches over and lets it go.
+//! Asks an operator which pins a pod with its own budget to switch over, and to let that pod go.
+//!
+//! Some operators act on a cordon of the pod's node, and others on a request to evict it, which their budget refuses.
 
 use super::rules::Rules;
 use super::{Facts, Steps};
@@ -22,6 +24,12 @@ pub fn carried(facts: &Facts) -> Signals {
         .unanswered
         .extend(signals.open.take_if(|it| elapsed(it.since, facts.cluster.now, patience)).map(|it| it.pod));
     signals
+}
+
+/// The request to evict a pinned pod, when it is time to make it again.
+fn request(facts: &Facts, (key, pod): KeyedPod) -> Option<Action> {
+    let is_due = facts.cluster.snapshot.memory.disruption(pod).is_none_or(|it| it.is_retry_due(facts.cluster.now));
+    is_due.then(|| Action::Evict { key: key.into(), uid: pod.uid.to_string() })
 }
 
 /// Chooses the one cordon that is wanted now, on a node of the `batch`. Returns a node that waits for a batch to have its
@@ -57,6 +65,11 @@ pub fn signal<'a>(
         } else if signals.unanswered.contains(&pod.uid.to_string()) {
             format!("{keeper} did not let it go while {node} was cordoned: ask that operator for a switchover")
         } else if let Some((other, _)) = facts.cluster.pods_on(node).find(is_not_due) {
+            if is_last && batch.contains(node) {
+                steps.actions.extend(request(facts, (key, pod)));
+            } else if is_last && facts.cluster.snapshot.memory.disruption(pod).is_none() {
+                waiting = waiting.or(Some(node.to_owned()));
+            }
             format!(
                 "a cordon of {node} would also switch over {other}, which is not due: ask {keeper} for a switchover"
             )
@@ -68,6 +81,7 @@ pub fn signal<'a>(
             if signals.open.as_ref().is_none_or(|open| pod.uid != open.pod) {
                 continue;
             }
+            steps.actions.extend(request(facts, (key, pod)));
             format!("{node} is cordoned, for {keeper} to switch over")
         };
         steps.blockers.push(Reason::Switchover.at(ObjectRef::pod(key), message));

@@ -6,13 +6,6 @@ use super::{Facts, Steps, machine};
 use crate::plan::Waves;
 use crate::prelude::*;
 
-/// How long a wave's new pods are given to become ready before the next wave begins. One that was broken all along must
-/// not hold the migration for good.
-const START_SECONDS: i64 = 120;
-
-/// The kinds whose pods are waited for. Those of Jobs, workflows and CI runners come and go all the time.
-const SERVERS: [&str; 4] = ["ReplicaSet", "StatefulSet", "DaemonSet", "ReplicationController"];
-
 /// The pods that may restart now. `None` while the migration is between two waves.
 pub fn due<'f, 'a>(facts: &'f Facts<'a>, steps: &mut Steps) -> Option<Cow<'f, [KeyedPod<'a>]>> {
     let (migration, snapshot) = (facts.migration, facts.cluster.snapshot);
@@ -30,18 +23,10 @@ pub fn due<'f, 'a>(facts: &'f Facts<'a>, steps: &mut Steps) -> Option<Cow<'f, [K
     if migration.pace.wave.as_deref() == Some(waves.name(current)) || facts.movers.is_empty() {
         return Some(facts.movers.iter().filter(|(_, pod)| waves.of(pod) == current).copied().collect());
     }
-    let is_starting = |(_, pod): &KeyedPod| {
-        let is_server =
-            pod.shape.owner.as_ref().is_some_and(|owner| SERVERS.contains(&&*owner.kind)) && !pod.shape.host_network;
-        let is_new = pod.created.time() >= migration.entered && !elapsed(pod.created, facts.cluster.now, START_SECONDS);
-        !pod.ready && !pod.finished && pod.deletion.is_none() && is_server && is_new && waves.of(pod) < current
-    };
-    match snapshot.pods.iter().find(is_starting) {
-        Some((key, _)) => {
-            steps.blockers.push(Reason::WaveStarting.at(ObjectRef::pod(key), "the next wave waits for it to be ready"))
-        }
+    let starting = |it: &Obstacle| Reason::WaveStarting.at(it.object.clone(), "the next wave waits for it to be ready");
+    if steps.require(facts.pending().iter().map(starting).collect()) && facts.failures().is_empty() {
         // With no batch, the checks come first.
-        None => (steps.wave, steps.batch) = (Some(waves.name(current).into()), Some(Vec::new())),
+        (steps.wave, steps.batch) = (Some(waves.name(current).into()), Some(Vec::new()));
     }
     None
 }

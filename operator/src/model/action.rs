@@ -4,7 +4,7 @@ use ipnet::IpNet;
 use podnet_crds::Subnet;
 use serde_json::Value;
 
-use super::{KeyedPod, Labels, Part, ProxyRecord, Round, Template, Version, Workload};
+use super::{KeyedPod, Labels, Part, ProxyRecord, Round, ScanOrder, Template, Time, Version, Workload};
 
 /// One request to the API server. A `version` of `None` creates.
 #[derive(Clone, Debug, PartialEq)]
@@ -57,6 +57,10 @@ pub enum Action {
     ReviewRights,
     /// Puts podnet's mark on a Node or takes it off, and with `unschedulable` its cordon too.
     Cordon { node: String, version: Version, marked: bool, unschedulable: Option<bool> },
+    /// Takes a Node out of load balancers from this time on, or with `None` puts it back.
+    Unbalance { node: String, uid: String, since: Option<Time> },
+    /// Searches the cluster for what depends on a range, beside the passes.
+    Scan(Box<ScanOrder>),
     /// Starts a probe pod.
     CreateProbe { name: &'static str, node: String, template: Box<Template>, annotations: Labels },
     /// Deletes one at once.
@@ -65,6 +69,8 @@ pub enum Action {
     RunChecks(Box<Round>),
     /// Replaces kube-proxy's file.
     WriteProxyConfig { version: Version, text: String },
+    /// Replaces kubeadm's ClusterConfiguration.
+    WriteKubeadmConfig { version: Version, text: String },
     /// Keeps kube-proxy's original settings on its DaemonSet, or with `None` takes them off.
     RecordProxy(Option<ProxyRecord>),
     /// A new `restart_for` restarts kube-proxy's pods through their DaemonSet's own rolling update.

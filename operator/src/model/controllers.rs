@@ -2,19 +2,59 @@
 
 use podnet_crds::Amount;
 
-use super::{Owner, Rolling, Selector};
+use super::{Owner, Rolling, Selector, Shape};
 
-/// A Deployment, ReplicaSet, StatefulSet or ReplicationController.
+/// A Deployment, ReplicaSet, StatefulSet, DaemonSet or ReplicationController.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Controller {
+    /// How many pods it wants.
     pub replicas: u32,
     pub owner: Option<Owner>,
     /// It never runs a new pod beside an old one.
     pub recreates: bool,
+    /// How many pods its own rolling update may take down at once. 0 where it has no such update.
+    pub max_unavailable: u32,
     /// How long a pod must have been ready to count as available.
     pub min_ready_seconds: u32,
+    /// Why the API server refuses its new pods.
+    pub refusal: Option<String>,
+    pub next_pod: NextPod,
     /// Set for a Deployment.
     pub rolling: Option<Box<Rolling>>,
+}
+
+/// What a controller would make a pod from now.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub enum NextPod {
+    /// The template that its present pods came from.
+    #[default]
+    Same,
+    /// A StatefulSet's revisions: `current` for the ordinals below `partition`, and `update` for the others.
+    Revisions { current: String, update: String, partition: u32 },
+    /// The generation of a DaemonSet's template, while some pods have an earlier one.
+    Generation(String),
+    /// The images of a controller that never updates its pods.
+    Images(Vec<String>),
+}
+
+impl NextPod {
+    /// Whether the pod with this key would come back from another template.
+    pub fn differs_from(&self, key: &str, pod: &Shape) -> bool {
+        let has_other = |label: &str, wanted: &String| pod.labels.get(label).is_some_and(|own| own != wanted);
+        match self {
+            Self::Same => false,
+            Self::Revisions { current, update, partition } => {
+                has_other("controller-revision-hash", if ordinal(key) < *partition { current } else { update })
+            }
+            Self::Generation(generation) => has_other("pod-template-generation", generation),
+            Self::Images(images) => !pod.images.is_empty() && images.iter().any(|image| !pod.images.contains(image)),
+        }
+    }
+}
+
+/// The number at the end of the name of a StatefulSet's pod.
+pub fn ordinal(key: &str) -> u32 {
+    key.rsplit('-').next().and_then(|number| number.parse().ok()).unwrap_or(0)
 }
 
 /// A PodDisruptionBudget.

@@ -97,6 +97,18 @@ pub struct Departures {
     /// podnet began a rolling update for them.
     #[serde(default, rename = "byRollout", skip_serializing_if = "std::ops::Not::not")]
     pub by_rollout: bool,
+    /// Set for pods that run to completion.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub ending: Option<Ending>,
+}
+
+/// What became of the pods of a workload that runs to completion.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Ending {
+    /// podnet waited for their own end.
+    Finished,
+    /// It evicted one, under an accepted Risk.
+    CutShort,
 }
 
 impl Departures {

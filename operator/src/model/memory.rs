@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use ahash::HashMap;
 
-use super::{Pod, Report, State, Time, Uid, elapsed};
+use super::{Pod, Report, Scan, State, Time, Uid, elapsed};
 
 /// The operator's own recent experience.
 #[derive(Clone, Debug, Default)]
@@ -35,6 +35,8 @@ pub struct Memory {
     pub proxy_is_wrong: bool,
     /// The latest connectivity checks.
     pub checks: Option<Report>,
+    /// The latest scan.
+    pub scan: Option<Scan>,
 }
 
 /// An object as podnet's apply left it. Any other generation is drift.

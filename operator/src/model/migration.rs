@@ -1,9 +1,11 @@
 //! The stored part of a migration. Every later release must read it whole: add fields with defaults, and rename none.
 
+use std::collections::BTreeMap;
+
 use podnet_crds::{Datapath, DatapathChange, Direction, Network, NetworkConfigSpec, Phase};
 use serde::{Deserialize, Serialize};
 
-use super::{Drain, Entered, History, Pace, Side, Step, Time, Turn, elapsed};
+use super::{Drain, Entered, History, Pace, Side, Step, Time, Touched, Turn, elapsed};
 
 /// An approved migration.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -35,6 +37,9 @@ pub struct Migration {
     pub drain: Option<Drain>,
     #[serde(default, skip_serializing_if = "Pace::is_empty")]
     pub pace: Pace,
+    /// By workload. It lasts until the migration turns round, or can no longer do so.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub touched: BTreeMap<String, Touched>,
     #[serde(default, skip_serializing_if = "History::is_empty")]
     pub history: History,
 }
@@ -60,12 +65,10 @@ impl Migration {
     pub fn enter(&mut self, phase: Phase, now: Time) {
         (self.phase, self.entered, self.batches, self.progress) = (phase, now, 0, None);
         (self.batch, self.pace) = Default::default();
+        if phase == Phase::Preparing || phase >= Phase::Retiring {
+            self.touched.clear();
+        }
         self.history.phases.push(Entered { phase, direction: self.direction, at: now });
-    }
-
-    /// For how many seconds this phase has been at work.
-    pub fn seconds_at_work(&self, now: Time) -> i64 {
-        (self.pace.held_since.unwrap_or(now) - self.entered).num_seconds().saturating_sub(self.pace.held_seconds)
     }
 
     /// Begins the next step of a node-by-node move.
@@ -140,6 +143,12 @@ impl Migration {
     /// Names this very step of a node's turn, or this very batch.
     pub fn barrier(&self) -> String {
         format!("{}/{}", self.checkpoint(), self.batches)
+    }
+
+    /// Names one restart of a Deployment. It stays on the template, because taking it off would restart the pods again.
+    pub fn restart_stamp(&self) -> String {
+        let turn = self.turn().map(|turn| format!("/{}", turn.node)).unwrap_or_default();
+        format!("{}/{:?}/{}{turn}", self.plan, self.direction, self.started.timestamp())
     }
 
     /// Names this very stay in this phase, so that no earlier answer can count for it.

@@ -33,6 +33,7 @@ pub mod reason;
 pub mod replicas;
 pub mod roles;
 pub mod rolling;
+pub mod scan;
 pub mod sealed;
 pub mod sight;
 pub mod snapshot;
@@ -80,6 +81,7 @@ pub use {
     replicas::*,
     roles::*,
     rolling::*,
+    scan::*,
     sealed::{Data, digest, hash},
     sight::*,
     snapshot::*,

@@ -35,6 +35,12 @@ impl ObjectRef {
         Self::new(owner.kind.clone(), format!("{namespace}/{}", owner.name))
     }
 
+    /// Reads what `Display` wrote.
+    pub fn parse(text: &str) -> Self {
+        let (kind, key) = text.split_once('/').unwrap_or((text, ""));
+        Self::new(kind.to_owned(), key)
+    }
+
     pub fn node(name: &str) -> Self {
         Self::new("Node", name)
     }

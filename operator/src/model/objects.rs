@@ -35,6 +35,8 @@ pub struct Node {
     pub has_other_os: bool,
     pub taints: Vec<Taint>,
     pub cordon: Cordon,
+    /// Since when podnet has kept it out of load balancers.
+    pub unbalanced_since: Option<Stamp>,
     /// Internal addresses first.
     pub addresses: Vec<IpAddr>,
     /// `spec.podCIDRs`, unparsed: the API accepts forms that podnet does not.
@@ -167,7 +169,10 @@ pub struct Pod {
     pub deletion: Option<Stamp>,
     /// Succeeded or Failed. Its address, though still in its status, is free.
     pub finished: bool,
-    /// A container that does not run. Kept for podnet's pods, and those of DaemonSets on the host network.
+    /// How often its most restarted container has been started again.
+    pub restarts: u8,
+    /// A container that does not run, or the scheduler's reason for giving it no node. For a workload's pod, an ordinary
+    /// start is left out.
     pub waiting: Option<Box<Waiting>>,
     pub shape: Arc<Shape>,
 }
@@ -191,6 +196,13 @@ pub enum Hitch {
 }
 
 impl Waiting {
+    /// The reason of a container that has ended, and that kubelet has yet to start again.
+    pub const EXITED: &str = "Exited";
+
+    pub fn has_exited(&self) -> bool {
+        self.reason == Self::EXITED
+    }
+
     pub fn hitch(&self) -> Hitch {
         match self.reason.as_str() {
             "ContainerCreating" | "PodInitializing" => Hitch::Starting,
@@ -218,8 +230,15 @@ pub struct Shape {
     pub solitude: Option<Solitude>,
     /// The annotation with which its owner keeps its restart for themselves.
     pub hold: Option<&'static str>,
-    /// No `preStop` hook delays its SIGTERM.
+    /// Some container has no `preStop` hook that delays its SIGTERM.
     pub stops_at_once: bool,
+    /// It ends by itself, as a Job's pod does, and a restart would lose its work.
+    pub runs_to_completion: bool,
+    pub has_host_port: bool,
+    /// Its `nodeSelector`, required node affinity and `tolerations`, as in a pod spec. Null where it has none.
+    pub placement: Value,
+    /// Its containers' images. Kept where nothing else says which template it came from.
+    pub images: Vec<String>,
     pub mentions: Vec<Mention>,
     /// The pools or addresses that it asks its addon for.
     pub pins: Vec<String>,
@@ -319,6 +338,7 @@ impl Map {
 /// kubeadm's ClusterConfiguration, from which each upgrade writes the components' settings again.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Kubeadm {
+    pub text: String,
     pub pod_subnet: Vec<IpNet>,
     /// Its `extraArgs` turn the controller manager's allocation off.
     pub stops_allocation: bool,
@@ -393,6 +413,11 @@ pub struct Service {
     pub mentions: Vec<Mention>,
     /// It serves the cluster's DNS.
     pub is_dns: bool,
+    /// It has no cluster IP, so kube-proxy sends nothing to its pods.
+    pub is_headless: bool,
+    /// A traffic policy keeps some of its calls to the pods of the node that they arrive on.
+    pub is_local: bool,
+    pub is_load_balancer: bool,
 }
 
 /// An EndpointSlice.

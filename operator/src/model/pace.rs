@@ -1,4 +1,4 @@
-//! The stored part of a migration's pace: its wave, the time for which it was held, and its cordon.
+//! The stored part of a migration's pace: its wave, its cordon, and the workloads that it has taken pods from.
 
 use std::collections::BTreeSet;
 
@@ -12,9 +12,6 @@ use super::Time;
 pub struct Pace {
     /// The wave that the batch belongs to.
     pub wave: Option<String>,
-    /// The seconds for which the phase has been held, without the present hold.
-    pub held_seconds: i64,
-    pub held_since: Option<Time>,
     pub signals: Signals,
 }
 
@@ -40,13 +37,17 @@ impl Pace {
     pub fn is_empty(&self) -> bool {
         *self == Self::default()
     }
+}
 
-    /// Stops the clock of running Jobs and lifts podnet's cordon, or starts the clock again.
-    pub fn hold(&mut self, is_held: bool, now: Time) {
-        if is_held {
-            (self.held_since, self.signals) = (self.held_since.or(Some(now)), Signals::default());
-        } else if let Some(since) = self.held_since.take() {
-            self.held_seconds += (now - since).num_seconds().max(0);
-        }
-    }
+/// A workload that podnet has taken a ready pod from.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Touched {
+    /// How many available pods it has to get back to.
+    pub available: u32,
+    /// When its newest pod was created, before podnet took any. Later ones are successors.
+    pub newest: Time,
+    /// A successor is awaited.
+    pub down: bool,
+    /// Since when nothing of podnet's doing has been in that successor's way.
+    pub since: Time,
 }

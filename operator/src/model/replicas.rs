@@ -1,6 +1,5 @@
 //! Groups pods into workloads, and finds the disruption budgets over them.
 
-use std::cell::OnceCell;
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
@@ -12,6 +11,8 @@ pub struct Replicas {
     pub object: ObjectRef,
     /// How many pods it should have. For a kind that podnet does not read, how many it has.
     pub replicas: u32,
+    /// Its controller has said that.
+    pub is_sized: bool,
     /// How many are ready and sure to stay.
     pub ready: u32,
     /// How many may have been evicted without the watch having shown it.
@@ -25,11 +26,12 @@ pub struct Replicas {
 impl Replicas {
     /// Its Deployment, StatefulSet or the like, if podnet reads that kind.
     pub fn controller<'a>(&self, snapshot: &'a Snapshot) -> Option<&'a Controller> {
-        match &*self.object.kind {
-            "Deployment" => snapshot.deployments.get(&self.object.key),
-            "StatefulSet" => snapshot.stateful_sets.get(&self.object.key),
-            _ => None,
-        }
+        snapshot.controller(&self.object)
+    }
+
+    /// How many of its pods may be down at once. An eviction cannot start the new pod first, so that is at least one.
+    pub fn allowance(&self, snapshot: &Snapshot) -> u32 {
+        self.controller(snapshot).map_or(0, |controller| controller.max_unavailable).max(1)
     }
 }
 
@@ -42,8 +44,7 @@ pub struct Workloads<'a> {
     pub all: Vec<Replicas>,
     /// By the address of a shape, which replicas share: the index of its workload, and its budgets.
     shapes: HashMap<*const Shape, (Option<usize>, Vec<KeyedBudget<'a>>), ahash::RandomState>,
-    snapshot: &'a Snapshot,
-    last_ready: OnceCell<Vec<Time>>,
+    indexes: HashMap<ObjectRef, usize>,
 }
 
 impl<'a> Workloads<'a> {
@@ -69,26 +70,33 @@ impl<'a> Workloads<'a> {
             *total = total.saturating_add(*replicas);
         }
 
-        let mut workloads = Self { all: Vec::new(), shapes: HashMap::default(), snapshot, last_ready: OnceCell::new() };
-        let mut indexes: HashMap<ObjectRef, usize> = HashMap::new();
+        // During an update, its ReplicaSets add up to more than a Deployment wants.
+        for (kind, store) in [("Deployment", &snapshot.deployments), ("DaemonSet", &snapshot.daemon_controllers)] {
+            declared.extend(store.iter().map(|(key, controller)| (ObjectRef::new(kind, key), controller.replicas)));
+        }
+
+        let mut workloads = Self { all: Vec::new(), shapes: HashMap::default(), indexes: HashMap::new() };
         for Kin { shape, pods, serving } in snapshot.pods.kin() {
             let index = shape.owner.as_ref().filter(|_| !shape.mirror).map(|owner| {
                 let own = ObjectRef::owner(&shape.namespace, owner);
                 let object = parents.get(&own).cloned().unwrap_or(own);
-                *indexes.entry(object.clone()).or_insert_with(|| {
-                    let (replicas, ready, unseen, unplaced_since, has_hold) = Default::default();
-                    workloads.all.push(Replicas { object, replicas, ready, unseen, unplaced_since, has_hold });
-                    workloads.all.len() - 1
-                })
+                workloads.add(object)
             });
             if let Some(workload) = index.and_then(|index| workloads.all.get_mut(index)) {
-                workload.replicas = declared.get(&workload.object).copied().unwrap_or(workload.replicas + pods);
+                workload.replicas += pods;
                 workload.ready += serving;
                 workload.has_hold |= shape.hold.is_some();
             }
             let budgets = snapshot.budgets.in_namespace(&shape.namespace);
             let budgets = budgets.filter(|(_, budget)| budget.selector.matches(&shape.labels));
             workloads.shapes.insert(Arc::as_ptr(shape), (index, budgets.collect()));
+        }
+        for workload in &mut workloads.all {
+            let Some(&wanted) = declared.get(&workload.object) else { continue };
+            // A DaemonSet does not count its pods on nodes that were tainted after they had started.
+            workload.replicas =
+                if workload.object.kind == "DaemonSet" { wanted.max(workload.replicas) } else { wanted };
+            workload.is_sized = true;
         }
         // The index knows nothing of what podnet has asked for, and the watch has yet to show.
         let memory = &snapshot.memory;
@@ -108,22 +116,22 @@ impl<'a> Workloads<'a> {
         workloads
     }
 
+    fn add(&mut self, object: ObjectRef) -> usize {
+        *self.indexes.entry(object.clone()).or_insert_with(|| {
+            let (replicas, is_sized, ready, unseen, unplaced_since, has_hold) = Default::default();
+            self.all.push(Replicas { object, replicas, is_sized, ready, unseen, unplaced_since, has_hold });
+            self.all.len() - 1
+        })
+    }
+
     fn of_mut(&mut self, pod: &Pod) -> Option<&mut Replicas> {
         let (index, _) = self.of(pod).filter(|_| !pod.finished)?;
         self.all.get_mut(index)
     }
 
-    /// When the last pod of the workload with this index became ready.
-    pub fn last_ready(&self, index: usize) -> Time {
-        let all = self.last_ready.get_or_init(|| {
-            let mut all = vec![Time::default(); self.all.len()];
-            let ready = self.snapshot.pods.unordered().filter(|pod| pod.ready && !pod.finished);
-            for (index, since) in ready.filter_map(|pod| Some((self.of(pod)?.0, pod.since.time()))) {
-                all[index] = all[index].max(since);
-            }
-            all
-        });
-        all.get(index).copied().unwrap_or_default()
+    /// The index in `all` of a workload that has a pod.
+    pub fn index(&self, object: &ObjectRef) -> Option<usize> {
+        self.indexes.get(object).copied()
     }
 
     /// A pod's workload and its index in `all`. A bare or static pod has none.

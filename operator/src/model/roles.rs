@@ -7,7 +7,7 @@ use ipnet::IpNet;
 use podnet_crds::{AddonType, Network, cidr};
 use serde::{Deserialize, Serialize};
 
-use super::Reason;
+use super::{Reason, Time};
 
 /// A node's orders in the peer table. Where the agent is the addon, it has none outside a node-by-node migration.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -85,6 +85,9 @@ pub struct Drain {
     pub sides: BTreeMap<String, Side>,
     /// One node changes at a time: two that left a mesh together could hand their addresses to each other.
     pub turn: Option<Turn>,
+    /// When the last turn ended.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub turn_ended: Option<Time>,
     /// No node changes sides. New ones join on the target, and the user removes the others.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub by_replacement: bool,

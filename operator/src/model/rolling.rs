@@ -19,8 +19,6 @@ pub const RESOURCES: [[&str; 2]; 5] = [
 pub struct Rolling {
     /// What in its spec keeps a new pod from starting beside the old ones.
     pub bar: Option<&'static str>,
-    /// How many pods it may take down at once.
-    pub max_unavailable: u32,
     /// Its node selector, if no node can run two of its pods.
     pub one_per_node: Option<Labels>,
     /// What one pod takes from a quota.

@@ -45,6 +45,8 @@ pub struct Snapshot {
     pub replica_sets: Store<Controller>,
     pub stateful_sets: Store<Controller>,
     pub replication_controllers: Store<Controller>,
+    /// Every DaemonSet, as a controller of pods.
+    pub daemon_controllers: Store<Controller>,
     pub validating_webhooks: Store<Vec<Webhook>>,
     pub mutating_webhooks: Store<Vec<Webhook>>,
     /// The policies of an addon's own kinds: those in a namespace, and those of the whole cluster.
@@ -84,6 +86,23 @@ impl Snapshot {
             Stored::Whole(state) => Some(state),
             _ => None,
         }
+    }
+
+    /// The store of a kind of controller that podnet reads.
+    pub fn controllers(&self, kind: &str) -> Option<&Store<Controller>> {
+        match kind {
+            "Deployment" => Some(&self.deployments),
+            "ReplicaSet" => Some(&self.replica_sets),
+            "StatefulSet" => Some(&self.stateful_sets),
+            "DaemonSet" => Some(&self.daemon_controllers),
+            "ReplicationController" => Some(&self.replication_controllers),
+            _ => None,
+        }
+    }
+
+    /// One such controller.
+    pub fn controller(&self, object: &ObjectRef) -> Option<&Controller> {
+        self.controllers(&object.kind)?.get(&object.key)
     }
 
     /// The published peer table.

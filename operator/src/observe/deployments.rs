@@ -2,6 +2,7 @@
 
 use k8s_openapi::api::core::v1::{Namespace, ResourceQuota};
 
+use super::controllers::{number, refusal};
 use crate::api::{Raw, controller, foreign, quantity, source};
 use crate::prelude::*;
 
@@ -41,8 +42,7 @@ fn is_one_per_node(template: &Value) -> bool {
 }
 
 fn deployment(Raw { metadata, spec, status, .. }: Raw) -> Controller {
-    let count = |value: &Value| value.as_u64().and_then(|count| u32::try_from(count).ok());
-    let (replicas, strategy, template) = (count(&spec["replicas"]).unwrap_or(1), &spec["strategy"], &spec["template"]);
+    let (replicas, strategy, template) = (number(&spec["replicas"]).unwrap_or(1), &spec["strategy"], &spec["template"]);
     let limit = |field: &str, rounds_up: bool| {
         let given = serde_json::from_value(strategy["rollingUpdate"][field].clone());
         share(&given.unwrap_or(Amount::Percent("25%".into())), replicas, rounds_up)
@@ -56,10 +56,10 @@ fn deployment(Raw { metadata, spec, status, .. }: Raw) -> Controller {
         (has_claim, "a second pod may not be able to share its persistent volume"),
     ];
     let condition = |kind: &str| status["conditions"].items().find(|it| it["type"] == kind).unwrap_or(&Value::Null);
-    let updated = count(&status["updatedReplicas"]);
+    let updated = number(&status["updatedReplicas"]);
     let update = match () {
         _ if status["observedGeneration"].as_i64() < metadata.generation => Update::UnderWay,
-        _ if updated >= count(&status["replicas"]) => Update::Done,
+        _ if updated >= number(&status["replicas"]) => Update::Done,
         _ if condition("Progressing")["reason"] == "ProgressDeadlineExceeded" => Update::Failed,
         _ => Update::UnderWay,
     };
@@ -68,7 +68,6 @@ fn deployment(Raw { metadata, spec, status, .. }: Raw) -> Controller {
     };
     let rolling = Rolling {
         bar: bars.into_iter().find_map(|(holds, why)| holds.then_some(why)),
-        max_unavailable: limit("maxUnavailable", false),
         one_per_node: is_one_per_node(template)
             .then(|| serde_json::from_value(pod["nodeSelector"].clone()).unwrap_or_default()),
         demand: demand(pod),
@@ -84,7 +83,10 @@ fn deployment(Raw { metadata, spec, status, .. }: Raw) -> Controller {
         replicas,
         owner: controller(&metadata),
         recreates,
-        min_ready_seconds: 0,
+        max_unavailable: if recreates { 0 } else { limit("maxUnavailable", false) },
+        min_ready_seconds: number(&spec["minReadySeconds"]).unwrap_or(0),
+        refusal: refusal(&status),
+        next_pod: NextPod::Same,
         rolling: Some(Box::new(rolling)),
     }
 }

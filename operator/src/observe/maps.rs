@@ -46,11 +46,13 @@ fn proxy(meta: &ObjectMeta, data: &Data) -> Option<ProxyConfig> {
 
 fn kubeadm(meta: &ObjectMeta, data: &Data) -> Option<Kubeadm> {
     const FLAG: &str = "allocate-node-cidrs";
-    let config: Value = serde_saphyr::from_str(data.get("ClusterConfiguration")?).ok()?;
+    let text = data.get("ClusterConfiguration")?;
+    let config: Value = serde_saphyr::from_str(text).ok()?;
     let args = &config["controllerManager"]["extraArgs"];
     let allocates = args.items().rfind(|arg| arg["name"] == FLAG).map_or(&args[FLAG], |arg| &arg["value"]);
     let allocates = allocates.as_str().map_or_else(|| allocates.to_string(), str::to_lowercase);
     Some(Kubeadm {
+        text: text.clone(),
         pod_subnet: podnet_crds::cidr::split(config["networking"]["podSubnet"].as_str().unwrap_or_default()),
         stops_allocation: matches!(allocates.as_str(), "false" | "f" | "0"),
         has_args_map: config["apiVersion"] == "kubeadm.k8s.io/v1beta3",

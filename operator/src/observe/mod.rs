@@ -1,5 +1,6 @@
 //! Turns Kubernetes objects into the compact [`model`](crate::model). Nothing here fails or does I/O.
 
+mod controllers;
 mod deployments;
 mod maps;
 mod own;
@@ -28,6 +29,7 @@ pub fn each_source(visitor: &mut impl Visitor) {
     visitor.visit::<core::v1::ReplicationController>();
     visitor.visit::<apps::v1::DaemonSet>();
     visitor.visit::<workloads::AnyDaemonSet>();
+    visitor.visit::<controllers::DaemonController>();
     visitor.visit::<Deployment>();
     visitor.visit::<core::v1::Namespace>();
     visitor.visit::<core::v1::ResourceQuota>();

@@ -64,6 +64,8 @@ fn node(object: core::Node) -> Node {
         has_finalizer: meta.finalizers.iter().flatten().any(|finalizer| finalizer != "orphan"),
         deleting: meta.deletion_timestamp.is_some(),
         cordon: cordon(&meta, spec.unschedulable == Some(true)),
+        unbalanced_since: annotation(&meta, names::UNBALANCED_ANNOTATION)
+            .map(|text| text.parse::<Time>().unwrap_or_default().into()),
         machine_manager: machine_manager(&meta),
         server: server(&meta),
         containerd_dir: status.node_info.as_ref().and_then(|info| containerd_dir(&meta, info)),

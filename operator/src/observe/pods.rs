@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 use super::restarts;
 use super::shared::{Shared, share};
 use crate::addons;
-use crate::api::{annotation, controller, instant, source};
+use crate::api::{annotation, controller, count, instant, source};
 use crate::names::NAMESPACE;
 use crate::prelude::*;
 
@@ -65,9 +65,10 @@ fn waiting(status: &core::PodStatus) -> Option<Waiting> {
         let state = container.state.as_ref()?;
         let (reason, message) = match (&state.waiting, &state.terminated) {
             (Some(waiting), _) => (text(&waiting.reason), text(&waiting.message)),
-            (_, end) => {
-                ("Exited".into(), end.as_ref().map(|it| format!("exit code {} {}", it.exit_code, text(&it.message)))?)
-            }
+            (_, end) => (
+                Waiting::EXITED.into(),
+                end.as_ref().map(|it| format!("exit code {} {}", it.exit_code, text(&it.message)))?,
+            ),
         };
         Some(Waiting { reason, message })
     };
@@ -75,6 +76,21 @@ fn waiting(status: &core::PodStatus) -> Option<Waiting> {
     let waits =
         |container: &&core::ContainerStatus| container.state.as_ref().is_some_and(|state| state.waiting.is_some());
     unfinished.filter(waits).chain(status.container_statuses.iter().flatten()).find_map(of_container)
+}
+
+/// Why a workload's pod cannot start, if it is more than the time that starting takes.
+fn trouble(status: &core::PodStatus) -> Option<Waiting> {
+    let mut conditions = status.conditions.iter().flatten();
+    if let Some(refusal) = conditions.find(|it| it.type_ == "PodScheduled" && it.status == "False") {
+        let text = |text: &Option<String>| clip(text.as_deref().unwrap_or_default(), 200);
+        return Some(Waiting { reason: text(&refusal.reason), message: text(&refusal.message) });
+    }
+    waiting(status).filter(|it| it.hitch() != Hitch::Starting)
+}
+
+fn restart_count(status: &core::PodStatus) -> u8 {
+    let containers = status.container_statuses.iter().chain(&status.init_container_statuses).flatten();
+    containers.map(|it| count(it.restart_count)).max().unwrap_or(0).try_into().unwrap_or(u8::MAX)
 }
 
 source!(core::Pod => pods: Pod = pod, by PodIndex);
@@ -95,6 +111,10 @@ fn pod(object: core::Pod) -> Pod {
         solitude: restarts::solitude(&spec),
         hold: restarts::hold(&meta),
         stops_at_once: restarts::stops_at_once(&spec),
+        runs_to_completion: restarts::runs_to_completion(&meta, &spec),
+        has_host_port: spec.containers.iter().flat_map(|it| it.ports.iter().flatten()).any(|it| it.host_port > Some(0)),
+        placement: restarts::placement(&meta, &spec),
+        images: restarts::unversioned_images(&meta, &spec),
         mentions: if is_own || component.is_some() { Vec::new() } else { mentions(&meta, &spec) },
         pins: addons::all().flat_map(|addon| addon.objects.pins(&meta)).collect(),
         node_selector: spec.node_selector.clone().filter(|_| is_own).unwrap_or_default(),
@@ -113,7 +133,8 @@ fn pod(object: core::Pod) -> Pod {
         since: ready.and_then(|ready| instant(ready.last_transition_time.as_ref())).unwrap_or(created).into(),
         deletion: instant(meta.deletion_timestamp.as_ref()).map(Stamp::from),
         finished: matches!(status.phase.as_deref(), Some("Succeeded" | "Failed")),
-        waiting: is_addon.then(|| waiting(&status)).flatten().map(Box::new),
+        restarts: restart_count(&status),
+        waiting: if is_addon { waiting(&status) } else { trouble(&status) }.map(Box::new),
         shape: share(&SHAPES, Arc::new(shape), |shape| Arc::strong_count(shape) > 1),
     }
 }

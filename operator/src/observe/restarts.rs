@@ -4,17 +4,21 @@ use k8s_openapi::api::core::v1::{Container, PodSpec};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{LabelSelector, ObjectMeta};
 
 use crate::addons;
-use crate::api::annotation;
+use crate::api::{annotation, controller};
 use crate::prelude::*;
 
-/// Containers that meshes and secret stores inject.
-const SIDECARS: &str = "istio-proxy linkerd-proxy kuma-sidecar consul-dataplane envoy-sidecar daprd vault-agent \
-                        cloud-sql-proxy cloudsql-proxy otc-container queue-proxy config-reloader";
-/// The starts of the names of volumes that injectors fill again, and may mount in the workload's containers too.
-const INJECTED: &str = "istio- linkerd- kuma- consul-connect- dapr- vault-secrets opentelemetry-auto-instrumentation \
-                        datadog-auto-instrumentation";
-/// Directories that no program expects to outlast it.
-const TEMPORARY: [&str; 4] = ["/tmp", "/run", "/var/run", "/dev/shm"];
+/// Injectors that fill their own volumes again: the start of an annotation that each leaves on the pod, and the starts of
+/// those volumes' names.
+const INJECTORS: [(&str, &[&str]); 6] = [
+    ("sidecar.istio.io/", &["istio-"]),
+    ("linkerd.io/", &["linkerd-"]),
+    ("kuma.io/", &["kuma-"]),
+    ("consul.hashicorp.com/", &["consul-connect-"]),
+    ("dapr.io/", &["dapr-"]),
+    ("vault.hashicorp.com/", &["vault-secrets", "home-init", "home-sidecar"]),
+];
+/// The same for those that a namespace can ask for, with no mark on the pod.
+const INSTRUMENTATION: [&str; 2] = ["opentelemetry-auto-instrumentation", "datadog-auto-instrumentation"];
 /// The images of controllers that are built to run alone, and that no traffic goes through.
 const LONE_CONTROLLERS: [&str; 5] = [
     "cluster-proportional-autoscaler",
@@ -27,33 +31,79 @@ const LONE_CONTROLLERS: [&str; 5] = [
 const KEEPERS: [(&str, &str); 3] =
     [("longhorn.io/", "Longhorn"), ("spilo-role", "the Postgres operator"), ("strimzi.io/", "Strimzi")];
 
-/// The `emptyDir` volumes that may hold the workload's own data.
+/// The `emptyDir` volumes that may hold the workload's own data. Neither a path nor a container's name says that one
+/// does not.
 pub fn local_data(meta: &ObjectMeta, spec: &PodSpec) -> Vec<String> {
-    let mut volumes =
-        Vec::from_iter(spec.volumes.iter().flatten().filter(|it| it.empty_dir.is_some()).map(|it| &it.name));
-    if volumes.is_empty() {
+    let volumes = spec.volumes.iter().flatten().filter(|volume| volume.empty_dir.is_some()).map(|volume| &volume.name);
+    let waived = annotation(meta, "cluster-autoscaler.kubernetes.io/safe-to-evict-local-volumes").unwrap_or_default();
+    let is_waived = |name: &str| waived.split(',').any(|it| it.trim() == name);
+    volumes.filter(|name| !is_waived(name) && !is_injected(meta, name) && !is_refilled(spec, name)).cloned().collect()
+}
+
+fn is_injected(meta: &ObjectMeta, volume: &str) -> bool {
+    let is_marked = |mark: &str| meta.annotations.iter().flatten().any(|(key, _)| key.starts_with(mark));
+    let marked = INJECTORS.iter().filter(|(mark, _)| is_marked(mark)).flat_map(|(_, volumes)| *volumes);
+    if marked.chain(&INSTRUMENTATION).any(|start| volume.starts_with(start)) {
+        return true;
+    }
+    let istio = annotation(meta, "sidecar.istio.io/status").and_then(|text| serde_json::from_str::<Value>(text).ok());
+    istio.is_some_and(|status| status["volumes"].items().any(|it| it == volume))
+}
+
+/// Whether only init containers that run to their end can write to a volume, as they will in the next pod.
+fn is_refilled(spec: &PodSpec, volume: &str) -> bool {
+    let mut is_mounted = false;
+    let init = spec.init_containers.iter().flatten().map(|it| (it, it.restart_policy.as_deref() == Some("Always")));
+    for (container, runs_on) in spec.containers.iter().map(|it| (it, true)).chain(init) {
+        for mount in container.volume_mounts.iter().flatten().filter(|mount| mount.name == volume) {
+            if runs_on && mount.read_only != Some(true) {
+                return false;
+            }
+            is_mounted = true;
+        }
+    }
+    is_mounted
+}
+
+/// Whether a pod is meant to end by itself.
+pub fn runs_to_completion(meta: &ObjectMeta, spec: &PodSpec) -> bool {
+    matches!(spec.restart_policy.as_deref(), Some("Never" | "OnFailure"))
+        || controller(meta).is_some_and(|owner| owner.kind == "Job")
+}
+
+/// What decides which nodes take a pod like this one.
+pub fn placement(meta: &ObjectMeta, spec: &PodSpec) -> Value {
+    let mut placement = Value::Null;
+    // Every pod is given two of these, and they say nothing about scheduling.
+    let lasting = Vec::from_iter(spec.tolerations.iter().flatten().filter(|it| it.toleration_seconds.is_none()));
+    if !lasting.is_empty() {
+        placement["tolerations"] = json!(lasting);
+    }
+    // A DaemonSet's pod names its own node, and is deleted when that no longer has the labels.
+    if controller(meta).is_some_and(|owner| owner.kind == "DaemonSet") {
+        return placement;
+    }
+    if let Some(selector) = &spec.node_selector {
+        placement["nodeSelector"] = json!(selector);
+    }
+    if let Some(affinity) = spec.affinity.as_ref().and_then(|it| it.node_affinity.as_ref()) {
+        placement["affinity"]["nodeAffinity"] = json!(affinity);
+    }
+    placement
+}
+
+/// The images of a pod whose ReplicaSet or ReplicationController has no Deployment to keep its template as it was.
+pub fn unversioned_images(meta: &ObjectMeta, spec: &PodSpec) -> Vec<String> {
+    let is_versioned = meta.labels.iter().flatten().any(|(key, _)| key.ends_with("pod-template-hash"));
+    if is_versioned || controller(meta).is_none_or(|owner| !owner.kind.starts_with("Replica")) {
         return Vec::new();
     }
-    let istio = annotation(meta, "sidecar.istio.io/status").and_then(|text| serde_json::from_str(text).ok());
-    let istio: Value = istio.unwrap_or_default();
-    let waived = annotation(meta, "cluster-autoscaler.kubernetes.io/safe-to-evict-local-volumes").unwrap_or_default();
-    let is_sidecar = |container: &&Container| {
-        let name = container.name.as_str();
-        spec.containers.len() > 1 && (SIDECARS.split_whitespace().any(|it| it == name) || name.contains("sidecar"))
-    };
-    let own = || spec.containers.iter().filter(|container| !is_sidecar(container));
-    let all = || spec.containers.iter().chain(spec.init_containers.iter().flatten());
-    volumes.retain(|name| {
-        let is_injected = INJECTED.split_whitespace().any(|start| name.starts_with(start))
-            || istio["volumes"].items().any(|it| it == name.as_str());
-        let is_mounted = all().flat_map(|it| it.volume_mounts.iter().flatten()).any(|mount| mount.name == **name);
-        let is_written = own().flat_map(|it| it.volume_mounts.iter().flatten()).any(|mount| {
-            let is_temporary = TEMPORARY.iter().any(|it| std::path::Path::new(&mount.mount_path).starts_with(it));
-            mount.name == **name && mount.read_only != Some(true) && !is_temporary
-        });
-        !is_injected && !waived.split(',').any(|it| it.trim() == *name) && (is_written || !is_mounted)
-    });
-    volumes.into_iter().cloned().collect()
+    images(spec)
+}
+
+/// The images of a pod's containers.
+pub fn images(spec: &PodSpec) -> Vec<String> {
+    spec.containers.iter().filter_map(|container| container.image.clone()).collect()
 }
 
 /// Why a pod would run alone.
@@ -87,8 +137,15 @@ pub fn hold(meta: &ObjectMeta) -> Option<&'static str> {
     mark.or_else(|| ["karpenter.sh/do-not-disrupt", "karpenter.sh/do-not-evict"].into_iter().find(is_set))
 }
 
-/// Whether no container has a `preStop` hook that takes time.
+/// Whether some container gets its SIGTERM at once. Any of them may be the one that a Service sends to.
 pub fn stops_at_once(spec: &PodSpec) -> bool {
-    let mut hooks = spec.containers.iter().filter_map(|container| container.lifecycle.as_ref()?.pre_stop.as_ref());
-    hooks.all(|hook| hook.sleep.as_ref().is_some_and(|sleep| sleep.seconds == 0))
+    spec.containers.is_empty() || !spec.containers.iter().all(sleeps_before_stop)
+}
+
+/// Other hooks, such as one that tells the server to quit, need not keep it listening.
+fn sleeps_before_stop(container: &Container) -> bool {
+    let Some(hook) = container.lifecycle.as_ref().and_then(|it| it.pre_stop.as_ref()) else { return false };
+    let mut words = hook.exec.iter().flat_map(|it| &it.command).flatten().flat_map(|line| line.split_whitespace());
+    let program = words.find(|word| !word.starts_with('-') && !word.ends_with("sh"));
+    hook.sleep.as_ref().is_some_and(|sleep| sleep.seconds > 0) || program.is_some_and(|it| it.ends_with("sleep"))
 }

@@ -41,6 +41,10 @@ fn service(object: core::Service) -> Service {
         .filter(|family| !is_manual && spec.ip_families.iter().flatten().any(|name| *name == family.to_string()));
     let families = families.collect();
     let is_dns = serves_dns && (in_system || is_labelled);
+    let is_headless = spec.cluster_ip.as_deref() == Some("None");
+    let policies = [&spec.external_traffic_policy, &spec.internal_traffic_policy];
+    let is_local = policies.iter().any(|policy| policy.as_deref() == Some("Local"));
+    let is_load_balancer = spec.type_.as_deref() == Some("LoadBalancer");
     let named = json!({
         "metadata": {"annotations": object.metadata.annotations},
         "spec": {
@@ -53,7 +57,7 @@ fn service(object: core::Service) -> Service {
     });
     let mut mentions = Mentions::default();
     mentions.value("", &named);
-    Service { sockets, families, is_dns, mentions: mentions.kept() }
+    Service { sockets, families, is_dns, is_headless, is_local, is_load_balancer, mentions: mentions.kept() }
 }
 
 fn endpoints(object: EndpointSlice) -> Endpoints {

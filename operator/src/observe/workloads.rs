@@ -1,7 +1,6 @@
-//! Controllers and disruption budgets.
+//! DaemonSets that are part of the network, and disruption budgets.
 
 use k8s_openapi::api::apps::v1 as apps;
-use k8s_openapi::api::core::v1::ReplicationController;
 use k8s_openapi::api::policy::v1::PodDisruptionBudget;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
@@ -11,18 +10,6 @@ use crate::addons;
 use crate::api::{Raw, annotation, controller, count, foreign, instant, selector, source};
 use crate::manifests::SCRIPT_VERSION;
 use crate::prelude::*;
-
-fn replicated(meta: &ObjectMeta, replicas: Option<i32>) -> Controller {
-    Controller { replicas: replicas.map_or(1, count), owner: controller(meta), ..Controller::default() }
-}
-
-source!(apps::ReplicaSet => replica_sets: Controller = |it| replicated(&it.metadata, it.spec.and_then(|s| s.replicas)));
-source!(apps::StatefulSet => stateful_sets: Controller = |it| Controller {
-    min_ready_seconds: it.spec.as_ref().and_then(|spec| spec.min_ready_seconds).map_or(0, count),
-    ..replicated(&it.metadata, it.spec.and_then(|spec| spec.replicas))
-});
-source!(ReplicationController => replication_controllers: Controller =
-    |it| replicated(&it.metadata, it.spec.and_then(|s| s.replicas)));
 
 source!(apps::DaemonSet => daemon_sets: DaemonSet = daemon_set, in names::NAMESPACE);
 foreign!(AnyDaemonSet = "apps", "DaemonSet", "daemonsets"; |it| &mut it.host_sets => Option<HostSet> = host_set);

@@ -130,6 +130,16 @@ impl Change {
         self.begin(Time::default()).needs_approval() && !self.differences.is_empty()
     }
 
+    /// Whether the whole cluster has to be searched for what depends on its ranges.
+    pub fn needs_scan(&self) -> bool {
+        self.from.cidrs != self.to.cidrs
+    }
+
+    /// The latest such search.
+    pub fn scan<'a>(&self, snapshot: &'a Snapshot) -> Option<&'a Scan> {
+        snapshot.memory.scan.as_ref().filter(|scan| scan.order.plan == self.plan())
+    }
+
     /// Each old range with each new one of its family that takes its pods, or pods like them.
     pub fn ranges(&self) -> impl Iterator<Item = (IpNet, IpNet)> {
         let pairs =
@@ -198,6 +208,7 @@ impl Change {
             progress: None,
             drain: self.strategy.has_sides().then(|| Drain { by_replacement, ..Drain::default() }),
             pace: Pace::default(),
+            touched: BTreeMap::new(),
             history: History::default(),
         }
     }

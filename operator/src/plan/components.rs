@@ -31,6 +31,19 @@ pub fn proxy_settings(snapshot: &Snapshot) -> Option<ProxySettings<'_>> {
     Some(ProxySettings { object, range: &config.range, mode: &config.local_mode, stale: snapshot.stale_proxies() })
 }
 
+/// A network's ranges as kube-proxy and kubeadm take them.
+pub fn setting(cluster: &Cluster, network: &Network) -> String {
+    let mut ranges = one_for_each_family(network);
+    cluster.order_families(&mut ranges);
+    cidr::join(&ranges)
+}
+
+/// Each `podCIDR`, with its Node.
+pub fn pod_cidrs<'a>(cluster: &Cluster<'a>) -> impl Iterator<Item = (&'a str, IpNet)> + use<'a> {
+    let nodes = cluster.snapshot.nodes.iter();
+    nodes.flat_map(|(name, node)| node.own_subnets().map(move |own| (name, own)))
+}
+
 /// What to say of pods that started before their file changed.
 pub fn restart_advice(stale: Vec<&str>) -> String {
     format!(

@@ -1,7 +1,5 @@
 //! What depends on a range, both ways: what names the old one, and what already lives in the new one.
 
-use std::cell::OnceCell;
-
 use podnet_crds::cidr::overlaps;
 
 use super::Change;
@@ -13,6 +11,9 @@ const LIMIT: usize = 1000;
 const KUBEADM_ADVICE: &str = "its podSubnet names the old range. `kubeadm upgrade` copies that into kube-proxy's \
                               clusterCIDR and the controller manager's --cluster-cidr: change it only together with \
                               allocate-node-cidrs=false in controllerManager.extraArgs";
+
+/// Most servers read their configuration only as they start, and so would go on with the old one.
+const RELOAD: &str = "and have the program that reads it load it again";
 
 /// The findings of one code and severity, by object, and how many more there were.
 type Group = (Reason, BTreeMap<ObjectRef, String>, usize);
@@ -32,11 +33,11 @@ impl Problem {
     fn finding(self, object: ObjectRef, places: &str) -> Finding {
         match self {
             Self::Gate(new) => {
-                let message = format!("{places}, so it will treat moved pods as strangers: add {new} there");
+                let message = format!("{places}, so it will treat moved pods as strangers: add {new} there, {RELOAD}");
                 Reason::NamesOldRange.with(Severity::Risk, object, message)
             }
             Self::Setting(new) => Reason::NamesOldRange
-                .note(object, format!("{places}: if that stands for the pods, add {new} or change it")),
+                .note(object, format!("{places}: if that stands for the pods, add {new} or change it, {RELOAD}")),
             Self::Resident(new) => {
                 let message = format!(
                     "{places} in {new}, where pods will get the same addresses and no longer reach what has them now: \
@@ -49,13 +50,12 @@ impl Problem {
 }
 
 /// Collects the findings about the objects that it is shown.
-pub struct Dependents<'a> {
-    snapshot: &'a Snapshot,
-    change: &'a Change,
+pub struct Dependents {
+    change: Change,
     /// The addons' own objects, which have findings of their own.
-    exempt: BTreeSet<&'a ObjectRef>,
-    /// The addresses in the new range that pods and nodes hold.
-    held: OnceCell<HashSet<IpAddr>>,
+    exempt: BTreeSet<ObjectRef>,
+    /// The addresses that pods and nodes hold in what the new ranges gain.
+    held: HashSet<IpAddr>,
     groups: BTreeMap<(String, Severity), Group>,
 }
 
@@ -79,12 +79,15 @@ fn names_old(mention: &Mention, old: IpNet, new: IpNet) -> Option<(Problem, Stri
     Some((if mention.is_gate { Problem::Gate(new) } else { Problem::Setting(new) }, named))
 }
 
-impl<'a> Dependents<'a> {
+impl Dependents {
     /// Begins with no finding.
-    pub fn new(snapshot: &'a Snapshot, change: &'a Change, running: &'a [Running]) -> Self {
+    pub fn new(snapshot: &Snapshot, change: &Change, running: &[Running]) -> Self {
         let records = running.iter().flat_map(|it| &it.record).map(|record| &record.object);
-        let exempt = running.iter().map(|it| &it.object).chain(records).collect();
-        Self { snapshot, change, exempt, held: OnceCell::new(), groups: BTreeMap::new() }
+        let exempt = running.iter().map(|it| &it.object).chain(records).cloned().collect();
+        let of_pods = snapshot.pods.unordered().flat_map(|pod| &pod.addresses);
+        let all = of_pods.chain(snapshot.nodes.unordered().flat_map(|node| &node.addresses)).copied();
+        let is_gained = |address: &IpAddr| cidr::covers(&change.to.cidrs, *address) && !change.had((*address).into());
+        Self { change: change.clone(), exempt, held: all.filter(is_gained).collect(), groups: BTreeMap::new() }
     }
 
     /// Looks at what one object names.
@@ -119,17 +122,12 @@ impl<'a> Dependents<'a> {
     }
 
     fn lives_in(&self, mention: &Mention, new: IpNet) -> Option<(Problem, String)> {
-        let held = || {
-            let of_pods = self.snapshot.pods.values().flat_map(|pod| &pod.addresses);
-            let all = of_pods.chain(self.snapshot.nodes.values().flat_map(|node| &node.addresses));
-            all.copied().filter(|address| cidr::covers(&self.change.to.cidrs, *address)).collect()
-        };
         let is_taken = |range: &&IpNet| {
             new.contains(*range)
                 && !self.change.had(**range)
                 && (range.addr() != new.addr()
                     || (new.prefix_len() + 1..range.max_prefix_len()).contains(&range.prefix_len()))
-                && !self.held.get_or_init(held).contains(&range.addr())
+                && !self.held.contains(&range.addr())
         };
         let taken = some_of(mention.ranges.iter().filter(is_taken).map(shown));
         (!taken.is_empty()).then_some((Problem::Resident(new), taken))
@@ -148,7 +146,8 @@ impl<'a> Dependents<'a> {
     }
 }
 
-/// The findings about what the operator watches: Services, endpoints, pods, and the ConfigMaps of its own namespace.
+/// The findings about what the operator watches: Services, endpoints, pods, and the ConfigMaps of its own namespace. With
+/// them come those of its latest scan of all else.
 pub fn in_snapshot(cluster: &Cluster, spec: &NetworkConfigSpec, change: &Change, running: &[Running]) -> Vec<Finding> {
     let snapshot = cluster.snapshot;
     let mut found = Dependents::new(snapshot, change, running);
@@ -176,6 +175,9 @@ pub fn in_snapshot(cluster: &Cluster, spec: &NetworkConfigSpec, change: &Change,
         if owner.is_none() || seen.insert(std::sync::Arc::as_ptr(&pod.shape)) {
             found.look(&object, &pod.shape.mentions);
         }
+    }
+    if let Some(scan) = change.scan(snapshot) {
+        scan.findings.iter().for_each(|finding| found.add(finding.clone()));
     }
     found.findings()
 }

@@ -2,7 +2,7 @@
 
 use super::{
     Change, Proposal, StrategyKind, capacity, clashes, components, controller_manager, dependents, families, guests,
-    neighbours, pods, policies, ranges, sides, unused, waves,
+    neighbours, pods, policies, ranges, records, sides, unused, waves,
 };
 use crate::prelude::*;
 
@@ -22,7 +22,7 @@ pub fn examine<'a>(cluster: &Cluster<'a>, spec: &NetworkConfigSpec, change: Chan
     let outdated = change.strategy.outdated_agents(cluster, &template, [&change.from, &change.to]);
     let note = |it: &Obstacle| format!("on {}, {}", some_of(outdated.iter().map(|it| &it.object.key)), it.message);
     findings.extend(outdated.first().map(|it| Reason::AgentOutdated.note(it.object.clone(), note(it))));
-    findings.extend(unused(&findings, spec.migration.accepted_risks(), false));
+    findings.extend(unused(&findings, spec.migration.accepted_risks(), change.scan(cluster.snapshot).is_some()));
     findings.sort_by_key(|finding| finding.severity);
     Proposal { findings, ..proposal }
 }
@@ -52,6 +52,7 @@ fn of_networks(cluster: &Cluster, spec: &NetworkConfigSpec, proposal: &Proposal,
         pair.target.check_target(cluster, spec, proposal),
         dependents::in_snapshot(cluster, spec, &proposal.change, &pair.running),
         dependents::unlisted(&pair.survey),
+        records::strays(cluster, &proposal.change, &pair.running),
     ]
     .concat()
 }

@@ -1,12 +1,15 @@
 //! What a spec would change, and the findings about that. Each finding names an object and the fix. No I/O.
 
+mod backends;
 mod capacity;
 mod change;
+mod comeback;
 mod components;
 mod dependents;
 mod examine;
 mod families;
 mod guests;
+mod kubeadm;
 mod neighbours;
 mod pods;
 mod policies;
@@ -22,13 +25,15 @@ mod waves;
 pub use {
     capacity::*,
     change::*,
+    comeback::{comeback_risks, is_alone, single_replica},
     components::{MANAGER, controller_manager},
     dependents::{Dependents, unreadable},
     examine::*,
     families::services_in_removed_family,
     guests::confinement,
+    kubeadm::KubeadmEdit,
     neighbours::unmovable,
-    pods::held,
+    pods::{held, left_to_finish},
     policies::{changes_meaning, enforcement},
     proposal::*,
     ranges::{clashes, occupants, unused_pod_cidrs},

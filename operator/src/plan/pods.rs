@@ -1,6 +1,6 @@
 //! Findings about the pods that must restart.
 
-use super::{Proposal, Restarter};
+use super::{Proposal, Restarter, comeback};
 use crate::prelude::*;
 
 /// The fix for a budget that allows no eviction even with every pod healthy.
@@ -15,34 +15,18 @@ fn never_allows(budget: &Budget) -> Option<&'static str> {
     })
 }
 
-/// What to do about a workload that is down while its only pod restarts. A second replica does not suit them all.
-fn single_replica(snapshot: &Snapshot, workload: &Replicas, pod: &Pod) -> Finding {
-    let (object, controller) = (&workload.object, workload.controller(snapshot));
-    let is_replicated = matches!(&*object.kind, "Deployment" | "ReplicaSet" | "ReplicationController");
-    let why = match (pod.shape.solitude, controller.and_then(|it| it.owner.as_ref())) {
-        (Some(Solitude::Controller), _) => {
-            let message =
-                "its only pod restarts. It is built to run alone and carries no traffic, so its work only pauses";
-            return Reason::SingleReplica.note(object.clone(), message);
-        }
-        (_, Some(Owner { kind, name })) => format!("Its replicas are set by {kind} {name}"),
-        (Some(Solitude::Volume), _) => "A second pod would not have the data of its volume".into(),
-        _ if controller.is_some_and(|it| it.recreates) => "Its strategy, Recreate, says that it must run alone".into(),
-        _ if !is_replicated => "A second pod helps only if the application replicates".into(),
-        _ => {
-            return Reason::SingleReplica
-                .risk(object.clone(), "it is down while its only pod restarts: scale it to 2 or more");
-        }
-    };
-    let message =
-        format!("it is down while its only pod restarts. {why}: migrate when it may be down, and accept this");
-    Reason::SingleReplica.risk(object.clone(), message)
-}
-
 /// What is said of a pod that has the annotation `mark`.
 pub fn held(mark: &str) -> String {
     format!(
         "its annotation {mark} leaves its restart to its owner: once the migration waits for it, delete it or remove that"
+    )
+}
+
+/// What is said of a pod that runs to completion. `object` is its owner, or else the pod.
+pub fn left_to_finish(object: &ObjectRef) -> String {
+    format!(
+        "it runs to completion, and the migration waits for its end however long that takes. To have it evicted \
+         instead, which may fail it for good, add RunningJob:{object} to acceptedRisks"
     )
 }
 
@@ -52,41 +36,39 @@ pub fn disruption(cluster: &Cluster, spec: &NetworkConfigSpec, proposal: &Propos
     let workloads = &restarter.workloads;
     let mut findings: BTreeMap<(String, ObjectRef), Finding> = BTreeMap::new();
     let mut add = |finding: Finding| drop(findings.insert((finding.code.to_string(), finding.object.clone()), finding));
-    let mut seen = HashSet::new();
+    let (mut seen, has_local_services) = (HashSet::new(), cluster.snapshot.services.unordered().any(|it| it.is_local));
     restarter.rights().into_iter().for_each(&mut add);
     for (key, pod) in proposal.pods.iter().filter(|(_, pod)| pod.deletion.is_none()) {
         if let Some(mark) = pod.shape.hold {
             add(Reason::ManualRestart.note(ObjectRef::pod(key), held(mark)));
             continue;
         }
-        let workload = workloads.of(pod).map(|(_, workload)| workload);
-        if workload.is_some() && !seen.insert(std::sync::Arc::as_ptr(&pod.shape)) {
+        if pod.shape.mirror {
+            let fix = "a static pod cannot be evicted: in Moving, take its manifest off the node and put it back";
+            add(Reason::StaticPod.risk(ObjectRef::pod(key), format!("{fix} (node {})", pod.node)));
+            continue;
+        }
+        let is_pinned = || workloads.budgets(pod).iter().any(|(_, budget)| budget.pins());
+        if pod.shape.runs_to_completion && !is_pinned() {
+            let object = workloads.object(key, pod);
+            if !Reason::RunningJob.is_accepted(&object, spec.migration.accepted_risks()) {
+                add(Reason::RunningJob.note(object.clone(), left_to_finish(&object)));
+                continue;
+            }
+            add(Reason::RunningJob.risk(object, "it is evicted before its end, which may fail it for good"));
+        }
+        comeback::of_place(&restarter, key, pod).into_iter().for_each(&mut add);
+        if has_local_services || pod.shape.has_host_port {
+            restarter.gap(key, pod).into_iter().for_each(&mut add);
+        }
+        if workloads.of(pod).is_some() && !seen.insert(std::sync::Arc::as_ptr(&pod.shape)) {
             continue;
         }
         let object = workloads.object(key, pod);
-        if pod.shape.mirror {
-            let fix = "a static pod cannot be evicted: in Moving, take its manifest off the node and put it back";
-            add(Reason::StaticPod.risk(object, format!("{fix} (node {})", pod.node)));
-            continue;
-        }
         restarter.findings(&object, pod).into_iter().for_each(&mut add);
-        match workload.map(|workload| (&*workload.object.kind, workload)) {
-            None => add(Reason::BarePod.risk(object.clone(),
-                "no controller will re-create this pod once it is evicted: run it from a controller, or be ready to create it again",
-            )),
-            Some(("Job", _)) => add(Reason::RunningJob.note(object.clone(),
-                "its pods are left to finish for spec.migration.progressDeadlineSeconds, then evicted: raise that if they need longer",
-            )),
-            Some(("DaemonSet", _)) => {}
-            Some(_) if restarter.rollout(pod).is_some_and(|it| it.is_ok()) => {}
-            Some((_, workload)) if workload.replicas == 1 => add(single_replica(cluster.snapshot, workload, pod)),
-            Some(_) => {}
-        }
-        if !pod.shape.local_data.is_empty() {
-            let volumes = some_of(&pod.shape.local_data);
-            let message =
-                format!("its emptyDir data in {volumes} is lost when it restarts: copy out what must be kept");
-            add(Reason::LocalStorage.risk(object.clone(), message));
+        comeback::of_template(&restarter, key, pod).into_iter().for_each(&mut add);
+        if restarter.rollout(pod).is_none_or(|it| it.is_err()) {
+            comeback::single_replica(&restarter, key, pod).into_iter().for_each(&mut add);
         }
         if let budgets @ [(first, _), (second, _), ..] = workloads.budgets(pod) {
             let fix = match Vec::from_iter(budgets.iter().filter(|(_, budget)| budget.keeper.is_none()))[..] {
@@ -102,8 +84,8 @@ pub fn disruption(cluster: &Cluster, spec: &NetworkConfigSpec, proposal: &Propos
                 let message = match &budget.keeper {
                     None => format!("it can never allow {object} to be evicted: {fix}"),
                     Some(keeper) => format!(
-                        "{keeper} holds pod {key} with it, and undoes any change to it. Accept this, and podnet cordons \
-                         node {} until that operator has switched over and the pod has gone",
+                        "{keeper} holds pod {key} with it, and undoes any change to it. Accept this, and podnet asks to \
+                         evict the pod, and cordons node {}, until that operator has let the pod go",
                         pod.node
                     ),
                 };

@@ -45,8 +45,13 @@ pub fn disagreements(from: &Network, source: &str, records: &[Record]) -> Vec<Fi
     records.iter().filter_map(note).collect()
 }
 
-/// Pods with an address that neither the origin nor one of its addon's `other` ranges accounts for.
-pub fn strays(cluster: &Cluster, change: &Change, other: &[IpNet]) -> Vec<Finding> {
+/// Pods with an address that neither the origin nor another range of its addon accounts for, while no migration runs.
+pub fn strays(cluster: &Cluster, change: &Change, running: &[Running]) -> Vec<Finding> {
+    if cluster.snapshot.state().and_then(State::running).is_some() {
+        return Vec::new();
+    }
+    let own = running.iter().filter(|it| it.addon == Some(change.from.addon)).flat_map(|it| &it.record);
+    let other = &Vec::from_iter(own.flat_map(|record| record.ranges.iter().copied()));
     let is_stray = |address: &IpAddr| !cidr::covers(&change.from.cidrs, *address) && !cidr::covers(other, *address);
     let pods = cluster.addressed_pods().filter(|(_, pod)| !pod.is_transient() && !cluster.is_cut_off(pod));
     let pods = pods.filter_map(|(key, pod)| Some((key, pod, pod.addresses.iter().copied().find(is_stray)?)));

@@ -1,7 +1,8 @@
 //! How each workload is restarted. The plan and the migration both ask here.
 
-use std::cell::{OnceCell, RefCell};
+use std::cell::OnceCell;
 
+use super::backends::Backends;
 use super::{Proposal, has_one_open_node};
 use crate::prelude::*;
 
@@ -18,8 +19,7 @@ pub struct Restarter<'a> {
     pub rolls: bool,
     /// Nodes are drained one by one.
     has_sides: bool,
-    /// The addresses behind Services, for each namespace that was asked about.
-    backends: RefCell<HashMap<String, HashSet<IpAddr>>>,
+    pub backends: Backends<'a>,
     /// The backends of DNS and of webhooks, each with its Service.
     critical: OnceCell<HashMap<IpAddr, &'a str>>,
 }
@@ -27,7 +27,8 @@ pub struct Restarter<'a> {
 impl<'a> Restarter<'a> {
     pub fn new(cluster: &'a Cluster<'a>, spec: &MigrationSpec, template: Template, has_sides: bool) -> Self {
         let (workloads, rolls) = (Workloads::new(cluster.snapshot), spec.restart == RestartMode::Rollout);
-        Self { cluster, workloads, template, rolls, has_sides, backends: RefCell::default(), critical: OnceCell::new() }
+        let backends = Backends::new(cluster.snapshot);
+        Self { cluster, workloads, template, rolls, has_sides, backends, critical: OnceCell::new() }
     }
 
     /// The same for a move that has not begun.
@@ -79,16 +80,16 @@ impl<'a> Restarter<'a> {
             snapshot.nodes.values().filter(|node| is_open(node, wanted)).nth(controller.replicas as usize).is_none()
         });
         let tight =
-            self.workloads.budgets(pod).iter().find(|(_, it)| (1..rolling.max_unavailable).contains(&it.most()));
+            self.workloads.budgets(pod).iter().find(|(_, it)| (1..controller.max_unavailable).contains(&it.most()));
         let why: String = match (rolling.bar, &controller.owner, tight) {
             _ if snapshot.memory.may_roll_out.is_some_and(|it| !it.0) => "podnet may not patch Deployments".into(),
             (Some(bar), ..) => bar.into(),
             (_, Some(Owner { kind, name }), _) => format!("{kind} {name} owns it, and might restart it again"),
             (.., Some((name, _))) => format!("its maxUnavailable is more than PodDisruptionBudget {name} allows"),
-            _ if rolling.max_unavailable >= controller.replicas => {
+            _ if controller.max_unavailable >= controller.replicas => {
                 "its maxUnavailable would take every pod down".into()
             }
-            _ if rolling.max_unavailable > 1 && self.critical_service(pod).is_some() => {
+            _ if controller.max_unavailable > 1 && self.critical_service(pod).is_some() => {
                 "it serves DNS or a webhook, and its maxUnavailable is more than 1".into()
             }
             _ if lasts(workload.unplaced_since) || lasts(rolling.refused_since) => {
@@ -98,6 +99,10 @@ impl<'a> Restarter<'a> {
             _ if workload.has_hold => "one of its pods is held for its owner".into(),
             _ if self.has_sides && controller.replicas > 1 => {
                 "its pods move with their nodes, one node at a time".into()
+            }
+            _ if controller.replicas > 1 && self.drops_calls(pod) && self.local_services(pod).is_empty() => {
+                "its pods have no preStop hook that sleeps, and only an eviction takes them out of their Services first"
+                    .into()
             }
             _ if is_crowded || self.has_sides && has_one_open_node(self.cluster, &self.template) => {
                 "no node is free for another of its pods, so it has no room to surge".into()
@@ -109,22 +114,38 @@ impl<'a> Restarter<'a> {
         Some(Err(why))
     }
 
-    /// Whether a pod may exit while a Service still sends to it, though another replica could take those calls.
-    pub fn drops_calls(&self, pod: &Pod) -> bool {
-        let (namespace, mut backends) = (&pod.shape.namespace, self.backends.borrow_mut());
-        let slices = || self.cluster.snapshot.endpoints.in_namespace(namespace).flat_map(|(_, it)| &it.addresses);
-        pod.shape.stops_at_once && {
-            let backends = backends.entry(namespace.clone()).or_insert_with(|| slices().copied().collect());
-            pod.addresses.iter().any(|address| backends.contains(address))
-        }
+    /// Whether a pod may exit while a Service still sends to it.
+    fn drops_calls(&self, pod: &Pod) -> bool {
+        pod.shape.stops_at_once && !self.backends.services(pod).is_empty()
     }
 
-    /// Whether podnet takes such a pod out of its Services before it evicts it. Other kinds' pods are called by name or node.
-    pub fn withdraws(&self, pod: &Pod) -> bool {
-        let is_replica = pod.shape.owner.as_ref().is_some_and(|it| it.kind.starts_with("Replica"));
-        is_replica
-            && self.workloads.of(pod).is_some_and(|(_, it)| it.replicas > 1 && it.ready > 0)
-            && self.drops_calls(pod)
+    fn local_services(&self, pod: &Pod) -> Vec<&'a str> {
+        self.backends.services(pod).into_iter().filter(|service| self.backends.is_local(service)).collect()
+    }
+
+    /// Whether podnet takes such a pod out of its Services before it evicts it, with the pods in `taken` going too.
+    ///
+    /// Where no ready pod is left for a call, kube-proxy sends it to one that is stopping, but not to one that was
+    /// withdrawn. So each Service must have another.
+    pub fn withdraws(&self, pod: &Pod, taken: &HashSet<Uid>) -> bool {
+        self.drops_calls(pod)
+            && self.backends.services(pod).iter().all(|service| self.backends.has_stand_in(pod, service, taken))
+    }
+
+    /// The Note about calls that only this pod can take, on its node.
+    pub fn gap(&self, key: &str, pod: &Pod) -> Option<Finding> {
+        let is_only = |service: &&str| !self.backends.has_stand_in(pod, service, &HashSet::new());
+        let way = match self.local_services(pod).into_iter().find(is_only) {
+            _ if pod.shape.has_host_port => "its host port (hostPort)".into(),
+            Some(service) => format!("Service {service}, whose traffic policy is Local,"),
+            None => return None,
+        };
+        let message = format!(
+            "calls to {way} on node {} fail from the exit of pod {key} until another is ready there, as after any \
+             deletion: have callers or their load balancer try another node",
+            pod.node
+        );
+        Some(Reason::Downtime.note(self.workloads.object(key, pod), message))
     }
 
     /// The findings about how a pod's workload is restarted.
@@ -138,7 +159,7 @@ impl<'a> Restarter<'a> {
         let has_others = self.workloads.of(pod).is_some_and(|(_, it)| it.replicas > 1 && it.object.kind != "Job");
         let message = "if its server exits at once on SIGTERM, it loses the calls that Services still send to it: give its \
                        container `lifecycle: {preStop: {sleep: {seconds: 5}}}` before the migration";
-        let has_gap = (is_rolled || has_others && !self.withdraws(pod)) && self.drops_calls(pod);
+        let has_gap = (is_rolled || has_others && !self.withdraws(pod, &HashSet::new())) && self.drops_calls(pod);
         evicted.into_iter().chain(has_gap.then(|| Reason::NoPreStop.note(object.clone(), message))).collect()
     }
 

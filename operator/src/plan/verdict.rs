@@ -2,11 +2,17 @@
 
 use crate::prelude::*;
 
-/// Risks that only a migration's checks can raise.
-const LATER: [Reason; 4] =
-    [Reason::SilentPod, Reason::CheckInconclusive, Reason::ConnectionOpen, Reason::PodNotResized];
-/// Risks of which `podnet plan` finds more than the operator, by its scan.
-pub const SCANNED: [Reason; 3] = [Reason::NamesOldRange, Reason::AddressInNewRange, Reason::UnreadableRange];
+/// Risks that only a running migration can raise.
+const LATER: [Reason; 5] = [
+    Reason::SilentPod,
+    Reason::CheckInconclusive,
+    Reason::ConnectionOpen,
+    Reason::PodNotResized,
+    Reason::WorkloadUnhealthy,
+];
+/// Risks that a scan of the cluster adds to.
+pub const SCANNED: [Reason; 4] =
+    [Reason::NamesOldRange, Reason::AddressInNewRange, Reason::UnreadableRange, Reason::Unknown];
 
 /// The Risks that no entry of `accepted` covers.
 pub fn unaccepted(findings: &[Finding], accepted: &[String]) -> Vec<Finding> {
@@ -17,7 +23,7 @@ pub fn unaccepted(findings: &[Finding], accepted: &[String]) -> Vec<Finding> {
         .collect()
 }
 
-/// A Note for each entry of `accepted` that covers no finding. `has_scan` says that the findings are those of `podnet plan`.
+/// A Note for each entry of `accepted` that covers no finding. `has_scan` says that the findings include a scan's.
 pub fn unused(findings: &[Finding], accepted: &[String], has_scan: bool) -> Vec<Finding> {
     let found =
         Vec::from_iter(findings.iter().filter(|_| !accepted.is_empty()).map(|it| (it.code.to_string(), &it.object)));

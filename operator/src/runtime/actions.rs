@@ -9,17 +9,18 @@ use kube::api::{DeleteParams, Patch, Preconditions};
 use super::apply::{apply_addon, apply_definition};
 use super::pods::{Removal, remove_pod, withdraw};
 use super::probes::Checker;
+use super::scans::Scans;
 use crate::addons;
 use crate::api::{
-    GuardedNodeNetwork, Writer, annotate, by_podnet, cordon_patch, delete_manifest, may_roll_out, posted,
-    proxy_config_patch, proxy_restart_patch, remove_taint, set_at,
+    GuardedNodeNetwork, Writer, annotate, by_podnet, cordon_patch, delete_manifest, file_patch, may_roll_out, posted,
+    proxy_config_patch, proxy_restart_patch, remove_taint, set_at, unbalance_patch,
 };
 use crate::manifests::probe_pod;
 use crate::names::{KUBE_PROXY, NAMESPACE};
 use crate::observe::Deployment;
 use crate::prelude::*;
 
-pub async fn act(writer: &Writer<'_>, checker: &Checker, action: &Action) -> kube::Result<()> {
+pub async fn act(writer: &Writer<'_>, checker: &Checker, scans: &Scans, action: &Action) -> kube::Result<()> {
     let patch_node = async |node: &str, patch| writer.patch::<Node>(node, by_podnet(), patch).await.map(drop);
     match action {
         Action::PutSubnets { node, version, subnets } => {
@@ -110,6 +111,11 @@ pub async fn act(writer: &Writer<'_>, checker: &Checker, action: &Action) -> kub
         Action::Cordon { node, version, marked, unschedulable } => {
             patch_node(node, cordon_patch(Some(*version), *marked, *unschedulable)).await
         }
+        Action::Unbalance { node, uid, since } => patch_node(node, unbalance_patch(uid, *since)).await,
+        Action::Scan(order) => {
+            scans.start(writer, order);
+            Ok(())
+        }
         Action::DeleteProbe { key, uid } => remove_pod(writer, key, uid, Removal::DeleteAtOnce).await,
         Action::CreateProbe { name, node, template, annotations } => {
             let pod = probe_pod(template, &addons::agent(template).revision, name, node, annotations);
@@ -124,6 +130,11 @@ pub async fn act(writer: &Writer<'_>, checker: &Checker, action: &Action) -> kub
         }
         Action::WriteProxyConfig { version, text } => {
             writer.patch::<ConfigMap>(KUBE_PROXY, by_podnet(), proxy_config_patch(*version, text)).await.map(drop)
+        }
+        Action::WriteKubeadmConfig { version, text } => {
+            let patch = file_patch(*version, "ClusterConfiguration", text);
+            let written = writer.patch::<ConfigMap>(names::KUBEADM_MAP, by_podnet(), patch).await;
+            writer.note_refusal(names::KUBEADM_MAP, written.map(drop))
         }
         Action::RecordProxy(record) => {
             let patch = annotate(names::ORIGINAL_ANNOTATION, record.as_ref().map(|record| json!(record)));

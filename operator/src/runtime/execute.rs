@@ -12,6 +12,7 @@ use super::metrics::Metrics;
 use super::pacing::Pacing;
 use super::pods::is_absent;
 use super::probes::Checker;
+use super::scans::Scans;
 use crate::api::{CONCURRENCY, GuardedConfig, Source, Writer, set_at, status_code, succeeded};
 use crate::decide::{Decision, Event};
 use crate::prelude::*;
@@ -55,6 +56,7 @@ impl Basis {
 pub struct Executor<'a> {
     writer: Writer<'a>,
     checker: Checker,
+    scans: Scans,
     metrics: Arc<Metrics>,
     recorder: Recorder,
 }
@@ -63,7 +65,8 @@ impl<'a> Executor<'a> {
     /// An executor that writes through `writer`.
     pub fn new(writer: Writer<'a>, metrics: Arc<Metrics>) -> Self {
         let recorder = Recorder::new(writer.client.clone(), names::OPERATOR.into());
-        Self { writer, checker: Checker { metrics: metrics.clone(), running: Default::default() }, metrics, recorder }
+        let checker = Checker { metrics: metrics.clone(), running: Default::default() };
+        Self { writer, checker, scans: Scans::default(), metrics, recorder }
     }
 
     /// Carries out a decision. Actions start only for a time, so a joining node never waits behind thousands of writes.
@@ -94,8 +97,9 @@ impl<'a> Executor<'a> {
                 && basis.holds(&self.writer.cache.lock())
         };
         let actions = futures::stream::iter(decision.actions.iter().take_while(|_| goes_on()));
-        let results =
-            actions.map(|action| act(&self.writer, &self.checker, action).map(|result| self.succeeded("act", result)));
+        let results = actions.map(|action| {
+            act(&self.writer, &self.checker, &self.scans, action).map(|result| self.succeeded("act", result))
+        });
         let (results, announced): (Vec<Option<()>>, Option<()>) =
             tokio::join!(results.buffer_unordered(CONCURRENCY).collect(), self.announce(&decision, &basis));
         announced?;

@@ -7,6 +7,7 @@ mod metrics;
 mod pacing;
 mod pods;
 mod probes;
+mod scans;
 
 use std::net::SocketAddr;
 use std::sync::Arc;

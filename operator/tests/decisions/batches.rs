@@ -43,7 +43,8 @@ fn only_the_pods_of_the_batch_go() {
 fn a_batch_waits_for_its_pods_to_stop_unless_they_linger() {
     let mut world = in_batch("n1");
     assert!(!world.wants_batch());
-    world.put("Pod/default/web-1", json!({"metadata": {"deletionTimestamp": NOW}})).now += TimeDelta::seconds(29);
+    world.put("Pod/default/web-1", json!({"metadata": {"deletionTimestamp": NOW}})).successor("web-4", 1, true).now +=
+        TimeDelta::seconds(29);
     assert!(!world.wants_batch());
     world.now += TimeDelta::seconds(1);
     assert!(world.wants_batch());
@@ -76,7 +77,7 @@ fn a_rollout_begins_a_batch_only_where_that_has_room() {
 fn waves_do_not_hold_a_pod_that_comes_late() {
     let wave = json!({"name": "first", "namespaceSelector": {"matchLabels": {"tier": "none"}}, "pauseAfter": true});
     let mut world = World::moving(1);
-    world.web(1).spec(json!({"migration": {"waves": [wave]}})).evicts(&[]).migration().phase = Phase::Verifying;
+    world.web(2).spec(json!({"migration": {"waves": [wave]}})).evicts(&[]).migration().phase = Phase::Verifying;
     world.evicts(&["web-1"]);
 }
 

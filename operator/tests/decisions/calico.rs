@@ -97,7 +97,9 @@ impl World {
                 return Some(format!("{} {node}", if value.is_some() { "label" } else { "unlabel" }));
             }
             Action::Evict { key, .. } => {
-                return self.objects.remove(&format!("Pod/{key}")).map(|_| format!("evict {key}"));
+                let address = if self.migration().is_forward() { "100.96.1.3" } else { "192.168.2.3" };
+                self.put(&format!("Pod/{key}"), json!({"status": {"podIPs": [{"ip": address}]}}));
+                return Some(format!("evict {key}"));
             }
             Action::CreateProbe { name, node, annotations, .. } => {
                 let address =
@@ -272,7 +274,7 @@ fn midway() -> World {
     world.decide();
     world.own("IPPool/other", json!({"cidr": "10.9.0.0/16"})).block("10.9.0.0/26", "n1", json!([]));
     let steps = ["create podnet-100-96-0-0-11", "select default", "check", "check", "label n1", "label n2", NUDGE];
-    assert_eq!(world.approved().run(), steps);
+    assert_eq!(world.approved().accept("OutsideRange").run(), steps);
     world
 }
 

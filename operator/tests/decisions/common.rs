@@ -5,7 +5,9 @@ use std::collections::BTreeMap;
 use kube::Resource;
 use podnet::api::{DefinitionMeta, Source, Visitor};
 use podnet::decide::{Decision, decide};
-use podnet::model::{Action, Applied, Install, Memory, Migration, Settings, Snapshot, State, Template, Time};
+use podnet::model::{
+    Action, Applied, Finding, Install, Memory, Migration, Scan, Settings, Snapshot, State, Template, Time,
+};
 use podnet::plan::Change;
 use podnet::{addons, observe};
 use podnet_crds::{Network, NetworkConfigSpec, NetworkConfigStatus, Phase};
@@ -56,13 +58,23 @@ pub struct World {
     pub unlisted: &'static str,
     /// A kind that the API server will not show.
     pub refused: &'static str,
+    /// What a scan finds, at once. With `None` it does not end.
+    pub scanned: Option<Vec<Finding>>,
 }
 
 impl World {
     /// Nodes `n1` to `nN` before podnet has applied anything.
     pub fn bare(nodes: usize) -> Self {
         let (objects, memory) = Default::default();
-        let mut world = Self { objects, state: None, memory, now: NOW.parse().unwrap(), unlisted: "", refused: "" };
+        let mut world = Self {
+            objects,
+            state: None,
+            memory,
+            now: NOW.parse().unwrap(),
+            unlisted: "",
+            refused: "",
+            scanned: Some(Vec::new()),
+        };
         world.spec(json!({"podNetwork": {"cidrs": [OLD]}}));
         for n in 1..=nodes {
             let status = json!({
@@ -238,6 +250,12 @@ impl World {
         for _ in 0..10 {
             let decision = decide(&self.snapshot(), &Install::default(), self.now);
             self.state = decision.state.clone().or(self.state.take());
+            if let Some(Action::Scan(order)) = decision.actions.iter().find(|it| matches!(it, Action::Scan(_)))
+                && let Some(findings) = self.scanned.clone()
+            {
+                self.memory.scan = Some(Scan { order: *order.clone(), began: self.now, ended: self.now, findings });
+                continue;
+            }
             if decision.status.is_some() || decision.state.is_none() {
                 return decision;
             }

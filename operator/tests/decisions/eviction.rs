@@ -25,9 +25,11 @@ impl World {
 #[test]
 fn the_last_ready_replica_stays_even_without_a_budget() {
     let mut world = World::moving(3);
-    world.web(3).evicts(&["web-1", "web-2"]).holds("web-3", "LastReadyReplica");
-    world.set_ready("default/web-3", false).evicts(&["web-3", "web-1"]).holds("web-2", "LastReadyReplica");
-    World::moving(3).web(1).evicts(&["web-1"]);
+    world.web(3).allowing("100%").replace("web-1", "web-4").evicts(&["web-2", "web-3"]);
+    let mut world = World::moving(3);
+    world.web(2).evicts(&["web-1"]).holds("web-2", "LastReadyReplica");
+    world.set_ready("default/web-2", false).evicts(&["web-2"]).holds("web-1", "LastReadyReplica");
+    World::moving(3).web(1).accept("SingleReplica").evicts(&["web-1"]);
 }
 
 #[test]
@@ -35,6 +37,7 @@ fn a_workloads_only_pod_goes_once_the_others_of_its_batch_have_gone() {
     let mut world = World::moving(2);
     world
         .web(1)
+        .accept("SingleReplica")
         .pod("default/logs-1", 1, "10.244.1.11", "DaemonSet/logs")
         .evicts(&["logs-1"])
         .holds("web-1", "OneAtATime");
@@ -89,16 +92,9 @@ fn dns_and_webhook_backends_move_one_at_a_time() {
         world.evicts(&["web-1"]).holds("web-2", "OneAtATime");
     }
     let mut world = World::moving(3);
-    world.web(3).endpoints("default/web", &backends).evicts(&["web-1", "web-2"]);
-    world.webhook("Ignore").evicts(&["web-1"]).holds("web-2", "OneAtATime");
-}
-
-#[test]
-fn a_job_runs_until_the_deadline() {
-    let mut world = World::moving(1);
-    world.pod("default/report", 1, "10.244.1.5", "Job/report").now += TimeDelta::seconds(599);
-    world.evicts(&[]).holds("report", "JobRunning").now += TimeDelta::seconds(1);
-    world.evicts(&["report"]);
+    world.web(3).endpoints("default/web", &backends).allowing("100%").replace("web-1", "web-4");
+    world.clone().evicts(&["web-2", "web-3"]);
+    world.webhook("Ignore").evicts(&["web-2"]).holds("web-3", "OneAtATime");
 }
 
 #[test]
@@ -153,7 +149,7 @@ fn a_pod_on_an_excluded_node_holds_up_preparing_and_is_never_evicted() {
 #[test]
 fn an_eviction_waits_for_a_fresh_read_of_the_config() {
     let mut world = World::moving(3);
-    world.web(3).evicts(&["web-1", "web-2"]);
+    world.web(3).evicts(&["web-1"]);
     // The first pass stores the progress, which alone calls for that read.
     let decision = world.decide();
     assert!(decision.state.is_none() && decision.needs_fresh_config());
@@ -236,7 +232,7 @@ fn a_failure_of_the_new_range_halts_and_names_both_nodes() {
 fn one_silent_pod_halts_until_that_is_accepted() {
     let mut world = between_batches();
     let status = answer(&mut world, |check, _| check.subject == Subject::Pod("default/web-3".into()));
-    assert_eq!(status.migration.unwrap().blockers.last().unwrap().reason, "SilentPod");
+    assert_eq!(status.migration.unwrap().blockers[0].reason, "SilentPod");
     assert!(is_inconclusive(
         &world.spec(json!({"migration": {"approval": {"acceptedRisks": ["SilentPod"]}}})).status()
     ));
@@ -245,7 +241,7 @@ fn one_silent_pod_halts_until_that_is_accepted() {
 #[test]
 fn nothing_is_evicted_until_kube_proxy_has_had_time_to_reconnect() {
     let mut world = World::moving(1);
-    world.web(1).memory.unsettled_until = Some(world.now + TimeDelta::seconds(1));
+    world.web(1).accept("SingleReplica").memory.unsettled_until = Some(world.now + TimeDelta::seconds(1));
     assert!(world.evicts(&[]).blocker().contains("ControlPlaneSettling"));
     world.now += TimeDelta::seconds(1);
     world.evicts(&["web-1"]);
@@ -264,7 +260,7 @@ fn a_pod_stays_where_its_eviction_would_not_move_it() {
         .evicts(&[])
         .holds("web-1", "RuntimeNotSwitched");
     let mut gone = World::moving(2);
-    gone.web(1).objects.remove("Node/n1");
+    gone.web(1).accept("SingleReplica").objects.remove("Node/n1");
     gone.evicts(&["web-1"]);
 }
 

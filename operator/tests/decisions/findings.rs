@@ -186,7 +186,7 @@ fn pods_that_no_controller_re_creates() {
 fn a_running_job_is_a_note() {
     World::planning(1)
         .pod("default/report-1", 1, "10.244.1.5", "Job/report")
-        .raises_on("RunningJob", Note, "Job/default/report", "progressDeadlineSeconds")
+        .raises_on("RunningJob", Note, "Job/default/report", "waits for its end")
         .has_no("SingleReplica")
         .put("Pod/default/report-1", json!({"status": {"phase": "Succeeded"}}))
         .has_no("RunningJob");

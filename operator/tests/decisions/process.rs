@@ -53,18 +53,6 @@ fn outside_a_window_nothing_begins_and_nothing_stalls() {
 }
 
 #[test]
-fn a_jobs_time_does_not_run_while_the_migration_is_held() {
-    for hold in [window(), json!({"migration": {"paused": true}})] {
-        let mut world = World::moving(1);
-        world.pod("default/report", 1, "10.244.1.5", "Job/report").evicts(&[]).now += TimeDelta::seconds(100);
-        world.spec(hold).evicts(&[]).now += TimeDelta::days(1);
-        world.spec(json!({"migration": {"paused": false, "windows": null}})).evicts(&[]).now += TimeDelta::seconds(499);
-        world.evicts(&[]).holds("report", "JobRunning").now += TimeDelta::seconds(1);
-        world.evicts(&["report"]);
-    }
-}
-
-#[test]
 fn waves_go_in_order_with_checks_and_a_pause_between() {
     let waves = |pause: bool| {
         let selector = json!({"matchExpressions": [{"key": "tier", "operator": "In", "values": ["staging"]}]});
@@ -77,7 +65,7 @@ fn waves_go_in_order_with_checks_and_a_pause_between() {
     assert!(World::planning(2).web(2).spec(waves(true)).findings_of("EmptyWave")[0].1.contains("staging"));
     let mut world = between_batches();
     world.put("Namespace/test", json!({"metadata": {"labels": {"tier": "staging"}}})).spec(waves(true));
-    world.pod("test/app", 3, "10.244.3.5", "ReplicaSet/app").evicts(&[]);
+    world.pod("test/app", 3, "10.244.3.5", "DaemonSet/app").evicts(&[]);
     answer(&mut world, |_, _| false);
     assert_eq!(progress(world.evicts(&["app"])), ["staging 1/1", "(others) 3/3"]);
 

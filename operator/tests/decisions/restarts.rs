@@ -20,7 +20,7 @@ impl World {
     }
 
     /// The next pass's restarts and cordons, in words.
-    fn restarts(&mut self) -> Vec<String> {
+    pub fn restarts(&mut self) -> Vec<String> {
         let word = |action| match action {
             Action::Evict { key, .. } => Some(format!("evict {key}")),
             Action::Withdraw { key, .. } => Some(format!("withdraw {key}")),
@@ -34,13 +34,13 @@ impl World {
     }
 
     #[track_caller]
-    fn does(&mut self, restarts: &[&str]) -> &mut Self {
+    pub fn does(&mut self, restarts: &[&str]) -> &mut Self {
         assert_eq!(self.restarts(), restarts);
         self
     }
 
     /// Carries out the rollout that the next pass asks for.
-    fn roll(&mut self) -> &mut Self {
+    pub fn roll(&mut self) -> &mut Self {
         let stamp = |it| if let Action::RollOut { restart_for, .. } = it { Some(restart_for) } else { None };
         let stamp = self.decide().actions.into_iter().find_map(stamp).unwrap();
         let template = json!({"metadata": {"annotations": {"podnet.dev/restarted-for": stamp}}});
@@ -53,7 +53,7 @@ impl World {
         findings.map(|it| (it.severity, format!("{} {}", it.object, it.message))).collect()
     }
 
-    fn stateful(&mut self, spec: Value) -> &mut Self {
+    pub fn stateful(&mut self, spec: Value) -> &mut Self {
         for (n, ordinal) in [(1, 9), (2, 10), (3, 2)] {
             self.pod(&format!("default/db-{ordinal}"), n, &format!("10.244.{n}.20"), "StatefulSet/db");
         }
@@ -101,7 +101,7 @@ fn a_rollout_waits_for_room_in_its_budget() {
 #[test]
 fn a_rollout_takes_down_no_more_than_an_eviction_would() {
     let strategy = |pods: &str| json!({"spec": {"strategy": {"rollingUpdate": {"maxUnavailable": pods}}}});
-    World::moving(3).rolling(3).put(WEB, strategy("100%")).does(&["evict web-1", "evict web-2"]);
+    World::moving(3).rolling(3).put(WEB, strategy("100%")).does(&["evict web-1"]);
     let mut world = World::moving(3);
     world.rolling(3).put(WEB, strategy("67%")).does(&["roll web"]);
     world.endpoints("kube-system/kube-dns", &["10.244.1.10", "10.244.2.10", "10.244.3.10"]).does(&["evict web-1"]);
@@ -204,8 +204,9 @@ fn a_replica_leaves_its_service_before_it_is_evicted_and_counts_as_gone_meanwhil
 #[test]
 fn the_plan_names_the_pre_stop_hook_where_podnet_cannot_stand_in_for_it() {
     let mut world = World::planning(3);
-    assert_eq!(world.web(3).endpoints("default/web", &["10.244.1.10"]).findings_of("NoPreStop"), []);
-    let found = world.rolling(3).findings_of("NoPreStop");
+    world.web(3).endpoints("default/web", &["10.244.1.10", "10.244.2.10", "10.244.3.10"]);
+    assert_eq!([world.findings_of("NoPreStop"), world.rolling(3).findings_of("NoPreStop")], [[], []]);
+    let found = World::planning(3).rolling(1).endpoints("default/web", &["10.244.1.10"]).findings_of("NoPreStop");
     assert!(found.len() == 1 && found[0].1.starts_with(WEB) && found[0].1.contains("preStop"), "{found:?}");
 }
 
@@ -228,14 +229,21 @@ fn a_pinned_primary_goes_last_by_a_cordon_that_only_podnet_lifts() {
     world.does(&[]).holds("db-10", "Switchover");
     world.spec(json!({"migration": {"approval": {"acceptedRisks": ["DisruptionBudget"]}}}));
     let paused = json!({"migration": {"paused": true}});
-    world.clone().put("Node/n2", json!({"spec": {"unschedulable": true}})).does(&[]).spec(paused.clone()).does(&[]);
+    world
+        .clone()
+        .put("Node/n2", json!({"spec": {"unschedulable": true}}))
+        .does(&["evict db-10"])
+        .spec(paused.clone())
+        .does(&[]);
     let mut unchecked = world.clone();
     unchecked.migration().batch = vec!["n1".into()];
     assert_eq!(unchecked.does(&[]).status().migration.unwrap().blockers[0].reason, "ProbeStarting");
     let other = json!({"metadata": {"labels": {"role": "primary"}, "annotations": {"podnet.dev/restart": "manual"}}});
     let mut shared = world.clone();
-    shared.pod("default/other-0", 2, "10.244.2.30", "StatefulSet/other").put("Pod/default/other-0", other).does(&[]);
-    world.does(&["cordon n2 true Some(true)"]);
+    shared.pod("default/other-0", 2, "10.244.2.30", "StatefulSet/other").put("Pod/default/other-0", other);
+    shared.does(&["evict db-10"]).holds("db-10", "Switchover");
+    world.does(&["evict db-10", "cordon n2 true Some(true)"]);
+    world.memory.disrupted("default/db-10", "db-10", Answer::Refused("its budget".into()), world.now);
     let cordoned =
         json!({"metadata": {"annotations": {"podnet.dev/cordoned": "true"}}, "spec": {"unschedulable": true}});
     world.put("Node/n2", cordoned).does(&[]);
@@ -249,6 +257,8 @@ fn a_pinned_primary_goes_last_by_a_cordon_that_only_podnet_lifts() {
     let mut unanswered = world.clone();
     unanswered.now += TimeDelta::seconds(300);
     unanswered.does(&lifted).put("Node/n2", json!({"metadata": {"annotations": null}, "spec": null})).does(&[]);
+    world.now += TimeDelta::seconds(1);
+    world.clone().does(&["evict db-10"]).holds("db-10", "Switchover");
     world.put("Pod/default/db-10", json!({"metadata": {"labels": {"role": "replica"}}})).does(&["evict db-10"]);
     world.put("Pod/default/db-10", json!({"metadata": {"deletionTimestamp": NOW}})).does(&lifted);
 }
@@ -271,7 +281,7 @@ fn a_held_pod_is_listed_and_waited_for_without_a_deadline() {
     }
     let free =
         json!({"karpenter.sh/do-not-disrupt": "false", "cluster-autoscaler.kubernetes.io/safe-to-evict": "true"});
-    World::moving(1).web(1).put("Pod/default/web-1", json!({"metadata": {"annotations": free}})).does(&["evict web-1"]);
+    World::moving(2).web(2).put("Pod/default/web-1", json!({"metadata": {"annotations": free}})).does(&["evict web-1"]);
 }
 
 #[test]

@@ -24,6 +24,15 @@ pub fn midway(change: Value, step: Step) -> World {
 }
 
 impl World {
+    /// Makes a node one that podnet has tainted for its turn, and has taken out of load balancers.
+    pub fn closed(&mut self, n: usize) -> &mut Self {
+        let metadata = json!({
+            "labels": {"node.kubernetes.io/exclude-from-external-load-balancers": "true"},
+            "annotations": {"podnet.dev/out-of-load-balancers": self.now},
+        });
+        self.tainted(n, "podnet.dev/moving").put(&format!("Node/n{n}"), json!({"metadata": metadata}))
+    }
+
     pub fn tainted(&mut self, n: usize, key: &str) -> &mut Self {
         self.put(&format!("Node/n{n}"), json!({"spec": {"taints": [{"key": key, "effect": "NoSchedule"}]}}))
     }
@@ -66,7 +75,7 @@ impl World {
     }
 }
 
-fn at(step: Step) -> World {
+pub fn at(step: Step) -> World {
     midway(json!({}), step)
 }
 
@@ -103,7 +112,7 @@ fn a_turn_goes_to_a_node_whose_agent_can_act() {
 fn a_node_leaves_its_network_once_it_is_tainted_and_empty() {
     let mut world = at(Step::Draining);
     assert_eq!(world.obeyed(settled(true)).tainted(2, "example.com/other").step(), Step::Draining);
-    assert_eq!(world.obeyed(settled(false)).tainted(2, "podnet.dev/moving").step(), Step::Draining);
+    assert_eq!(world.obeyed(settled(false)).closed(2).step(), Step::Draining);
     let mut halted = world.clone();
     halted.spec(json!({"reservedCIDRs": [NEW]})).reports(2, json!({"ready": false, "addon": {"settled": true}}));
     assert_eq!(halted.step(), Step::Draining);
@@ -119,7 +128,7 @@ fn a_drain_also_takes_the_pods_that_came_too_late_and_can_start_elsewhere() {
     }
     world.put("Pod/default/host", json!({"spec": {"hostNetwork": true}}));
     world.pod("default/other", 2, "192.0.2.5", "ReplicaSet/d").set_ready("default/other", false);
-    world.tainted(2, "podnet.dev/moving").obeyed(settled(false)).evicts(&[]);
+    world.closed(2).obeyed(settled(false)).evicts(&[]);
     world.pod("default/old", 2, "10.32.0.5", "DaemonSet/e").evicts(&["late", "old"]);
 }
 

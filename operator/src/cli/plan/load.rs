@@ -5,12 +5,9 @@ use futures::{FutureExt, StreamExt, TryStreamExt};
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::{Api, Client};
 
-use crate::api::{Cache, Source, Visitor, describe, status_code, timed};
+use crate::api::{AT_ONCE, Cache, Source, Visitor, describe, status_code, timed};
 use crate::prelude::*;
 use crate::{addons, observe};
-
-/// How many lists are under way at a time.
-pub const AT_ONCE: usize = 4;
 
 struct Loads<'a> {
     client: &'a Client,

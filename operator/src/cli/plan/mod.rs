@@ -4,7 +4,6 @@ mod discover;
 mod load;
 mod markdown;
 mod outcome;
-mod scan;
 mod schedule;
 
 use std::fmt::Write;
@@ -16,9 +15,10 @@ use super::document::DocumentFormat;
 use super::output::Exit;
 use super::{config_file, view};
 use crate::addons;
-use crate::api::{Connection, may_roll_out, timed};
+use crate::api::{Connection, describe, may_roll_out, timed};
 use crate::plan::{Capacity, Dependents, Proposal, SCANNED, Waves, codes, unaccepted, unused};
 use crate::prelude::*;
+use crate::scan::Scanner;
 use outcome::{Outcome, Verdict, Wish, outcome};
 
 const PODS_SHOWN: usize = 20;
@@ -61,8 +61,8 @@ pub async fn run(args: Args, connection: &Connection) -> anyhow::Result<Exit> {
     }
     let (cluster, running) = (Cluster::new(&snapshot, chrono::Utc::now()), addons::running(&snapshot));
     let mut outcome = outcome(&cluster, &running, &wish, &args.from)?;
-    if outcome.is_move && outcome.proposal.change.from.cidrs != outcome.proposal.change.to.cidrs {
-        add_dependents(&client, &snapshot, &running, &mut outcome.proposal).await;
+    if outcome.is_move && outcome.proposal.change.needs_scan() {
+        add_dependents(&client, &snapshot, &running, &mut outcome.proposal).await?;
         let findings = &mut outcome.proposal.findings;
         findings.retain(|finding| finding.code != Reason::UnusedAcceptance);
         findings.extend(unused(findings, outcome.spec.migration.accepted_risks(), true));
@@ -108,12 +108,19 @@ pub async fn run(args: Args, connection: &Connection) -> anyhow::Result<Exit> {
     Ok(exit)
 }
 
-/// Adds what a scan of the whole cluster finds to what the operator would find.
-async fn add_dependents(client: &Client, snapshot: &Snapshot, running: &[Running], proposal: &mut Proposal<'_>) {
+/// Adds what a scan of the whole cluster finds, as the operator does.
+async fn add_dependents(
+    client: &Client,
+    snapshot: &Snapshot,
+    running: &[Running],
+    proposal: &mut Proposal<'_>,
+) -> anyhow::Result<()> {
+    let scanned = Scanner::for_user(snapshot, &proposal.change, client.default_namespace()).run(client).await;
+    let scanned = scanned.map_err(|error| anyhow!("cannot search the cluster: {}", describe(&error)))?;
     let mut found = Dependents::new(snapshot, &proposal.change, running);
-    proposal.findings.extract_if(.., |it| SCANNED.contains(&it.code)).for_each(|finding| found.add(finding));
-    let unseen = scan::scan(client, snapshot, &mut found).await;
-    proposal.findings.extend(found.findings().into_iter().chain(unseen));
+    proposal.findings.extract_if(.., |it| SCANNED.contains(&it.code)).chain(scanned).for_each(|it| found.add(it));
+    proposal.findings.extend(found.findings());
+    Ok(())
 }
 
 fn text(proposal: &Proposal, addon: &str, source: &str, plan: Option<&str>, waves: &[WaveStatus]) -> String {

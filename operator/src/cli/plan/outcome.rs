@@ -97,9 +97,8 @@ pub fn outcome<'a>(
     let advisor = addons::of(spec.addon.kind).advisor;
     findings.extend(watched.iter().flat_map(|(_, found)| found.clone()));
     findings.splice(..0, snapshot.state().into_iter().flat_map(|state| advisor.fixed_settings(&spec, state)));
-    if migration.is_none() {
-        let own = running.iter().filter(|it| it.addon == Some(change.from.addon)).flat_map(|it| &it.record);
-        findings.extend(strays(cluster, change, &Vec::from_iter(own.flat_map(|it| it.ranges.clone()))));
+    if !is_move {
+        findings.extend(strays(cluster, change, running));
     }
     let foreign = origin.as_ref().map(|it| &it.addon).filter(|addon| addon.addon.is_none());
     if let Some(addon) = foreign {

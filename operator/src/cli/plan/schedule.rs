@@ -19,7 +19,7 @@ pub struct Restart {
     pub wave: Option<String>,
     pub object: String,
     pub pods: u32,
-    /// Evict, Rollout or Manual.
+    /// Evict, Rollout, Manual or Finish.
     pub by: &'static str,
     /// In how many rounds they go, at the pace that their own rules allow.
     #[serde(skip)]
@@ -34,15 +34,14 @@ pub struct Estimate {
 }
 
 fn rounds(restarter: &Restarter, pod: &Pod, pods: u32) -> u32 {
-    let at_once = match restarter.workloads.of(pod).map(|(_, it)| (&*it.object.kind, it.replicas)) {
-        Some(("StatefulSet", _)) => 1,
-        // The usual maxSurge and maxUnavailable together replace half of the pods at a time.
-        _ if restarter.rollout(pod).is_some_and(|it| it.is_ok()) => pods.div_ceil(2),
-        Some((_, replicas)) => replicas.saturating_sub(1),
-        None => 1,
-    };
     let budgets = restarter.workloads.budgets(pod).iter().map(|(_, budget)| budget.most());
-    pods.div_ceil(budgets.fold(at_once, u32::min).max(1))
+    // The usual maxSurge and maxUnavailable together replace half of the pods at a time.
+    if restarter.rollout(pod).is_some_and(|it| it.is_ok()) {
+        return pods.div_ceil(budgets.fold(pods.div_ceil(2), u32::min).max(1));
+    }
+    let allowance = restarter.workloads.of(pod).map_or(1, |(_, it)| it.allowance(restarter.cluster.snapshot));
+    // The first pod goes alone.
+    1 + pods.saturating_sub(1).div_ceil(budgets.fold(allowance, u32::min).max(1))
 }
 
 /// The restarts in the order of their waves, and the estimate.
@@ -56,12 +55,14 @@ pub fn schedule(cluster: &Cluster, spec: &NetworkConfigSpec, proposal: &Proposal
         groups.entry(group).or_insert((pod, 0)).1 += 1;
         nodes.entry(waves.of(pod)).or_default().insert(&pod.node);
     }
+    let accepted = spec.migration.accepted_risks();
     let restart = |((wave, object, is_manual), (pod, pods)): ((usize, ObjectRef, bool), (&Pod, u32))| Restart {
         wave: (!waves.given.is_empty()).then(|| waves.name(wave).into()),
         object: object.to_string(),
         pods,
         by: match restarter.rollout(pod) {
             _ if is_manual || proposal.change.strategy == StrategyKind::Replacement => "Manual",
+            _ if pod.shape.runs_to_completion && !Reason::RunningJob.is_accepted(&object, accepted) => "Finish",
             Some(Ok(_)) => "Rollout",
             _ => "Evict",
         },

@@ -154,6 +154,9 @@ impl Teardown {
             {
                 self.patch_node(name, &remove_taint(&taint.key, index)?).await?;
             }
+            if node.unbalanced_since.is_some() {
+                self.patch_node(name, &crate::api::unbalance_patch(&node.uid, None)).await?;
+            }
             if matches!(node.cordon, Cordon::Ours | Cordon::Overruled) {
                 let unschedulable = (node.cordon == Cordon::Ours).then_some(false);
                 self.patch_node(name, &crate::api::cordon_patch(None, false, unschedulable)).await?;

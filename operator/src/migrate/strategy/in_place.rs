@@ -6,6 +6,9 @@ use crate::migrate::rules::Terms;
 use crate::migrate::{Facts, Probes, Steps, Strategy, barriers, checks, eviction, machine, waves};
 use crate::prelude::*;
 
+/// How long a connection from an old address is given to end by itself.
+const CONNECTION_SECONDS: i64 = 30;
+
 pub struct InPlace;
 
 impl Strategy for InPlace {
@@ -93,15 +96,39 @@ fn is_new_there(facts: &Facts, member: &Member) -> bool {
     staged().any(|it| target.fits(it)) && !is_switched(member.subnets, target) && may_be_new
 }
 
-/// Evicts a batch of nodes at a time, with checks in between. Returns whether no pod is left to move.
+/// The pods that keep a host's connection from an old address open, node by node.
+///
+/// A busy connection, such as the API server's to a webhook, never ends by itself, and cutting it would lose the call
+/// that is on it. A restart has the server close it in good order.
+fn connected_pods<'a>(facts: &Facts<'a>) -> Vec<KeyedPod<'a>> {
+    let (cluster, migration) = (facts.cluster, facts.migration);
+    if migration.phase != Phase::Verifying || !elapsed(migration.entered, cluster.now, CONNECTION_SECONDS) {
+        return Vec::new();
+    }
+    let far_ends: HashSet<&IpAddr> = barriers::uses(facts).flat_map(|(_, usage)| &usage.connections_to).collect();
+    // A caller that is bound to the old address would connect to each successor too.
+    let is_connected = |(_, pod): &KeyedPod| {
+        pod.is_addressed()
+            && !pod.is_probe()
+            && pod.created.time() <= migration.entered
+            && pod.addresses.iter().any(|address| far_ends.contains(address))
+    };
+    cluster.snapshot.pods.by_node().filter(is_connected).collect()
+}
+
+/// Evicts a batch of nodes at a time, with checks in between. Returns whether every pod has moved, and has come back.
 pub fn evict(facts: &Facts, steps: &mut Steps) -> bool {
-    let Some(pods) = waves::due(facts, steps) else { return false };
+    let Some(mut pods) = waves::due(facts, steps) else { return false };
     if pods.is_empty() {
-        return true;
+        pods = connected_pods(facts).into();
+        if pods.is_empty() {
+            return steps.require_recovery(facts);
+        }
+        steps.blockers.extend(barriers::used_on_hosts(facts));
     }
     let limit = facts.spec.max_concurrent_nodes.of(facts.fleet.members.len());
     let batch = facts.migration.batch.iter().take(limit).map(String::as_str).collect();
-    let next = eviction::evict_batch(facts, &pods, &Terms { batch, downtime: false, switched: true }, steps);
+    let next = eviction::evict_batch(facts, &pods, &Terms { batch, switched: true }, steps);
     // A failed check goes ahead of the pods that wait.
     let waiting = std::mem::take(&mut steps.blockers);
     if !next.is_empty() && (machine::is_retiring(facts.migration) || checks::pass(facts, steps)) {

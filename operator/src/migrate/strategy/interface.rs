@@ -2,7 +2,7 @@
 
 use crate::fleet::{Aim, Due};
 use crate::migrate::machine::{self, Milestones};
-use crate::migrate::{Facts, Probes, Steps, barriers, checks, kube_proxy};
+use crate::migrate::{Facts, Probes, Steps, barriers, checks, kube_proxy, kubeadm};
 use crate::prelude::*;
 
 /// One kind of move. It gets facts and returns steps. A method for a phase says whether that phase's work is done.
@@ -75,7 +75,8 @@ pub trait Strategy {
                 reached.checks_pass = reached.old_unused && checks::pass(facts, steps);
             }
             Phase::Retiring => {
-                reached.old_dropped = self.move_pods(facts, steps) && self.retire(facts, steps) && proxy_ready;
+                let is_dropped = self.move_pods(facts, steps) && self.retire(facts, steps);
+                reached.old_dropped = kubeadm::step(facts, steps) && is_dropped && proxy_ready;
             }
             Phase::Preflight | Phase::AwaitingApproval | Phase::Completed => {}
         }

@@ -1,11 +1,10 @@
 //! The move in which each node in turn is drained, leaves its network, joins the other and is probed.
 
 use super::sides;
-use crate::fleet::{Aim, Member, pod_trouble};
+use crate::fleet::{Aim, Member, balancers, pod_trouble};
 use crate::migrate::probes::{self, Siting};
 use crate::migrate::rules::Terms;
 use crate::migrate::{Facts, Probes, Steps, Strategy, checks, eviction, machine};
-use crate::plan::has_one_open_node;
 use crate::prelude::*;
 
 /// How long a new pod of the addon is given to clean the host.
@@ -63,7 +62,10 @@ impl Strategy for NodeByNode {
     /// Moves one node.
     fn canary(&self, facts: &Facts, steps: &mut Steps) -> bool {
         let has_one = || facts.fleet.members.iter().any(|member| sides::has_moved(facts, member.name));
-        facts.migration.turn().is_none() && has_one() || self.move_pods(facts, steps)
+        if facts.migration.turn().is_none() && has_one() {
+            return steps.require_recovery(facts);
+        }
+        self.move_pods(facts, steps)
     }
 
     /// Moves all the others.
@@ -77,7 +79,8 @@ impl Strategy for NodeByNode {
         match facts.migration.turn() {
             Some(turn) => self.go_on(facts, turn, steps),
             None if waiting.is_empty() => {
-                return steps.require(facts.movers.iter().map(stray).chain(sides::absent_unmoved(facts)).collect());
+                let left = facts.movers.iter().map(stray).chain(sides::absent_unmoved(facts));
+                return steps.require(left.collect()) && steps.require_recovery(facts);
             }
             None => self.begin_turn(facts, &waiting, steps),
         }
@@ -99,11 +102,18 @@ impl NodeByNode {
     }
 
     fn begin_turn(&self, facts: &Facts, waiting: &[&Member], steps: &mut Steps) {
-        // The operator's own node goes last, and a broken one must not hold up a rollback.
-        let hosts_operator = |node: &str| facts.cluster.pods_on(node).any(|(_, pod)| pod.is(names::OPERATOR));
+        let has = |node: &str, like: &dyn Fn(KeyedPod) -> bool| facts.cluster.pods_on(node).any(like);
+        let rescues = |node: &str| has(node, &|pod| facts.needs_rescue(pod));
+        // A rescue comes first. Jobs get the time to finish, and the operator's own node goes last.
+        let place = |node: &&str| {
+            let has_job = has(node, &|pod| pod.1.is_addressed() && facts.is_left_to_finish(pod));
+            (!rescues(node), has_job, has(node, &|(_, pod)| pod.is(names::OPERATOR)))
+        };
+        // A broken node must not hold up a rollback.
         let able = waiting.iter().filter(|member| member.can_act() && !facts.starved.contains(member.name));
         let describe = |it: &&Member| facts.waits_for(it, Reason::AgentStarting, "its agent is not running yet");
-        match able.map(|member| member.name).min_by_key(|node| hosts_operator(node)) {
+        match able.map(|member| member.name).min_by_key(place) {
+            Some(node) if !rescues(node) && !is_last_turn_over(facts, steps) => {}
             Some(node) if self.may_start(facts, node, steps) => enter(facts, node, Some(Step::Draining), None, steps),
             Some(_) => {}
             None => steps.blockers.extend(waiting.iter().map(describe)),
@@ -112,7 +122,7 @@ impl NodeByNode {
 
     /// Works on a turn's step, and once that is done begins the next.
     fn go_on(&self, facts: &Facts, turn: &Turn, steps: &mut Steps) {
-        let (node, halted) = (turn.node.as_str(), facts.is_halted());
+        let (node, halted) = (turn.node.as_str(), facts.gives_up_turn());
         if let Some(rehoming) = self.0.filter(|_| turn.step == Step::Recreating) {
             // Draining runs the side that the node came from, so going back to it gives the node its network again.
             let back = rehoming.must_keep(facts, node);
@@ -154,10 +164,49 @@ impl NodeByNode {
     }
 }
 
+/// Whether the workloads have come back from the last turn, and its node is in the load balancers again.
+fn is_last_turn_over(facts: &Facts, steps: &mut Steps) -> bool {
+    let ended = facts.aim.sides.and_then(|drain| drain.turn_ended);
+    if ended.is_some_and(|ended| !balancers::have_settled(facts.cluster, ended)) {
+        return steps.require(vec![Reason::Joining.at(CONFIG, "load balancers are taking the last node in again")]);
+    }
+    steps.require_recovery(facts)
+}
+
+/// Restarts a node's pods, in the order that keeps each down for the least time. Returns whether none is left.
+fn drain(facts: &Facts, member: &Member, steps: &mut Steps) -> bool {
+    let mut pods: Vec<KeyedPod> = facts.movers.iter().copied().filter(|(_, pod)| pod.node == member.name).collect();
+    let is_daemon = |pod: &Pod| pod.shape.owner.as_ref().is_some_and(|owner| owner.kind == "DaemonSet");
+    if pods.iter().any(|pod| facts.is_left_to_finish(*pod)) {
+        // A pod that only this node takes would be down for as long as the Job runs.
+        pods.retain(|pod| facts.is_left_to_finish(*pod) || facts.needs_rescue(*pod));
+    } else if !balancers::have_dropped(facts.cluster, member.name, member.node) {
+        return steps.require(vec![member.obstacle(Reason::Draining, "load balancers are dropping the node")]);
+    } else if pods.is_empty() {
+        return true;
+    } else {
+        // A DaemonSet's pod has no other node to go to.
+        if pods.iter().any(|(_, pod)| !is_daemon(pod) && pod.shape.hold.is_none()) {
+            pods.retain(|(_, pod)| !is_daemon(pod));
+        }
+        // A pod that came too late to start here would keep its budget or its workload short for good.
+        let is_stranded = |(_, pod): &KeyedPod| {
+            let is_bound = pod.shape.mirror || pod.shape.owner.is_none() || is_daemon(pod);
+            !pod.shape.host_network && pod.addresses.is_empty() && !is_bound && !pod.shape.runs_to_completion
+        };
+        pods.extend(facts.cluster.pods_on(member.name).filter(is_stranded));
+    }
+    eviction::evict_batch(facts, &pods, &Terms { batch: [member.name].into(), switched: false }, steps);
+    false
+}
+
 /// Begins a step of a node's turn, or with `None` ends the turn. A node changes sides as it begins to join.
 fn enter(facts: &Facts, node: &str, step: Option<Step>, old_pod: Option<String>, steps: &mut Steps) {
     let drain = steps.drain.insert(facts.aim.sides.cloned().unwrap_or_default());
     drain.turn = step.map(|step| Turn { node: node.into(), step, old_pod });
+    if step.is_none() {
+        drain.turn_ended = Some(facts.cluster.now);
+    }
     if step == Some(Step::Joining) {
         drain.sides.insert(node.into(), facts.migration.target_side());
     }
@@ -192,23 +241,7 @@ fn finish(facts: &Facts, step: Step, turn: &Turn, member: &Member, steps: &mut S
             steps.require(wait(Reason::Draining, "the node is not tainted yet"))
         }
         Step::Draining => {
-            let pods: Vec<KeyedPod> = facts.movers.iter().copied().filter(|(_, pod)| pod.node == member.name).collect();
-            // A pod that came too late to start here would keep its budget or its workload short for good.
-            let is_stranded = |(_, pod): &KeyedPod| {
-                let is_bound = pod.shape.mirror || pod.shape.owner.as_ref().is_none_or(|it| it.kind == "DaemonSet");
-                !pods.is_empty() && !pod.shape.host_network && pod.addresses.is_empty() && !is_bound
-            };
-            let stranded = facts.cluster.pods_on(member.name).filter(is_stranded);
-            let all: Vec<KeyedPod> = pods.iter().copied().chain(stranded).collect();
-            let downtime = facts.accepts(&Reason::Downtime, &CONFIG)
-                && has_one_open_node(facts.cluster, &facts.aim.state.template);
-            eviction::evict_batch(
-                facts,
-                &all,
-                &Terms { batch: [member.name].into(), downtime, switched: false },
-                steps,
-            );
-            pods.is_empty()
+            drain(facts, member, steps)
                 && (settled || steps.require(wait(Reason::AddressInUse, "pod sandboxes remain on the host")))
         }
         Step::Dismissing => {

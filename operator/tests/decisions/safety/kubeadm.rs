@@ -1,7 +1,9 @@
 //! What stands at rest about kubeadm's and kube-proxy's ranges.
 
+use podnet::model::Action;
+use podnet_crds::Phase;
 use podnet_crds::Severity::{Note, Risk};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::common::*;
 
@@ -59,5 +61,50 @@ fn kube_proxy_with_a_range_that_misses_the_pods_stands_at_rest() {
     with("detectLocalMode: NodeCIDR").raises("KubeProxyRange", Risk, "that n1 does not use");
     for config in ["clusterCIDR: 10.244.0.0/16", "clusterCIDR: 10.0.0.0/8", "clusterCIDR: ''"] {
         with(config).spares("KubeProxyRange");
+    }
+}
+
+/// What a migration in this phase writes into kubeadm's record.
+fn edit(phase: Phase, mode: &str, config: &str) -> Option<String> {
+    let mut world = World::moving(1);
+    world
+        .put("Node/n1", json!({"spec": {"podCIDRs": ["10.244.1.0/24"]}}))
+        .spec(json!({"migration": {"kubeProxy": mode}}));
+    world.put("ConfigMap/kube-system/kubeadm-config", json!({"data": {"ClusterConfiguration": config}}));
+    world.migration().phase = phase;
+    let text = |action| if let Action::WriteKubeadmConfig { text, .. } = action { Some(text) } else { None };
+    world.decide().actions.into_iter().find_map(text)
+}
+
+#[test]
+fn a_managed_migration_makes_the_whole_edit_once_there_is_no_way_back() {
+    let rest = "networking: {podSubnet: 10.244.0.0/16, dnsDomain: cluster.local}\n";
+    let (flag, other) = (json!({"name": "allocate-node-cidrs", "value": "false"}), json!({"name": "v", "value": "2"}));
+    for (given, args) in [
+        ("controllerManager: {}", json!([flag])),
+        ("", json!([flag])),
+        (
+            "controllerManager: {extraArgs: [{name: allocate-node-cidrs, value: 'true'}, {name: v, value: '2'}]}",
+            json!([other, flag]),
+        ),
+        ("apiVersion: kubeadm.k8s.io/v1beta3", json!({"allocate-node-cidrs": "false"})),
+    ] {
+        let text = edit(Phase::Retiring, "Managed", &format!("{rest}{given}")).unwrap();
+        let config: Value = serde_saphyr::from_str(&text).unwrap();
+        assert_eq!(config["networking"], json!({"podSubnet": NEW, "dnsDomain": "cluster.local"}));
+        assert_eq!(config["controllerManager"]["extraArgs"], args);
+        assert_eq!(edit(Phase::Retiring, "Managed", &text), None);
+    }
+    assert_eq!([edit(Phase::Verifying, "Managed", rest), edit(Phase::Retiring, "Unmanaged", rest)], [None, None]);
+    assert_eq!(edit(Phase::Retiring, "Managed", &format!("{rest}controllerManager: 7")), None);
+}
+
+/// kubeadm reads YAML 1.1, in which more plain words are no text than in 1.2.
+#[test]
+fn the_edit_keeps_text_as_text() {
+    for value in ["on", "no", "y", "0755", "1e3", "1_000", "0x1F", "null", "~", "1.30", "2030-01-01"] {
+        let config = format!("networking: {{podSubnet: {OLD}}}\nclusterName: '{value}'");
+        let text = edit(Phase::Retiring, "Managed", &config).unwrap();
+        assert!(text.contains(&format!("clusterName: \"{value}\"")), "{text}");
     }
 }

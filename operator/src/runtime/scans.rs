@@ -1,0 +1,45 @@
+//! Runs a scan of the cluster beside the passes.
+
+use chrono::Utc;
+use parking_lot::Mutex;
+use tokio::runtime::Handle;
+use tokio::sync::oneshot;
+
+use crate::addons;
+use crate::api::{Writer, succeeded};
+use crate::plan::Change;
+use crate::prelude::*;
+use crate::scan::Scanner;
+
+/// The scan in progress. It ends when its sender is dropped, as at the end of a term.
+#[derive(Default)]
+pub struct Scans(Mutex<Option<(ScanOrder, oneshot::Sender<()>)>>);
+
+impl Scans {
+    /// Starts a scan, unless this very one is in progress. Its findings go into the snapshot.
+    pub fn start(&self, writer: &Writer, order: &ScanOrder) {
+        let mut running = self.0.lock();
+        let snapshot = writer.cache.lock();
+        let is_running = running.as_ref().is_some_and(|(own, keep)| own == order && !keep.is_closed());
+        let Some(spec) = snapshot.spec().filter(|_| !is_running) else { return };
+        let scanner =
+            Scanner::new(&snapshot, &Change::new(order.from.clone(), order.to.clone(), spec, addons::addressing));
+        let (keep, dropped) = oneshot::channel();
+        *running = Some((order.clone(), keep));
+
+        let (client, cache, order, began) = (writer.client.clone(), writer.cache.clone(), order.clone(), Utc::now());
+        let scan = move || async move {
+            let findings = tokio::select! {
+                findings = scanner.run(&client) => succeeded("scan the cluster", findings),
+                _ = dropped => None,
+            };
+            if let Some(findings) = findings {
+                cache.lock().memory.scan = Some(Scan { order, began, ended: Utc::now(), findings });
+                cache.urge();
+            }
+        };
+        // On a thread of its own, a large object keeps no pass waiting.
+        let runtime = Handle::current();
+        tokio::task::spawn_blocking(move || runtime.block_on(scan()));
+    }
+}

@@ -1,0 +1,232 @@
+//! Reads every object that may be listed, except Secrets, for what depends on a range. It keeps only the findings.
+//!
+//! The operator and `podnet plan` both scan here.
+
+use std::cell::RefCell;
+
+use futures::StreamExt;
+use kube::Client;
+use kube::api::ListParams;
+
+use crate::addons;
+use crate::api::{AT_ONCE, describe, may, status_code, stream, timed};
+use crate::plan::{Change, Dependents};
+use crate::prelude::*;
+
+/// The most namespaces that are tried one by one, for a kind that the user may not list in all at once.
+const NAMESPACE_LIMIT: usize = 50;
+/// How often a list is tried that fails for another cause than a missing right.
+const TRIES: u32 = 3;
+
+/// Never read, whatever their group.
+const SECRETS: [&str; 2] = ["Secret", "SealedSecret"];
+/// Groups whose kinds hold no setting with an address: rights, priorities, certificates, leases and measurements.
+const SKIPPED_GROUPS: &str = "rbac.authorization.k8s.io flowcontrol.apiserver.k8s.io scheduling.k8s.io node.k8s.io \
+                              certificates.k8s.io coordination.k8s.io events.k8s.io apiextensions.k8s.io \
+                              apiregistration.k8s.io internal.apiserver.k8s.io storagemigration.k8s.io \
+                              metrics.k8s.io custom.metrics.k8s.io external.metrics.k8s.io";
+/// Kinds that the snapshot's findings cover, and those that hold only history, schemas or the pods' present addresses.
+const SKIPPED: [(&str, &str); 8] = [
+    ("", "Pod Node Service Event ComponentStatus"),
+    ("apps", "ControllerRevision"),
+    ("networking.k8s.io", "NetworkPolicy ServiceCIDR IPAddress"),
+    ("discovery.k8s.io", "EndpointSlice"),
+    ("storage.k8s.io", "CSIDriver CSINode CSIStorageCapacity VolumeAttachment"),
+    ("podnet.dev", "NetworkConfig NodeNetwork"),
+    ("cilium.io", "CiliumEndpoint CiliumEndpointSlice CiliumIdentity CiliumNode"),
+    ("wgpolicyk8s.io", "PolicyReport ClusterPolicyReport"),
+];
+
+/// A kind that can be listed.
+struct Kind {
+    group: String,
+    /// The path of its group's version.
+    base: String,
+    name: String,
+    plural: String,
+    namespaced: bool,
+}
+
+/// What could not be read, by the cause.
+type Unseen = BTreeMap<String, BTreeSet<String>>;
+
+fn is_wanted(group: &str, kind: &str) -> bool {
+    !SECRETS.contains(&kind)
+        && !SKIPPED.iter().any(|(of, kinds)| *of == group && kinds.split(' ').any(|it| it == kind))
+        && !addons::all().any(|addon| addon.objects.accounts_for(group, kind))
+}
+
+/// Each kind once, in the first version that has it. kube's own discovery fails as a whole if one group does not answer.
+async fn kinds(client: &Client, unseen: &mut Unseen) -> kube::Result<Vec<Kind>> {
+    let mut groups = timed(client.list_api_groups()).await?.groups;
+    groups.retain(|group| !SKIPPED_GROUPS.split_whitespace().any(|skipped| skipped == group.name));
+    let versions = groups.iter().flat_map(|it| it.preferred_version.iter().chain(&it.versions));
+    let mut asked = HashSet::new();
+    let versions =
+        ["v1"].into_iter().chain(versions.map(|it| it.group_version.as_str())).filter(|it| asked.insert(*it));
+    let answers = futures::stream::iter(versions).map(async |version| match version.split_once('/') {
+        None => ("", format!("/api/{version}"), timed(client.list_core_api_resources(version)).await),
+        Some((group, _)) => (group, format!("/apis/{version}"), timed(client.list_api_group_resources(version)).await),
+    });
+    let (mut kinds, mut seen) = (Vec::new(), HashSet::new());
+    for (group, base, answer) in answers.buffered(AT_ONCE).collect::<Vec<_>>().await {
+        match answer {
+            Ok(list) => kinds.extend(list.resources.into_iter().filter_map(|it| {
+                let is_listable = !it.name.contains('/') && it.verbs.iter().any(|verb| verb == "list");
+                let is_new = is_listable && is_wanted(group, &it.kind) && seen.insert((group, it.name.clone()));
+                let (group, base) = (group.into(), base.clone());
+                is_new.then_some(Kind { group, base, name: it.kind, plural: it.name, namespaced: it.namespaced })
+            })),
+            // An addon's own API server shows only what the snapshot's findings cover.
+            Err(error) if status_code(&error) == Some(404) || !is_wanted(group, "") => {}
+            Err(error) => drop(unseen.entry(describe(&error)).or_default().insert(format!("the kinds of {group}"))),
+        }
+    }
+    Ok(kinds)
+}
+
+impl Kind {
+    /// Its name in a rule of RBAC, as kubectl writes that.
+    fn resource(&self) -> String {
+        format!("{}.{}", self.plural, self.group).trim_end_matches('.').to_owned()
+    }
+}
+
+/// Shows one object to `found`. What a controller has made is reported as its owner, which is where to change it.
+fn look(known_maps: &HashSet<String>, kind: &Kind, mut object: Value, found: &mut Dependents) {
+    let meta = &object["metadata"];
+    let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
+    let (namespace, name) = (text(&meta["namespace"]), text(&meta["name"]));
+    let keyed = |name: &str| format!("{namespace}/{name}").trim_start_matches('/').to_owned();
+    let owner = meta["ownerReferences"].items().find(|owner| owner["controller"] == true);
+    let owner = owner.map(|owner| ObjectRef::new(text(&owner["kind"]), keyed(&text(&owner["name"]))));
+    let own = ObjectRef::new(kind.name.clone(), keyed(&name));
+    match (kind.group.as_str(), kind.name.as_str()) {
+        ("apps", "ReplicaSet") | ("batch", "Job") if owner.is_some() => return,
+        ("", "ConfigMap") if known_maps.contains(&*own.key) => return,
+        ("", "ConfigMap") if meta["labels"]["app.kubernetes.io/part-of"] == "podnet" => return,
+        // Only those that someone has written by hand say anything.
+        ("", "Endpoints") if object["subsets"].to_string().contains("targetRef") => return,
+        _ => {}
+    }
+    // A status says that an address is in use only where it is a load balancer's.
+    let status = object["status"].take();
+    object["status"] = json!({"loadBalancer": status["loadBalancer"], "addresses": status["addresses"]});
+    let title = format!("{} {name}", kind.name);
+    let mut mentions = Mentions::of(&title);
+    mentions.value("", &object);
+    let mut mentions = mentions.all();
+    for mention in &mut mentions {
+        // Cilium's own policies match no pod by its address.
+        mention.is_gate &= kind.group != "cilium.io";
+        if owner.is_some() && !mention.place.starts_with("status") {
+            mention.place = format!("{} of its {own}", mention.place);
+        }
+    }
+    found.look(&|| owner.clone().unwrap_or_else(|| own.clone()), &mentions);
+}
+
+/// One scan. It holds nothing of the snapshot, which goes on changing meanwhile.
+pub struct Scanner {
+    found: RefCell<Dependents>,
+    /// The ConfigMaps that the snapshot's findings cover.
+    known_maps: HashSet<String>,
+    /// Where a kind is tried that may not be listed in the whole cluster.
+    namespaces: BTreeSet<String>,
+    /// A kind also counts as unread if the operator may not list it.
+    asks_for_operator: bool,
+}
+
+impl Scanner {
+    /// The operator's.
+    pub fn new(snapshot: &Snapshot, change: &Change) -> Self {
+        let known = snapshot.maps.iter().filter(|(_, map)| !matches!(map, Map::Other(_)));
+        Self {
+            found: RefCell::new(Dependents::new(snapshot, change, &addons::running(snapshot))),
+            known_maps: known.map(|(key, _)| key.to_owned()).collect(),
+            namespaces: BTreeSet::new(),
+            asks_for_operator: false,
+        }
+    }
+
+    /// A user's, who may have rights in only some namespaces, or more rights than the operator.
+    pub fn for_user(snapshot: &Snapshot, change: &Change, own_namespace: &str) -> Self {
+        let mut namespaces = BTreeSet::from_iter(snapshot.pods.values().map(|pod| pod.shape.namespace.as_str()));
+        if namespaces.len() > NAMESPACE_LIMIT {
+            namespaces.clear();
+        }
+        namespaces.extend([own_namespace, names::NAMESPACE]);
+        Self {
+            namespaces: namespaces.into_iter().map(String::from).collect(),
+            asks_for_operator: snapshot.pods.in_namespace(names::NAMESPACE).any(|(_, pod)| pod.is(names::OPERATOR)),
+            ..Self::new(snapshot, change)
+        }
+    }
+
+    /// Reads every object. Fails only if the API server does not answer at all.
+    pub async fn run(self, client: &Client) -> kube::Result<Vec<Finding>> {
+        let mut unseen = Unseen::new();
+        let kinds = kinds(client, &mut unseen).await?;
+        let reads = futures::stream::iter(&kinds).map(|kind| self.read(client, kind));
+        for (cause, kind) in reads.buffer_unordered(AT_ONCE).collect::<Vec<_>>().await.into_iter().flatten() {
+            unseen.entry(cause).or_default().insert(kind);
+        }
+        let mut findings = self.found.into_inner().findings();
+        if !unseen.is_empty() {
+            // An outage says nothing about any one kind.
+            timed(client.list_api_groups()).await?;
+            findings.push(unread(unseen));
+        }
+        Ok(findings)
+    }
+
+    /// Reads one kind. Returns why it could not, and what was left out.
+    async fn read(&self, client: &Client, kind: &Kind) -> Option<(String, String)> {
+        let Err(error) = self.list(client, kind, "").await else {
+            let is_hidden = self.asks_for_operator
+                && timed(may(client, "list", &kind.group, &kind.plural, true)).await.is_ok_and(|allowed| !allowed);
+            return is_hidden.then(|| ("the operator may not list them".into(), kind.resource()));
+        };
+        match status_code(&error) {
+            Some(404 | 405) => return None,
+            Some(403) => {}
+            _ => return Some((describe(&error), kind.resource())),
+        }
+        let mut allowed = Vec::new();
+        for namespace in self.namespaces.iter().filter(|_| kind.namespaced) {
+            if self.list(client, kind, &format!("/namespaces/{namespace}")).await.is_ok() {
+                allowed.push(namespace);
+            }
+        }
+        let outside = if allowed.is_empty() { String::new() } else { format!(" outside {}", some_of(allowed)) };
+        Some(("listing them is forbidden".into(), kind.resource() + &outside))
+    }
+
+    async fn list(&self, client: &Client, kind: &Kind, scope: &str) -> kube::Result<()> {
+        let mut each = |object: Value| {
+            if object.is_object() {
+                look(&self.known_maps, kind, object, &mut self.found.borrow_mut());
+            }
+            Ok(())
+        };
+        let (path, mut tries) = (format!("{}{scope}/{}", kind.base, kind.plural), 1);
+        loop {
+            match stream(client, &path, ListParams::default(), &mut each).await {
+                Err(error) if tries < TRIES && !matches!(status_code(&error), Some(403..=405)) => tries += 1,
+                result => return result,
+            }
+            tokio::time::sleep(Duration::from_secs(1)).await;
+        }
+    }
+}
+
+/// The one Risk for all that could not be read. The status cuts a long message short, so the fix comes first.
+fn unread(unseen: Unseen) -> Finding {
+    let causes = unseen.into_iter().map(|(cause, kinds)| format!("{} ({cause})", Vec::from_iter(kinds).join(", ")));
+    let message = format!(
+        "unknown: some kinds were not searched for either range. Grant list on them, as a ClusterRole that aggregates to \
+         view does, or check them yourself and accept this: {}",
+        Vec::from_iter(causes).join("; ")
+    );
+    Reason::Unknown.risk(ObjectRef::fixed("APIResource", ""), message)
+}
