@@ -36,7 +36,15 @@ fn run_upgrade_phases(cluster: &Cluster) {
 }
 
 fn kubeadm_config(cluster: &Cluster) -> String {
-    cluster.kubectl(&["get", "cm", "-n", "kube-system", "kubeadm-config", "-o", "jsonpath={.data.ClusterConfiguration}"])
+    cluster.kubectl(&[
+        "get",
+        "cm",
+        "-n",
+        "kube-system",
+        "kubeadm-config",
+        "-o",
+        "jsonpath={.data.ClusterConfiguration}",
+    ])
 }
 
 fn set_kubeadm_config(cluster: &Cluster, text: &str) {

@@ -24,7 +24,9 @@ impl<'a> Flux<'a> {
         let groups = ["source.toolkit.fluxcd.io", "kustomize.toolkit.fluxcd.io"];
         let rules = json!([{"apiGroups": groups, "resources": ["*"], "verbs": ["list"]}]);
         let version = "rbac.authorization.k8s.io/v1";
-        cluster.apply(&json!({"apiVersion": version, "kind": "ClusterRole", "metadata": metadata, "rules": rules}).to_string());
+        cluster.apply(
+            &json!({"apiVersion": version, "kind": "ClusterRole", "metadata": metadata, "rules": rules}).to_string(),
+        );
         wait_for("Flux's kinds", secs(60), || cluster.try_kubectl(&["get", "gitrepositories,kustomizations"]));
         let mut access = cluster.kubectl_json(&["config", "view", "--flatten"]);
         access["clusters"][0]["cluster"]["server"] = format!("https://{}:6443", node_ipv4(1)).into();

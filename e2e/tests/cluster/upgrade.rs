@@ -71,26 +71,26 @@ fn a_paused_migration_goes_on_after_an_upgrade() {
 fn agents_of_the_first_release_are_upgraded_before_a_running_network_changes() {
     // Later ones can make these changes.
     let release = Release::released().next().unwrap();
-        let cluster = Cluster::builder("outdated").nodes(1).dual_stack().pod_cidr(None).blank_hosts().start();
-        cluster.install_release(&release, &spec(&[OLD]), &[]);
-        ready(&cluster);
-        let pod = cluster.start_server_pod("old", 1, None);
-        let held = with(spec(&[OLD]), json!({"rollout": {"paused": true}}));
-        cluster.patch_spec(&held);
-        upgrade_release(&cluster);
-        wait_reason(&cluster, "Ready", "False", "RolloutPaused");
-        cluster.wait_config("the new operator", secs(120), |config| config["status"]["ranges"].is_array());
+    let cluster = Cluster::builder("outdated").nodes(1).dual_stack().pod_cidr(None).blank_hosts().start();
+    cluster.install_release(&release, &spec(&[OLD]), &[]);
+    ready(&cluster);
+    let pod = cluster.start_server_pod("old", 1, None);
+    let held = with(spec(&[OLD]), json!({"rollout": {"paused": true}}));
+    cluster.patch_spec(&held);
+    upgrade_release(&cluster);
+    wait_reason(&cluster, "Ready", "False", "RolloutPaused");
+    cluster.wait_config("the new operator", secs(120), |config| config["status"]["ranges"].is_array());
 
-        let before = cluster.subnets();
-        for edit in [spec(&[OLD, ADDED]), spec(&[OLD, V6]), backend("HostGateway"), mtu(Some(1300))] {
-            cluster.patch_spec(&json!({"podNetwork": {"cidrs": [OLD]}, "addon": {"builtin": null}}));
-            cluster.patch_spec(&edit);
-            cluster.approve(&["BarePod"]);
-            assert_mentions(&waiting(&cluster, "AgentOutdated"), &["node1", "LiveChanges"]);
-            assert_eq!((cluster.phase().as_str(), &cluster.subnets()), ("AwaitingApproval", &before));
-        }
-        cluster.patch_spec(&json!({"rollout": {"paused": false}}));
-        completed(&cluster);
-        assert_eq!(cluster.in_pod("default", "old", &["cat", "/sys/class/net/eth0/mtu"]), "1300");
-        assert_eq!(cluster.pods("default", "app=old"), [pod]);
+    let before = cluster.subnets();
+    for edit in [spec(&[OLD, ADDED]), spec(&[OLD, V6]), backend("HostGateway"), mtu(Some(1300))] {
+        cluster.patch_spec(&json!({"podNetwork": {"cidrs": [OLD]}, "addon": {"builtin": null}}));
+        cluster.patch_spec(&edit);
+        cluster.approve(&["BarePod"]);
+        assert_mentions(&waiting(&cluster, "AgentOutdated"), &["node1", "LiveChanges"]);
+        assert_eq!((cluster.phase().as_str(), &cluster.subnets()), ("AwaitingApproval", &before));
+    }
+    cluster.patch_spec(&json!({"rollout": {"paused": false}}));
+    completed(&cluster);
+    assert_eq!(cluster.in_pod("default", "old", &["cat", "/sys/class/net/eth0/mtu"]), "1300");
+    assert_eq!(cluster.pods("default", "app=old"), [pod]);
 }

@@ -205,6 +205,8 @@ pub struct Api {
     pub endpoints: Kind<Endpoints>,
     pub budgets: Kind<Budget>,
     pub replica_sets: Kind<Controller>,
+    pub deployments: Kind<Controller>,
+    pub daemon_controllers: Kind<Controller>,
     pub services: Kind<Service>,
     pub namespaces: Kind<Labels>,
     pub service_ranges: Kind<Vec<ipnet::IpNet>>,

@@ -11,6 +11,7 @@ use podnet::names;
 use podnet_crds::{Amount, KubeProxyMode, cidr};
 
 use crate::guest;
+use crate::workloads::{Jobs, Replicated};
 use crate::world::World;
 
 const IMAGE_LABEL: &str = "image";
@@ -30,8 +31,8 @@ pub struct Controllers {
     logs: Option<Arc<Shape>>,
     /// The one in the DaemonSet of a Flannel that ran before podnet came.
     pub adopted: Option<Arc<Shape>>,
-    /// Each ReplicaSet's pod template and replicas.
-    pub workloads: Vec<(Arc<Shape>, u32)>,
+    pub workloads: Vec<Replicated>,
+    pub jobs: Jobs,
     /// The budget allows no eviction at all.
     pub strict_budget: bool,
     /// The `clusterCIDR` that kube-proxy's pods run with.
@@ -83,9 +84,9 @@ impl World {
     /// Creates the workloads, and kube-proxy where podnet is to manage it.
     pub fn deploy(&mut self) {
         let hasty = self.random.bool();
-        let optional = [("api", self.random.u32(2..=3)), ("solo", 1), ("host", 1)];
-        for (name, replicas) in [("web", 3)].into_iter().chain(optional.into_iter().filter(|_| self.random.u8(..3) > 0))
-        {
+        let optional = [("api", self.random.u32(2..=4)), ("solo", 1), ("host", 1)];
+        let chosen = Vec::from_iter(optional.into_iter().filter(|_| self.random.u8(..3) > 0));
+        for (name, replicas) in [("web", 3)].into_iter().chain(chosen) {
             let namespace = if name == "api" { "staging" } else { "default" };
             let shape = Shape {
                 namespace: namespace.into(),
@@ -95,8 +96,7 @@ impl World {
                 host_network: name == "host",
                 ..Shape::default()
             };
-            self.controllers.workloads.push((Arc::new(shape), replicas));
-            self.api.replica_sets.put(&format!("{namespace}/{name}"), Controller { replicas, ..Controller::default() });
+            self.add_workload(shape, replicas);
         }
         let owner = Some(Owner { kind: "DaemonSet".into(), name: "logs".into() });
         let logs = Shape { namespace: "default".into(), owner, ..Shape::default() };
@@ -152,20 +152,21 @@ impl World {
         };
         let preferred = self.api.nodes.find(|node| is_open(node) && node.taints.is_empty());
         let open = if preferred.is_empty() || self.one_in(4) { self.api.nodes.find(is_open) } else { preferred };
-        for (shape, replicas) in self.controllers.workloads.clone() {
-            let pods = || self.api.pods.iter().map(|(_, pod)| pod).filter(|pod| Arc::ptr_eq(&pod.shape, &shape));
+        self.end_jobs();
+        for workload in self.controllers.workloads.clone() {
+            let shape = &workload.shape;
+            let pods = || self.api.pods.iter().map(|(_, pod)| pod).filter(|pod| Arc::ptr_eq(&pod.shape, shape));
             let name =
                 shape.owner.as_ref().map(|owner| format!("{}/{}", shape.namespace, owner.name)).unwrap_or_default();
             let addresses = pods().flat_map(|pod| pod.addresses.iter().copied()).collect();
             let slice =
                 Endpoints { service: name.clone(), addresses, any_ready: pods().any(is_serving), ..Default::default() };
-            let missing = replicas.saturating_sub(pods().filter(|pod| pod.deletion.is_none()).count() as u32);
             self.api.endpoints.put(&name, slice);
-            for _ in 0..missing {
-                if let Some(node) = self.random.choice(&open) {
-                    self.create_pod(None, node, shape.clone());
-                }
-            }
+            self.replace_pods(&workload, &open);
+        }
+        if self.controllers.logs.is_some() {
+            let replicas = self.api.nodes.iter().count() as u32;
+            self.api.daemon_controllers.put("default/logs", Controller { replicas, ..Controller::default() });
         }
         let budget = Budget {
             keeper: None,

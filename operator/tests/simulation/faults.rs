@@ -1,6 +1,6 @@
 //! What goes wrong: with the operator, the watches, the nodes and podnet's own objects.
 
-use podnet::model::{Kubelet, Map, Node, Part, Stored, Table, Taint};
+use podnet::model::{Kubelet, Map, Node, Part, Service, Stored, Table, Taint};
 use podnet::names;
 use podnet_crds::cidr::Family;
 use podnet_crds::{CONFIG_NAME, Phase};
@@ -11,13 +11,14 @@ use crate::operator::{BLOCKS, NODES, WATCHES};
 use crate::world::World;
 
 pub const FOREIGN_TAINT: &str = "example.com/spot";
+const LOAD_BALANCER: &str = "default/front";
 /// The longest that the watch of Nodes lags, with time for the kubelet to report.
 const UNSTEADY_SECONDS: u32 = 10;
 
 type Fault = fn(&mut World, &str);
 
 /// Each fault, which is given a node to strike, with the mean number of seconds between two.
-const FAULTS: [(Fault, u32); 22] = [
+const FAULTS: [(Fault, u32); 25] = [
     (|world, _| world.crash("crash"), 40),
     (World::lag, 4),
     (World::lag_agent, 10),
@@ -40,6 +41,9 @@ const FAULTS: [(Fault, u32); 22] = [
     (World::delete_weave_pod, 50),
     (World::refuse_kind, 70),
     (World::refuse_write, 70),
+    (World::toggle_mishap, 25),
+    (World::start_job, 40),
+    (World::toggle_load_balancer, 150),
 ];
 
 impl World {
@@ -61,6 +65,16 @@ impl World {
     pub fn repair(&mut self) {
         (self.firewall, self.narrow, self.operator.forbidden) = (None, false, None);
         self.hosts.values_mut().for_each(|host| (host.cut_off_until, host.agent_down_until) = (0, 0));
+        self.mend_workloads();
+        self.api.services.delete(LOAD_BALANCER);
+    }
+
+    /// While there is one, each turn takes a minute longer.
+    fn toggle_load_balancer(&mut self, _: &str) {
+        match self.api.services.get(LOAD_BALANCER) {
+            Some(_) => self.api.services.delete(LOAD_BALANCER),
+            None => self.api.services.put(LOAD_BALANCER, Service { is_load_balancer: true, ..Service::default() }),
+        }
     }
 
     fn lag(&mut self, _: &str) {

@@ -170,12 +170,12 @@ impl World {
             host.is_released = image(&pod.shape) == RELEASED;
             return host.agent.get_or_insert_with(|| Agent::new(pod)).ready;
         }
-        if let Some(sandbox) = host.sandboxes.get(key) {
+        if let Some(addresses) = host.sandboxes.get(key).map(|sandbox| sandbox.addresses[..].into()) {
             if self.stormy && self.random.u8(..4) == 0 {
                 return pod.ready;
             }
-            pod.addresses = sandbox.addresses[..].into();
-            return pod.ready || self.random.bool();
+            pod.addresses = addresses;
+            return !self.holds_back(pod) && (pod.ready || self.random.bool());
         }
         // One that nothing has looked after since has failed.
         host.starting.retain(|_, (_, done)| *done + 1 >= self.second);

@@ -55,10 +55,10 @@ pub struct Ledger {
 #[derive(Default)]
 pub struct Pass {
     second: u32,
-    spec: Option<NetworkConfigSpec>,
+    pub spec: Option<NetworkConfigSpec>,
     /// The reserved ranges that the operator knew of.
     reserved: Vec<String>,
-    pods_seen: Version,
+    pub pods_seen: Version,
     /// The pods as the operator knew them, if the pass takes any away.
     pub pods: Vec<Pod>,
 }
@@ -156,6 +156,7 @@ impl World {
                 let (pod, pass) = (self.api.pods.get(key).unwrap(), &self.ledger.pass);
                 self.check_eviction(pod);
                 let reached = self.check_process(key, pod, pass.spec.as_ref().unwrap(), pass.second, &pass.pods);
+                self.check_allowance(key, &pod.clone());
                 reached.into_iter().for_each(|what| self.count(what));
             }
             Action::RestartAgent { key, .. } => {
@@ -197,6 +198,9 @@ impl World {
                 );
             }
             Action::DeleteMap { name, .. } => drop(shard_index(name).map(|index| self.ledger.shards.remove(&index))),
+            Action::Unbalance { node, since, .. } => {
+                self.note(if since.is_some() { "unbalanced" } else { "balanced" }, node)
+            }
             Action::PatchProxy { .. } => self.note("kube-proxy", ""),
             Action::DeleteNodeNetwork { node, .. } => self.note("release", node),
             _ => {}
@@ -299,8 +303,8 @@ impl World {
                 });
             assert!(!dropped || running.phase == Phase::Canary, "an eviction toward a range that the firewall drops");
         }
-        let workload = self.controllers.workloads.iter().find(|(shape, _)| Arc::ptr_eq(shape, &pod.shape));
-        let replicas = workload.map_or(1, |(_, replicas)| *replicas);
+        let workload = self.controllers.workloads.iter().find(|it| Arc::ptr_eq(&it.shape, &pod.shape));
+        let replicas = workload.map_or(1, |it| it.replicas);
         let ready = self.api.pods.iter().filter(|(_, it)| Arc::ptr_eq(&it.shape, &pod.shape) && is_serving(it));
         let unseen_outage = self.ledger.last_outage > self.ledger.pass.pods_seen;
         let last = replicas > 1 && is_serving(pod) && ready.count() == 1;
@@ -344,6 +348,9 @@ impl World {
 
     pub fn check_state(&mut self, state: &State) {
         let before = self.ledger.state.replace(state.clone()).and_then(|state| state.migration);
+        if self.api.state().is_none() {
+            self.forget_restarts();
+        }
         state.migration.iter().for_each(|after| self.check_turn(before.as_ref(), after));
         if let Some(after) = state.migration.as_ref().filter(|_| self.api.state().is_some()) {
             Self::check_window(before.as_ref(), after, self.ledger.pass.spec.as_ref(), self.ledger.pass.second);

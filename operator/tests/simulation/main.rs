@@ -21,6 +21,7 @@ mod regressions;
 mod restore;
 mod sides;
 mod user;
+mod workloads;
 mod world;
 
 use std::collections::BTreeMap;
@@ -54,6 +55,7 @@ const COVERAGE: &str = "Forward/Preparing Forward/Canary Forward/Moving Forward/
     damage/node-network damage/definitions damage/config damage/state damage/table damage/daemon-set \
     pause pause-before third-range withdraw-approval kube-proxy \
     withdrawal accepted-by-object waiting/OutsideWindow turn-past-window rollback-outside-window first-wave last-wave \
+    mishap first-pod second-pod stalled/WorkloadUnhealthy waiting/JobRunning job-cut-short unbalanced scan \
     blocked/WavePaused blocked/BarePod \
     ring hand-over transit/routed turn/Draining turn/Leaving turn/Joining turn/Probing foreign-taint weave-image \
     rollback-from/Draining rollback-from/Leaving rollback-from/Joining rollback-from/Probing \

@@ -20,7 +20,7 @@ use crate::world::World;
 pub const NODES: usize = 0;
 pub const PODS: usize = 1;
 pub const BLOCKS: usize = 8;
-pub const WATCHES: usize = 16;
+pub const WATCHES: usize = 18;
 
 #[derive(Default)]
 pub struct Operator {
@@ -31,6 +31,7 @@ pub struct Operator {
     /// What is left of the present pass, last first.
     requests: Vec<Request>,
     checking: Option<Round>,
+    scanning: Option<(ScanOrder, Time)>,
     /// Until this second, only a change starts a pass.
     idle_until: u32,
     pub down_until: u32,
@@ -64,7 +65,7 @@ impl World {
         if self.second < self.operator.down_until {
             return;
         }
-        if self.follow_watches() | self.finish_checks() {
+        if self.follow_watches() | self.finish_checks() | self.finish_scan() {
             self.operator.idle_until = 0;
         }
         if self.operator.requests.is_empty() && self.operator.idle_until <= self.second {
@@ -100,7 +101,6 @@ impl World {
         self.guest.iter().for_each(|guest| guest.show(snapshot));
         snapshot.policies.end_list();
         calico::sources::NodeSet::store(snapshot).end_list();
-        snapshot.deployments.end_list();
         snapshot.quotas.end_list();
         adoption::show_files(snapshot, self.story);
         snapshot.stateful_sets.end_list();
@@ -112,7 +112,8 @@ impl World {
         let blocks = watches.next().unwrap().turn(&self.api.blocks, blocks, may_list, &mut self.random);
         let pools = calico::sources::Pool::store(snapshot);
         let pools = watches.next().unwrap().turn(&self.api.pools, pools, may_list, &mut self.random);
-        first | blocks | pools | follow!(host_sets definitions replica_sets services service_ranges namespaces)
+        let rest = follow!(host_sets definitions replica_sets services service_ranges namespaces);
+        first | blocks | pools | rest | follow!(deployments daemon_controllers)
     }
 
     /// Compacts the kinds that change most. They come in the order of the watches.
@@ -222,6 +223,7 @@ impl World {
             Action::DeleteMap { name, version } => api.maps.version(&names::key(name)) == Some(*version),
             Action::MirrorSubnets { node, uid, .. }
             | Action::SetNetworkUnavailable { node, uid, .. }
+            | Action::Unbalance { node, uid, .. }
             | Action::LabelNode { node, uid, .. } => api.nodes.get(node).is_some_and(|node| node.uid == *uid),
             Action::SetPodCidrs { node, uid, .. } => {
                 api.nodes.get(node).is_some_and(|node| node.uid == *uid && node.pod_cidrs.is_empty())
@@ -239,13 +241,17 @@ impl World {
                 api.maps.version(&names::key(names::KUBE_PROXY)) == Some(*version)
             }
             Action::ApplyAddon { .. } | Action::RemoveAddon(_) | Action::ApplyDefinition { .. } => true,
-            Action::RunChecks(_) | Action::PatchProxy { .. } | Action::RecordProxy(_) => true,
+            Action::RunChecks(_) | Action::Scan(_) | Action::PatchProxy { .. } | Action::RecordProxy(_) => true,
             Action::RemoveAdopted { key, .. } => api.host_sets.get(key).is_some(),
             Action::RecreateNode { .. } => true,
             Action::RehearseRecreation { node, .. } => api.nodes.get(node).is_some(),
             Action::WritePool(write) => self.admits_pool(write),
-            Action::RollOut { .. } | Action::ReviewRights | Action::Cordon { .. } | Action::DropCutOff { .. } => {
-                panic!("{action:?} on a cluster without Deployments, database operators or an uninstall")
+            Action::RollOut { .. }
+            | Action::ReviewRights
+            | Action::Cordon { .. }
+            | Action::DropCutOff { .. }
+            | Action::WriteKubeadmConfig { .. } => {
+                panic!("{action:?} on a cluster without rollouts, database operators, kubeadm or an uninstall")
             }
         }
     }
@@ -315,6 +321,8 @@ impl World {
                     api.definitions.put(&name, Definition { uid, revision: SCHEMA_REVISION, ..Definition::default() });
                 }
             }
+            // No kubelet has to stop a pod that has no node.
+            Action::Evict { key, .. } if api.pods.get(&key).unwrap().node.is_empty() => api.pods.delete(&key),
             Action::RestartAgent { key, .. } | Action::Evict { key, .. } => {
                 api.pods.edit(&key, |pod| pod.deletion = pod.deletion.or(Some(now.into())));
             }
@@ -337,7 +345,16 @@ impl World {
             | Action::ReviewRights
             | Action::Cordon { .. }
             | Action::DropCutOff { .. }
+            | Action::WriteKubeadmConfig { .. }
             | Action::RehearseRecreation { .. } => {}
+            Action::Unbalance { node, since, .. } => api.nodes.edit(&node, |node| {
+                node.unbalanced_since = since.map(Into::into);
+                node.labels.set(names::UNBALANCED_LABEL, since.map(|_| "true".into()));
+            }),
+            Action::Scan(order) => {
+                self.operator.scanning.take_if(|(running, _)| *running != *order);
+                self.operator.scanning.get_or_insert((*order, now));
+            }
             Action::RunChecks(round) => drop(self.operator.checking.get_or_insert(*round)),
             Action::WriteProxyConfig { text, .. } => {
                 api.maps.put(&names::key(names::KUBE_PROXY), proxy_config(&text, now));
@@ -386,6 +403,7 @@ impl World {
             Action::MirrorSubnets { node, .. }
             | Action::SetNetworkUnavailable { node, .. }
             | Action::LabelNode { node, .. }
+            | Action::Unbalance { node, .. }
             | Action::SetPodCidrs { node, .. }
             | Action::AddTaint { node, .. }
             | Action::RemoveTaint { node, .. } => api.nodes.reply(&node, &mut snapshot.nodes),
@@ -405,6 +423,8 @@ impl World {
             | Action::RollOut { .. }
             | Action::ReviewRights
             | Action::Cordon { .. }
+            | Action::WriteKubeadmConfig { .. }
+            | Action::Scan(_)
             | Action::DropCutOff { .. } => {}
             Action::ApplyDefinition { name } => {
                 api.definitions.reply(&name, &mut snapshot.definitions);
@@ -421,6 +441,14 @@ impl World {
             | Action::RemoveAddon(_)
             | Action::RunChecks(_) => {}
         }
+    }
+
+    /// Ends the scan in progress. No object of the model names a range.
+    fn finish_scan(&mut self) -> bool {
+        let Some((order, began)) = self.operator.scanning.take_if(|_| self.random.u8(..4) > 0) else { return false };
+        self.count("scan");
+        self.operator.snapshot.memory.scan = Some(Scan { order, began, ended: self.now(), findings: Vec::new() });
+        true
     }
 
     /// Answers the round of checks in progress from the hosts' routes and the firewall.

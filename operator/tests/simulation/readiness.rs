@@ -72,6 +72,7 @@ impl World {
                 && self.api.nodes.get(name).is_some_and(|node| {
                     node.taints.iter().eq(host.node.taints.iter().filter(|it| it.key == FOREIGN_TAINT))
                 })
+                && self.api.nodes.get(name).is_some_and(|node| !node.labels.contains_key(names::UNBALANCED_LABEL))
                 && host.routes == published
                 && host.carries_only(Datapath::from_spec(&self.user.spec))
                 && self.has_only_wanted_addon(host)

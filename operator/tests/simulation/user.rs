@@ -128,6 +128,7 @@ impl World {
             self.edit_range(&applied);
             self.edit_controls();
             self.tend_process();
+            self.answer_for_workloads();
         }
         if self.api.config().is_some() || self.one_in(4) {
             self.apply_spec();
@@ -287,6 +288,11 @@ impl World {
             && shown.blockers.iter().any(|it| it.reason == "WavePaused")
         {
             self.user.spec.migration.waves.iter_mut().for_each(|wave| wave.pause_after = false);
+        } else if let Some(shown) = current.and_then(|config| config.status.migration.as_ref())
+            && shown.blockers.iter().any(|it| it.reason == "SingleReplica")
+        {
+            // Its entry went with the approval, and the state that remembered it was lost.
+            self.user.approve(shown.plan.clone());
         } else if let Some(status) = current.map(|config| &config.status)
             && status
                 .condition("Ready")
