@@ -82,7 +82,8 @@ impl World {
             (self.ledger.state.as_ref().unwrap().running().unwrap(), &spec.migration);
         let mut reached = Vec::new();
         if is_bare(pod) {
-            let mut accepted = pace.accepted_risks().iter().chain(&running.accepted_risks);
+            let earlier = running.history.accepted.iter().filter(|_| !running.is_forward());
+            let mut accepted = pace.accepted_risks().iter().chain(&running.accepted_risks).chain(earlier);
             assert!(accepted.any(|it| *it == format!("BarePod:Pod/{key}")), "{key} is evicted on another's acceptance");
             reached.push("accepted-by-object");
         }
