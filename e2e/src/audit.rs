@@ -25,6 +25,8 @@ pub struct AuditWrite {
     pub namespace: String,
     /// The object's name.
     pub name: String,
+    /// Whether its URL asked for a dry run.
+    pub dry_run: bool,
     /// The HTTP status of the answer.
     pub code: u64,
     /// When that was given, in RFC 3339.
@@ -78,6 +80,7 @@ fn parse(event: &Value) -> AuditWrite {
         resource: string(&object["resource"]) + &subresource,
         namespace: string(&object["namespace"]),
         name: string(&object["name"]),
+        dry_run: string(&event["requestURI"]).contains("dryRun="),
         code: event["responseStatus"]["code"].as_u64().unwrap_or_default(),
         answered: string(&event["stageTimestamp"]),
     }

@@ -36,10 +36,7 @@ impl<'a> Workload<'a> {
     #[track_caller]
     pub fn deploy(cluster: &'a Cluster) -> Self {
         cluster.load_traffic_image();
-        // The scheduler would put every server on the first node to turn Ready.
-        for node in cluster.running_nodes() {
-            wait_for(&format!("node{node} to take pods"), secs(120), || schedulable(cluster, node));
-        }
+        cluster.wait_schedulable();
         cluster.apply(include_str!("../manifests/servers.yaml"));
         if cluster.wait_pods("default", "app=server", SERVERS)[0].ips.len() == 1 {
             cluster.kubectl(&["patch", "service", "server", "-p", r#"{"spec": {"ipFamilyPolicy": "SingleStack"}}"#]);
@@ -161,6 +158,16 @@ impl<'a> Workload<'a> {
         let mut log = fs::read_to_string(path).unwrap_or_default();
         log.truncate(log.rfind('\n').map_or(0, |newline| newline + 1));
         log
+    }
+}
+
+impl Cluster {
+    /// Waits until every running node takes pods. The scheduler would put them all on the first node to turn Ready.
+    #[track_caller]
+    pub fn wait_schedulable(&self) {
+        for node in self.running_nodes() {
+            wait_for(&format!("node{node} to take pods"), secs(120), || schedulable(self, node));
+        }
     }
 }
 
