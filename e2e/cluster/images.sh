@@ -38,6 +38,24 @@ add_programs() {
   done
 }
 
+# add_postgres ROOT: Debian's newest PostgreSQL, without the JIT compiler, and a user for it. Its programs find their
+# other files by their own paths, so they keep those.
+add_postgres() {
+  local root=$1 home file
+  home=$(printf '%s\n' /usr/lib/postgresql/* | sort -V | tail -n 1)
+  mkdir -p "$root"/usr/{bin,share/postgresql}
+  for file in initdb pg_basebackup pg_isready postgres psql; do
+    copy_program "$root" "$home/bin/$file" "$home/bin/$file"
+    ln -s "$home/bin/$file" "$root/usr/bin/$file"
+  done
+  for file in dict_snowball libpqwalreceiver plpgsql; do
+    copy_program "$root" "$home/lib/$file.so" "$home/lib/$file.so"
+  done
+  cp -r "/usr/share/postgresql/${home##*/}" "$root/usr/share/postgresql/"
+  echo 'postgres:x:999:999::/tmp:/bin/sh' >>"$root/etc/passwd"
+  echo 'postgres:x:999:' >>"$root/etc/group"
+}
+
 import_archive() { on "$1" timeout 120 ctr --namespace=k8s.io images import - <"$2" >/dev/null; }
 
 import_everywhere() {
@@ -63,5 +81,11 @@ cmd_image() {
   local archive entrypoint=null
   (($# == 1)) || entrypoint="[\"/usr/bin/${2##*/}\"]"
   pack_busybox "$1" "$entrypoint" add_programs "${@:2}"
+  import_everywhere "$archive"
+}
+
+cmd_postgres() {
+  local archive
+  pack_busybox "$1" null add_postgres
   import_everywhere "$archive"
 }

@@ -6,19 +6,20 @@ coredns_download=1.12.1
 helm_minimum=4.1.1
 helm_download=4.1.1
 
-# Each command or file, with the Debian package that has it.
+# Each command or file pattern, with the Debian package that has it.
 system_needs=(
   containerd=containerd ctr=containerd runc=runc etcd=etcd-server etcdctl=etcd-client busybox=busybox-static
   ip=iproute2 ss=iproute2 iptables=iptables ipset=ipset nft=nftables conntrack=conntrack dnsmasq=dnsmasq-base
   socat=socat openssl=openssl curl=curl pgrep=procps sysctl=procps unshare=util-linux flock=util-linux
   iperf3=iperf3 patchelf=patchelf git=git jq=jq promtool=prometheus /usr/sbin/nginx=nginx redis-server=redis-server
   shellcheck=shellcheck lua5.1=lua5.1 /usr/lib/cni/ptp=containernetworking-plugins /etc/protocols=netbase
+  '/usr/lib/postgresql/*/bin/postgres=postgresql'
 )
 
 missing_packages() {
   local need
   for need in "${system_needs[@]}"; do
-    [[ ${need%=*} == /* && -e ${need%=*} ]] || type -P "${need%=*}" >/dev/null || echo "${need#*=}"
+    if [[ $need == /* ]]; then compgen -G "${need%=*}"; else type -P "${need%=*}"; fi >/dev/null || echo "${need#*=}"
   done | sort -u
 }
 

@@ -4,12 +4,13 @@ use std::net::SocketAddr;
 use std::time::Duration;
 use std::{fs, thread};
 
-use serde_json::json;
+use anyhow::ensure;
+use serde_json::{Value, json};
 
 use crate::kubectl::string;
-use crate::{CALL_DEADLINE, Cluster, Mark, TRAFFIC_IMAGE, Tally, secs, wait_until};
+use crate::{CALL_DEADLINE, Cluster, Mark, TRAFFIC_IMAGE, Tally, node_ipv4, secs, wait_for, wait_until};
 
-/// A pod on node 1's host network that calls one Service 20 times a second.
+/// A pod on node 1's host network that calls one Service 20 times a second. To a UDP Service it sends one flow.
 pub struct Caller<'a> {
     cluster: &'a Cluster,
     name: String,
@@ -22,12 +23,26 @@ impl<'a> Caller<'a> {
         let spec = cluster.kubectl_json(&["get", "service", "-n", namespace, service])["spec"].take();
         let port = spec["ports"][0]["port"].as_u64().expect("a Service has a port") as u16;
         let target = SocketAddr::new(string(&spec["clusterIP"]).parse().expect("a ClusterIP is an address"), port);
+        Self::start_at(cluster, service, &spec["ports"][0], target)
+    }
+
+    /// The same for the Service's NodePort on another node, to which the caller is a host outside the cluster.
+    #[track_caller]
+    pub fn start_at_node_port(cluster: &'a Cluster, namespace: &str, service: &str, node: u32) -> Self {
+        let port = cluster.kubectl_json(&["get", "service", "-n", namespace, service])["spec"]["ports"][0].take();
+        let node_port = port["nodePort"].as_u64().expect("the Service has a NodePort") as u16;
+        Self::start_at(cluster, service, &port, SocketAddr::new(node_ipv4(node), node_port))
+    }
+
+    #[track_caller]
+    fn start_at(cluster: &'a Cluster, service: &str, port: &Value, target: SocketAddr) -> Self {
+        let command = if port["protocol"] == "UDP" { "flow" } else { "load" };
         let (name, until) = (format!("calls-{service}"), Mark::now().millis() / 1000 + 3600);
         let container = json!({
             "name": "caller",
             "image": TRAFFIC_IMAGE,
             "imagePullPolicy": "Never",
-            "args": ["load", format!("/log/{name}"), until.to_string(), target.to_string()],
+            "args": [command, format!("/log/{name}"), until.to_string(), target.to_string()],
             "volumeMounts": [{"name": "log", "mountPath": "/log"}],
         });
         let log = json!({"name": "log", "hostPath": {"path": "/var/log/traffic", "type": "DirectoryOrCreate"}});
@@ -35,10 +50,21 @@ impl<'a> Caller<'a> {
         cluster
             .apply(&json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": name}, "spec": spec}).to_string());
         let caller = Self { cluster, name };
-        wait_until(&format!("answers from {target}"), secs(60), || {
-            caller.log().lines().rev().take(20).filter(|line| line.contains(" ok ")).count() == 20
-        });
+        caller.wait_answers(secs(60));
         caller
+    }
+
+    /// Waits until 20 calls in a row, all begun from now on, have been answered.
+    #[track_caller]
+    pub fn wait_answers(&self, timeout: Duration) {
+        let start = Mark::now();
+        wait_for(&format!("answers to {}", self.name), timeout, || {
+            let log = self.log();
+            let tally = Tally::of(&log, start..Mark::now());
+            let in_a_row = log.lines().rev().take_while(|line| line.contains(" ok ")).count();
+            ensure!(tally.calls >= 20 && in_a_row >= 20, "{tally}");
+            Ok(())
+        });
     }
 
     fn log(&self) -> String {
@@ -72,7 +98,12 @@ impl<'a> Caller<'a> {
         Duration::from_millis(pauses.max().unwrap_or(0) as u64)
     }
 
-    /// Panics if Redis has given out a count twice, which it does after it has lost a write that it had acknowledged.
+    /// The highest count that the database has acknowledged.
+    pub fn highest_count(&self) -> u64 {
+        self.answers().iter().filter_map(|(_, count)| count.parse().ok()).max().unwrap_or(0)
+    }
+
+    /// Panics if the database has given out a count twice, which it does after it has lost a write that it had acknowledged.
     #[track_caller]
     pub fn assert_no_write_lost(&self) {
         let mut counts = Vec::from_iter(self.answers().into_iter().map(|(_, count)| count));
@@ -95,10 +126,24 @@ impl<'a> Stock<'a> {
     /// Deploys both, and returns once both answer. The pod network must work.
     #[track_caller]
     pub fn deploy(cluster: &'a Cluster) -> Self {
-        cluster.load_traffic_image();
-        cluster.load_programs("local/stock", &["/usr/sbin/nginx", "redis-server"]);
+        load_images(cluster);
         cluster.apply(include_str!("../manifests/stock.yaml"));
         cluster.wait_pods("stock", "app", 4);
         Self { pages: Caller::start(cluster, "stock", "nginx"), writes: Caller::start(cluster, "stock", "redis") }
     }
+
+    /// Deploys the Deployment `edge` in `default`: an nginx on each of two nodes, behind a NodePort with the traffic
+    /// policy Local. Returns a caller of node 2's port.
+    #[track_caller]
+    pub fn deploy_edge(cluster: &'a Cluster) -> Caller<'a> {
+        load_images(cluster);
+        cluster.apply(include_str!("../manifests/edge.yaml"));
+        cluster.wait_pods("default", "app=edge", 2);
+        Caller::start_at_node_port(cluster, "default", "edge", 2)
+    }
+}
+
+fn load_images(cluster: &Cluster) {
+    cluster.load_traffic_image();
+    cluster.load_programs("local/stock", &["/usr/sbin/nginx", "redis-server"]);
 }

@@ -1,6 +1,7 @@
-//! Test traffic: a server that reports the source address it sees, and three kinds of caller.
+//! Test traffic: a server that reports the source address it sees, and four kinds of caller.
 
 mod callers;
+mod postgres;
 mod protocol;
 mod server;
 
@@ -12,12 +13,13 @@ use anyhow::{Context, Result, bail};
 use podnet_e2e::interrupt;
 
 const USAGE: &str = "usage:
-  traffic serve PORT                  answer on both families; after SIGTERM, exit once calls stop
+  traffic serve PORT                  answer TCP and UDP on both families; after SIGTERM, exit once calls stop
   traffic call ADDRESS:PORT [BYTES]   make one call; print the source that the server saw, and its name
   traffic hold ADDRESS:PORT SECONDS [BYTES]
                                       keep calling over one connection; fail if it breaks
   traffic load LOG UNTIL TARGET,...   call each target 20 times a second until the Unix time UNTIL;
-                                      one on port 80 is asked for a page, and one on 6379 to count up";
+                                      one on port 80 or 30080 is asked for a page, and one on 5432 or 6379 to count up
+  traffic flow LOG UNTIL TARGET       the same with UDP datagrams, all from one source port";
 
 fn main() -> ExitCode {
     interrupt::catch();
@@ -42,6 +44,7 @@ fn run(args: &[&str]) -> Result<()> {
             let targets = targets.split(',').map(address).collect::<Result<Vec<_>>>()?;
             callers::load(log, UNIX_EPOCH + seconds(until)?, &targets)
         }
+        ["flow", log, until, target] => callers::flow(log, UNIX_EPOCH + seconds(until)?, address(target)?),
         _ => bail!(USAGE),
     }
 }

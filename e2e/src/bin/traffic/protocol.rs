@@ -1,8 +1,8 @@
 //! A request is a 32-bit length and that many bytes. Its answer is the line `SOURCE NAME`, then the same
-//! bytes. A connection carries any number of requests.
+//! bytes. A connection carries any number of requests. Any UDP datagram is answered with that line alone.
 
 use std::io::{BufRead, BufReader, Read, Write};
-use std::net::{SocketAddr, TcpStream};
+use std::net::{SocketAddr, TcpStream, UdpSocket};
 use std::sync::mpsc::SyncSender;
 use std::time::{Duration, Instant};
 
@@ -10,6 +10,8 @@ use anyhow::{Context, Result, ensure};
 use podnet_e2e::CALL_DEADLINE;
 
 const MAX_PAYLOAD: usize = 16 << 20;
+/// Short, so that a flow with no answers still keeps its conntrack entry busy.
+const DATAGRAM_DEADLINE: Duration = Duration::from_millis(250);
 
 /// Answers one connection until the caller closes it or falls silent.
 pub fn answer(mut stream: TcpStream, name: &str, answered: &SyncSender<()>) -> Result<()> {
@@ -28,6 +30,24 @@ pub fn answer(mut stream: TcpStream, name: &str, answered: &SyncSender<()>) -> R
         stream.write_all(&reply)?;
         answered.try_send(()).ok();
     }
+}
+
+/// Answers each datagram, for ever.
+pub fn answer_datagrams(socket: &UdpSocket, name: &str) {
+    loop {
+        if let Ok((_, caller)) = socket.recv_from(&mut [0; 1]) {
+            socket.send_to(format!("{} {name}", caller.ip().to_canonical()).as_bytes(), caller).ok();
+        }
+    }
+}
+
+/// Sends one datagram, and returns the next answer.
+pub fn exchange_datagram(socket: &UdpSocket, target: SocketAddr) -> Result<String> {
+    let mut answer = [0; 512];
+    socket.set_read_timeout(Some(DATAGRAM_DEADLINE))?;
+    socket.send_to(b"?", target).context("send")?;
+    let length = socket.recv(&mut answer).context("receive")?;
+    Ok(String::from_utf8_lossy(&answer[..length]).into_owned())
 }
 
 pub fn connect(target: SocketAddr) -> Result<TcpStream> {

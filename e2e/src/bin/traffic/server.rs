@@ -1,6 +1,6 @@
 //! The server.
 
-use std::net::{Ipv6Addr, TcpListener};
+use std::net::{Ipv6Addr, TcpListener, UdpSocket};
 use std::sync::mpsc;
 use std::time::Duration;
 use std::{fs, thread};
@@ -18,6 +18,9 @@ const TICK: Duration = Duration::from_millis(100);
 pub fn serve(port: u16) -> Result<()> {
     let name = fs::read_to_string("/proc/sys/kernel/hostname")?.trim().to_owned();
     let listener = TcpListener::bind((Ipv6Addr::UNSPECIFIED, port)).with_context(|| format!("listen on {port}"))?;
+    let socket = UdpSocket::bind((Ipv6Addr::UNSPECIFIED, port)).with_context(|| format!("bind UDP port {port}"))?;
+    let own_name = name.clone();
+    thread::spawn(move || protocol::answer_datagrams(&socket, &own_name));
     let (answered, calls) = mpsc::sync_channel(1);
     thread::spawn(move || {
         for stream in listener.incoming().flatten() {
