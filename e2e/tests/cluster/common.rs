@@ -227,3 +227,129 @@ pub fn backend(name: &str) -> Value {
 pub fn mtu(bytes: Option<u32>) -> Value {
     json!({"addon": {"mtu": bytes}})
 }
+
+/// A cluster with podnet on the old range and default settings, whose nodes take pods of the traffic image.
+pub fn installed(label: &str, nodes: u32) -> Cluster {
+    let cluster = Cluster::builder(label).nodes(nodes).start();
+    cluster.install(&spec(&[OLD]), &[]);
+    cluster.load_traffic_image();
+    ready(&cluster);
+    cluster.wait_schedulable();
+    cluster
+}
+
+/// Asks for a range, without the approval of any earlier migration.
+pub fn propose(cluster: &Cluster, range: &str) {
+    cluster.patch_spec(&with(spec(&[range]), json!({"migration": {"approval": null}})));
+}
+
+/// Replaces the accepted Risks of the approval.
+pub fn accept(cluster: &Cluster, risks: &[&str]) {
+    cluster.patch_spec(&json!({"migration": {"approval": {"acceptedRisks": risks}}}));
+}
+
+/// Whether the migration has stalled for this reason.
+pub fn is_stalled(cluster: &Cluster, reason: &str) -> bool {
+    let stalled = cluster.condition("Stalled");
+    stalled.status == "True" && stalled.reason == reason
+}
+
+/// Waits until an approved migration has stopped at a Risk or has begun, and tells whether it stopped.
+#[track_caller]
+pub fn stops_at_a_risk(cluster: &Cluster) -> bool {
+    let has_begun = || !["Preflight", "AwaitingApproval"].contains(&cluster.phase().as_str());
+    wait_until("the approval to be judged", secs(120), || is_stalled(cluster, "RiskNotAccepted") || has_begun());
+    !has_begun()
+}
+
+/// The findings in the status that are Risks with this code.
+pub fn risks(cluster: &Cluster, code: &str) -> Vec<Value> {
+    let findings = cluster.config()["status"]["findings"].as_array().cloned().unwrap_or_default();
+    findings.into_iter().filter(|it| it["code"] == code && it["severity"] == "Risk").collect()
+}
+
+/// A DaemonSet of the pods of [`server_template`].
+pub fn daemons(app: &str) -> Value {
+    let mut daemons = servers("DaemonSet", "default", app, 0);
+    daemons["spec"].as_object_mut().unwrap().remove("replicas");
+    daemons
+}
+
+/// Applies a workload of `default` that has its name as the label `app`, and waits for that many ready pods.
+#[track_caller]
+pub fn deploy(cluster: &Cluster, workload: &Value, pods: usize) -> Vec<Pod> {
+    cluster.apply(&workload.to_string());
+    cluster.wait_pods("default", &format!("app={}", workload["metadata"]["name"].as_str().unwrap()), pods)
+}
+
+/// Leaves the restart of these pods of `default` to their owner, which keeps a migration in Moving.
+pub fn hold_pods(cluster: &Cluster, selector: &str) {
+    cluster.kubectl(&["annotate", "pods", "-l", selector, "podnet.dev/restart=manual"]);
+}
+
+pub fn release_pods(cluster: &Cluster, selector: &str) {
+    cluster.kubectl(&["annotate", "pods", "-l", selector, "podnet.dev/restart-"]);
+}
+
+/// The pods that podnet has written this subresource of, such as `pods/eviction`, with success. Oldest first.
+pub fn pods_written(cluster: &Cluster, mark: AuditMark, resource: &str) -> Vec<String> {
+    let writes = podnet_writes(cluster, mark).into_iter();
+    writes.filter(|it| it.resource == resource && it.code < 300 && !it.dry_run).map(|it| it.name).collect()
+}
+
+/// A pod template that works until [`finish_work`], and fails on SIGTERM.
+pub fn work_template(app: &str) -> Value {
+    let script = "trap 'exit 143' TERM; until [ -e /tmp/finish ]; do sleep 1; done";
+    let container =
+        json!({"name": "work", "image": TRAFFIC_IMAGE, "imagePullPolicy": "Never", "command": ["sh", "-c", script]});
+    let spec = json!({"restartPolicy": "Never", "automountServiceAccountToken": false, "containers": [container]});
+    json!({"metadata": {"labels": {"app": app}}, "spec": spec})
+}
+
+/// A Job of one such pod, which gets no second try.
+pub fn job(app: &str) -> Value {
+    let spec = json!({"backoffLimit": 0, "template": work_template(app)});
+    json!({"apiVersion": "batch/v1", "kind": "Job", "metadata": {"name": app}, "spec": spec})
+}
+
+#[track_caller]
+pub fn finish_work(cluster: &Cluster, pod: &Pod) {
+    // The container may end before `kubectl exec` has, so its exit code says nothing.
+    let _ = cluster.try_in_pod("default", &pod.name, &["touch", "/tmp/finish"]);
+    cluster.kubectl(&["wait", "pod", &pod.name, "--for=jsonpath={.status.phase}=Succeeded", "--timeout=60s"]);
+}
+
+/// Waits for a Job's condition `Complete` or `Failed`.
+#[track_caller]
+pub fn wait_job(cluster: &Cluster, name: &str, condition: &str) {
+    cluster.kubectl(&["wait", "job", name, &format!("--for=condition={condition}"), "--timeout=60s"]);
+}
+
+/// Defines the kind `Workflow` of `example.com`. The role `view` does not read it.
+pub fn define_workflows(cluster: &Cluster) {
+    let schema = json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
+    let definition = json!({
+        "apiVersion": "apiextensions.k8s.io/v1",
+        "kind": "CustomResourceDefinition",
+        "metadata": {"name": "workflows.example.com"},
+        "spec": {
+            "group": "example.com",
+            "scope": "Namespaced",
+            "names": {"kind": "Workflow", "plural": "workflows"},
+            "versions": [{"name": "v1", "served": true, "storage": true, "schema": schema}],
+        },
+    });
+    cluster.apply(&definition.to_string());
+    wait_for("Workflows to be served", secs(60), || cluster.try_kubectl(&["get", "workflows.example.com"]));
+}
+
+/// Adds that kind to the role `view`.
+pub fn let_view_read_workflows(cluster: &Cluster) {
+    let role = json!({
+        "apiVersion": "rbac.authorization.k8s.io/v1",
+        "kind": "ClusterRole",
+        "metadata": {"name": "view-workflows", "labels": {"rbac.authorization.k8s.io/aggregate-to-view": "true"}},
+        "rules": [{"apiGroups": ["example.com"], "resources": ["workflows"], "verbs": ["get", "list", "watch"]}],
+    });
+    cluster.apply(&role.to_string());
+}

@@ -12,6 +12,7 @@ mod diagnosis;
 mod exclusion;
 mod faults;
 mod firewalls;
+mod harm;
 mod harness;
 mod kube_proxy;
 mod kubeadm;
