@@ -72,6 +72,11 @@ fn unready_pod(cluster: &Cluster, app: &str) -> String {
     unready[0].name.clone()
 }
 
+fn stalled_reason(config: &Value) -> String {
+    let mut conditions = config["status"]["conditions"].as_array().unwrap().iter();
+    conditions.find(|it| it["type"] == "Stalled").unwrap()["reason"].as_str().unwrap().to_owned()
+}
+
 fn wait_halt_lifted(cluster: &Cluster) {
     cluster.wait_condition("Stalled", "False", secs(90));
 }
@@ -148,13 +153,11 @@ fn a_successor_with_no_node_halts_the_move_and_a_slow_one_paces_it() {
 
     cluster.start_service(1, "kube-scheduler");
     wait_halt_lifted(&cluster);
-    let conditions =
-        cluster.record("/apis/podnet.dev/v1alpha1/networkconfigs", |it| it["status"]["conditions"].to_string());
+    let stalls = cluster.record("/apis/podnet.dev/v1alpha1/networkconfigs", stalled_reason);
     cluster.wait_phase("Completed", secs(240));
     let pods = cluster.pods("default", "app=slow");
     assert_eq!(slow.fewest(), 2, "the fewest ready pods, of 3");
     assert_eq!(pods.iter().filter(|pod| pod.ready).count(), 3, "the move ended with {pods:#?}");
     assert_all_in(&cluster.wait_pods("default", "app=slow", 3), &[NEW]);
-    let halt = conditions.lines().into_iter().find(|line| line.contains("WorkloadUnhealthy"));
-    assert_eq!(halt, None, "a slow start is no failure");
+    assert_eq!(Vec::from_iter(stalls.lines()), ["NotStalled"], "a slow start is no failure");
 }
