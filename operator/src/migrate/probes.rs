@@ -19,6 +19,8 @@ pub struct Siting {
     pub ahead: bool,
     /// The control probe belongs on a node of the old side.
     pub across: bool,
+    /// No batch is left to check, so the control probe may take a new address while the last pods shut down.
+    pub past_batches: bool,
     /// The annotations with which a probe pod gets new addresses ahead of other pods.
     pub annotations: Labels,
 }
@@ -92,7 +94,9 @@ pub fn site<'a>(facts: &Facts<'a>, siting: Siting, suits: impl Fn(&Member) -> bo
         |(key, pod): &KeyedPod| facts.any_old(&pod.addresses) && cluster.snapshot.memory.is_dependable(key, pod);
     let lingering = find(cluster, CONTROL_PROBE).filter(|pod| verifying && !facts.targets().is_empty() && is_old(pod));
     probes.release = lingering.map(delete);
-    let renewed = new.filter(|_| verifying && lingering.is_none());
+    // The user's targets are called once more from the old range, in Verifying.
+    let is_early = siting.past_batches && facts.targets().is_empty() && switched(control);
+    let renewed = new.filter(|_| verifying && lingering.is_none() || is_early);
     let control_state = keep(facts, CONTROL_PROBE, control, control_may_start, renewed, &mut probes.actions);
     let canary_state = keep(facts, CANARY_PROBE, canary, switched(canary), new, &mut probes.actions);
     let addressed = find(cluster, CANARY_PROBE)

@@ -197,6 +197,17 @@ fn is_inconclusive(status: &NetworkConfigStatus) -> bool {
 }
 
 #[test]
+fn the_control_probe_keeps_its_old_address_until_the_last_pod_is_leaving() {
+    let mut world = between_batches();
+    for pod in ["web-1", "web-2", "web-3"] {
+        assert!(!world.decide().actions.iter().any(|it| matches!(it, Action::DeleteProbe { .. })), "before {pod}");
+        world.put(&format!("Pod/default/{pod}"), json!({"metadata": {"deletionTimestamp": world.now}}));
+    }
+    let is_renewal = |it: &Action| matches!(it, Action::DeleteProbe { key, .. } if key.ends_with("probe-control"));
+    assert!(world.decide().actions.iter().any(is_renewal));
+}
+
+#[test]
 fn a_batch_starts_after_the_checks_pass_and_keeps_to_its_nodes() {
     let mut world = between_batches();
     assert_eq!(answer(world.evicts(&[]), |_, _| false).findings, []);

@@ -79,7 +79,9 @@ pub fn place_probes<'a>(facts: &Facts<'a>, annotations: Labels, moves: impl Fn(&
         return Probes::default();
     }
     let ahead = facts.migration.phase == Phase::Canary;
-    probes::site(facts, Siting { ahead, across: false, annotations }, |member| !ahead || moves(member))
+    let is_leaving = |(_, pod): &KeyedPod| facts.cluster.snapshot.memory.is_leaving(pod);
+    let past_batches = !ahead && !facts.movers.is_empty() && facts.movers.iter().all(is_leaving);
+    probes::site(facts, Siting { ahead, across: false, past_batches, annotations }, |member| !ahead || moves(member))
 }
 
 /// Whether a rollback gives a node a subnet that needs confirming. Its previous one has been routed all along, and a
