@@ -56,6 +56,11 @@ fn is_wanted(group: &str, kind: &str) -> bool {
         && !addons::all().any(|addon| addon.objects.accounts_for(group, kind))
 }
 
+/// Whether a group is one of Kubernetes' oldest. Any other has a domain.
+fn is_built_in(group: &str) -> bool {
+    !group.contains('.')
+}
+
 /// Each kind once, in the first version that has it. kube's own discovery fails as a whole if one group does not answer.
 async fn kinds(client: &Client, unseen: &mut Unseen) -> kube::Result<Vec<Kind>> {
     let mut groups = timed(client.list_api_groups()).await?.groups;
@@ -79,6 +84,7 @@ async fn kinds(client: &Client, unseen: &mut Unseen) -> kube::Result<Vec<Kind>> 
             })),
             // An addon's own API server shows only what the snapshot's findings cover.
             Err(error) if status_code(&error) == Some(404) || !is_wanted(group, "") => {}
+            Err(error) if is_built_in(group) => return Err(error),
             Err(error) => drop(unseen.entry(describe(&error)).or_default().insert(format!("the kinds of {group}"))),
         }
     }
@@ -129,6 +135,8 @@ fn look(known_maps: &HashSet<String>, kind: &Kind, mut object: Value, found: &mu
 /// One scan. It holds nothing of the snapshot, which goes on changing meanwhile.
 pub struct Scanner {
     found: RefCell<Dependents>,
+    /// What the last scan for this change found. It stands for the kinds that fail this time.
+    earlier: Vec<Finding>,
     /// The ConfigMaps that the snapshot's findings cover.
     known_maps: HashSet<String>,
     /// Where a kind is tried that may not be listed in the whole cluster.
@@ -143,6 +151,7 @@ impl Scanner {
         let known = snapshot.maps.iter().filter(|(_, map)| !matches!(map, Map::Other(_)));
         Self {
             found: RefCell::new(Dependents::new(snapshot, change, &addons::running(snapshot))),
+            earlier: change.scan(snapshot).map(|scan| scan.findings.clone()).unwrap_or_default(),
             known_maps: known.map(|(key, _)| key.to_owned()).collect(),
             namespaces: BTreeSet::new(),
             asks_for_operator: false,
@@ -163,34 +172,43 @@ impl Scanner {
         }
     }
 
-    /// Reads every object. Fails only if the API server does not answer at all.
+    /// Reads every object. Fails if the API server does not answer, or fails for a kind of its oldest groups: an accepted
+    /// `Unknown` must not come to stand for every ConfigMap.
     pub async fn run(self, client: &Client) -> kube::Result<Vec<Finding>> {
         let mut unseen = Unseen::new();
         let kinds = kinds(client, &mut unseen).await?;
-        let reads = futures::stream::iter(&kinds).map(|kind| self.read(client, kind));
-        for (cause, kind) in reads.buffer_unordered(AT_ONCE).collect::<Vec<_>>().await.into_iter().flatten() {
-            unseen.entry(cause).or_default().insert(kind);
+        let reads = futures::stream::iter(&kinds).map(async |kind| (kind, self.read(client, kind).await));
+        let mut read = HashSet::new();
+        for (kind, result) in reads.buffer_unordered(AT_ONCE).collect::<Vec<_>>().await {
+            match result? {
+                Some((cause, resource)) => drop(unseen.entry(cause).or_default().insert(resource)),
+                None => drop(read.insert(kind.name.as_str())),
+            }
         }
-        let mut findings = self.found.into_inner().findings();
+        let mut found = self.found.into_inner();
         if !unseen.is_empty() {
             // An outage says nothing about any one kind.
             timed(client.list_api_groups()).await?;
-            findings.push(unread(unseen));
+            let is_unread =
+                |it: &Finding| it.code != Reason::Unknown && it.object != CONFIG && !read.contains(&*it.object.kind);
+            self.earlier.into_iter().filter(is_unread).for_each(|finding| found.add(finding));
+            found.add(unread(unseen));
         }
-        Ok(findings)
+        Ok(found.findings())
     }
 
     /// Reads one kind. Returns why it could not, and what was left out.
-    async fn read(&self, client: &Client, kind: &Kind) -> Option<(String, String)> {
+    async fn read(&self, client: &Client, kind: &Kind) -> kube::Result<Option<(String, String)>> {
         let Err(error) = self.list(client, kind, "").await else {
             let is_hidden = self.asks_for_operator
                 && timed(may(client, "list", &kind.group, &kind.plural, true)).await.is_ok_and(|allowed| !allowed);
-            return is_hidden.then(|| ("the operator may not list them".into(), kind.resource()));
+            return Ok(is_hidden.then(|| ("the operator may not list them".into(), kind.resource())));
         };
         match status_code(&error) {
-            Some(404 | 405) => return None,
+            Some(404 | 405) => return Ok(None),
             Some(403) => {}
-            _ => return Some((describe(&error), kind.resource())),
+            _ if is_built_in(&kind.group) => return Err(error),
+            _ => return Ok(Some((describe(&error), kind.resource()))),
         }
         let mut allowed = Vec::new();
         for namespace in self.namespaces.iter().filter(|_| kind.namespaced) {
@@ -199,7 +217,7 @@ impl Scanner {
             }
         }
         let outside = if allowed.is_empty() { String::new() } else { format!(" outside {}", some_of(allowed)) };
-        Some(("listing them is forbidden".into(), kind.resource() + &outside))
+        Ok(Some(("listing them is forbidden".into(), kind.resource() + &outside)))
     }
 
     async fn list(&self, client: &Client, kind: &Kind, scope: &str) -> kube::Result<()> {
@@ -225,7 +243,7 @@ fn unread(unseen: Unseen) -> Finding {
     let causes = unseen.into_iter().map(|(cause, kinds)| format!("{} ({cause})", Vec::from_iter(kinds).join(", ")));
     let message = format!(
         "unknown: some kinds were not searched for either range. Grant list on them, as a ClusterRole that aggregates to \
-         view does, or check them yourself and accept this: {}",
+         view does. Or fix what `podnet plan` lists, which searches with your rights, and accept this: {}",
         Vec::from_iter(causes).join("; ")
     );
     Reason::Unknown.risk(ObjectRef::fixed("APIResource", ""), message)

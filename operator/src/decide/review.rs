@@ -4,7 +4,6 @@ use super::baseline::{carry_revisions, first_install, forget_others, fresh, reca
 use super::scans::{self, Haste};
 use crate::addons;
 use crate::fleet::layout;
-use crate::migrate::SCANNING;
 use crate::migrate::machine::{self, Milestones};
 use crate::plan::{
     Change, Proposal, StrategyKind, blindness, clashes, codes, halt, standing_findings, unaccepted, unobserved,
@@ -128,7 +127,7 @@ impl<'a> Review<'a> {
         let (plan, given) = (&proposal.plan, spec.migration.approved_plan());
         let (spent, is_free) = (state.spent_approval.as_ref() == Some(plan), !proposal.change.needs_approval());
         let risks = unaccepted(&review.findings, spec.migration.accepted_risks());
-        let (change, scanning) = (&proposal.change, Reason::Checking.working(SCANNING));
+        let (change, scanning) = (&proposal.change, scans::awaited(cluster, &spec.migration));
         let is_approved = is_free || given == plan && !spent;
         if review.standing.is_none() {
             let haste = if is_approved && !risks.is_empty() { Haste::ToMend } else { Haste::None };
@@ -159,8 +158,8 @@ impl<'a> Review<'a> {
                 Ok(_) if let Some(opening) = Window::next_opening(&spec.migration.windows, cluster.now) => {
                     Reason::OutsideWindow.waiting(format!("the plan {plan} is approved, and {opening}"))
                 }
-                Ok(_) if let Some(scan) = scans::due(cluster, change, Haste::ToBegin) => {
-                    review.scan = Some(scan);
+                Ok(_) if !scans::is_fresh(cluster, change, Haste::ToBegin) => {
+                    review.scan = scans::due(cluster, change, Haste::ToBegin);
                     scanning
                 }
                 Ok(_) => {

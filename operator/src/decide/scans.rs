@@ -1,10 +1,13 @@
 //! When the cluster is scanned for what depends on a range, and whether the latest scan can be gone by.
 
+use crate::migrate::SCANNING;
 use crate::plan::Change;
 use crate::prelude::*;
 
 /// How long after a scan's end a migration may begin on it.
 const FRESH_SECONDS: i64 = 15;
+/// How long after a scan that failed the next begins.
+const RETRY_SECONDS: i64 = 5;
 
 /// How soon a scan is repeated.
 #[derive(Clone, Copy)]
@@ -27,21 +30,38 @@ pub fn is_current(snapshot: &Snapshot, change: &Change) -> bool {
     !change.needs_scan() || change.scan(snapshot).is_some_and(|scan| Some(&scan.order.config) == version.as_ref())
 }
 
-/// The scan that is due. Repeats take a tenth of the time at most, however large the cluster is.
-pub fn due(cluster: &Cluster, change: &Change, haste: Haste) -> Option<Action> {
+/// How a migration stands that waits for a scan.
+pub fn awaited(cluster: &Cluster, spec: &MigrationSpec) -> Standing {
+    let Some(ScanFailure { first, cause, .. }) = &cluster.snapshot.memory.scan_failure else {
+        return Reason::Checking.working(SCANNING);
+    };
+    let message = format!("{SCANNING}, and the API server has failed: {cause}");
+    match elapsed(*first, cluster.now, spec.progress_deadline_seconds.into()) {
+        true => Reason::MigrationDeadlineExceeded.stalled(message),
+        false => Reason::Checking.working(message),
+    }
+}
+
+/// Whether the latest scan can still be gone by. The longer one takes, the more seldom it is repeated.
+pub fn is_fresh(cluster: &Cluster, change: &Change, haste: Haste) -> bool {
     let is_recent = |scan: &Scan| {
         let took = (scan.ended - scan.began).num_seconds();
         let pause = match haste {
             Haste::ToBegin => FRESH_SECONDS,
-            Haste::ToMend => (10 * took).max(5),
-            Haste::None => (50 * took).max(30),
+            Haste::ToMend => (10 * took).clamp(5, 300),
+            Haste::None => (50 * took).clamp(30, 1800),
         };
         !elapsed(scan.ended, cluster.now, pause)
     };
-    let snapshot = cluster.snapshot;
-    if !change.needs_scan() || is_current(snapshot, change) && change.scan(snapshot).is_some_and(is_recent) {
+    !change.needs_scan() || is_current(cluster.snapshot, change) && change.scan(cluster.snapshot).is_some_and(is_recent)
+}
+
+/// The scan that is due.
+pub fn due(cluster: &Cluster, change: &Change, haste: Haste) -> Option<Action> {
+    let failure = cluster.snapshot.memory.scan_failure.as_ref();
+    if is_fresh(cluster, change, haste) || failure.is_some_and(|it| !elapsed(it.last, cluster.now, RETRY_SECONDS)) {
         return None;
     }
     let (plan, from, to) = (change.plan(), change.from.clone(), change.to.clone());
-    Some(Action::Scan(Box::new(ScanOrder { plan, from, to, config: config_version(snapshot)? })))
+    Some(Action::Scan(Box::new(ScanOrder { plan, from, to, config: config_version(cluster.snapshot)? })))
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use ahash::HashMap;
 
-use super::{Pod, Report, Scan, State, Time, Uid, elapsed};
+use super::{Pod, Report, Scan, ScanFailure, State, Time, Uid, elapsed};
 
 /// The operator's own recent experience.
 #[derive(Clone, Debug, Default)]
@@ -37,6 +37,8 @@ pub struct Memory {
     pub checks: Option<Report>,
     /// The latest scan.
     pub scan: Option<Scan>,
+    /// Those that have failed since.
+    pub scan_failure: Option<ScanFailure>,
 }
 
 /// An object as podnet's apply left it. Any other generation is drift.

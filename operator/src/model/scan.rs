@@ -14,6 +14,14 @@ pub struct ScanOrder {
     pub config: (String, i64),
 }
 
+/// Scans that have failed, one after the other.
+#[derive(Clone, Debug)]
+pub struct ScanFailure {
+    pub first: Time,
+    pub last: Time,
+    pub cause: String,
+}
+
 /// What one has found.
 #[derive(Clone, Debug)]
 pub struct Scan {

@@ -115,7 +115,8 @@ impl Dependents {
             message = KUBEADM_ADVICE.into();
         }
         let (_, found, omitted) = self.groups.entry((code.to_string(), severity)).or_insert((code, BTreeMap::new(), 0));
-        match found.len() < LIMIT || found.contains_key(&object) {
+        // The config stands for what an earlier search has left out.
+        match found.len() < LIMIT || found.contains_key(&object) || object == CONFIG {
             true => drop(found.entry(object).or_insert(message)),
             false => *omitted += 1,
         }

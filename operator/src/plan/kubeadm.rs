@@ -103,6 +103,15 @@ impl<'a> KubeadmEdit<'a> {
             return None;
         }
         let mut config: Value = serde_saphyr::from_str(&self.config.text).ok()?;
+        // These flags win over podSubnet, or have to suit it.
+        let flags = config["controllerManager"]["extraArgs"].to_string();
+        let needs_range = matches!(self.pod_subnet, PodSubnet::Remove) && !self.config.stops_allocation;
+        if flags.contains("cluster-cidr")
+            || flags.contains("node-cidr-mask-size")
+            || needs_range && flags.contains(ALLOCATION_FLAG)
+        {
+            return None;
+        }
         let networking = config.get_mut("networking")?.as_object_mut()?;
         match &self.pod_subnet {
             PodSubnet::Keep => {}

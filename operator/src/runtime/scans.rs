@@ -6,7 +6,7 @@ use tokio::runtime::Handle;
 use tokio::sync::oneshot;
 
 use crate::addons;
-use crate::api::{Writer, succeeded};
+use crate::api::{Writer, describe};
 use crate::plan::Change;
 use crate::prelude::*;
 use crate::scan::Scanner;
@@ -30,13 +30,21 @@ impl Scans {
         let (client, cache, order, began) = (writer.client.clone(), writer.cache.clone(), order.clone(), Utc::now());
         let scan = move || async move {
             let findings = tokio::select! {
-                findings = scanner.run(&client) => succeeded("scan the cluster", findings),
-                _ = dropped => None,
+                findings = scanner.run(&client) => findings,
+                _ = dropped => return,
             };
-            if let Some(findings) = findings {
-                cache.lock().memory.scan = Some(Scan { order, began, ended: Utc::now(), findings });
-                cache.urge();
+            let (mut snapshot, ended) = (cache.lock(), Utc::now());
+            let first = snapshot.memory.scan_failure.take().map_or(ended, |failure| failure.first);
+            match findings {
+                Ok(findings) => snapshot.memory.scan = Some(Scan { order, began, ended, findings }),
+                Err(error) => {
+                    let cause = describe(&error);
+                    tracing::warn!("cannot scan the cluster: {cause}");
+                    snapshot.memory.scan_failure = Some(ScanFailure { first, last: ended, cause });
+                }
             }
+            drop(snapshot);
+            cache.urge();
         };
         // On a thread of its own, a large object keeps no pass waiting.
         let runtime = Handle::current();

@@ -1,6 +1,6 @@
 //! No approval gets past a Risk that only a scan of the cluster shows.
 
-use podnet::model::{Action, ObjectRef, Reason};
+use podnet::model::{Action, ObjectRef, Reason, ScanFailure};
 use podnet_crds::Phase;
 use podnet_crds::Severity::Risk;
 use serde_json::json;
@@ -48,6 +48,17 @@ fn a_migration_begins_only_on_a_scan_from_after_its_approval() {
     assert!(!world.after(4).scans() && world.after(1).scans());
     world.scanned = Some(Vec::new());
     assert_eq!(world.reason(), "Migrating");
+}
+
+#[test]
+fn a_scan_that_keeps_failing_is_named_and_begins_nothing() {
+    let mut world = World::planning(2);
+    assert!(world.approves().scans());
+    world.memory.scan_failure = Some(ScanFailure { first: world.now, last: world.now, cause: "etcd timed out".into() });
+    assert!(!world.after(4).scans() && world.after(1).scans());
+    assert_eq!(world.reason(), "Checking");
+    let stalled = world.after(3600).status().condition("Stalled").cloned().unwrap();
+    assert!(stalled.status == "True" && stalled.message.contains("etcd timed out"), "{stalled:?}");
 }
 
 #[test]

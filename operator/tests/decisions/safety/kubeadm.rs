@@ -96,7 +96,9 @@ fn a_managed_migration_makes_the_whole_edit_once_there_is_no_way_back() {
         assert_eq!(edit(Phase::Retiring, "Managed", &text), None);
     }
     assert_eq!([edit(Phase::Verifying, "Managed", rest), edit(Phase::Retiring, "Unmanaged", rest)], [None, None]);
-    assert_eq!(edit(Phase::Retiring, "Managed", &format!("{rest}controllerManager: 7")), None);
+    for manager in ["7", "{extraArgs: {cluster-cidr: 10.244.0.0/16}}", "{extraArgs: [{name: node-cidr-mask-size}]}"] {
+        assert_eq!(edit(Phase::Retiring, "Managed", &format!("{rest}controllerManager: {manager}")), None);
+    }
 }
 
 /// kubeadm reads YAML 1.1, in which more plain words are no text than in 1.2.
