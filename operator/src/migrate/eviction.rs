@@ -176,8 +176,8 @@ pub fn evict_batch(facts: &Facts, pods: &[KeyedPod], terms: &Terms, steps: &mut 
     let switching = switchover::signal(facts, &rules, batch, staying.clone(), steps);
     // A switchover is part of its batch, so none begins or goes on past checks that fail.
     batch_busy |= steps.signals.as_ref().is_some_and(|signals| signals.open.is_some());
-    // It ends when its successors are ready.
-    batch_busy |= !facts.pending().is_empty() || !facts.failures().is_empty();
+    // It ends when its successors are ready. One may need the node that is being drained, and so cannot be ready before.
+    batch_busy |= terms.switched && !facts.pending().is_empty() || !facts.failures().is_empty();
     next.extend(switching);
     let mut routes = routes(facts, &rules, pods, &mut tally, steps);
     let (mut blockers, mut outages) = (Vec::new(), Vec::new());

@@ -10,6 +10,10 @@ pub const STARTING_SECONDS: i64 = 120;
 const LINGER_SECONDS: i64 = 30;
 /// How long a pod that has crashed must stay ready. Without a readiness probe, it is ready between any two crashes.
 const STEADY_SECONDS: i64 = 30;
+/// How long a workload's first successor must run, if it has no readiness probe to show that it works.
+const TRIAL_SECONDS: i64 = 10;
+/// The same for a DaemonSet. A later crash finds it with a pod on most nodes still.
+const DAEMON_TRIAL_SECONDS: i64 = 2;
 
 /// One workload's pods.
 #[derive(Clone, Default)]
@@ -31,7 +35,9 @@ pub struct Health<'a> {
     pub to_rescue: u32,
     /// When the newest pod was created.
     pub newest: Time,
-    /// The newest pod that plainly fails.
+    /// How many pods plainly fail.
+    pub broken: u32,
+    /// The newest of those.
     pub failing: Option<KeyedPod<'a>>,
     /// The newest that is not available, whatever the cause.
     pub awaited: Option<KeyedPod<'a>>,
@@ -42,8 +48,14 @@ pub fn lingers(pod: &Pod, now: Time) -> bool {
     pod.deletion.is_some_and(|end| elapsed(end, now, LINGER_SECONDS))
 }
 
-fn is_available(pod: &Pod, min_ready_seconds: u32, now: Time) -> bool {
-    let seconds = i64::from(min_ready_seconds).max(if pod.restarts > 0 { STEADY_SECONDS } else { 0 });
+fn is_available(pod: &Pod, min_ready_seconds: u32, is_on_trial: bool, now: Time) -> bool {
+    let steady = match pod.shape.owner.as_ref() {
+        _ if pod.restarts > 0 => STEADY_SECONDS,
+        _ if !is_on_trial || !pod.shape.lacks_probe => 0,
+        Some(owner) if owner.kind == "DaemonSet" => DAEMON_TRIAL_SECONDS,
+        _ => TRIAL_SECONDS,
+    };
+    let seconds = steady.max(min_ready_seconds.into());
     // The time of a condition is rounded down.
     pod.ready && (seconds == 0 || elapsed(pod.since, now, seconds + 1))
 }
@@ -101,12 +113,14 @@ impl<'a> Health<'a> {
             }
             health.staying += 1;
             let is_successor = touched.is_some_and(|it| pod.created.time() > it.newest);
-            if is_available(pod, min_ready[index], now) {
+            let is_on_trial = is_successor && touched.is_some_and(|it| !it.proven);
+            if is_available(pod, min_ready[index], is_on_trial, now) {
                 health.available += 1;
                 health.has_come_back |= is_successor;
             } else if needs_rescue((key, pod)) {
                 health.to_rescue += 1;
             } else if fails(pod, touched, now) {
+                health.broken += 1;
                 keep_newer(&mut health.failing, (key, pod));
             } else {
                 health.starting += u32::from(pod.ready || !elapsed(pod.created, now, STARTING_SECONDS));

@@ -67,16 +67,20 @@ impl Followed<'_, '_> {
     fn failure(&self, touched: &Touched, migration: &Migration, now: Time) -> Option<String> {
         let (health, owed) = (self.health, owed(touched, self.wanted, self.health));
         let is_lost = health.available + health.coming < owed;
+        let is_overdue = elapsed(touched.since, now, PLACING_SECONDS);
         if let Some((key, pod)) = health.failing {
-            let has_broken = pod.created.time() > touched.newest && !pod.node.is_empty();
-            if is_lost && (touched.down || has_broken) || has_broken && self.is_rolling(touched, migration) {
-                return Some(format!("its new pod {key} {}", health::cause(pod)));
+            let is_new = pod.created.time() > touched.newest;
+            let has_broken = is_new && !pod.node.is_empty();
+            // The pods that were failing before, and their successors, are none of podnet's doing.
+            let is_worse = health.broken > touched.broken || is_new && is_overdue;
+            let is_harm = is_lost && (touched.down || has_broken) || has_broken && self.is_rolling(touched, migration);
+            if is_worse && is_harm {
+                return Some(format!("its {}pod {key} {}", if is_new { "new " } else { "" }, health::cause(pod)));
             }
         }
-        if !is_lost || !touched.down || health.staying >= owed {
+        if !is_lost || !touched.down || health.staying >= owed + touched.broken.min(health.broken) {
             return None;
         }
-        let is_overdue = elapsed(touched.since, now, PLACING_SECONDS);
         match self.controller.and_then(|controller| controller.refusal.as_ref()) {
             // A stopping pod still counts against its quota.
             Some(why) if is_overdue || !why.contains("exceeded quota") => {
@@ -141,6 +145,12 @@ impl<'a> Recovery<'a> {
                 Some(workload) => workload.is_sized.then_some(workload.replicas),
                 None => controller.map(|controller| controller.replicas),
             };
+            // A turn's taint makes a DaemonSet want fewer pods, until a moment after the turn.
+            let is_tainted = migration.turn().is_some() || !elapsed(touched.since, cluster.now, PLACING_SECONDS);
+            let wanted = match object.kind == "DaemonSet" && migration.drain.is_some() && touched.down && is_tainted {
+                true => wanted.max(Some(touched.available)),
+                false => wanted,
+            };
             let (health, is_accepted) = (index.map_or(&no_pods, |index| &all[index]), is_accepted(&object));
             let holds_turn = index.is_some_and(|index| in_turn[index]) && !restarts.accepts_downtime;
             let workload = Followed { object, health, controller, wanted };
@@ -166,6 +176,7 @@ impl<'a> Recovery<'a> {
     ) -> Touched {
         let (health, now, has_turn) = (workload.health, cluster.now, migration.turn().is_some());
         let is_daemon_set = workload.object.kind == "DaemonSet";
+        touched.proven |= health.has_come_back;
         let lacks_node = health.failing.or(health.awaited).is_some_and(|(_, pod)| pod.node.is_empty());
         // The old pod, or the taint of a turn, may be all that keeps the new one from a node.
         let is_kept_back = health.stopping > 0 || has_turn && !holds_turn && (lacks_node || is_daemon_set);
@@ -180,7 +191,7 @@ impl<'a> Recovery<'a> {
         let failure = workload.failure(&touched, migration, now);
         let is_given_up = failure.is_some() || elapsed(touched.since, now, STARTING_SECONDS) && health.starting == 0;
         if is_accepted && is_given_up {
-            touched.available = touched.available.min(health.available);
+            (touched.available, touched.broken) = (touched.available.min(health.available), health.broken);
         } else if let Some(cause) = failure {
             let message = format!(
                 "{cause}. Mend that, and the migration goes on. To go on without it, and restart its other pods all the \
@@ -198,9 +209,9 @@ impl<'a> Recovery<'a> {
             }
             return touched;
         }
-        // A turn's taint makes a DaemonSet want fewer pods, for a while.
         let most = workload.wanted.filter(|_| !is_daemon_set).unwrap_or(u32::MAX);
-        Touched { down: false, available: touched.available.max(health.available).min(most), ..touched }
+        let available = touched.available.max(health.available).min(most);
+        Touched { down: false, available, broken: touched.broken.min(health.broken), ..touched }
     }
 
     /// Why a workload may not lose one more ready pod. `chosen` are the pods that this pass takes from each.
@@ -248,9 +259,13 @@ impl<'a> Recovery<'a> {
                 _ => None,
             };
             let Some(index) = index else { continue };
-            let Health { available, newest, .. } = self.health[index];
-            let first = Touched { available, newest, down: true, since: cluster.now };
+            let Health { available, broken, newest, .. } = self.health[index];
+            let first = Touched { available, broken, proven: false, newest, down: false, since: cluster.now };
             let touched = all.entry(workloads.all[index].object.to_string()).or_insert(first);
+            // What it has lost since it last came back, as by scaling down, is not owed.
+            if !touched.down {
+                (touched.available, touched.broken) = (available, broken);
+            }
             (touched.down, touched.since) = (true, cluster.now);
         }
         // A workload that is forgotten begins again with one pod.

@@ -39,7 +39,9 @@ pub fn route(facts: &Facts, pod: &Pod) -> Option<Route> {
             Update::UnderWay => Route::UnderWay(max_unavailable.max(1)),
             Update::Failed => Route::Stuck,
             // The watch of pods may be behind.
-            Update::Done if pod.created.time() < facts.migration.entered => Route::UnderWay(1),
+            Update::Done if facts.any_old(&pod.addresses) && pod.created.time() < facts.migration.entered => {
+                Route::UnderWay(1)
+            }
             Update::Done => Route::Evict("its rolling update has left it behind".into()),
         });
     }

@@ -138,10 +138,16 @@ impl<'d, 'a> Rules<'d, 'a> {
         if workload.replicas >= 2 && others == 0 {
             let message = format!("it is the last ready pod of {}: another must be ready first", workload.object);
             Some((Reason::LastReadyReplica, message))
-        } else if singly && others + 1 < workload.replicas
+        } else if singly
+            && others + 1 < workload.replicas
+            && !self.facts.accepts(&Reason::WorkloadUnhealthy, &workload.object)
             || service.is_some_and(|service| !is_withdrawn && tally.services.contains(service))
         {
-            let message = format!("{} moves one pod at a time: the others must be ready first", workload.object);
+            let message = format!(
+                "{0} moves one pod at a time: the others must be ready first. If one never is, add WorkloadUnhealthy:{0} \
+                 to acceptedRisks",
+                workload.object
+            );
             Some((Reason::OneAtATime, message))
         } else if let Some(first) = self.ordinals.get(&index).filter(|first| **first > ordinal(key)) {
             Some((
@@ -154,7 +160,8 @@ impl<'d, 'a> Rules<'d, 'a> {
             Some((Reason::OneAtATime, format!("the unready pods of {} go first", workload.object)))
         } else {
             let snapshot = self.facts.cluster.snapshot;
-            let (allowance, is_in_doubt) = (workload.allowance(snapshot), snapshot.memory.is_unseen(pod));
+            let allowance = if singly { 1 } else { workload.allowance(snapshot) };
+            let is_in_doubt = snapshot.memory.is_unseen(pod);
             let bar = self.facts.recovery().bar((index, workload), allowance, &tally.by_workload, is_in_doubt);
             bar.map(|message| (Reason::OneAtATime, message))
         }

@@ -33,8 +33,8 @@ pub enum NextPod {
     Revisions { current: String, update: String, partition: u32 },
     /// The generation of a DaemonSet's template, while some pods have an earlier one.
     Generation(String),
-    /// The images of a controller that never updates its pods.
-    Images(Vec<String>),
+    /// The digests of a template's settings, for a controller that never updates its pods.
+    Settings(Vec<String>),
 }
 
 impl NextPod {
@@ -47,7 +47,7 @@ impl NextPod {
                 has_other("controller-revision-hash", if ordinal(key) < *partition { current } else { update })
             }
             Self::Generation(generation) => has_other("pod-template-generation", generation),
-            Self::Images(images) => !pod.images.is_empty() && images.iter().any(|image| !pod.images.contains(image)),
+            Self::Settings(next) => !pod.settings.is_empty() && next.iter().any(|it| !pod.settings.contains(it)),
         }
     }
 }

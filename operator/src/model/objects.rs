@@ -232,13 +232,15 @@ pub struct Shape {
     pub hold: Option<&'static str>,
     /// Some container has no `preStop` hook that delays its SIGTERM.
     pub stops_at_once: bool,
+    /// Some container has no readiness probe, and so is ready as soon as it runs.
+    pub lacks_probe: bool,
     /// It ends by itself, as a Job's pod does, and a restart would lose its work.
     pub runs_to_completion: bool,
     pub has_host_port: bool,
     /// Its `nodeSelector`, required node affinity and `tolerations`, as in a pod spec. Null where it has none.
     pub placement: Value,
-    /// Its containers' images. Kept where nothing else says which template it came from.
-    pub images: Vec<String>,
+    /// A digest of each setting from its template. Kept where nothing else says which template it came from.
+    pub settings: Vec<String>,
     pub mentions: Vec<Mention>,
     /// The pools or addresses that it asks its addon for.
     pub pins: Vec<String>,

@@ -44,6 +44,10 @@ impl Pace {
 pub struct Touched {
     /// How many available pods it has to get back to.
     pub available: u32,
+    /// How many of its pods were failing when it had those.
+    pub broken: u32,
+    /// A successor has been available.
+    pub proven: bool,
     /// When its newest pod was created, before podnet took any. Later ones are successors.
     pub newest: Time,
     /// A successor is awaited.

@@ -34,9 +34,11 @@ fn replicated(meta: &ObjectMeta, replicas: Option<i32>, min_ready_seconds: Optio
 }
 
 /// Only an edit can have changed a template, and a Deployment makes a new ReplicaSet instead.
-fn edited_images(meta: &ObjectMeta, template: Option<PodTemplateSpec>) -> NextPod {
+fn edited_template(meta: &ObjectMeta, template: Option<PodTemplateSpec>) -> NextPod {
     match template.and_then(|template| template.spec) {
-        Some(pod) if meta.generation > Some(1) && controller(meta).is_none() => NextPod::Images(restarts::images(&pod)),
+        Some(pod) if meta.generation > Some(1) && controller(meta).is_none() => {
+            NextPod::Settings(restarts::settings(&pod))
+        }
         _ => NextPod::Same,
     }
 }
@@ -45,7 +47,7 @@ fn replica_set(set: ReplicaSet) -> Controller {
     let (meta, spec) = (set.metadata, set.spec.unwrap_or_default());
     Controller {
         refusal: refusal(&json!(set.status)),
-        next_pod: edited_images(&meta, spec.template),
+        next_pod: edited_template(&meta, spec.template),
         ..replicated(&meta, spec.replicas, spec.min_ready_seconds)
     }
 }
@@ -54,7 +56,7 @@ fn replication_controller(object: ReplicationController) -> Controller {
     let (meta, spec) = (object.metadata, object.spec.unwrap_or_default());
     Controller {
         refusal: refusal(&json!(object.status)),
-        next_pod: edited_images(&meta, spec.template),
+        next_pod: edited_template(&meta, spec.template),
         ..replicated(&meta, spec.replicas, spec.min_ready_seconds)
     }
 }

@@ -92,18 +92,25 @@ pub fn placement(meta: &ObjectMeta, spec: &PodSpec) -> Value {
     placement
 }
 
-/// The images of a pod whose ReplicaSet or ReplicationController has no Deployment to keep its template as it was.
-pub fn unversioned_images(meta: &ObjectMeta, spec: &PodSpec) -> Vec<String> {
+/// The [`settings`] of a pod whose ReplicaSet or ReplicationController has no Deployment to keep its template as it was.
+pub fn unversioned_settings(meta: &ObjectMeta, spec: &PodSpec) -> Vec<String> {
     let is_versioned = meta.labels.iter().flatten().any(|(key, _)| key.ends_with("pod-template-hash"));
     if is_versioned || controller(meta).is_none_or(|owner| !owner.kind.starts_with("Replica")) {
         return Vec::new();
     }
-    images(spec)
+    settings(spec)
 }
 
-/// The images of a pod's containers.
-pub fn images(spec: &PodSpec) -> Vec<String> {
-    spec.containers.iter().filter_map(|container| container.image.clone()).collect()
+/// A digest of each image, command line, variable and volume. Admission adds to these, so a pod has more than its template.
+pub fn settings(spec: &PodSpec) -> Vec<String> {
+    let mut settings = Vec::from_iter(spec.volumes.iter().flatten().map(|volume| json!(volume)));
+    for container in spec.containers.iter().chain(spec.init_containers.iter().flatten()) {
+        let name = &container.name;
+        settings.push(json!([name, container.image, container.command, container.args]));
+        settings.extend(container.env.iter().flatten().map(|variable| json!([name, variable])));
+        settings.extend(container.env_from.iter().flatten().map(|source| json!([name, source])));
+    }
+    settings.iter().map(|setting| digest(setting.to_string(), 12)).collect()
 }
 
 /// Why a pod would run alone.

@@ -108,13 +108,20 @@ fn a_staged_template_is_not_brought_in() {
     assert_risk("StagedTemplate", "DaemonSet/default/logs", "logs", |it| daemons(it, 0));
     assert_no_risk(|it| daemons(it, 1));
 
-    fn edited<'a>(world: &'a mut World, image: &str) -> &'a mut World {
-        let pod = |image: &str| json!({"spec": {"containers": [{"name": "app", "image": image}]}});
-        let set = json!({"metadata": {"generation": 2, "ownerReferences": null}, "spec": {"template": pod(image)}});
-        world.web_with(pod("app:1")).put("ReplicaSet/default/web", set)
+    fn edited<'a>(world: &'a mut World, edit: &Value) -> &'a mut World {
+        let mut container = json!({"name": "app", "image": "app:1", "env": [{"name": "MODE", "value": "a"}]});
+        world.web_with(json!({"spec": {"containers": [container]}}));
+        merge(&mut container, edit.clone());
+        let spec = json!({"template": {"spec": {"containers": [container]}}});
+        world.put(
+            "ReplicaSet/default/web",
+            json!({"metadata": {"generation": 2, "ownerReferences": null}, "spec": spec}),
+        )
     }
-    assert_risk("StagedTemplate", "ReplicaSet/default/web", "web-1", |it| edited(it, "app:2"));
-    assert_no_risk(|it| edited(it, "app:1"));
+    for edit in [json!({"image": "app:2"}), json!({"args": ["-v"]}), json!({"env": [{"name": "MODE", "value": "b"}]})] {
+        assert_risk("StagedTemplate", "ReplicaSet/default/web", "web-1", |it| edited(it, &edit));
+    }
+    assert_no_risk(|it| edited(it, &json!({})));
 }
 
 #[test]

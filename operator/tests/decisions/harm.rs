@@ -191,13 +191,53 @@ fn a_workload_that_was_unwell_before_halts_nothing_and_gives_one_pod_at_a_time()
     let mut world = World::moving(4);
     world.web(4).allowing("25%").set_ready("default/web-4", false).waits_as("web-4", "CrashLoopBackOff").gives("web-4");
     world.successor("sick", 4, false).evicts(&[]).waits_as("sick", "CrashLoopBackOff");
-    world.gives("web-1").after(1).successor("a", 1, false).evicts(&[]).works();
+    world.gives("web-1").works().clone().after(20).halts(&[]);
+    world.after(1).successor("a", 1, false).evicts(&[]).works().after(60).works();
     world.clone().waits_as("a", "ErrImagePull").halts(&["default/a"]);
     world.set_ready("default/a", true).evicts(&["web-2"]).works();
 
     let mut stranger = eight();
     stranger.pod("default/new", 1, "100.96.1.5", "ReplicaSet/new").set_ready("default/new", false);
     stranger.waits_as("new", "ErrImagePull").evicts(&["web-1"]).works();
+}
+
+#[test]
+fn a_first_successor_with_no_readiness_probe_must_run_for_a_while() {
+    let unprobed = |world: &World| {
+        let ready = json!({"type": "Ready", "status": "True", "lastTransitionTime": world.now});
+        json!({"spec": {"containers": [{"name": "app"}]}, "status": {"conditions": [ready]}})
+    };
+    let mut world = World::moving(3);
+    let started = unprobed(&world);
+    world.web(3).replace("web-1", "a").put("Pod/default/a", started).after(10).evicts(&[]).works();
+    let started = unprobed(world.after(1).replace("web-2", "b"));
+    world.put("Pod/default/b", started).evicts(&["web-3"]);
+}
+
+#[test]
+fn pods_that_a_custom_owner_has_scaled_away_are_not_owed() {
+    let mut world = World::moving(4);
+    (1..=4).for_each(|n| _ = world.pod(&format!("default/web-{n}"), n, &format!("10.244.{n}.5"), "Shard/web"));
+    let replace = |world: &mut World, n: usize| {
+        let created = json!({"metadata": {"creationTimestamp": world.now}});
+        world.pod(&format!("default/new-{n}"), n, &format!("100.96.{n}.5"), "Shard/web");
+        world.put(&format!("Pod/default/new-{n}"), created);
+    };
+    replace(world.accept("SingleReplica").gives("web-1"), 1);
+    world.spec(json!({"migration": {"paused": true}})).decide();
+    world.objects.remove("Pod/default/web-4");
+    replace(world.spec(json!({"migration": {"paused": false}})).gives("web-2"), 2);
+    world.after(60).evicts(&["web-3"]).works();
+}
+
+#[test]
+fn a_stateful_set_with_a_failing_pod_goes_on_only_once_it_is_accepted() {
+    let mut world = World::moving(4);
+    (1..=3).for_each(|n| _ = world.pod(&format!("default/db-{n}"), n, &format!("10.244.{n}.5"), "StatefulSet/db"));
+    world.put("StatefulSet/default/db", json!({"spec": {"replicas": 4}}));
+    world.pod("default/db-4", 4, "100.96.4.5", "StatefulSet/db").set_ready("default/db-4", false);
+    world.waits_as("db-4", "CrashLoopBackOff").evicts(&[]);
+    world.accept("WorkloadUnhealthy:StatefulSet/default/db").gives("db-3").evicts(&[]);
 }
 
 #[test]
@@ -270,6 +310,29 @@ fn a_pod_that_only_its_node_takes_is_awaited_after_the_turn() {
     world.migration().drain.as_mut().unwrap().turn = None;
     assert_eq!(world.after(19).works().turn(), None);
     world.after(1).halts(&["no node"]);
+}
+
+#[test]
+fn a_workloads_only_pod_does_not_wait_for_a_successor_that_needs_its_node() {
+    let mut world = draining(1);
+    world.pod("default/solo", 2, "10.32.0.8", "ReplicaSet/solo").accept("SingleReplica");
+    world.gives("web-1").successor("a", 1, false).unplaced("a", true).evicts(&["solo"]);
+}
+
+#[test]
+fn a_daemon_set_is_owed_the_pod_that_a_turn_took() {
+    let wants = |pods: u32| json!({"status": {"desiredNumberScheduled": pods}});
+    let mut world = draining(0);
+    world.pod("default/logs-2", 2, "10.32.0.8", "DaemonSet/logs").pod(
+        "default/logs-3",
+        3,
+        "10.32.0.9",
+        "DaemonSet/logs",
+    );
+    world.put("DaemonSet/default/logs", wants(1)).gives("logs-2").after(100).works();
+    world.migration().drain.as_mut().unwrap().turn = None;
+    assert_eq!(world.after(1).works().turn(), None);
+    world.put("DaemonSet/default/logs", wants(2)).after(20).halts(&["no new pod"]);
 }
 
 #[test]

@@ -163,7 +163,8 @@ impl World {
     /// Checks that taking a pod leaves its workload what it is owed, and that no earlier restart has plainly failed.
     pub fn check_allowance(&mut self, key: &str, pod: &Pod) {
         if pod.shape.runs_to_completion {
-            assert!(self.has_accepted(&format!("RunningJob:Pod/{key}")), "{key} is evicted before its end");
+            let asked = self.ledger.pass.spec.as_ref().unwrap().migration.accepted_risks();
+            assert!(asked.contains(&format!("RunningJob:Pod/{key}")), "{key} is evicted before its end");
             return self.count("job-cut-short");
         }
         let running = self.ledger.state.as_ref().and_then(State::running).unwrap();

@@ -104,10 +104,20 @@ impl NodeByNode {
     fn begin_turn(&self, facts: &Facts, waiting: &[&Member], steps: &mut Steps) {
         let has = |node: &str, like: &dyn Fn(KeyedPod) -> bool| facts.cluster.pods_on(node).any(like);
         let rescues = |node: &str| has(node, &|pod| facts.needs_rescue(pod));
-        // A rescue comes first. Jobs get the time to finish, and the operator's own node goes last.
+        let workload = |pod: &Pod| facts.restarter().workloads.of(pod).map(|(index, _)| index);
+        let failing = facts.movers.iter().filter(|pod| facts.needs_rescue(**pod));
+        let failing = HashSet::<usize>::from_iter(failing.filter_map(|(_, pod)| workload(pod)));
+        let holds_up = |(_, pod): KeyedPod| pod.ready && workload(pod).is_some_and(|index| failing.contains(&index));
+        // A rescue comes first, above all one that leaves a failing workload its ready pods. Jobs get the time to
+        // finish, and the operator's own node goes last.
         let place = |node: &&str| {
             let has_job = has(node, &|pod| pod.1.is_addressed() && facts.is_left_to_finish(pod));
-            (!rescues(node), has_job, has(node, &|(_, pod)| pod.is(names::OPERATOR)))
+            (
+                !rescues(node),
+                !failing.is_empty() && has(node, &holds_up),
+                has_job,
+                has(node, &|(_, pod)| pod.is(names::OPERATOR)),
+            )
         };
         // A broken node must not hold up a rollback.
         let able = waiting.iter().filter(|member| member.can_act() && !facts.starved.contains(member.name));
@@ -196,8 +206,23 @@ fn drain(facts: &Facts, member: &Member, steps: &mut Steps) -> bool {
         };
         pods.extend(facts.cluster.pods_on(member.name).filter(is_stranded));
     }
+    pods.extend(failing_peers(facts, member, &pods));
     eviction::evict_batch(facts, &pods, &Terms { batch: [member.name].into(), switched: false }, steps);
     false
+}
+
+/// In a rollback, the unready pods on other nodes that the ready ones among `pods` would wait for. Each may land on a
+/// node that has yet to turn back, so its successor is left alone.
+fn failing_peers<'a>(facts: &Facts<'a>, member: &Member, pods: &[KeyedPod]) -> Vec<KeyedPod<'a>> {
+    let workload = |pod: &Pod| facts.restarter().workloads.of(pod).map(|(index, _)| index);
+    let waiting = HashSet::<usize>::from_iter(pods.iter().filter(|(_, pod)| pod.ready).filter_map(|it| workload(it.1)));
+    let is_peer = |&(key, pod): &KeyedPod| {
+        facts.needs_rescue((key, pod))
+            && pod.node != member.name
+            && pod.created.time() < facts.migration.entered
+            && workload(pod).is_some_and(|index| waiting.contains(&index))
+    };
+    facts.movers.iter().copied().filter(is_peer).collect()
 }
 
 /// Begins a step of a node's turn, or with `None` ends the turn. A node changes sides as it begins to join.
