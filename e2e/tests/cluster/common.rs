@@ -8,6 +8,8 @@ pub use crate::argo::argo_health;
 
 pub const OLD: &str = "10.244.0.0/16";
 pub const NEW: &str = "100.96.0.0/11";
+/// The label that takes a node out of load balancers.
+pub const UNBALANCED: &str = "node.kubernetes.io/exclude-from-external-load-balancers";
 pub const ADDED: &str = "100.96.0.0/24";
 pub const V6: &str = "fd00:10:244::/56";
 pub const AGENTS: &str = "app.kubernetes.io/name=podnet-agent";
@@ -187,6 +189,9 @@ pub fn turn(cluster: &Cluster) -> Value {
 pub fn assert_no_podnet_taint_or_transit(cluster: &Cluster) {
     wait_until("podnet's taints to go", secs(10), || {
         !cluster.kubectl(&["get", "nodes", "-o", "jsonpath={..taints}"]).contains("podnet")
+    });
+    wait_until("each node to be back in load balancers", secs(10), || {
+        cluster.kubectl(&["get", "nodes", "-l", UNBALANCED, "-o", "name"]).is_empty()
     });
     for node in cluster.running_nodes() {
         assert_eq!(cluster.on_node(node, "(ip link; nft list tables) | grep -E 'podnet-(transit|weave)' || true"), "");

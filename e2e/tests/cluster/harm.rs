@@ -93,8 +93,9 @@ fn accept_a_crash_and_roll_back(cluster: &Cluster) {
     accept(cluster, &["WorkloadUnhealthy:Deployment/default/picky"]);
     wait_halt_lifted(cluster);
     wait_until("a second pod to go", secs(120), || picky.fewest() < 2);
-    accept(cluster, &[]);
-    stalled(cluster, "WorkloadUnhealthy");
+    wait_until("the last one to be kept", secs(120), || {
+        cluster.condition("Ready").message.contains("LastReadyReplica")
+    });
 
     cluster.patch_spec(&spec(&[OLD]));
     assert_eq!(completed(cluster)["migration"]["direction"], "Rollback");
@@ -141,13 +142,18 @@ fn a_successor_that_crashes_or_has_no_image_halts_the_move() {
 
 #[test]
 #[ignore = "needs root and the local cluster: run `make test`"]
-fn a_successor_with_no_node_halts_the_move_and_a_slow_one_paces_it() {
+fn a_successor_that_is_refused_or_has_no_node_halts_the_move_and_a_slow_one_paces_it() {
     let cluster = installed("slow", 2);
     deploy(&cluster, &first_runs_in_new_range("slow", 3, "sleep 20"), 3);
     let slow = ReadyCounts::record(&cluster, "deployments", "slow");
     cluster.stop_service(1, "kube-scheduler");
+    cluster.kubectl(&["label", "namespace", "default", "pod-security.kubernetes.io/enforce=restricted"]);
     propose(&cluster, NEW);
     cluster.approve(&[]);
+    assert_mentions(&assert_halts(&cluster, &[(&slow, 3)]), &["default/slow", "refused", "PodSecurity"]);
+
+    cluster.kubectl(&["label", "namespace", "default", "pod-security.kubernetes.io/enforce-"]);
+    wait_until("the next cause", secs(120), || cluster.condition("Stalled").message.contains("has no node"));
     let message = assert_halts(&cluster, &[(&slow, 3)]);
     assert_mentions(&message, &["default/slow", &unready_pod(&cluster, "slow")]);
 

@@ -152,6 +152,9 @@ fn a_rollback_and_operator_kills_on_every_turn_lose_nothing() {
     let mut operator = outside_operator(&cluster);
     ready(&cluster);
     let turn = || turn(&cluster);
+    let unbalanced = cluster.record(&format!("/api/v1/nodes?labelSelector={UNBALANCED}"), |node| {
+        node["metadata"]["name"].as_str().unwrap().into()
+    });
 
     cluster.patch_spec(&spec(&[NEW]));
     cluster.approve(&[]);
@@ -178,6 +181,8 @@ fn a_rollback_and_operator_kills_on_every_turn_lose_nothing() {
     });
     assert_eq!(killed.iter().map(|(node, _)| node).collect::<BTreeSet<_>>().len(), 3, "{killed:?}");
     assert_all_in(&workload.wait_ready(), &[NEW]);
+    assert_eq!(unbalanced.lines().len(), 3, "each node leaves load balancers for its turn");
+    assert_no_podnet_taint_or_transit(&cluster);
     let tally = workload.tally();
     println!("{tally:?}, after {} kills", killed.len());
     tally.assert_clean();
