@@ -22,6 +22,9 @@ pub fn decorate(cluster: &Cluster) {
 pub fn belongings(cluster: &Cluster, name: &str) -> Value {
     let mut node = cluster.kubectl_json(&["get", "node", name]);
     let mut annotations = node["metadata"]["annotations"].as_object().unwrap().clone();
+    if annotations.contains_key("podnet.dev/out-of-load-balancers") {
+        node["metadata"]["labels"].as_object_mut().unwrap().remove(UNBALANCED).expect("the label is with its mark");
+    }
     annotations.retain(|key, _| !key.starts_with("podnet.dev/") && !key.starts_with("flannel."));
     let mut taints = node["spec"]["taints"].take().as_array().unwrap().clone();
     taints.retain(|taint| {
@@ -106,6 +109,7 @@ fn a_node_is_created_again_whole_even_after_a_crash() {
 
     assert_eq!(pod_cidrs(), "100.96.0.0/24 10.244.1.0/24");
     assert_eq!(belongings(&cluster, "node1"), before);
+    assert_eq!(cluster.kubectl(&["get", "nodes", "-l", UNBALANCED, "-o", "name"]).trim(), "node/node1");
     wait_until("the saved copy to go", secs(30), || {
         cluster.try_kubectl(&["get", "cm", "-n", "kube-system", "podnet-saved-node"]).is_err()
     });
