@@ -56,9 +56,9 @@ fn is_wanted(group: &str, kind: &str) -> bool {
         && !addons::all().any(|addon| addon.objects.accounts_for(group, kind))
 }
 
-/// Whether a group is one of Kubernetes' oldest. Any other has a domain.
+/// Whether the API server itself serves a group, which is then never away alone.
 fn is_built_in(group: &str) -> bool {
-    !group.contains('.')
+    !group.contains('.') || ["networking.k8s.io", "storage.k8s.io", "admissionregistration.k8s.io"].contains(&group)
 }
 
 /// Each kind once, in the first version that has it. kube's own discovery fails as a whole if one group does not answer.
@@ -172,7 +172,7 @@ impl Scanner {
         }
     }
 
-    /// Reads every object. Fails if the API server does not answer, or fails for a kind of its oldest groups: an accepted
+    /// Reads every object. Fails if the API server does not answer, or fails for a built-in kind: an accepted
     /// `Unknown` must not come to stand for every ConfigMap.
     pub async fn run(self, client: &Client) -> kube::Result<Vec<Finding>> {
         let mut unseen = Unseen::new();
@@ -247,4 +247,52 @@ fn unread(unseen: Unseen) -> Finding {
         Vec::from_iter(causes).join("; ")
     );
     Reason::Unknown.risk(ObjectRef::fixed("APIResource", ""), message)
+}
+
+#[cfg(test)]
+mod tests {
+    use hyper::{Request, Response};
+    use kube::client::Body;
+
+    use super::*;
+
+    /// Scans a server that has ConfigMaps and Widgets, and fails for the lists whose path ends in `failing`.
+    async fn scan(failing: &'static str, earlier: Vec<Finding>) -> kube::Result<Vec<Finding>> {
+        let serve = move |request: Request<Body>| async move {
+            let kinds = |kind: &str, name: &str| {
+                let resource =
+                    json!({"kind": kind, "name": name, "singularName": "", "namespaced": false, "verbs": ["list"]});
+                json!({"groupVersion": "", "resources": [resource]})
+            };
+            let version = json!({"groupVersion": "example.com/v1", "version": "v1"});
+            let (code, body) = match request.uri().path() {
+                path if path.ends_with(failing) => {
+                    (500, json!({"status": "Failure", "code": 500, "message": "timed out"}))
+                }
+                "/apis" => (200, json!({"groups": [{"name": "example.com", "versions": [version]}]})),
+                "/api/v1" => (200, kinds("ConfigMap", "configmaps")),
+                "/apis/example.com/v1" => (200, kinds("Widget", "widgets")),
+                _ => (200, json!({"metadata": {}, "items": []})),
+            };
+            Response::builder().status(code).body(Body::from(body.to_string().into_bytes()))
+        };
+        let change =
+            Change::new(Network::default(), Network::default(), &NetworkConfigSpec::default(), addons::addressing);
+        let scanner = Scanner { earlier, ..Scanner::new(&Snapshot::default(), &change) };
+        scanner.run(&Client::new(tower::service_fn(serve), "default")).await
+    }
+
+    #[tokio::test]
+    async fn a_failed_list_of_a_built_in_kind_fails_the_scan() {
+        assert!(scan("configmaps", Vec::new()).await.is_err());
+    }
+
+    #[tokio::test]
+    async fn a_custom_kind_that_fails_is_a_risk_and_keeps_its_earlier_findings() {
+        let earlier =
+            ["Widget", "ConfigMap"].map(|kind| Reason::NamesOldRange.risk(ObjectRef::new(kind, "a"), "allow"));
+        let found = scan("widgets", earlier.to_vec()).await.unwrap();
+        assert!(found.contains(&earlier[0]) && !found.contains(&earlier[1]), "{found:?}");
+        assert!(found.iter().any(|it| it.code == Reason::Unknown && it.message.contains("widgets.example.com")));
+    }
 }

@@ -30,9 +30,15 @@ pub fn is_current(snapshot: &Snapshot, change: &Change) -> bool {
     !change.needs_scan() || change.scan(snapshot).is_some_and(|scan| Some(&scan.order.config) == version.as_ref())
 }
 
+/// How the scans for the present spec have failed.
+fn failure(snapshot: &Snapshot) -> Option<&ScanFailure> {
+    let version = config_version(snapshot)?;
+    snapshot.memory.scan_failure.as_ref().filter(|failure| failure.config == version)
+}
+
 /// How a migration stands that waits for a scan.
 pub fn awaited(cluster: &Cluster, spec: &MigrationSpec) -> Standing {
-    let Some(ScanFailure { first, cause, .. }) = &cluster.snapshot.memory.scan_failure else {
+    let Some(ScanFailure { first, cause, .. }) = failure(cluster.snapshot) else {
         return Reason::Checking.working(SCANNING);
     };
     let message = format!("{SCANNING}, and the API server has failed: {cause}");
@@ -58,7 +64,7 @@ pub fn is_fresh(cluster: &Cluster, change: &Change, haste: Haste) -> bool {
 
 /// The scan that is due.
 pub fn due(cluster: &Cluster, change: &Change, haste: Haste) -> Option<Action> {
-    let failure = cluster.snapshot.memory.scan_failure.as_ref();
+    let failure = failure(cluster.snapshot);
     if is_fresh(cluster, change, haste) || failure.is_some_and(|it| !elapsed(it.last, cluster.now, RETRY_SECONDS)) {
         return None;
     }

@@ -142,11 +142,9 @@ impl<'a> Facts<'a> {
         let is_asked_for = |(name, budget): &KeyedBudget| {
             budget.pins() && self.accepts(&Reason::DisruptionBudget, &ObjectRef::new("PodDisruptionBudget", *name))
         };
-        // This entry asks for an eviction, so taking it out of the spec takes that back.
-        let is_accepted = |object: ObjectRef| Reason::RunningJob.is_accepted(&object, self.spec.accepted_risks());
         pod.shape.runs_to_completion
-            && !is_accepted(self.restarter().workloads.object(key, pod))
-            && !is_accepted(ObjectRef::pod(key))
+            // This entry asks for an eviction, so taking it out of the spec takes that back.
+            && !self.restarter().cuts_short((key, pod), self.spec.accepted_risks())
             && !self.restarter().workloads.budgets(pod).iter().any(is_asked_for)
     }
 

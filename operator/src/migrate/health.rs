@@ -49,11 +49,14 @@ pub fn lingers(pod: &Pod, now: Time) -> bool {
 }
 
 fn is_available(pod: &Pod, min_ready_seconds: u32, is_on_trial: bool, now: Time) -> bool {
-    let steady = match pod.shape.owner.as_ref() {
-        _ if pod.restarts > 0 => STEADY_SECONDS,
-        _ if !is_on_trial || !pod.shape.lacks_probe => 0,
-        Some(owner) if owner.kind == "DaemonSet" => DAEMON_TRIAL_SECONDS,
-        _ => TRIAL_SECONDS,
+    let steady = if pod.restarts > 0 {
+        STEADY_SECONDS
+    } else if !is_on_trial || !pod.shape.lacks_probe {
+        0
+    } else if pod.shape.is_daemon() {
+        DAEMON_TRIAL_SECONDS
+    } else {
+        TRIAL_SECONDS
     };
     let seconds = steady.max(min_ready_seconds.into());
     // The time of a condition is rounded down.

@@ -277,6 +277,13 @@ pub enum Component {
     ControllerManager,
 }
 
+impl Shape {
+    /// Whether a DaemonSet owns such pods.
+    pub fn is_daemon(&self) -> bool {
+        self.owner.as_ref().is_some_and(|owner| owner.kind == "DaemonSet")
+    }
+}
+
 impl Pod {
     /// Whether it holds an address on the pod network.
     pub fn is_addressed(&self) -> bool {
@@ -344,6 +351,8 @@ pub struct Kubeadm {
     pub pod_subnet: Vec<IpNet>,
     /// Its `extraArgs` turn the controller manager's allocation off.
     pub stops_allocation: bool,
+    /// The names of the controller manager's `extraArgs`.
+    pub manager_flags: Vec<String>,
     /// `extraArgs` is a map, as before `v1beta4`, and not a list.
     pub has_args_map: bool,
     pub mentions: Vec<Mention>,

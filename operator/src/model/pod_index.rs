@@ -40,7 +40,7 @@ pub struct Kin {
 }
 
 fn is_resident(pod: &Pod) -> bool {
-    pod.shape.owner.as_ref().is_some_and(|owner| owner.kind == "DaemonSet") || pod.is_probe()
+    pod.shape.is_daemon() || pod.is_probe()
 }
 
 impl Index<Pod> for PodIndex {

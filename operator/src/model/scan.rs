@@ -14,9 +14,11 @@ pub struct ScanOrder {
     pub config: (String, i64),
 }
 
-/// Scans that have failed, one after the other.
+/// Scans for one spec that have failed, one after the other.
 #[derive(Clone, Debug)]
 pub struct ScanFailure {
+    /// As in [`ScanOrder`].
+    pub config: (String, i64),
     pub first: Time,
     pub last: Time,
     pub cause: String,

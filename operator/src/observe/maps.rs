@@ -51,7 +51,12 @@ fn kubeadm(meta: &ObjectMeta, data: &Data) -> Option<Kubeadm> {
     let args = &config["controllerManager"]["extraArgs"];
     let allocates = args.items().rfind(|arg| arg["name"] == FLAG).map_or(&args[FLAG], |arg| &arg["value"]);
     let allocates = allocates.as_str().map_or_else(|| allocates.to_string(), str::to_lowercase);
+    let manager_flags = match args.as_object() {
+        Some(flags) => flags.keys().cloned().collect(),
+        None => args.items().filter_map(|arg| arg["name"].as_str()).map(String::from).collect(),
+    };
     Some(Kubeadm {
+        manager_flags,
         text: text.clone(),
         pod_subnet: podnet_crds::cidr::split(config["networking"]["podSubnet"].as_str().unwrap_or_default()),
         stops_allocation: matches!(allocates.as_str(), "false" | "f" | "0"),

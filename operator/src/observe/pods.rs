@@ -124,7 +124,7 @@ fn pod(object: core::Pod) -> Pod {
         namespace: meta.namespace.unwrap_or_default(),
         labels: meta.labels.unwrap_or_default(),
     };
-    let is_addon = is_own || shape.host_network && shape.owner.as_ref().is_some_and(|it| it.kind == "DaemonSet");
+    let is_addon = is_own || shape.host_network && shape.is_daemon();
     Pod {
         uid: meta.uid.as_deref().unwrap_or_default().into(),
         node: share(&NODES, spec.node_name.unwrap_or_default().into(), |name| ArcStr::strong_count(name) > Some(1)),

@@ -56,7 +56,7 @@ fn no_node(snapshot: &Snapshot, pod: &Pod) -> Option<&'static str> {
     if takes_it(snapshot.nodes.get(&pod.node)?) {
         return None;
     }
-    if pod.shape.owner.as_ref().is_some_and(|owner| owner.kind == "DaemonSet") {
+    if pod.shape.is_daemon() {
         return Some("its DaemonSet would start none there");
     }
     if pod.shape.solitude == Some(Solitude::Volume) {

@@ -102,16 +102,15 @@ impl<'a> KubeadmEdit<'a> {
         if self.stops_allocation && self.needs_manager {
             return None;
         }
-        let mut config: Value = serde_saphyr::from_str(&self.config.text).ok()?;
         // These flags win over podSubnet, or have to suit it.
-        let flags = config["controllerManager"]["extraArgs"].to_string();
         let needs_range = matches!(self.pod_subnet, PodSubnet::Remove) && !self.config.stops_allocation;
-        if flags.contains("cluster-cidr")
-            || flags.contains("node-cidr-mask-size")
-            || needs_range && flags.contains(ALLOCATION_FLAG)
-        {
+        let is_in_the_way = |flag: &String| {
+            flag == "cluster-cidr" || flag.starts_with("node-cidr-mask-size") || needs_range && flag == ALLOCATION_FLAG
+        };
+        if self.config.manager_flags.iter().any(is_in_the_way) {
             return None;
         }
+        let mut config: Value = serde_saphyr::from_str(&self.config.text).ok()?;
         let networking = config.get_mut("networking")?.as_object_mut()?;
         match &self.pod_subnet {
             PodSubnet::Keep => {}

@@ -51,10 +51,12 @@ pub fn disruption(cluster: &Cluster, spec: &NetworkConfigSpec, proposal: &Propos
         let is_pinned = || workloads.budgets(pod).iter().any(|(_, budget)| budget.pins());
         if pod.shape.runs_to_completion && !is_pinned() {
             let object = workloads.object(key, pod);
-            if !Reason::RunningJob.is_accepted(&object, spec.migration.accepted_risks()) {
+            let accepted = spec.migration.accepted_risks();
+            if !restarter.cuts_short((key, pod), accepted) {
                 add(Reason::RunningJob.note(object.clone(), left_to_finish(&object)));
                 continue;
             }
+            let object = if Reason::RunningJob.is_accepted(&object, accepted) { object } else { ObjectRef::pod(key) };
             add(Reason::RunningJob.risk(object, "it is evicted before its end, which may fail it for good"));
         }
         comeback::of_place(&restarter, key, pod).into_iter().for_each(&mut add);

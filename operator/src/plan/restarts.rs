@@ -114,6 +114,12 @@ impl<'a> Restarter<'a> {
         Some(Err(why))
     }
 
+    /// Whether `acceptedRisks` asks for the eviction of a pod that runs to completion, by its own name or its owner's.
+    pub fn cuts_short(&self, (key, pod): KeyedPod, accepted_risks: &[String]) -> bool {
+        Reason::RunningJob.is_accepted(&self.workloads.object(key, pod), accepted_risks)
+            || Reason::RunningJob.is_accepted(&ObjectRef::pod(key), accepted_risks)
+    }
+
     /// Whether a pod may exit while a Service still sends to it.
     fn drops_calls(&self, pod: &Pod) -> bool {
         pod.shape.stops_at_once && !self.backends.services(pod).is_empty()

@@ -34,13 +34,15 @@ impl Scans {
                 _ = dropped => return,
             };
             let (mut snapshot, ended) = (cache.lock(), Utc::now());
-            let first = snapshot.memory.scan_failure.take().map_or(ended, |failure| failure.first);
+            let earlier = snapshot.memory.scan_failure.take().filter(|failure| failure.config == order.config);
+            let first = earlier.map_or(ended, |failure| failure.first);
             match findings {
                 Ok(findings) => snapshot.memory.scan = Some(Scan { order, began, ended, findings }),
                 Err(error) => {
                     let cause = describe(&error);
                     tracing::warn!("cannot scan the cluster: {cause}");
-                    snapshot.memory.scan_failure = Some(ScanFailure { first, last: ended, cause });
+                    snapshot.memory.scan_failure =
+                        Some(ScanFailure { config: order.config, first, last: ended, cause });
                 }
             }
             drop(snapshot);

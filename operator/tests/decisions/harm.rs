@@ -345,3 +345,16 @@ fn a_drain_takes_nothing_before_its_jobs_have_ended_and_daemon_sets_last() {
     world.objects.remove("Pod/default/report");
     world.gives("web-1").evicts(&["logs"]);
 }
+
+#[test]
+fn a_rollbacks_turn_first_rescues_the_failing_pods_that_its_own_would_wait_for() {
+    let mut world = at(Step::Draining);
+    world.range(crate::weaving::WEAVE).decide();
+    let now = world.now;
+    world.migration().enter(Phase::Moving, now);
+    world.migration().drain.as_mut().unwrap().sides.insert("n2".into(), podnet::model::Side::To);
+    world.web(2).pod("default/web-1", 1, "100.96.0.1", "ReplicaSet/web").set_ready("default/web-1", false);
+    world.pod("default/web-2", 2, "100.96.0.2", "ReplicaSet/web");
+    world.pod("default/other", 1, "100.96.0.3", "ReplicaSet/other").set_ready("default/other", false);
+    world.closed(2).obeyed(settled(false)).evicts(&["web-1"]);
+}

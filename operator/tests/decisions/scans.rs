@@ -54,11 +54,17 @@ fn a_migration_begins_only_on_a_scan_from_after_its_approval() {
 fn a_scan_that_keeps_failing_is_named_and_begins_nothing() {
     let mut world = World::planning(2);
     assert!(world.approves().scans());
-    world.memory.scan_failure = Some(ScanFailure { first: world.now, last: world.now, cause: "etcd timed out".into() });
+    world.memory.scan_failure = Some(ScanFailure {
+        config: ("cluster".into(), 1),
+        first: world.now,
+        last: world.now,
+        cause: "etcd timed out".into(),
+    });
     assert!(!world.after(4).scans() && world.after(1).scans());
     assert_eq!(world.reason(), "Checking");
     let stalled = world.after(3600).status().condition("Stalled").cloned().unwrap();
     assert!(stalled.status == "True" && stalled.message.contains("etcd timed out"), "{stalled:?}");
+    assert_eq!(world.put("NetworkConfig/cluster", json!({"metadata": {"generation": 2}})).reason(), "Checking");
 }
 
 #[test]

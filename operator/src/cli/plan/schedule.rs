@@ -44,31 +44,36 @@ fn rounds(restarter: &Restarter, pod: &Pod, pods: u32) -> u32 {
     1 + pods.saturating_sub(1).div_ceil(budgets.fold(allowance, u32::min).max(1))
 }
 
+/// How a pod moves, if podnet does not restart it.
+fn left_to(restarter: &Restarter, spec: &MigrationSpec, proposal: &Proposal, pod: KeyedPod) -> Option<&'static str> {
+    let shape = &pod.1.shape;
+    if shape.hold.is_some() || shape.mirror || proposal.change.strategy == StrategyKind::Replacement {
+        Some("Manual")
+    } else if shape.runs_to_completion && !restarter.cuts_short(pod, spec.accepted_risks()) {
+        Some("Finish")
+    } else {
+        None
+    }
+}
+
 /// The restarts in the order of their waves, and the estimate.
 pub fn schedule(cluster: &Cluster, spec: &NetworkConfigSpec, proposal: &Proposal) -> (Vec<Restart>, Estimate) {
     let (restarter, waves) =
         (Restarter::planning(cluster, spec, proposal), Waves::planned(cluster.snapshot, &spec.migration, proposal));
-    let mut groups: BTreeMap<(usize, ObjectRef, bool), (&Pod, u32)> = BTreeMap::new();
+    let mut groups: BTreeMap<(usize, ObjectRef, Option<&'static str>), (&Pod, u32)> = BTreeMap::new();
     let mut nodes: BTreeMap<usize, HashSet<&str>> = BTreeMap::new();
-    for (key, pod) in &proposal.pods {
-        let group = (waves.of(pod), restarter.workloads.object(key, pod), pod.shape.hold.is_some() || pod.shape.mirror);
-        groups.entry(group).or_insert((pod, 0)).1 += 1;
+    for &(key, pod) in &proposal.pods {
+        let by = left_to(&restarter, &spec.migration, proposal, (key, pod));
+        groups.entry((waves.of(pod), restarter.workloads.object(key, pod), by)).or_insert((pod, 0)).1 += 1;
         nodes.entry(waves.of(pod)).or_default().insert(&pod.node);
     }
-    let accepted = spec.migration.accepted_risks();
-    let restart = |((wave, object, is_manual), (pod, pods)): ((usize, ObjectRef, bool), (&Pod, u32))| Restart {
-        wave: (!waves.given.is_empty()).then(|| waves.name(wave).into()),
-        object: object.to_string(),
-        pods,
-        by: match restarter.rollout(pod) {
-            _ if is_manual || proposal.change.strategy == StrategyKind::Replacement => "Manual",
-            _ if pod.shape.runs_to_completion && !Reason::RunningJob.is_accepted(&object, accepted) => "Finish",
-            Some(Ok(_)) => "Rollout",
-            _ => "Evict",
-        },
-        rounds: rounds(&restarter, pod, pods),
-    };
-    let restarts = Vec::from_iter(groups.into_iter().map(restart));
+    let mut restarts = Vec::new();
+    for ((wave, object, by), (pod, pods)) in groups {
+        let wave = if waves.given.is_empty() { None } else { Some(waves.name(wave).into()) };
+        let is_rolled = restarter.rollout(pod).is_some_and(|rollout| rollout.is_ok());
+        let by = by.unwrap_or(if is_rolled { "Rollout" } else { "Evict" });
+        restarts.push(Restart { wave, object: object.to_string(), pods, by, rounds: rounds(&restarter, pod, pods) });
+    }
 
     let starts = proposal
         .pods

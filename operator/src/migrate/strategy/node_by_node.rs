@@ -186,7 +186,6 @@ fn is_last_turn_over(facts: &Facts, steps: &mut Steps) -> bool {
 /// Restarts a node's pods, in the order that keeps each down for the least time. Returns whether none is left.
 fn drain(facts: &Facts, member: &Member, steps: &mut Steps) -> bool {
     let mut pods: Vec<KeyedPod> = facts.movers.iter().copied().filter(|(_, pod)| pod.node == member.name).collect();
-    let is_daemon = |pod: &Pod| pod.shape.owner.as_ref().is_some_and(|owner| owner.kind == "DaemonSet");
     if pods.iter().any(|pod| facts.is_left_to_finish(*pod)) {
         // A pod that only this node takes would be down for as long as the Job runs.
         pods.retain(|pod| facts.is_left_to_finish(*pod) || facts.needs_rescue(*pod));
@@ -196,12 +195,12 @@ fn drain(facts: &Facts, member: &Member, steps: &mut Steps) -> bool {
         return true;
     } else {
         // A DaemonSet's pod has no other node to go to.
-        if pods.iter().any(|(_, pod)| !is_daemon(pod) && pod.shape.hold.is_none()) {
-            pods.retain(|(_, pod)| !is_daemon(pod));
+        if pods.iter().any(|(_, pod)| !pod.shape.is_daemon() && pod.shape.hold.is_none()) {
+            pods.retain(|(_, pod)| !pod.shape.is_daemon());
         }
         // A pod that came too late to start here would keep its budget or its workload short for good.
         let is_stranded = |(_, pod): &KeyedPod| {
-            let is_bound = pod.shape.mirror || pod.shape.owner.is_none() || is_daemon(pod);
+            let is_bound = pod.shape.mirror || pod.shape.owner.is_none() || pod.shape.is_daemon();
             !pod.shape.host_network && pod.addresses.is_empty() && !is_bound && !pod.shape.runs_to_completion
         };
         pods.extend(facts.cluster.pods_on(member.name).filter(is_stranded));
@@ -214,6 +213,9 @@ fn drain(facts: &Facts, member: &Member, steps: &mut Steps) -> bool {
 /// In a rollback, the unready pods on other nodes that the ready ones among `pods` would wait for. Each may land on a
 /// node that has yet to turn back, so its successor is left alone.
 fn failing_peers<'a>(facts: &Facts<'a>, member: &Member, pods: &[KeyedPod]) -> Vec<KeyedPod<'a>> {
+    if facts.migration.is_forward() {
+        return Vec::new();
+    }
     let workload = |pod: &Pod| facts.restarter().workloads.of(pod).map(|(index, _)| index);
     let waiting = HashSet::<usize>::from_iter(pods.iter().filter(|(_, pod)| pod.ready).filter_map(|it| workload(it.1)));
     let is_peer = |&(key, pod): &KeyedPod| {
