@@ -7,8 +7,7 @@ use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::cidr::Family;
-use crate::{Amount, Checks, DEFAULT_MASK_V4, DEFAULT_MASK_V6, MigrationSpec, NetworkConfigStatus, rules};
+use crate::{Amount, Checks, MigrationSpec, NetworkConfigStatus, rules};
 
 /// The pod network that the cluster should have.
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -173,43 +172,6 @@ pub enum AddonType {
     Flannel,
     Calico,
     External,
-}
-
-impl AddonType {
-    /// Whether the user installs it, and podnet only tracks it and owns its range.
-    pub fn is_tracked(self) -> bool {
-        self == Self::Calico
-    }
-
-    /// Whether something other than podnet installs it.
-    pub fn is_guest(self) -> bool {
-        matches!(self, Self::Calico | Self::External)
-    }
-
-    /// Whether a node can be in only one of its ranges at a time.
-    pub fn holds_one_range(self) -> bool {
-        matches!(self, Self::Weave | Self::Flannel)
-    }
-
-    /// The prefix length of a node's subnet, or of a Calico block, where the spec gives none.
-    pub fn default_mask(self, family: Family) -> u8 {
-        match (self, family) {
-            (Self::Calico, Family::V4) => 26,
-            (Self::Calico, Family::V6) => 122,
-            (_, Family::V4) => DEFAULT_MASK_V4,
-            (_, Family::V6) => DEFAULT_MASK_V6,
-        }
-    }
-
-    /// The least and the most that it may be.
-    pub(crate) fn mask_bounds(self, family: Family) -> (u8, u8) {
-        match (self, family) {
-            (Self::Calico, Family::V4) => (20, 29),
-            (Self::Calico, Family::V6) => (116, 125),
-            (_, Family::V4) => (8, 29),
-            (_, Family::V6) => (16, 125),
-        }
-    }
 }
 
 /// An absolute path, with no `..` and nothing that a shell or a mount would read as more than a name.

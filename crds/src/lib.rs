@@ -1,5 +1,6 @@
 //! The `podnet.dev/v1alpha1` API: [`NetworkConfig`], [`NodeNetwork`] and the CRDs generated from them.
 
+mod abilities;
 mod amount;
 mod checks;
 pub mod cidr;
@@ -14,6 +15,7 @@ mod status;
 mod waves;
 mod windows;
 
+pub use abilities::Addressing;
 pub use amount::Amount;
 pub use checks::*;
 pub use config::*;

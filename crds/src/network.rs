@@ -148,9 +148,9 @@ impl Network {
         [Family::V4, Family::V6].into_iter().any(|family| self.ranges(family).nth(1).is_some())
     }
 
-    /// Whether each node gets a subnet from podnet. The other addons share their ranges out by themselves.
+    /// See [`AddonType::has_subnets`].
     pub fn has_subnets(&self) -> bool {
-        matches!(self.addon, AddonType::Builtin | AddonType::Flannel)
+        self.addon.has_subnets()
     }
 
     /// The families in which each node needs a subnet.

@@ -48,7 +48,7 @@ pub struct NodeNetworkStatus {
     /// The UID of the agent pod that wrote this.
     #[serde(rename = "agentUID", skip_serializing_if = "String::is_empty")]
     pub agent_uid: String,
-    /// What the agent can do beyond the first release, such as `Supervisor`. A change that needs more waits for its rollout.
+    /// The agent's protocol, and `Policy` if it runs the policy engine. A migration waits until every agent is current.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 64))]
     pub capabilities: Vec<String>,

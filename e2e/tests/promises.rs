@@ -5,7 +5,7 @@ use std::fs;
 use std::path::Path;
 use std::process::Command;
 
-use podnet_e2e::{Background, Release, repository, secs, tool};
+use podnet_e2e::{Background, Release, secs, tool};
 use serde_json::Value;
 
 type Names = BTreeSet<String>;
@@ -90,8 +90,15 @@ fn commands_and_flags() {
     });
 }
 
+/// Source text without its comments and unit tests, which make no reason.
+fn without_tests(text: &str) -> String {
+    let lines = text.lines().take_while(|line| *line != "#[cfg(test)]");
+    Vec::from_iter(lines.filter(|line| !line.trim_start().starts_with("//"))).join("\n") + "\n"
+}
+
 fn sources(directory: &Path) -> String {
-    let read = |path: &Path| if path.is_dir() { sources(path) } else { fs::read_to_string(path).unwrap() };
+    let read =
+        |path: &Path| if path.is_dir() { sources(path) } else { without_tests(&fs::read_to_string(path).unwrap()) };
     fs::read_dir(directory).unwrap().map(|entry| read(&entry.unwrap().path())).collect()
 }
 
@@ -102,7 +109,11 @@ fn reasons() {
     assert_kept("RiskNotAccepted", |release| {
         let manual = ["status", "findings", "runbook"].map(|page| release.read(&format!("docs/{page}.md"))).concat();
         let source = ["operator/src", "crds/src"].map(|directory| sources(&release.tree.join(directory))).concat();
-        let is_made = |word: &&str| source.contains(&format!("\"{word}\"")) || source.contains(&format!("::{word}"));
+        // Whole strings, and the whole name after each `::`.
+        let names =
+            source.split("::").skip(1).filter_map(|rest| rest.split(|c: char| !c.is_alphanumeric() && c != '_').next());
+        let made = BTreeSet::from_iter(names.chain(source.split('"')));
+        let is_made = |word: &&str| made.contains(word);
         let is_reason = |word: &&str| word.starts_with(char::is_uppercase) && word.chars().all(char::is_alphanumeric);
         manual.split('`').filter(is_reason).filter(is_made).map(String::from).collect()
     });
@@ -115,17 +126,5 @@ fn documented_metrics_and_alerts() {
         let text = release.read("docs/monitoring.md") + &release.read("charts/podnet/alerts.yaml");
         let words = text.split(|c: char| !c.is_ascii_alphanumeric() && c != '_');
         words.filter(|word| word.starts_with("podnet_") || word.starts_with("Podnet")).map(String::from).collect()
-    });
-}
-
-/// A command line that expects another revision calls every node `Outdated`, and its `wait --nodes` never ends.
-#[test]
-#[ignore = "builds the earlier releases: run `make test`"]
-fn the_agents_revision() {
-    assert_kept("podnet.dev/revision", |release| {
-        let mut render = Command::new(&release.binary);
-        let rendered = run(render.current_dir(repository()).args(["render", "-f", "examples/networkconfig.yaml"]));
-        let label = rendered.lines().find(|line| line.contains("podnet.dev/revision")).unwrap();
-        label.split(':').map(|part| part.trim().into()).collect()
     });
 }

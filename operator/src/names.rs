@@ -20,6 +20,10 @@ pub const CONTROL_PROBE: &str = "podnet-probe-control";
 pub const CANARY_PROBE: &str = "podnet-probe-canary";
 /// The ConfigMap that holds what is applied and the running migration.
 pub const STATE_MAP: &str = "podnet-state";
+/// The ConfigMap that holds the same again.
+pub const STATE_COPY_MAP: &str = "podnet-state-copy";
+/// Both, in the order in which they are written.
+pub const STATE_MAPS: [&str; 2] = [STATE_MAP, STATE_COPY_MAP];
 /// The ConfigMap that holds a Node between its deletion and its re-creation.
 pub const SAVED_NODE_MAP: &str = "podnet-saved-node";
 /// The ConfigMap that holds the state between two runs of `podnet uninstall`, while hosts remain to be cleaned.
@@ -69,8 +73,6 @@ pub const GONE_ANNOTATION: &str = "podnet.dev/gone";
 pub const RESTORED_ANNOTATION: &str = "podnet.dev/restored-at";
 /// The annotation on an addon's DaemonSet that holds its settings, in case the stored state is lost.
 pub const SETTINGS_ANNOTATION: &str = "podnet.dev/settings";
-/// The annotation on an addon's DaemonSet that holds the version of what starts its containers.
-pub const SCRIPT_ANNOTATION: &str = "podnet.dev/script";
 /// The taint that a node may register with, to hold every workload until its network works.
 pub const STARTUP_TAINT: &str = "podnet.dev/not-ready";
 

@@ -276,8 +276,7 @@ mod tests {
             };
             Response::builder().status(code).body(Body::from(body.to_string().into_bytes()))
         };
-        let change =
-            Change::new(Network::default(), Network::default(), &NetworkConfigSpec::default(), addons::addressing);
+        let change = Change::new(Network::default(), Network::default(), &NetworkConfigSpec::default());
         let scanner = Scanner { earlier, ..Scanner::new(&Snapshot::default(), &change) };
         scanner.run(&Client::new(tower::service_fn(serve), "default")).await
     }

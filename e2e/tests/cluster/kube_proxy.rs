@@ -93,14 +93,24 @@ fn an_uninstall_restores_the_range_of_a_deleted_kube_proxy() {
 
 #[test]
 #[ignore = "needs root and the local cluster: run `make test`"]
-fn a_lost_state_does_not_lose_the_original_range() {
+fn with_every_copy_of_the_state_lost_the_named_fix_works_and_keeps_the_original_range() {
     let (cluster, original) = midway("forgotten");
     cluster.kubectl(&["scale", "-n", "kube-system", "deployment/podnet-operator", "--replicas=0"]);
     cluster.wait_pods("kube-system", OPERATORS, 0);
-    cluster.kubectl(&["delete", "cm", "-n", "kube-system", "podnet-state"]);
+    cluster.kubectl(&["delete", "cm", "-n", "kube-system", "podnet-state", "podnet-state-copy"]);
+    let (subnets, mark) = (cluster.subnets(), cluster.audit_mark());
     cluster.patch_spec(&with(spec(&[OLD]), json!({"migration": {"approval": null, "pauseBefore": null}})));
     cluster.kubectl(&["scale", "-n", "kube-system", "deployment/podnet-operator", "--replicas=1"]);
-    completed(&cluster);
+    let message = stalled(&cluster, "StateLost");
+    assert_eq!(cluster.subnets(), subnets);
+    let writes = podnet_writes(&cluster, mark);
+    assert!(
+        writes.iter().all(|it| !["configmaps", "daemonsets", "nodes", "pods"].contains(&&*it.resource)),
+        "{writes:#?}"
+    );
+    let command = message.split('`').nth(1).unwrap().replace('\'', "");
+    cluster.kubectl(&Vec::from_iter(command.split(' ').skip(1)));
+    assert_eq!(completed(&cluster)["migration"]["direction"], "Rollback");
     assert_eq!(proxy_settings(&cluster), original);
     assert!(
         !cluster

@@ -30,7 +30,10 @@ fn the_transit_joins_two_sides_and_keeps_source_addresses() {
             serde_json::from_value(json!({"addon": "Weave", "ranges": ["10.32.0.0/12"], "claims": ["10.32.0.0/24"]}))
                 .unwrap();
         let peer = |node, subnets, role| {
-            (format!("node{node}"), Peer { addresses: vec![node_ipv4(node)], subnets, role: Some(Box::new(role)) })
+            (
+                format!("node{node}"),
+                Peer { addresses: vec![node_ipv4(node)], subnets, states: Vec::new(), role: Some(Box::new(role)) },
+            )
         };
         let header = Header {
             pod_ranges: [range(NEW), range("10.32.0.0/12")].concat(),

@@ -1,4 +1,4 @@
-//! The upgrade from each released format. These run last, which gives CI the time to build the releases.
+//! The upgrade from each released format.
 
 use std::collections::BTreeSet;
 
@@ -52,7 +52,8 @@ fn upgrade_midway(release: &Release) {
 
     cluster.patch_spec(&json!({"migration": {"paused": false}}));
     assert_eq!(completed(&cluster)["migration"]["plan"], plan);
-    released(&["wait", "--nodes", "3", "--timeout", "60s"]);
+    released(&["wait", "--timeout", "60s"]);
+    cluster.podnet(&["wait", "--nodes", "3", "--timeout", "60s"]).into_result().unwrap();
     assert_mentions(&released(&["status", "-o", "json"]).parse::<Value>().unwrap().to_string(), &[&plan, "Completed"]);
     assert_mentions(&proxy_config(&cluster), &[NEW]);
     workload.assert_each_restarted_once();
@@ -62,14 +63,19 @@ fn upgrade_midway(release: &Release) {
 
 #[test]
 #[ignore = "needs root and the local cluster: run `make test`"]
-fn a_paused_migration_goes_on_after_an_upgrade() {
-    Release::released().for_each(|release| upgrade_midway(&release));
+fn a_paused_migration_goes_on_after_an_upgrade_from_format_1() {
+    upgrade_midway(&Release::released().next().unwrap());
+}
+
+#[test]
+#[ignore = "needs root and the local cluster: run `make test`"]
+fn a_paused_migration_goes_on_after_an_upgrade_from_each_later_format() {
+    Release::released().skip(1).for_each(|release| upgrade_midway(&release));
 }
 
 #[test]
 #[ignore = "needs root and the local cluster: run `make test`"]
 fn agents_of_the_first_release_are_upgraded_before_a_running_network_changes() {
-    // Later ones can make these changes.
     let release = Release::released().next().unwrap();
     let cluster = Cluster::builder("outdated").nodes(1).dual_stack().pod_cidr(None).blank_hosts().start();
     cluster.install_release(&release, &spec(&[OLD]), &[]);
@@ -86,7 +92,7 @@ fn agents_of_the_first_release_are_upgraded_before_a_running_network_changes() {
         cluster.patch_spec(&json!({"podNetwork": {"cidrs": [OLD]}, "addon": {"builtin": null}}));
         cluster.patch_spec(&edit);
         cluster.approve(&["BarePod"]);
-        assert_mentions(&waiting(&cluster, "AgentOutdated"), &["node1", "LiveChanges"]);
+        assert_mentions(&waiting(&cluster, "AgentOutdated"), &["node1", "not current"]);
         assert_eq!((cluster.phase().as_str(), &cluster.subnets()), ("AwaitingApproval", &before));
     }
     cluster.patch_spec(&json!({"rollout": {"paused": false}}));

@@ -5,14 +5,13 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use super::Program;
 use crate::fleet::{Aim, Fleet, Tracker};
 use crate::manifests::{AddonDir, Cleaner};
-use crate::migrate::Rehoming;
+use crate::migrate::{Rehoming, Strategy};
 use crate::plan::Advisor;
 use crate::prelude::*;
 
 /// One addon: its parts, each behind a small trait.
 pub struct Addon {
     pub kind: AddonType,
-    pub addressing: Addressing,
     /// The DaemonSet that runs it.
     pub daemon_set: Option<&'static str>,
     /// How an install of it is recognised.
@@ -26,6 +25,8 @@ pub struct Addon {
     pub manifests: Option<&'static dyn Manifests>,
     /// Set if someone else does.
     pub tracker: Option<&'static dyn Tracker>,
+    /// Set if it gives out addresses from pools: how pods move between those.
+    pub pool_strategy: Option<fn() -> Box<dyn Strategy>>,
     pub rehoming: Option<&'static dyn Rehoming>,
     #[cfg(target_os = "linux")]
     pub resident: Option<&'static dyn crate::host::Resident>,
@@ -33,10 +34,9 @@ pub struct Addon {
 
 impl Addon {
     /// One with findings and no other part.
-    pub const fn new(kind: AddonType, addressing: Addressing, advisor: &'static dyn Advisor) -> Self {
+    pub const fn new(kind: AddonType, advisor: &'static dyn Advisor) -> Self {
         Self {
             kind,
-            addressing,
             daemon_set: None,
             programs: &[],
             lone_controllers: &[],
@@ -45,6 +45,7 @@ impl Addon {
             objects: &(),
             manifests: None,
             tracker: None,
+            pool_strategy: None,
             rehoming: None,
             #[cfg(target_os = "linux")]
             resident: None,

@@ -3,12 +3,16 @@
 use std::cell::RefCell;
 
 use super::{Addon, Manifests, builtin, calico, census, external, flannel, weave};
-use crate::api::{Visitor, Writer};
+use crate::api::Visitor;
 use crate::fleet::{Aim, Fleet, guests, paths};
 use crate::manifests::{AddonDir, agent_workload, cleanup_daemon_set};
-use crate::migrate::{InPlace, NodeByNode, Replacement, Retune, Strategy, aim_of};
-use crate::plan::{Change, Pair, Proposal, StrategyKind, examine};
+use crate::migrate::{DatapathSwitch, InPlace, NodeByNode, Replacement, Strategy, aim_of};
+use crate::plan::{Change, Pair, Proposal, examine};
 use crate::prelude::*;
+
+// The writes that only one addon asks for.
+pub use calico::writes::write_pool;
+pub use flannel::writes::{recreate as recreate_node, rehearse as rehearse_recreation};
 
 /// Every addon, in the order in which a cluster is searched for them.
 pub fn all() -> impl Iterator<Item = &'static Addon> {
@@ -30,29 +34,31 @@ pub fn of(kind: AddonType) -> &'static Addon {
 
 /// Why podnet cannot move from one addon to another.
 fn unsupported(from: AddonType, to: AddonType) -> Option<Finding> {
-    use AddonType::{Builtin, Calico, External, Flannel, Weave};
-    let message = match (from, to) {
-        (External, _) => "podnet cannot change the range of an External addon, or move off it: set the spec back. If you \
-                          have changed the range by the addon's own means, run `podnet uninstall` and install podnet again"
-            .into(),
-        (Weave | Flannel, Builtin | Calico | External) => return None,
-        _ if from == to => return None,
-        _ => format!(
+    if from.can_move_to(to) {
+        return None;
+    }
+    let message = if from.can_move_to(from) {
+        format!(
             "podnet moves Weave and Flannel to Builtin, Calico or External, and cannot move {from:?} to {to:?}: set \
              spec.addon.type back to {from:?}"
-        ),
+        )
+    } else {
+        "podnet cannot change the range of an External addon, or move off it: set the spec back. If you have changed \
+         the range by the addon's own means, run `podnet uninstall` and install podnet again"
+            .into()
     };
     Some(Reason::UnsupportedAddonChange.error(CONFIG, message))
 }
 
 /// The strategy that drives a migration.
 pub fn strategy(migration: &Migration) -> Box<dyn Strategy> {
-    match StrategyKind::of(migration, addressing) {
-        StrategyKind::InPlace => Box::new(InPlace),
-        StrategyKind::Pools => Box::new(calico::pools::Pools),
-        StrategyKind::NodeByNode => Box::new(NodeByNode(of(migration.target().addon).rehoming)),
-        StrategyKind::Replacement => Box::new(Replacement),
-        StrategyKind::Retune => Box::new(Retune),
+    match migration.kind {
+        MigrationKind::InPlace => Box::new(InPlace),
+        // Only a state that was written by hand names pools for an addon without them.
+        MigrationKind::Pools => of(migration.from.addon).pool_strategy.unwrap_or(|| Box::new(InPlace))(),
+        MigrationKind::NodeByNode => Box::new(NodeByNode(of(migration.target().addon).rehoming)),
+        MigrationKind::Replacement => Box::new(Replacement),
+        MigrationKind::DatapathSwitch => Box::new(DatapathSwitch),
     }
 }
 
@@ -67,21 +73,6 @@ pub fn each_node_source(kind: AddonType, visitor: &mut impl Visitor) {
     if kind == AddonType::Calico {
         calico::sources::for_nodes(visitor);
     }
-}
-
-/// Carries out an action that only one addon asks for.
-pub async fn write(writer: &Writer<'_>, action: &Action) -> kube::Result<()> {
-    match action {
-        Action::WritePool(write) => calico::writes::write_pool(writer, write).await,
-        Action::RecreateNode { node, pod_cidrs } => flannel::writes::recreate(writer, node, pod_cidrs).await,
-        Action::RehearseRecreation { node, pod_cidrs } => flannel::writes::rehearse(writer, node, pod_cidrs).await,
-        _ => Ok(()),
-    }
-}
-
-/// How an addon gives out addresses.
-pub fn addressing(kind: AddonType) -> Addressing {
-    of(kind).addressing
 }
 
 /// The names of the programs that a pod spec runs.
@@ -114,15 +105,30 @@ pub fn propose<'a>(cluster: &Cluster<'a>, spec: &NetworkConfigSpec, change: Chan
 
 /// Where a state has the nodes be.
 pub fn aim(state: &State) -> Aim<'_> {
-    let rest = Aim::at_rest(state, addressing);
+    let rest = Aim::at_rest(state);
     state.running().map_or(rest, |migration| aim_of(&*strategy(migration), migration, rest))
 }
 
 /// Judges every node.
 pub fn fleet<'a>(cluster: &'a Cluster<'a>, aim: &Aim<'a>) -> Fleet<'a> {
+    judge_nodes(cluster, aim, all_workloads(aim.state))
+}
+
+/// The same by the revisions that the DaemonSets have, which an operator of another release may have rendered.
+pub fn fleet_as_deployed<'a>(cluster: &'a Cluster<'a>, aim: &Aim<'a>) -> Fleet<'a> {
+    let mut workloads = all_workloads(aim.state);
+    for workload in &mut workloads {
+        if let Some(revision) = cluster.snapshot.daemon_set(workload.name).and_then(|set| set.revision.clone()) {
+            workload.revision = revision;
+        }
+    }
+    judge_nodes(cluster, aim, workloads)
+}
+
+fn judge_nodes<'a>(cluster: &'a Cluster<'a>, aim: &Aim<'a>, workloads: Vec<Workload>) -> Fleet<'a> {
     let State { applied, settings, .. } = aim.state;
     let guest = of(aim.state.running().map_or(applied, |it| &it.to).addon).setup.guest(cluster.snapshot, settings);
-    let mut fleet = Fleet::new(cluster, aim, all_workloads(aim.state), of(applied.addon).tracker, guest);
+    let mut fleet = Fleet::new(cluster, aim, workloads, of(applied.addon).tracker, guest);
     paths::judge(cluster, aim, &mut fleet, |addon| of(addon).advisor.carrier(aim.state));
     fleet
 }
@@ -130,7 +136,7 @@ pub fn fleet<'a>(cluster: &'a Cluster<'a>, aim: &Aim<'a>) -> Fleet<'a> {
 /// What the addons have to restart or remove.
 pub fn chores(cluster: &Cluster, state: &State, fleet: &Fleet) -> Vec<Action> {
     // Beside a tracked addon, only a finished move shows that nothing which podnet ran is in use.
-    let has_arrived = state.migration.as_ref().is_some_and(|it| it.drain.is_some() && !it.is_running());
+    let has_arrived = state.migration.as_ref().is_some_and(|it| it.kind.has_sides() && !it.is_running());
     let own = all().flat_map(|addon| addon.setup.chores(cluster, state, fleet));
     match fleet.tracker {
         None => own.collect(),
@@ -180,4 +186,20 @@ pub fn all_workloads(state: &State) -> Vec<Workload> {
 /// The DaemonSet that takes all that off the hosts.
 pub fn cleanup(template: &Template) -> Value {
     cleanup_daemon_set(template, &agent_dirs(template), manifests().find_map(|it| it.cleaner(template)))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_addon_has_the_parts_that_its_abilities_need() {
+        for addon in all() {
+            let (kind, addressing) = (addon.kind, addon.kind.addressing());
+            assert_eq!(addon.pool_strategy.is_some(), addressing == Addressing::Pools, "{kind:?}");
+            assert_eq!(addon.rehoming.is_some(), addressing == Addressing::PodCidr, "{kind:?}");
+            assert_eq!(addon.tracker.is_some(), kind.is_tracked(), "{kind:?}");
+            assert_eq!(addon.manifests.is_none(), kind.is_guest(), "{kind:?}");
+        }
+    }
 }

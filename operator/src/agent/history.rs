@@ -17,8 +17,8 @@ const LIMIT: usize = 64;
 /// What the agent remembers of the table.
 #[derive(Default)]
 pub struct History {
-    /// The version of each part on disk.
-    versions: BTreeMap<String, Version>,
+    /// The version of each part on disk, and its last write.
+    versions: BTreeMap<String, (Version, Option<i64>)>,
     /// The peers with subnets that the table has lost, with only those subnets.
     lost: Shard,
     /// The header's last order to forget, as it was when they were lost.
@@ -36,26 +36,38 @@ impl History {
             [PARTS, LOST].into_iter().try_for_each(|name| remove(&disk.path(STATE_DIR, name)))?;
             disk.write_state(CLUSTER, cluster)?;
         }
-        let names = names_in(&disk.path(STATE_DIR, PARTS)).into_iter();
-        let versions =
-            names.filter_map(|name| Some((read_part(disk, &name)?.0, name))).map(|(version, name)| (name, version));
+        let mut versions = BTreeMap::new();
+        for name in names_in(&disk.path(STATE_DIR, PARTS)) {
+            if let Some((version, data)) = read_part(disk, &name) {
+                versions.insert(name, (version, Lineage::read(&data).last()));
+            }
+        }
         let saved: Option<(String, Data)> = disk.read_state(LOST).and_then(|text| serde_json::from_str(&text).ok());
         Ok(match saved.and_then(|(since, data)| Some((since, Part::decode(&shard_name(0), &data)?))) {
-            Some((since, Part::Shard(_, lost))) => Self { versions: versions.collect(), lost, since },
-            _ => Self { versions: versions.collect(), ..Self::default() },
+            Some((since, Part::Shard(_, lost))) => Self { versions, lost, since },
+            _ => Self { versions, ..Self::default() },
         })
     }
 
-    /// Takes in a whole table, each part with its version.
-    pub fn follow(&mut self, disk: &Disk, parts: &[(Version, &Part)]) -> anyhow::Result<()> {
-        let is_new = |(version, part): &&(Version, &Part)| self.versions.get(&part.name()) != Some(version);
-        let new: Vec<&(Version, &Part)> = parts.iter().filter(is_new).collect();
+    /// Takes in ConfigMaps that make a whole table.
+    pub fn follow(&mut self, disk: &Disk, maps: &Store<Map>) -> anyhow::Result<()> {
+        let (mut parts, mut new, mut went_back) = (Vec::new(), Vec::new(), false);
+        for (key, map) in maps.iter() {
+            let (Map::Peers(part, lineage), Some(version)) = (map, maps.version(key)) else { continue };
+            parts.push(part);
+            match self.versions.get(&part.name()) {
+                Some(seen) if *seen == (version, lineage.last()) => continue,
+                Some((seen, write)) => went_back |= version < *seen || write.is_some_and(|it| lineage.has_lost(it)),
+                None => {}
+            }
+            new.push((version, part, lineage));
+        }
         if new.is_empty() {
             return Ok(());
         }
-        let (table, before) = (Table::new(parts.iter().map(|(_, part)| *part)), self.lost.clone());
+        let (table, before) = (Table::new(parts.iter().copied()), self.lost.clone());
         let order = table.header.map_or("", |header| &header.forget);
-        if new.iter().any(|(version, part)| self.versions.get(&part.name()).is_some_and(|seen| version < seen)) {
+        if went_back {
             tracing::warn!(
                 "the peer table went back, as after a restore of etcd: the subnets that it lost stay routed"
             );
@@ -72,11 +84,12 @@ impl History {
             let shard = Part::Shard(0, self.lost.clone()).encode();
             disk.write_state(LOST, &json!((&self.since, shard)).to_string())?;
         }
-        for (version, part) in new {
-            disk.write_state(&format!("{PARTS}/{}", part.name()), &json!((version, part.encode())).to_string())?;
-            self.versions.insert(part.name(), *version);
+        for (version, part, lineage) in new {
+            let saved = json!((version, lineage.attach_to(part.encode())));
+            disk.write_state(&format!("{PARTS}/{}", part.name()), &saved.to_string())?;
+            self.versions.insert(part.name(), (version, lineage.last()));
         }
-        for gone in self.versions.extract_if(.., |name, _| parts.iter().all(|(_, part)| part.name() != *name)) {
+        for gone in self.versions.extract_if(.., |name, _| parts.iter().all(|part| part.name() != *name)) {
             remove(&disk.path(STATE_DIR, &format!("{PARTS}/{}", gone.0)))?;
         }
         Ok(())
@@ -91,6 +104,7 @@ impl History {
             };
             for (node, mut peer) in shard {
                 peer.role.iter_mut().for_each(|role| role.claims.clear());
+                peer.states.clear();
                 let earlier = self.lost.remove(&node).map(|it| it.subnets).unwrap_or_default();
                 peer.subnets = peer.subnets.into_iter().chain(earlier).collect::<BTreeSet<_>>().into_iter().collect();
                 self.lost.insert(node, peer);
@@ -152,6 +166,38 @@ mod tests {
 
     use super::*;
 
+    fn maps(parts: [(Version, &Part); 2], lineage: &Lineage) -> Store<Map> {
+        let mut maps = Store::default();
+        for (version, part) in parts {
+            maps.observe(&part.name(), version, Some(Map::Peers(part.clone(), lineage.clone())));
+        }
+        maps
+    }
+
+    /// With `--bump-revision`, a table that the operator has written since the restore has a higher version than any before.
+    #[test]
+    fn a_table_that_does_not_descend_from_the_last_one_was_restored() {
+        let at = |second| Time::from_timestamp(second, 0).unwrap();
+        let (header, snapshot) = (Part::Header(Header::default()), Lineage::default().followed_by(at(1)));
+        let joined = snapshot.followed_by(at(2));
+        let peer = Peer { subnets: split("10.0.3.0/24"), ..Peer::default() };
+        let (with, without) = (Part::Shard(0, [("c".into(), peer)].into()), Part::Shard(0, Shard::new()));
+        let missed_many = (3..99).fold(joined.clone(), |lineage, second| lineage.followed_by(at(second)));
+        let created_again = Lineage::default().followed_by(at(3));
+        for (lineage, is_restored) in [
+            (snapshot.followed_by(at(3)), true),
+            (joined.followed_by(at(3)), false),
+            (missed_many, false),
+            (created_again, false),
+        ] {
+            let (_directory, disk) = Disk::scratch();
+            History::load(&disk, "ours").unwrap().follow(&disk, &maps([(8, &header), (9, &with)], &joined)).unwrap();
+            let mut history = History::load(&disk, "ours").unwrap();
+            history.follow(&disk, &maps([(1_000_008, &header), (1_000_009, &without)], &lineage)).unwrap();
+            assert_eq!(history.report("a", &Table::default()).is_some(), is_restored, "{lineage:?}");
+        }
+    }
+
     /// Shows a new run of the agent a table, and returns what node `a` then reports.
     fn show(disk: &Disk, (header, forget): (Version, &str), shard: Version, peers: &[(&str, &str)]) -> Option<String> {
         let peer =
@@ -161,7 +207,7 @@ mod tests {
             Part::Shard(0, peers.iter().map(peer).collect()),
         ];
         let mut history = History::load(disk, "ours").unwrap();
-        history.follow(disk, &[(header, &parts[0]), (shard, &parts[1])]).unwrap();
+        history.follow(disk, &maps([(header, &parts[0]), (shard, &parts[1])], &Lineage::default())).unwrap();
         let report = history.report("a", &Table::new(&parts))?;
         Some(format!(
             "{} of {}",

@@ -12,7 +12,7 @@ use futures::future::OptionFuture;
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::api::{ListParams, PatchParams};
 use kube::{Api, Client};
-use strum::VariantArray;
+use tracing::Instrument;
 
 use crate::api::{Cache, GuardedNodeNetwork, Health, Source, set_at, succeeded, timed};
 use crate::host::{Disk, Keeper, Orders, Pods, Resident, netlink, plugins};
@@ -106,15 +106,18 @@ pub async fn run(client: Client, settings: Settings, pod_uid: String) -> anyhow:
     tokio::spawn(own.clone().follow(api.clone(), config.fields(&format!("metadata.name={}", node.keeper.name))));
     let news = netlink::news()?;
     let netlink::News { disturbance, arrival } = &*news;
-    let offered = Capability::VARIANTS.iter().filter(|it| **it != Capability::Policy || node.keeper.enforces);
-    let capabilities = offered.map(Capability::to_string).collect();
+    let mut capabilities = vec![AGENT_PROTOCOL.to_owned()];
+    if node.keeper.enforces {
+        capabilities.push(ENFORCES_POLICY.into());
+    }
     let status = NodeNetworkStatus { agent_uid: pod_uid, capabilities, ..NodeNetworkStatus::default() };
     let history = History::load(&node.keeper.disk, &digest(std::fs::read(CLUSTER_CA).unwrap_or_default(), 16))?;
     let mut agent =
         Agent { node, api, table, own, parts: BTreeMap::new(), whole: None, history, status, follows_pods: false };
+    let span = tracing::info_span!("node", node = %agent.node.keeper.name);
     let mut last_arrival: Option<Instant> = None;
     loop {
-        let (ready, urgent) = agent.pass().await;
+        let (ready, urgent) = agent.pass().instrument(span.clone()).await;
         let urgent = urgent || last_arrival.is_some_and(|at| at.elapsed() < ARRIVAL);
         health.passed(ready && agent.table.outage().is_none_or(|outage| outage.since.elapsed() < CUT_OFF));
         tokio::select! {
@@ -153,17 +156,13 @@ impl Agent {
             return false;
         }
         if *self.whole.insert(snapshot.table().is_whole()) {
-            let parts = snapshot.maps.iter().filter_map(|(key, map)| match map {
-                Map::Peers(part) => Some((snapshot.maps.version(key)?, part)),
-                _ => None,
-            });
-            let parts: Vec<(Version, &Part)> = parts.collect();
-            let _ =
-                self.history.follow(&self.node.keeper.disk, &parts).inspect_err(|error| tracing::warn!("{error:#}"));
+            if let Err(error) = self.history.follow(&self.node.keeper.disk, &snapshot.maps) {
+                tracing::warn!("{error:#}");
+            }
             self.parts.retain(|key, _| snapshot.maps.get(key).is_some());
         }
         for (key, map) in snapshot.maps.iter() {
-            if let Map::Peers(part) = map
+            if let Map::Peers(part, _) = map
                 && self.parts.get(key) != Some(part)
             {
                 self.parts.insert(key.into(), part.clone());

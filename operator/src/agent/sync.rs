@@ -22,6 +22,25 @@ pub struct Node {
     pub had_pods: bool,
 }
 
+/// The pods that are attached to the host.
+struct Attached {
+    count: usize,
+    /// With a guest addon, their addresses.
+    of_guest: Option<Vec<IpNet>>,
+    /// Set if some are in a subnet that a restore of etcd has lost.
+    unrecorded: Option<Problem>,
+}
+
+/// What came of the addon's part of a pass.
+struct Outcome {
+    report: AddonReport,
+    /// What is wrong with the node's network.
+    network: Option<Problem>,
+    /// A pod that has lost its link.
+    detached: Option<Problem>,
+    transit: Option<Problem>,
+}
+
 /// The addons that have a side on the host.
 pub fn residents() -> impl Iterator<Item = &'static dyn Resident> {
     addons::all().filter_map(|addon| addon.resident)
@@ -39,121 +58,186 @@ impl Node {
     }
 
     async fn converge(&mut self, orders: &Orders<'_>, status: &mut NodeNetworkStatus) -> Result<(), Problem> {
-        let (role, &Role { addon, duty, .. }) = (orders.own.role.as_deref(), orders.role);
+        let Role { addon, duty, .. } = *orders.role;
         let resident =
             addons::of(addon).resident.with_context(|| format!("the agent has no part in {addon:?}'s network"))?;
-        let (profile, addressing) = (resident.profile(), addons::addressing(addon));
-        // Until a guest has written its config, the hold has to sort before any that it might.
-        let of_guest = addon.is_guest().then(|| guest_configs(&self.keeper.disk).into_iter().next());
-        let config = of_guest.as_ref().map_or(profile.config, |name| name.as_deref().unwrap_or("00"));
+        let config = self.config_name(addon, resident);
         // Outside a move, all of a guest's host is its own.
-        let is_watching = addon.is_guest() && !orders.header.transit && duty == Duty::Serve;
+        let only_watches = addon.is_guest() && !orders.header.transit && duty == Duty::Serve;
+
         if duty != Duty::Serve {
-            cni::hold(&self.keeper.disk, config, duty == Duty::Hold || self.had_pods)?;
+            cni::hold(&self.keeper.disk, &config, duty == Duty::Hold || self.had_pods)?;
         }
         let host = self.keeper.netlink.observe(PRIMARY).await?;
-        if !is_watching {
+        if !only_watches {
             self.keeper.keep_basics(orders, &host)?;
             // A removed address or route wakes the agent, so this sees what the last pass did.
             if let Err(error) = self.flows.sweep(&host, &orders.header.pod_ranges).await {
                 tracing::warn!("cannot end stale UDP flows: {error:#}");
             }
         }
-        (status.host_routes, status.host_routes_omitted) =
-            if addon.is_guest() { Default::default() } else { host_routes::report(&host, orders.header) };
-        let lodged = addon.is_guest().then(|| self.pods.holding(&self.keeper.disk, &host, &orders.role.ranges));
-        let known = residents().map(|it| it.sandboxes(&host, &orders.own.subnets));
-        let pods: usize = known.chain(lodged.as_ref().map(Vec::len)).sum();
-        self.had_pods = pods > 0;
-        let unrecorded = unrecorded_pods(&self.keeper.name, &host, status);
-        // What an addon last said stands while it restarts, but not once the node has left its side.
-        let earlier =
-            status.addon.clone().filter(|_| duty != Duty::Leave && addressing != Addressing::Agent).unwrap_or_default();
-        let mut report = AddonReport { settled: duty == Duty::Hold && pods == 0, ..earlier };
+        let attached = self.survey(orders, &host, status);
 
-        status.remnant = self.remnant(role, addon).map(|(addon, ranges)| Remnant { addon, ranges, unused: pods == 0 });
-        if let Some(remnant) = status.remnant.as_ref().filter(|_| duty != Duty::Leave) {
+        let outcome = if duty == Duty::Leave {
+            self.obey_leave(resident, orders, &host, attached.count, status).await?
+        } else if let Some(remnant) = &status.remnant {
             return Err(wrong_network(remnant));
-        }
-        if duty != Duty::Leave && !profile.filters {
-            self.keeper.keep_ranges(&orders.header.pod_ranges, &host, orders.whole).await?;
-        }
-        let (mut transit, mut detached) = (Ok(()), None);
-        let verdict = if duty != Duty::Leave {
-            detached = self.pods.keep(&mut self.keeper, &profile, &host).await?;
-            // An addon may refuse to start while a route elsewhere covers its range, so the transit turns round first.
-            if addressing != Addressing::Agent {
-                transit = self.keeper.keep_transit(orders).await;
-            }
-            let (mut access, links) =
-                (None, Host { links: host.links.clone(), tapped: host.tapped.clone(), ..Host::default() });
-            let pods = &if self.keeper.enforces { self.pods.namespaces(&host) } else { Vec::new() };
-            let serving = Serving { node: status, addon: &mut report, access: &mut access, pods };
-            self.paths.end_trial(orders.header);
-            let served = resident.serve(&mut self.keeper, orders, host, serving).await;
-            status.paths = self.paths.keep(&self.keeper, orders, &links, access, &self.pods.occupancy(&links)).await;
-            if let Some(retuning) = status.retuning.as_mut().filter(|it| it.trial.is_none()) {
-                retuning.trial = self.paths.trial(status.paths.as_ref());
-            }
-            let verdict = match served {
-                Err(Setback::Unfinished(problem)) => return Err(problem),
-                Err(Setback::Faulty(problem)) => Err(problem),
-                Ok(()) => Ok(()),
-            };
-            // The agent's own network has only now given the host the address that the transit goes by.
-            if addressing == Addressing::Agent {
-                transit = self.keeper.keep_transit(orders).await;
-            }
-            if addressing == Addressing::Agent || addon.is_guest() {
-                self.drop_addon_tables().await?;
-            }
-            report.claims = lodged.map_or(report.claims, |all| all.into_iter().take(CLAIM_LIMIT).collect());
-            verdict
-        } else if pods > 0 {
-            // The order may be older than the pods, as after a restore of etcd.
-            let message = format!("the network stays on the host for as long as {pods} pods are attached to it");
-            Err(Reason::Moving.problem(message))
         } else {
-            status.paths = None;
-            report.settled = self.leave(resident, &cidr::join(&orders.role.ranges), &host).await?;
-            let moving = Reason::Moving.problem("the node is changing its network");
-            Err(status.remnant.as_ref().map_or(moving, wrong_network))
+            self.serve(resident, orders, host, &attached, status).await?
         };
-        let verdict = verdict.and(self.keeper.forwarding.problem().or(detached).or(unrecorded).map_or(Ok(()), Err));
-        if !is_watching {
-            cni::renew_copy(&self.keeper.disk, config)?;
+        let Outcome { mut report, network, detached, transit } = outcome;
+        let problem = network.or(self.keeper.forwarding.problem()).or(detached).or(attached.unrecorded);
+
+        if !only_watches {
+            cni::renew_copy(&self.keeper.disk, &config)?;
         }
         if !addon.is_guest() {
-            cni::remove_first_config(&self.keeper.disk, config)?;
+            cni::remove_first_config(&self.keeper.disk, &config)?;
         }
         if duty == Duty::Serve {
             cni::release(&self.keeper.disk)?;
         }
-        report.claims.retain(|_| orders.header.transit || addressing == Addressing::PodCidr);
-        status.addon = role.map(|role| AddonReport { role: role.id(), ..report });
-        // The node's own side still works without the transit, so this only holds the migration.
-        let verdict = verdict.and(match transit {
-            Ok(()) if status.retuning.as_ref().is_some_and(|it| it.resizing) => Ok(()),
-            Ok(()) => {
-                status.checkpoint.clone_from(&orders.header.checkpoint);
-                Ok(())
-            }
-            Err(Problem { message, .. }) => {
-                let port = transit::port(orders.header);
-                Err(Reason::TransitFailed.problem(format!("{message}: it needs VXLAN and UDP {port}")))
-            }
-        });
+
+        if !orders.header.transit && addon.addressing() != Addressing::PodCidr {
+            report.claims.clear();
+        }
+        status.addon = orders.own.role.as_ref().map(|role| AddonReport { role: role.id(), ..report });
+        // The node's own side still works without the transit, so its failure only holds the migration.
+        let is_resizing = status.retuning.as_ref().is_some_and(|it| it.resizing);
+        if transit.is_none() && !is_resizing {
+            status.checkpoint.clone_from(&orders.header.checkpoint);
+        }
         if let Some((generation, subnets)) = orders.spec
             && (duty == Duty::Leave || resident.has_in_force(&self.keeper.disk, subnets))
         {
             status.observed_generation = generation;
         }
-        match cni::foreign_config(&self.keeper.disk, config).filter(|_| duty != Duty::Leave && !addon.is_guest()) {
-            Some(file) => Err(Reason::ForeignCNIConfig.problem(format!(
-                "{file} sorts before {config}, so new pods use it: remove it, or if it is Multus's, restart Multus"
-            ))),
-            None => verdict,
+        match self.foreign_config(orders, &config).or(problem).or(transit) {
+            Some(problem) => Err(problem),
+            None => Ok(()),
         }
+    }
+
+    /// The file name of the addon's CNI config.
+    fn config_name(&self, addon: AddonType, resident: &dyn Resident) -> String {
+        if !addon.is_guest() {
+            return resident.profile().config.into();
+        }
+        // Until a guest has written its config, the hold has to sort before any that it might.
+        guest_configs(&self.keeper.disk).into_iter().next().unwrap_or_else(|| "00".into())
+    }
+
+    /// Reports what is on the host whatever its orders, and finds its pods.
+    fn survey(&mut self, orders: &Orders, host: &Host, status: &mut NodeNetworkStatus) -> Attached {
+        let addon = orders.role.addon;
+        let mut count: usize = residents().map(|it| it.sandboxes(host, &orders.own.subnets)).sum();
+        let mut of_guest = None;
+        if addon.is_guest() {
+            (status.host_routes, status.host_routes_omitted) = Default::default();
+            count += of_guest.insert(self.pods.holding(&self.keeper.disk, host, &orders.role.ranges)).len();
+        } else {
+            (status.host_routes, status.host_routes_omitted) = host_routes::report(host, orders.header);
+        }
+        self.had_pods = count > 0;
+        let remnant = self.remnant(orders.own.role.as_deref(), addon);
+        status.remnant = remnant.map(|(addon, ranges)| Remnant { addon, ranges, unused: count == 0 });
+        Attached { count, of_guest, unrecorded: unrecorded_pods(&self.keeper.name, host, status) }
+    }
+
+    /// Has the node's network run. An error means that the pass confirms nothing.
+    async fn serve(
+        &mut self,
+        resident: &dyn Resident,
+        orders: &Orders<'_>,
+        host: Host,
+        attached: &Attached,
+        status: &mut NodeNetworkStatus,
+    ) -> Result<Outcome, Problem> {
+        let (addon, profile) = (orders.role.addon, resident.profile());
+        let is_own_network = addon.addressing() == Addressing::Agent;
+        // What an addon last said stands while it restarts.
+        let mut report = if is_own_network { AddonReport::default() } else { status.addon.clone().unwrap_or_default() };
+        report.settled = orders.role.duty == Duty::Hold && attached.count == 0;
+
+        if !profile.filters {
+            self.keeper.keep_ranges(&orders.header.pod_ranges, &host, orders.whole).await?;
+        }
+        let detached = self.pods.keep(&mut self.keeper, &profile, &host).await?;
+        // An addon may refuse to start while a route elsewhere covers its range, so the transit turns round first.
+        let mut transit = if is_own_network { None } else { self.keep_transit(orders).await };
+
+        let links = Host { links: host.links.clone(), tapped: host.tapped.clone(), ..Host::default() };
+        let pods = if self.keeper.enforces { self.pods.namespaces(&host) } else { Vec::new() };
+        let mut access = None;
+        self.paths.end_trial(orders.header);
+        let serving = Serving { node: status, addon: &mut report, access: &mut access, pods: &pods };
+        let served = resident.serve(&mut self.keeper, orders, host, serving).await;
+        status.paths = self.paths.keep(&self.keeper, orders, &links, access, &self.pods.occupancy(&links)).await;
+        if let Some(retuning) = status.retuning.as_mut().filter(|it| it.trial.is_none()) {
+            retuning.trial = self.paths.trial(status.paths.as_ref());
+        }
+        let network = match served {
+            Err(Setback::Unfinished(problem)) => return Err(problem),
+            Err(Setback::Faulty(problem)) => Some(problem),
+            Ok(()) => None,
+        };
+
+        // The agent's own network has only now given the host the address that the transit goes by.
+        if is_own_network {
+            transit = self.keep_transit(orders).await;
+        }
+        if is_own_network || addon.is_guest() {
+            self.drop_addon_tables().await?;
+        }
+        if let Some(addresses) = &attached.of_guest {
+            report.claims = addresses.iter().copied().take(CLAIM_LIMIT).collect();
+        }
+        Ok(Outcome { report, network, detached, transit })
+    }
+
+    /// Takes the node's network off the host, unless pods are attached.
+    async fn obey_leave(
+        &mut self,
+        resident: &dyn Resident,
+        orders: &Orders<'_>,
+        host: &Host,
+        pods: usize,
+        status: &mut NodeNetworkStatus,
+    ) -> anyhow::Result<Outcome> {
+        let mut report = AddonReport::default();
+        // The order may be older than the pods, as after a restore of etcd.
+        let problem = if pods > 0 {
+            Reason::Moving
+                .problem(format!("the network stays on the host for as long as {pods} pods are attached to it"))
+        } else {
+            status.paths = None;
+            report.settled = self.leave(resident, &cidr::join(&orders.role.ranges), host).await?;
+            match &status.remnant {
+                Some(remnant) => wrong_network(remnant),
+                None => Reason::Moving.problem("the node is changing its network"),
+            }
+        };
+        Ok(Outcome { report, network: Some(problem), detached: None, transit: None })
+    }
+
+    /// Returns why the transit does not work.
+    async fn keep_transit(&mut self, orders: &Orders<'_>) -> Option<Problem> {
+        let Problem { message, .. } = self.keeper.keep_transit(orders).await.err()?;
+        Some(
+            Reason::TransitFailed
+                .problem(format!("{message}: it needs VXLAN and UDP {}", transit::port(orders.header))),
+        )
+    }
+
+    /// A CNI config that new pods would use instead of the addon's own.
+    fn foreign_config(&self, orders: &Orders, own: &str) -> Option<Problem> {
+        if orders.role.duty == Duty::Leave || orders.role.addon.is_guest() {
+            return None;
+        }
+        let file = cni::foreign_config(&self.keeper.disk, own)?;
+        Some(Reason::ForeignCNIConfig.problem(format!(
+            "{file} sorts before {own}, so new pods use it: remove it, or if it is Multus's, restart Multus"
+        )))
     }
 
     /// A network on the host other than the node's own, as when a machine comes back under a new Node.
@@ -162,7 +246,7 @@ impl Node {
         let is_answer = role.is_some_and(|role| role.duty == Duty::Leave && role.turn.is_empty());
         let ranges = role.map(|role| role.ranges.as_slice()).unwrap_or_default();
         addons::all()
-            .filter(|it| it.manifests.is_some() && it.addressing != Addressing::Agent)
+            .filter(|it| it.manifests.is_some() && it.kind.addressing() != Addressing::Agent)
             .map(|it| it.kind)
             .find_map(|kind| {
                 let present = OrderFile::of(&self.keeper.disk, kind).present()?;
@@ -190,7 +274,9 @@ impl Node {
     pub async fn clean_up(&mut self) -> anyhow::Result<()> {
         let host = self.keeper.netlink.observe(PRIMARY).await?;
         // The other addons clean up before this, in containers of their own.
-        for resident in addons::all().filter(|it| it.addressing == Addressing::Agent).filter_map(|it| it.resident) {
+        for resident in
+            addons::all().filter(|it| it.kind.addressing() == Addressing::Agent).filter_map(|it| it.resident)
+        {
             self.leave(resident, "", &host).await?;
         }
         cni::release(&self.keeper.disk)?;

@@ -135,6 +135,10 @@ pub fn main() -> ExitCode {
     let as_plugin = std::env::args_os().next().is_some_and(|path| path.to_string_lossy().contains("kubectl-podnet"));
     let command = Cli::command().bin_name(if as_plugin { "kubectl podnet" } else { "podnet" });
     let cli = Cli::from_arg_matches(&command.get_matches()).unwrap_or_else(|error| error.exit());
+    // The operator notices a task that has ended, and lists again.
+    if !matches!(cli.command, Command::Operator { .. }) {
+        exit_on_panic();
+    }
     // Each further thread would get a heap of its own, and keep what it frees from the others.
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
     match runtime.map_err(Into::into).and_then(|runtime| runtime.block_on(run(cli))) {
@@ -151,12 +155,21 @@ pub fn main() -> ExitCode {
     }
 }
 
+/// Has a panic on any task end the process. Without its watch, an agent would stay ready on a table that never changes.
+fn exit_on_panic() {
+    let report = std::panic::take_hook();
+    std::panic::set_hook(Box::new(move |panic| {
+        report(panic);
+        std::process::exit(101);
+    }));
+}
+
 fn start_logging(format: LogFormat) {
     let filter = tracing_subscriber::EnvFilter::try_from_default_env().unwrap_or_else(|_| "podnet=info".into());
     let logs = tracing_subscriber::fmt().with_env_filter(filter).with_target(false).with_writer(std::io::stderr);
     match format {
         LogFormat::Text => logs.with_ansi(std::io::stderr().is_terminal()).init(),
-        LogFormat::Json => logs.json().flatten_event(true).init(),
+        LogFormat::Json => logs.json().flatten_event(true).with_current_span(false).init(),
     }
 }
 
@@ -196,4 +209,20 @@ async fn run(Cli { command, connection }: Cli) -> anyhow::Result<Exit> {
         Command::OnNode(command) => on_node::run(command, &connection).await?,
     }
     Ok(Exit::Done)
+}
+
+#[cfg(test)]
+mod tests {
+    /// The test runs itself again, as the process that panics.
+    #[tokio::test]
+    async fn a_panic_in_a_task_ends_the_process() {
+        if std::env::var_os("PODNET_TEST_PANICS").is_some() {
+            super::exit_on_panic();
+            let _ = tokio::spawn(async { panic!("in a watch") }).await;
+            return;
+        }
+        let mut again = std::process::Command::new(std::env::current_exe().unwrap());
+        let output = again.arg("a_panic_in_a_task_ends_the_process").env("PODNET_TEST_PANICS", "1").output().unwrap();
+        assert_eq!(output.status.code(), Some(101));
+    }
 }

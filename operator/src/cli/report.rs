@@ -24,7 +24,9 @@ pub async fn run(args: Args, client: Client) -> anyhow::Result<()> {
         Stored::Whole(state) => {
             state.migration.context("no migration has begun: `podnet plan` shows what one would do")?
         }
-        Stored::Damaged => bail!("the ConfigMap podnet-state was edited: try again once the operator has put it back"),
+        Stored::Damaged | Stored::Declared(_) => {
+            bail!("the ConfigMap podnet-state was edited: try again once the operator has put it back")
+        }
         Stored::Newer(why) => bail!("a later podnet wrote the stored state ({why}): use that release's command line"),
     };
     let report = report(&migration, chrono::Utc::now());

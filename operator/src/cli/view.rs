@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use futures::future::{BoxFuture, try_join_all};
+use k8s_openapi::api::apps::v1::DaemonSet;
 use k8s_openapi::api::core::v1::{ConfigMap, Node, Pod};
 use kube::Client;
 use kube::api::ListParams;
@@ -52,7 +53,9 @@ pub async fn read_nodes(cache: Arc<Cache>, client: Client, follow: Option<String
     let mut reads = Reads { cache, client, follows: follow.is_some(), loads: Vec::new() };
     reads.add::<Node>(ListParams::default().labels(&follow.unwrap_or_default()));
     reads.visit::<GuardedNodeNetwork>();
-    reads.add::<ConfigMap>(ListParams::default().labels("app.kubernetes.io/part-of=podnet"));
+    let podnets = ListParams::default().labels("app.kubernetes.io/part-of=podnet");
+    reads.add::<ConfigMap>(podnets.clone());
+    reads.add::<DaemonSet>(podnets);
     // The agent's and the addon's pods are among these. An adopted addon's have no label of podnet's.
     reads.add::<Pod>(ListParams::default().fields("spec.hostNetwork=true"));
     try_join_all(std::mem::take(&mut reads.loads)).await?;
@@ -72,9 +75,12 @@ pub fn rows(snapshot: &Snapshot) -> Option<Vec<Row>> {
         let kinds = addons::of(state.applied.addon).objects.kinds(snapshot, true);
         kinds.iter().all(|(_, sight, needs)| *sight == Sight::Listed || !needs.contains(&Need::Readiness))
     };
-    let state = snapshot.state().filter(|_| listed && snapshot.maps.is_listed()).filter(is_known)?;
+    let state = snapshot
+        .state()
+        .filter(|_| listed && snapshot.maps.is_listed() && snapshot.daemon_sets.is_listed())
+        .filter(is_known)?;
     let cluster = Cluster::new(snapshot, chrono::Utc::now());
-    let fleet = addons::fleet(&cluster, &addons::aim(state));
+    let fleet = addons::fleet_as_deployed(&cluster, &addons::aim(state));
     // Only the operator knows that a range is full.
     let known =
         snapshot.config().and_then(|config| config.status.nodes.as_ref()).map_or(&[][..], |nodes| &nodes.not_ready);

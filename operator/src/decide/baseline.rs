@@ -1,9 +1,8 @@
-//! The state to start from: the stored one, one rebuilt after a loss, an adopted addon's, or a fresh one.
+//! The state to start from: an adopted addon's, or a fresh one.
 
 use crate::addons::{self, Addon, Found};
-use crate::fleet::layout;
 use crate::manifests::{is_confined, named_secrets, selects, wider_placement};
-use crate::plan::{Change, clashes, occupants, unmovable};
+use crate::plan::{clashes, occupants, unmovable};
 use crate::prelude::*;
 
 /// The state that a spec asks for, with nothing adopted.
@@ -37,7 +36,7 @@ pub fn first_install(cluster: &Cluster, spec: &NetworkConfigSpec, mut state: Sta
             [
                 clashes(cluster, spec, &state.applied),
                 Vec::from_iter(other.map(|it| Reason::ForeignNetwork.error(it.object.clone(), unmovable(&it)))),
-                occupants(cluster, &state.applied),
+                occupants(cluster),
                 named.advisor.check_install(cluster, spec),
             ]
             .concat()
@@ -77,62 +76,4 @@ fn unmatched(snapshot: &Snapshot, template: &Template, key: &str) -> Option<Stri
 pub fn forget_others(state: &mut State) {
     let applied = state.applied.addon;
     addons::all().filter(|addon| addon.kind != applied).for_each(|addon| addon.setup.forget(state));
-}
-
-/// The stored state. If its ConfigMap is lost: the copy in memory, or else what the config's status says.
-pub fn recall(cluster: &Cluster, install: &Install) -> Option<State> {
-    let snapshot = cluster.snapshot;
-    if let Some(state) = snapshot.state().or(snapshot.memory.state.as_ref()) {
-        return Some(state.clone());
-    }
-    let (status, spec) = (&snapshot.config()?.status, snapshot.spec()?);
-    let mut state = fresh(spec, status.applied.clone()?, install);
-    state.settings.backend = cluster.table.header.map_or(state.settings.backend, |header| header.backend);
-    if let Some(shown) = status.datapath.filter(|shown| Some(*shown) != state.datapath()) {
-        state.put_in_force(shown);
-        state.template.mtu = shown.mtu;
-    }
-    state.template.layout = layout::choose(cluster, spec, &state.template);
-    state.reached_expected_nodes = true;
-    state.migration =
-        status.migration.as_ref().filter(|shown| shown.phase >= Phase::Preparing).map(|shown| Migration {
-            plan: shown.plan.clone(),
-            datapath: shown.datapath,
-            direction: shown.direction,
-            phase: shown.phase,
-            pods_total: shown.pods_total,
-            ..Change::new(shown.from.clone(), shown.to.clone(), spec, addons::addressing).begin(cluster.now)
-        });
-    // The status may be behind, and there is no way back from Retiring.
-    let told = cluster.table.header.map_or("", |header| &header.checkpoint);
-    if let Some(migration) = state.running_mut().filter(|it| told.starts_with(&it.stay_in(Phase::Retiring))) {
-        migration.phase = Phase::Retiring;
-    }
-    // Nothing says any more whether the spec's approval has been used, so it has to be given again, unless it is in use.
-    let approval = spec.migration.approval.as_ref().filter(|it| state.running().is_none_or(|own| own.plan != it.plan));
-    state.spent_approval = approval.map(|approval| approval.plan.clone());
-    let arriving = state.running().map(|it| it.to.addon).filter(|addon| *addon != state.applied.addon);
-    for addon in [state.applied.addon].into_iter().chain(arriving) {
-        addons::of(addon).setup.take_over(snapshot, &mut state);
-    }
-    if let Some(migration) = &mut state.migration {
-        let record = snapshot.daemon_set(names::KUBE_PROXY).and_then(|it| it.original.clone());
-        migration.kube_proxy = record.filter(|record| record.plan == migration.plan).map(|record| record.original);
-        addons::strategy(migration).recall(cluster, migration);
-    }
-    Some(state)
-}
-
-/// Has the addon pods of the first release count as current, so that upgrading podnet restarts none of them.
-pub fn carry_revisions(cluster: &Cluster, state: &mut State) {
-    if state.equivalents.is_empty() && cluster.snapshot.daemon_sets.values().all(|set| set.script_revision.is_none()) {
-        return;
-    }
-    let workloads = addons::workloads(&state.template, &[]).split_off(1);
-    state.equivalents.retain(|_, _| !workloads.is_empty());
-    for workload in workloads {
-        if let Some(old) = cluster.snapshot.daemon_set(workload.name).and_then(|it| it.script_revision.clone()) {
-            state.equivalents.entry(old).or_insert(workload.revision);
-        }
-    }
 }

@@ -5,7 +5,7 @@ use crate::prelude::*;
 /// The result of one pass.
 #[derive(Debug, Default)]
 pub struct Decision {
-    /// Stored first, on condition that the stored state is still the snapshot's. If that fails, nothing else is done.
+    /// Stored first, in both copies, on condition that those are still the snapshot's. If that fails, nothing else is done.
     pub state: Option<State>,
     /// Confirmed by a list before that, since a watch that lags would hide a pod.
     pub absence: Option<Absence>,

@@ -3,14 +3,17 @@
 mod baseline;
 mod decision;
 mod definitions;
+mod lost_state;
 mod review;
 mod scans;
 mod status;
 
 use crate::addons;
 use crate::fleet::{Fleet, balancers, marks, rollout, subnets};
-use crate::migrate::{Facts, drive, machine, present_aim, probes, rollouts};
-use crate::model::{Action, Cluster, Install, Need, Reason, Refusals, Snapshot, State, Step, Time};
+use crate::migrate::{Conditions, Course, Facts, PlaceProbes, drive, probes, rollouts};
+use crate::model::{Action, Cluster, Install, Need, Refusals, Snapshot, State, Step, Time};
+use crate::plan::unobserved;
+use review::Review;
 
 pub use baseline::{first_install, fresh};
 pub use decision::*;
@@ -19,64 +22,95 @@ pub use decision::*;
 pub fn decide(snapshot: &Snapshot, install: &Install, now: Time) -> Decision {
     let mut actions = definitions::keep_current(snapshot);
     let Some(refusals) = addons::survey(snapshot).refusals() else {
+        // Some kind is still being listed.
         return Decision { actions, ..Decision::default() };
     };
     let cluster = Cluster::new(snapshot, now);
     if refusals.hold(Need::Readiness) || refusals.hold(Need::Install) && snapshot.state().is_none() {
         actions.extend(without_readiness(&cluster, &refusals));
-        return status::conclude_blind(&cluster, &refusals, actions);
-    }
-    let mut review = review::review(&cluster, install, &refusals);
-    review.state.iter_mut().for_each(|state| enroll(&cluster, state));
-    actions.extend(review.scan.take());
-    let Some(state) = &review.state else {
-        return status::conclude(&cluster, &review, None, None, Decision { actions, ..Decision::default() });
-    };
-    // Actions follow only from what is stored, so a restart at any instant carries on from the same place.
-    if snapshot.state() != Some(state) {
-        return Decision::store(snapshot, state.clone());
+        return status::conclude_blind(&cluster, unobserved(&refusals), actions);
     }
 
+    let mut review = review::review(&cluster, install, &refusals);
+    actions.extend(review.scan.take());
+    if let Some(state) = &mut review.state {
+        enroll(&cluster, state);
+    }
+    let Some(state) = &review.state else {
+        if lost_state::is_lost(&cluster) {
+            return status::conclude_blind(&cluster, review.findings, actions);
+        }
+        return status::conclude(&cluster, &review, None, None, Decision { actions, ..Decision::default() });
+    };
+    // Actions follow only from what both copies hold, so a restart or a loss at any instant carries on from the same place.
+    if !snapshot.maps_without(state).is_empty() {
+        return Decision::store(snapshot, state.clone());
+    }
+    carry_out(&cluster, state, &review, &refusals, actions)
+}
+
+/// Brings the cluster in line with a state that is stored.
+fn carry_out(
+    cluster: &Cluster,
+    state: &State,
+    review: &Review,
+    refusals: &Refusals,
+    mut actions: Vec<Action>,
+) -> Decision {
     let (aim, mut next) = (addons::aim(state), state.clone());
-    let mut fleet = addons::fleet(&cluster, &aim);
-    let running = state.running().map(|migration| {
-        let (strategy, mut facts) = (addons::strategy(migration), Facts::new(&cluster, aim, migration, &fleet));
-        facts.halts = &review.halts;
-        facts.awaits_scan = review.awaits_scan;
-        facts.holdups = addons::of(migration.from.addon).advisor.holdups(snapshot, state);
-        facts.enforcing = addons::all().filter(|it| it.advisor.enforces_policy(state)).map(|it| it.kind).collect();
-        facts.probes = strategy.probes(&facts);
-        (strategy, facts)
-    });
-    let allocation =
-        subnets::allocate(&cluster, &fleet, &running.as_ref().map_or(aim, |(_, facts)| present_aim(facts)));
-    actions.extend(restore_node(&cluster, state).chain(allocation.actions));
-    let course = running.map(|(strategy, mut facts)| {
-        facts.starved.clone_from(&allocation.starved);
-        drive(&*strategy, &facts, &mut next, &mut actions)
-    });
-    let step = |state: &State| state.running().map(|running| (running.phase, running.turn().cloned()));
-    if is_unannounced(snapshot, state) {
-        let fleet = Some((&fleet, Reason::NetworkReady.done("")));
-        return status::conclude(&cluster, &review, fleet, course, Decision::default());
+    let mut fleet = addons::fleet(cluster, &aim);
+
+    let mut course: Option<Course> = None;
+    let allocation = match state.running() {
+        None => subnets::allocate(cluster, &fleet, &aim),
+        Some(migration) => {
+            let strategy = addons::strategy(migration);
+            let place_probes: PlaceProbes = &|facts| strategy.probes(facts);
+            let facts = Facts::new(cluster, aim, migration, &fleet, place_probes, conditions(cluster, state, review));
+            course = Some(drive(&*strategy, &facts, &mut next, &mut actions));
+            facts.into_allocation()
+        }
+    };
+    if has_moved_on(state, &next) {
+        return Decision { absence: dismissal(state, &fleet), ..Decision::store(cluster.snapshot, next) };
     }
-    if step(&next) != step(state) {
-        return Decision { absence: dismissal(state, &fleet), ..Decision::store(snapshot, next) };
-    }
+    // A deleted Node and a joining node's subnet go ahead of any number of evictions.
+    actions.splice(..0, restore_node(cluster, state).chain(allocation.actions));
     fleet.mark_starved(&allocation.starved, state.target());
-    actions.extend(marks::taints(&cluster, &aim, &fleet));
-    actions.extend(marks::cordons(&cluster, &next));
-    actions.extend(balancers::labels(&cluster, &aim));
-    actions
-        .extend((course.is_some() || review.proposal.is_some()).then(|| rollouts::review_rights(&cluster)).flatten());
-    actions.extend(marks::keep(&cluster, &aim, &fleet));
-    actions.extend(probes::remove_stray_probes(&cluster, state));
-    let standing = review.blind.clone().filter(|_| refusals.hold(Need::Rollouts)).unwrap_or_else(|| {
-        let chores = addons::chores(&cluster, state, &fleet);
-        rollout::step(&cluster, &fleet, review.template_held, chores, &mut next, &mut actions)
-    });
+
+    actions.extend(marks::taints(cluster, &aim, &fleet));
+    actions.extend(marks::cordons(cluster, &next));
+    actions.extend(balancers::labels(cluster, &aim));
+    if course.is_some() || review.proposal.is_some() {
+        actions.extend(rollouts::review_rights(cluster));
+    }
+    actions.extend(marks::keep(cluster, &aim, &fleet));
+    actions.extend(probes::remove_stray_probes(cluster, state));
+
+    let standing = match &review.blind {
+        Some(blind) if refusals.hold(Need::Rollouts) => blind.clone(),
+        _ => {
+            let chores = addons::chores(cluster, state, &fleet);
+            rollout::step(cluster, &fleet, review.template_held, chores, &mut next, &mut actions)
+        }
+    };
     let decision = Decision { state: (next != *state).then_some(next), actions, ..Decision::default() };
-    status::conclude(&cluster, &review, Some((&fleet, standing)), course, decision)
+    status::conclude(cluster, review, Some((&fleet, standing)), course, decision)
+}
+
+/// What the review and the addons say of the running migration.
+fn conditions<'a>(cluster: &Cluster, state: &State, review: &'a Review) -> Conditions<'a> {
+    Conditions {
+        halts: &review.halts,
+        awaits_scan: review.awaits_scan,
+        holdups: addons::of(state.applied.addon).advisor.holdups(cluster.snapshot, state),
+        enforcing: addons::all().filter(|it| it.advisor.enforces_policy(state)).map(|it| it.kind).collect(),
+    }
+}
+
+/// Whether the migration is in another phase, or a node in another step. Nothing else is done until that is stored.
+fn has_moved_on(state: &State, next: &State) -> bool {
+    state.running().map(|it| (it.phase, it.turn())) != next.running().map(|it| (it.phase, it.turn()))
 }
 
 /// Takes the nodes that have joined or gone into the state.
@@ -102,20 +136,14 @@ fn restore_node(cluster: &Cluster, state: &State) -> impl Iterator<Item = Action
 
 /// What can be done without knowing the pods: joining nodes get their subnets, and a deleted Node comes back.
 fn without_readiness(cluster: &Cluster, refusals: &Refusals) -> Vec<Action> {
-    let Some(state) = cluster.snapshot.state().filter(|_| !refusals.hold(Need::Records)) else { return Vec::new() };
+    let Some(state) = cluster.snapshot.state() else { return Vec::new() };
+    if refusals.hold(Need::Records) {
+        return Vec::new();
+    }
     if state.running().is_some() {
         return restore_node(cluster, state).collect();
     }
     let aim = addons::aim(state);
     let fleet = addons::fleet(cluster, &aim);
     [subnets::allocate(cluster, &fleet, &aim).actions, marks::record_subnets(cluster, &aim, &fleet)].concat()
-}
-
-/// Whether a migration has begun that the status does not show yet. A lost state is rebuilt from the status, which
-/// must not then take the work of a migration for leftovers.
-fn is_unannounced(snapshot: &Snapshot, state: &State) -> bool {
-    let begun = state.running().filter(|migration| migration.is_forward() && machine::is_preparing(migration));
-    begun.zip(snapshot.config()).is_some_and(|(begun, config)| {
-        config.status.migration.as_ref().is_none_or(|shown| (&shown.plan, shown.phase) != (&begun.plan, begun.phase))
-    })
 }

@@ -1,13 +1,12 @@
 //! Reads the user's spec: accepts it, refuses it, proposes a migration, or starts a rollback.
 
-use super::baseline::{carry_revisions, first_install, forget_others, fresh, recall};
+use super::baseline::{first_install, forget_others, fresh};
+use super::lost_state;
 use super::scans::{self, Haste};
 use crate::addons;
 use crate::fleet::layout;
 use crate::migrate::machine::{self, Milestones};
-use crate::plan::{
-    Change, Proposal, StrategyKind, blindness, clashes, codes, halt, standing_findings, unaccepted, unobserved,
-};
+use crate::plan::{Change, Proposal, blindness, clashes, codes, halt, standing_findings, unaccepted, unobserved};
 use crate::prelude::*;
 
 /// What the spec means for the network.
@@ -48,20 +47,26 @@ pub fn review<'a>(cluster: &Cluster<'a>, install: &Install, refusals: &Refusals)
 }
 
 fn read_spec<'a>(cluster: &Cluster<'a>, install: &Install, halts: Vec<Finding>) -> Review<'a> {
-    if let Some(Stored::Newer(why)) = cluster.snapshot.stored() {
-        let message = format!("a later podnet wrote the stored state ({why}): run that release again");
-        return Review::default().refused(vec![
-            Reason::StateUnreadable.error(ObjectRef::fixed("ConfigMap", "kube-system/podnet-state"), message),
-        ]);
+    for name in names::STATE_MAPS {
+        if let Some(Stored::Newer(why)) = cluster.snapshot.stored(name) {
+            let message = format!("a later podnet wrote the stored state ({why}): run that release again");
+            let finding = Reason::StateUnreadable.error(ObjectRef::new("ConfigMap", names::key(name)), message);
+            return Review::default().refused(vec![finding]);
+        }
     }
-    let mut review = Review { state: recall(cluster, install), halts, ..Review::default() };
-    review.state.iter_mut().for_each(|state| carry_revisions(cluster, state));
+    let mut review = Review { state: cluster.snapshot.state().cloned(), halts, ..Review::default() };
     let Some(config) = cluster.snapshot.config() else { return review };
     let spec = config.spec.as_ref().map_err(|why| format!("this release cannot read the spec: {why}"));
     let (spec, wanted) = match spec.and_then(|spec| Ok((spec, Network::from_spec(spec).map_err(|e| e.to_string())?))) {
         Ok(valid) => valid,
         Err(message) => return review.refused(vec![Reason::InvalidSpec.error(CONFIG, message)]),
     };
+    if lost_state::is_lost(cluster) {
+        match lost_state::recover(cluster, spec, install) {
+            Ok(state) => review.state = Some(state),
+            Err(finding) => return review.refused(vec![finding]),
+        }
+    }
     let Some(mut state) = review.state.take() else {
         let (state, findings) = first_install(cluster, spec, fresh(spec, wanted, install));
         let review = review.refused(findings);
@@ -72,8 +77,8 @@ fn read_spec<'a>(cluster: &Cluster<'a>, install: &Install, halts: Vec<Finding>) 
     state.spent_approval.take_if(|plan| plan != spec.migration.approved_plan());
     addons::of(state.applied.addon).setup.adopt(cluster.snapshot, spec, &mut state);
     let (fixed, last) = (addons::of(spec.addon.kind).advisor.fixed_settings(spec, &state), state.clone());
-    let change = Change::new(last.applied.clone(), wanted, spec, addons::addressing)
-        .with_datapaths(last.datapath(), Datapath::from_spec(spec));
+    let change =
+        Change::new(last.applied.clone(), wanted, spec).with_datapaths(last.datapath(), Datapath::from_spec(spec));
     review = match state.running_mut() {
         Some(migration) => review.refused(fixed).steer(cluster, spec, &change, migration),
         None if change.differences.is_empty() => {
@@ -193,12 +198,12 @@ impl<'a> Review<'a> {
         }
         review.findings.extend(queued(spec, asked, migration));
         if machine::can_roll_back(migration) {
-            let change = Change::of(migration, spec, addons::addressing);
+            let change = Change::of(migration, spec);
             // Giving up on deleting Nodes is safe between any two turns. Taking it up needs its findings, so it is not.
-            let replaces = change.strategy == StrategyKind::Replacement;
-            if asked.to == migration.to && (replaces && migration.turn().is_none() || machine::is_preparing(migration))
-            {
-                migration.drain.iter_mut().for_each(|drain| drain.by_replacement = replaces);
+            let replaces = change.strategy == MigrationKind::Replacement;
+            let may_switch = replaces && migration.turn().is_none() || machine::is_preparing(migration);
+            if asked.to == migration.to && migration.kind.has_sides() && may_switch {
+                migration.kind = change.strategy;
             }
             // Risks matter until the first eviction. From then on only a clash of ranges or a certain crash is a reason to stop.
             let target = addons::of(change.to.addon).advisor;

@@ -6,7 +6,7 @@ use super::review::Review;
 use super::{Decision, Event, Readings};
 use crate::fleet::{Fleet, Member, Packets, paths, usage};
 use crate::migrate::{Course, Steps};
-use crate::plan::{Waves, blindness, unobserved};
+use crate::plan::{Waves, blindness};
 use crate::prelude::*;
 
 /// The most entries in a list.
@@ -50,7 +50,7 @@ pub fn conclude(
     findings.sort_by_cached_key(|f| (f.severity == Severity::Note, !codes.insert(f.code.to_string()), f.severity));
     let (findings, findings_omitted) = cap(findings, |finding| &mut finding.message);
 
-    let members = fleet.map_or(&[][..], |fleet| &fleet.members);
+    let members = &Vec::from_iter(fleet.iter().flat_map(|fleet| fleet.with_nodes()));
     let conditions =
         conditions(cluster, config, worst, [available(members, state), degraded(members), migrating(state, review)]);
     let mut status = NetworkConfigStatus {
@@ -72,10 +72,10 @@ pub fn conclude(
     with_status(decision, config, Readings { status, faulty_nodes, unmeasured_nodes, lost: lost.collect() })
 }
 
-/// The decision of an operator that cannot judge the nodes. It keeps what a lost state would be rebuilt from, and calls
-/// the rest unknown.
-pub fn conclude_blind(cluster: &Cluster, refusals: &Refusals, actions: Vec<Action>) -> Decision {
-    let (findings, decision) = (unobserved(refusals), Decision { actions, ..Decision::default() });
+/// The decision of an operator that cannot judge the nodes, for these Errors. It keeps the network and the migration that
+/// the status last showed, and calls the rest unknown.
+pub fn conclude_blind(cluster: &Cluster, findings: Vec<Finding>, actions: Vec<Action>) -> Decision {
+    let decision = Decision { actions, ..Decision::default() };
     let (Some(config), Some(blind)) = (cluster.snapshot.config(), blindness(&findings)) else {
         return decision;
     };
@@ -161,10 +161,10 @@ fn cap<T: Into<U>, U>(mut list: Vec<T>, message: impl Fn(&mut T) -> &mut String)
 /// A condition's type, whether it holds if that is known, its reason and its message.
 type Aspect = (&'static str, Option<bool>, Reason, String);
 
-fn available(members: &[Member], state: Option<&State>) -> Aspect {
+fn available(members: &[&Member], state: Option<&State>) -> Aspect {
     let (holds, reason, message) = match state {
         None => (false, Reason::NothingApplied, "no network has been applied"),
-        _ if members.iter().any(Member::is_serving) => {
+        _ if members.iter().any(|member| member.is_serving()) => {
             (true, Reason::PodNetworkWorks, "pods get addresses and reach each other")
         }
         _ => (false, Reason::NoNodeWorks, "no node has a working network"),
@@ -176,8 +176,8 @@ fn is_faulty(member: &Member) -> bool {
     member.cause.as_ref().is_some_and(|cause| cause.fault)
 }
 
-fn degraded(members: &[Member]) -> Aspect {
-    let faults: Vec<&Member> = members.iter().filter(|member| is_faulty(member)).collect();
+fn degraded(members: &[&Member]) -> Aspect {
+    let faults: Vec<&Member> = members.iter().copied().filter(|member| is_faulty(member)).collect();
     let Some(first) = faults.first().and_then(|first| first.not_ready()) else {
         return ("Degraded", Some(false), Reason::NoFault, String::new());
     };
@@ -198,14 +198,15 @@ fn migrating(state: Option<&State>, review: &Review) -> Aspect {
 }
 
 fn node_counts(fleet: &Fleet) -> NodeCounts {
-    let mut pending: Vec<&Member> = fleet.members.iter().filter(|member| member.cause.is_some()).collect();
+    let total = fleet.with_nodes().count();
+    let mut pending: Vec<&Member> = fleet.with_nodes().filter(|member| member.cause.is_some()).collect();
     pending.sort_by_key(|member| (!is_faulty(member), member.working));
     let not_ready: Vec<Obstacle> = pending.iter().filter_map(|member| member.not_ready()).collect();
     let (not_ready, not_ready_omitted) = cap(not_ready, |obstacle| &mut obstacle.message);
     NodeCounts {
-        total: fleet.members.len() as u32,
-        ready: (fleet.members.len() - pending.len()) as u32,
-        updated: fleet.members.iter().filter(|member| member.updated).count() as u32,
+        total: total as u32,
+        ready: (total - pending.len()) as u32,
+        updated: fleet.with_nodes().filter(|member| member.updated).count() as u32,
         excluded: fleet.excluded.len() as u32,
         not_ready_omitted,
         not_ready,

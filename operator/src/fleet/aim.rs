@@ -17,7 +17,6 @@ pub enum Due {
 #[derive(Clone, Copy)]
 pub struct Aim<'a> {
     pub state: &'a State,
-    pub addressing: AddressingOf,
     /// Every node gets a subnet in this network.
     pub target: &'a Network,
     /// New pods get their addresses from this one.
@@ -54,11 +53,10 @@ pub struct Aim<'a> {
 
 impl<'a> Aim<'a> {
     /// The aim when no migration runs.
-    pub fn at_rest(state: &'a State, addressing: AddressingOf) -> Self {
+    pub fn at_rest(state: &'a State) -> Self {
         let (target, serving, base) = (&state.applied, &state.applied, &state.applied);
         Self {
             state,
-            addressing,
             target,
             serving,
             base,
@@ -77,11 +75,6 @@ impl<'a> Aim<'a> {
             retuning: None,
             samples_beyond: None,
         }
-    }
-
-    /// Whether `network` gives out addresses in this way.
-    pub fn is(&self, network: &Network, addressing: Addressing) -> bool {
-        (self.addressing)(network.addon) == addressing
     }
 
     /// The network that a node is on.
@@ -112,7 +105,7 @@ impl<'a> Aim<'a> {
     pub fn role(&self, node: &str) -> Option<Role> {
         let (network, step) = (self.network(node), self.step(node));
         let founding = self.state.founding.as_ref().filter(|it| it.ranges == network.cidrs && it.nodes.contains(node));
-        (!self.is(network, Addressing::Agent) || self.sides.is_some()).then(|| Role {
+        (network.addon.addressing() != Addressing::Agent || self.sides.is_some()).then(|| Role {
             addon: network.addon,
             ranges: network.cidrs.clone(),
             duty: match step {
@@ -122,7 +115,7 @@ impl<'a> Aim<'a> {
             },
             turn: step.and(self.state.running()).map(Migration::barrier).unwrap_or_default(),
             founders: founding.map(|founding| founding.size),
-            crosses_ranges: self.is(network, Addressing::PodCidr),
+            crosses_ranges: network.addon.addressing() == Addressing::PodCidr,
             ..Role::default()
         })
     }

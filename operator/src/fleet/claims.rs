@@ -68,7 +68,12 @@ pub fn settle_disputes(cluster: &Cluster, peers: &mut ByNode<Peer>) {
     let (mut present, gone): (Vec<_>, Vec<_>) = roles.partition(|(node, _)| cluster.snapshot.nodes.get(node).is_some());
     let mut disputed = nested(present.iter().flat_map(|(_, role)| &role.claims));
     for (node, role) in gone {
-        let had = cluster.table.peers.get(node).and_then(|peer| peer.role.as_ref()).filter(|_| cluster.is_absent(node));
+        let had = cluster
+            .table
+            .peers
+            .get(node)
+            .and_then(|peer| peer.role.as_ref())
+            .filter(|_| cluster.presence(node).is_some());
         let is_taken = |old: &IpNet| present.iter().flat_map(|(_, role)| &role.claims).any(|it| it.contains(old));
         role.claims.retain(|old| had.is_some_and(|had| had.claims.contains(old)) || !is_taken(old));
         disputed.extend(role.claims.iter().copied().filter(is_taken));

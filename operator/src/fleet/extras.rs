@@ -34,7 +34,7 @@ fn full_families(cluster: &Cluster, member: &Member, network: &Network) -> Vec<F
     let is_exhausted = member.is_full();
     let pods = cluster.snapshot.pods.count_on(member.name) as u64;
     let is_roomy = !is_exhausted && all_active(member.subnets).all(|subnet| pods < cidr::pod_addresses(subnet));
-    if is_roomy || !Capability::LiveChanges.is_in(report) || !is_switched(member.subnets, network) {
+    if is_roomy || !speaks_protocol(report) || !is_switched(member.subnets, network) {
         return Vec::new();
     }
     let (mut families, free) = (network.families(), |family: &Family| free_addresses(cluster, member, *family));
@@ -47,7 +47,7 @@ fn full_families(cluster: &Cluster, member: &Member, network: &Network) -> Vec<F
 /// The extra subnets that are wanted now.
 pub fn wanted<'a>(cluster: &Cluster, fleet: &Fleet<'a>, aim: &Aim<'a>) -> Vec<Extra<'a>> {
     let mut extras = Vec::new();
-    for member in fleet.members.iter().filter(|member| member.addressing == Addressing::Agent) {
+    for member in fleet.with_nodes().filter(|member| member.addressing() == Addressing::Agent) {
         let (node, network) = (member.name, aim.serving_now(member.name));
         let families = full_families(cluster, member, network).into_iter();
         extras.extend(families.map(|family| Extra { node, network, family, sampled: None }));
@@ -61,7 +61,7 @@ pub fn wanted<'a>(cluster: &Cluster, fleet: &Fleet<'a>, aim: &Aim<'a>) -> Vec<Ex
         // Half of the range stays free for the nodes that need it.
         let most = (network.subnet_count(range) / 2).clamp(1, MOST_SAMPLES) as usize;
         let room = most.saturating_sub(fleet.members.iter().filter(has_one).count());
-        let hosts = fleet.members.iter().filter(|it| !has_one(it) && home(it.subnets, network, family).is_some());
+        let hosts = fleet.with_nodes().filter(|it| !has_one(it) && home(it.subnets, network, family).is_some());
         extras.extend(hosts.take(room).map(|host| Extra { node: host.name, network, family, sampled: Some(range) }));
     }
     extras
@@ -73,8 +73,7 @@ pub fn forgotten<'a>(cluster: &Cluster, fleet: &Fleet<'a>, aim: &Aim, lost: &Los
     let had = had.flat_map(|(member, subnets)| subnets.iter().map(move |subnet| (member, *subnet)));
     let is_extra = |(member, subnet): &(&Member, IpNet)| {
         let network = aim.serving_on(member.name);
-        let is_able =
-            member.addressing == Addressing::Agent && member.report.is_some_and(|it| Capability::LiveChanges.is_in(it));
+        let is_able = member.addressing() == Addressing::Agent && member.report.is_some_and(speaks_protocol);
         is_able && network.fits(*subnet) && is_switched(member.subnets, network) && !cluster.taken.overlaps(*subnet)
     };
     had.filter(is_extra).map(|(member, subnet)| (member.name, subnet)).collect()

@@ -27,7 +27,7 @@ pub fn labels(aim: &Aim, fleet: &Fleet) -> Vec<Action> {
             value: wanted.then(|| guest.label()),
         })
     };
-    fleet.members.iter().filter_map(change).collect()
+    fleet.with_nodes().filter_map(change).collect()
 }
 
 /// Fills in what a node of the guest holds. Without a transit, only the standing checks need any of it.
@@ -69,7 +69,7 @@ pub fn vacate(cluster: &Cluster, agent: impl Fn() -> Workload) -> Vec<Action> {
         subnets: Vec::new(),
     });
     let parts = snapshot.maps.iter().filter_map(|(key, map)| match map {
-        Map::Peers(part) => Some(Action::DeleteMap { name: part.name(), version: snapshot.maps.version(key)? }),
+        Map::Peers(part, _) => Some(Action::DeleteMap { name: part.name(), version: snapshot.maps.version(key)? }),
         _ => None,
     });
     networks.chain(mirrors).chain(parts).collect()

@@ -13,7 +13,7 @@ pub fn by_agent<'a>(
     aim: &Aim<'a>,
     workloads: &[Workload],
     guest: Option<&Guest<'a>>,
-    (name, node): KeyedNode<'a>,
+    (name, node, presence): (&'a str, &'a Node, Presence),
 ) -> Member<'a> {
     let (state, side, role) = (aim.state, aim.network(name), aim.role(name));
     let agent = AddonPod::on(cluster, name, (names::NAMESPACE, names::AGENT)).pod;
@@ -22,7 +22,6 @@ pub fn by_agent<'a>(
     let addon = guest.map(Guest::place).or(own).map(|place| AddonPod::on(cluster, name, place));
     let is_outdated = |(_, pod): &KeyedPod| {
         let revision = pod.shape.labels.get(names::REVISION_LABEL).or(state.adopted.as_ref().map(|it| &it.revision));
-        let revision = revision.map(|revision| state.equivalents.get(revision).unwrap_or(revision));
         !workloads.iter().any(|workload| belongs(pod, workload.name) && Some(&workload.revision) == revision)
     };
     let pods = || [agent].into_iter().chain(addon.map(|addon| addon.pod));
@@ -30,11 +29,10 @@ pub fn by_agent<'a>(
     let network = cluster.snapshot.node_networks.get(name);
     let report = network.and_then(|network| network.report.as_ref());
     let own_report = report.filter(|report| agent.is_some_and(|(_, pod)| pod.uid == report.agent_uid));
-    let has_supervisor =
-        own_report.is_some_and(|it| Capability::Supervisor.is_in(it)) && !agent.iter().any(is_outdated);
+    let has_current_agent = own_report.is_some_and(speaks_protocol) && !agent.iter().any(is_outdated);
     // A pod that cannot start may only have got its supervisor from a bad image.
     let is_stuck = |(_, pod): &KeyedPod| {
-        let source = pod.shape.labels.get(names::SUPERVISOR_LABEL).filter(|_| has_supervisor && pod.cannot_start());
+        let source = pod.shape.labels.get(names::SUPERVISOR_LABEL).filter(|_| has_current_agent && pod.cannot_start());
         source.is_some_and(|source| *source != digest(image(&state.template), 10))
     };
     // A guest's own DaemonSet replaces its pods.
@@ -48,28 +46,28 @@ pub fn by_agent<'a>(
     let mut member = Member {
         name,
         node,
+        presence,
         subnets,
         agent,
         addon,
         network: side,
-        addressing: (aim.addressing)(side.addon),
         report,
         own_report,
         updated: outdated.is_empty() && pods().all(|pod| pod.is_some()),
         outdated,
-        working: node.kubelet != Kubelet::Unreachable
+        working: presence != Presence::Unreachable
             && pods().all(|pod| pod.is_some_and(|(_, pod)| pod.ready))
             && own_report.is_some_and(|report| report.ready),
         routed: report.is_some_and(|report| report.ready || is_partial(report)),
         synced: report.is_some_and(in_force),
-        has_supervisor,
+        has_current_agent,
         packets: Packets::Unmeasured,
         cause: None,
     };
-    member.cause = member.unreachable().or_else(|| diagnose(&member, cluster, state));
+    member.cause = member.absence().or_else(|| diagnose(&member, cluster, state));
     // A node is expected to be without a network during its turn. The migration's deadline covers that.
     let expected = |cause: &Cause| {
-        ![Reason::NodeUnreachable, Reason::ImagePull, Reason::CrashLoop, Reason::HostSetupFailed]
+        ![Reason::NodeUnreachable, Reason::NodeDeleted, Reason::ImagePull, Reason::CrashLoop, Reason::HostSetupFailed]
             .contains(&cause.reason)
     };
     if role.is_some_and(|role| !role.turn.is_empty()) && member.cause.as_ref().is_none_or(expected) {
@@ -84,7 +82,7 @@ fn diagnose(member: &Member, cluster: &Cluster, state: &State) -> Option<Cause> 
     // A family that is being removed is served no longer.
     let is_lacking = |family| active(member.subnets, family).is_none() && state.target().range(family).is_some();
     if member.network.subnet_families().into_iter().any(is_lacking) {
-        return Some(match (member.addressing, member.node.pod_cidrs.first()) {
+        return Some(match (member.addressing(), member.node.pod_cidrs.first()) {
             (Addressing::PodCidr, Some(own)) if overdue(member.node.created) => {
                 let fix = "delete the Node so that it registers again";
                 Reason::WrongRange

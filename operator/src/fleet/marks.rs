@@ -14,8 +14,8 @@ pub fn keep(cluster: &Cluster, aim: &Aim, fleet: &Fleet) -> Vec<Action> {
     // The condition is a guest's own to keep. But in a move, podnet may have set it before the guest came.
     let is_ours = |member: &&Member| !member.network.addon.is_guest() || aim.sides.is_some();
     actions.extend(record_subnets(cluster, aim, fleet));
-    actions.extend(fleet.members.iter().filter(is_ours).filter_map(network_unavailable));
-    actions.extend(fleet.members.iter().filter(is_over).map(|member| Action::DropCutOff { node: member.name.into() }));
+    actions.extend(fleet.with_nodes().filter(is_ours).filter_map(network_unavailable));
+    actions.extend(fleet.with_nodes().filter(is_over).map(|member| Action::DropCutOff { node: member.name.into() }));
     actions
 }
 
@@ -27,7 +27,7 @@ pub fn record_subnets(cluster: &Cluster, aim: &Aim, fleet: &Fleet) -> Vec<Action
         uid: node.uid.clone(),
         subnets: cluster.subnets(name).to_vec(),
     });
-    let pod_cidrs = fleet.members.iter().filter_map(|member| pod_cidrs(cluster, aim, member));
+    let pod_cidrs = fleet.with_nodes().filter_map(|member| pod_cidrs(cluster, aim, member));
     mirrors.chain(pod_cidrs).collect()
 }
 
@@ -61,7 +61,7 @@ pub fn taints(cluster: &Cluster, aim: &Aim, fleet: &Fleet) -> Vec<Action> {
 fn pod_cidrs(cluster: &Cluster, aim: &Aim, member: &Member) -> Option<Action> {
     let due = aim.state.settings.sets_pod_cidrs
         && aim.step(member.name) != Some(Step::Recreating)
-        && member.addressing == Addressing::PodCidr
+        && member.addressing() == Addressing::PodCidr
         && member.node.pod_cidrs.is_empty();
     // The record of a node that has just changed sides still has the other side's subnet Active.
     let is_its = |subnet: &IpNet| due && member.network.fits(*subnet) && cluster.table.lists(member.name, *subnet);

@@ -8,7 +8,9 @@ pub const GUEST_PATIENCE_SECONDS: i64 = 40;
 /// One node.
 pub struct Member<'a> {
     pub name: &'a str,
+    /// Empty while it is [deleted](Presence::Deleted).
     pub node: &'a Node,
+    pub presence: Presence,
     pub subnets: &'a [Subnet],
     /// Its agent pod, unless that is on its way out.
     pub agent: Option<KeyedPod<'a>>,
@@ -16,7 +18,6 @@ pub struct Member<'a> {
     pub addon: Option<AddonPod<'a>>,
     /// The network that the node is on.
     pub network: &'a Network,
-    pub addressing: Addressing,
     /// The last word from any agent on this node.
     pub report: Option<&'a NodeNetworkStatus>,
     /// The same, unless it is left from an earlier agent.
@@ -31,8 +32,8 @@ pub struct Member<'a> {
     pub routed: bool,
     /// The agent has put the node's present subnets and role in force.
     pub synced: bool,
-    /// Its agent is current, and has said that its image has the supervisor.
-    pub has_supervisor: bool,
+    /// Its agent has the current revision and has reported, which shows that its image works.
+    pub has_current_agent: bool,
     pub packets: Packets,
     /// `None` when the node is ready.
     pub cause: Option<Cause>,
@@ -121,9 +122,14 @@ pub fn pod_trouble(namespace: &str, daemon_set: &str, pod: Option<KeyedPod>) -> 
 }
 
 impl<'a> Member<'a> {
+    /// How its pods get their addresses.
+    pub fn addressing(&self) -> Addressing {
+        self.network.addon.addressing()
+    }
+
     /// The pods here that an uninstall has left without a network.
     pub fn still_cut_off(&self, cluster: &Cluster<'a>) -> Vec<&'a str> {
-        let resumes = (self.addressing == Addressing::Agent).then_some(self.network.addon);
+        let resumes = (self.addressing() == Addressing::Agent).then_some(self.network.addon);
         cluster.still_cut_off(self.name, self.node, resumes)
     }
 
@@ -138,9 +144,16 @@ impl<'a> Member<'a> {
     }
 
     /// The cause that hides all others.
-    pub fn unreachable(&self) -> Option<Cause> {
-        let message = "kubelet has stopped reporting: repair the node, or delete its Node";
-        (!self.is_reachable()).then(|| Reason::NodeUnreachable.fault(message))
+    pub fn absence(&self) -> Option<Cause> {
+        match self.presence {
+            Presence::Present => None,
+            Presence::Unreachable => Some(
+                Reason::NodeUnreachable.fault("kubelet has stopped reporting: repair the node, or delete its Node"),
+            ),
+            Presence::Deleted => {
+                Some(Reason::NodeDeleted.under_way("the Node has just been deleted, and may be created again"))
+            }
+        }
     }
 
     /// Why a node whose network works is still not ready.
@@ -164,12 +177,17 @@ impl<'a> Member<'a> {
 
     /// Whether its agent runs, though it may have yet to read its latest orders.
     pub fn runs_agent(&self) -> bool {
-        self.is_reachable() && self.agent.is_some_and(|(_, pod)| pod.waiting.is_none())
+        self.presence == Presence::Present && self.agent.is_some_and(|(_, pod)| pod.waiting.is_none())
     }
 
-    /// Whether kubelet is reporting.
+    /// Whether its host can be expected to answer. One whose Node is deleted still can.
     pub fn is_reachable(&self) -> bool {
-        self.node.kubelet != Kubelet::Unreachable
+        self.presence != Presence::Unreachable
+    }
+
+    /// Whether its Node exists.
+    pub fn has_node(&self) -> bool {
+        self.presence != Presence::Deleted
     }
 
     /// Whether a new pod can start here and reach others.
@@ -198,9 +216,9 @@ impl<'a> Member<'a> {
         self.is_reachable() && self.synced && self.report.is_some_and(|report| report.checkpoint == checkpoint)
     }
 
-    /// The node as something waited for: by its cause where that is a fault, else by `reason` and `message`.
+    /// The node as something waited for: by its cause if that is a fault or its deletion, else by `reason` and `message`.
     pub fn obstacle(&self, reason: Reason, message: &str) -> Obstacle {
-        let fault = self.cause.as_ref().filter(|cause| cause.fault);
+        let fault = self.cause.as_ref().filter(|cause| cause.fault || !self.has_node());
         let (reason, message) = fault.map_or((reason, message), |cause| (cause.reason.clone(), &cause.message));
         reason.at(ObjectRef::node(self.name), message)
     }

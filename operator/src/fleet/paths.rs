@@ -10,7 +10,10 @@ const LEAVING: [&str; 2] = ["ToBeDeletedByClusterAutoscaler", "karpenter.sh/disr
 
 /// The report of a node that sends and answers probes.
 pub fn probing<'a>(member: &Member<'a>) -> Option<&'a PathReport> {
-    let report = member.report.filter(|it| Capability::Checks.is_in(it) && (member.working || member.is_full()))?;
+    let report = member.report?;
+    if !member.working && !member.is_full() {
+        return None;
+    }
     report.paths.as_ref().filter(|paths| paths.unavailable.is_empty())
 }
 
@@ -70,7 +73,7 @@ fn lacks_probes(member: &Member) -> bool {
 pub fn unmeasured(fleet: &Fleet, state: &State) -> (usize, Option<Finding>) {
     let nodes = Vec::from_iter(fleet.members.iter().filter(|member| lacks_probes(member)));
     let failure = nodes.iter().filter_map(|it| it.report?.paths.as_ref()).find(|paths| !paths.unavailable.is_empty());
-    let is_outdated = nodes.iter().any(|member| member.report.is_some_and(|it| !Capability::Checks.is_in(it)));
+    let is_outdated = nodes.iter().any(|member| member.report.is_some_and(|it| !speaks_protocol(it)));
     let names = some_of(nodes.iter().map(|member| member.name));
     let message = match failure {
         // The user knows, and an agent that has only just been told to probe is about to.

@@ -1,6 +1,6 @@
 //! Keeps the peer table equal to the nodes' holdings.
 
-use super::{Aim, Due, Fleet, claims, guests, is_agent, restore};
+use super::{Aim, Due, Fleet, Member, claims, guests, is_agent, restore};
 use crate::manifests::selects;
 use crate::prelude::*;
 
@@ -10,7 +10,8 @@ const NAMESPACE_LIMIT: usize = 500;
 /// Writes the parts of the table that differ from what they should be.
 pub fn publish(cluster: &Cluster, fleet: &Fleet, aim: &Aim) -> Vec<Action> {
     // Agents keep their copy of a lost shard, which alone has the address of a Node that is being re-created.
-    if !cluster.table.is_whole() && cluster.absent().any(|node| !cluster.table.peers.contains_key(node)) {
+    let is_lost = |member: &Member| !member.has_node() && !cluster.table.peers.contains_key(member.name);
+    if !cluster.table.is_whole() && fleet.members.iter().any(is_lost) {
         return Vec::new();
     }
     let shards = arrange(cluster, peers(cluster, aim, fleet.guest.as_ref()));
@@ -22,11 +23,15 @@ pub fn publish(cluster: &Cluster, fleet: &Fleet, aim: &Aim) -> Vec<Action> {
         shards.into_iter().enumerate().filter(|(index, shard)| cluster.table.shards.get(index) != Some(&shard));
     let parts = changed.map(|(index, shard)| Part::Shard(index, shard));
     let header = header.filter(|header| cluster.table.header != Some(header)).map(Part::Header);
-    parts
-        .chain(header)
-        .map(Box::new)
-        .map(|part| Action::Publish { version: cluster.map_version(&part.name()), part })
-        .collect()
+    parts.chain(header).map(|part| write(cluster, part)).collect()
+}
+
+fn write(cluster: &Cluster, part: Part) -> Action {
+    let lineage = match cluster.snapshot.maps.get(&names::key(&part.name())) {
+        Some(Map::Peers(_, lineage)) => lineage.followed_by(cluster.now),
+        _ => Lineage::default().followed_by(cluster.now),
+    };
+    Action::Publish { version: cluster.map_version(&part.name()), lineage, part: Box::new(part) }
 }
 
 /// Whether the published table says where everything is, now that a node has joined its new side, or its old one again.
@@ -38,9 +43,10 @@ fn has_joined(cluster: &Cluster, aim: &Aim, migration: &Migration, shards: &[Sha
     let role = aim.role(&turn.node).map(|role| role.id());
     // The peer that gave the node its addresses may not have said so yet.
     let mut claimed = Pool::default();
-    let reachable = shards.iter().flatten().filter(|(node, _)| {
-        cluster.snapshot.nodes.get(node).map_or(cluster.is_absent(node), |it| it.kubelet != Kubelet::Unreachable)
-    });
+    let reachable = shards
+        .iter()
+        .flatten()
+        .filter(|(node, _)| cluster.presence(node).is_some_and(|presence| presence != Presence::Unreachable));
     let mut claims = reachable.flat_map(|(_, peer)| &peer.role).flat_map(|role| &role.claims);
     report.is_some_and(|report| report.ready && report.addon.as_ref().map(|addon| addon.role.clone()) == role)
         && shards.iter().enumerate().all(|(index, shard)| cluster.table.shards.get(&index) == Some(&shard))
@@ -50,8 +56,8 @@ fn has_joined(cluster: &Cluster, aim: &Aim, migration: &Migration, shards: &[Sha
 fn peers<'a>(cluster: &Cluster<'a>, aim: &Aim, guest: Option<&Guest>) -> ByNode<'a, Peer> {
     let peer = |node: &'a str| {
         let withdrawn = aim.withdrawn(cluster, node);
-        let subnets: Vec<IpNet> =
-            cluster.subnets(node).iter().map(|s| s.cidr).filter(|c| !withdrawn.contains(c)).collect();
+        let routed = cluster.subnets(node).iter().filter(|subnet| !withdrawn.contains(&subnet.cidr));
+        let (subnets, states): (Vec<IpNet>, Vec<SubnetState>) = routed.map(|it| (it.cidr, it.state)).unzip();
         let known = cluster.snapshot.nodes.get(node).map_or(&[][..], |node| &node.addresses);
         let mut addresses = Vec::new();
         for address in known {
@@ -75,7 +81,7 @@ fn peers<'a>(cluster: &Cluster<'a>, aim: &Aim, guest: Option<&Guest>) -> ByNode<
                 guests::claim(cluster, aim, guest, node, &mut role);
                 return Box::new(role);
             }
-            let claims = match (aim.addressing)(role.addon) {
+            let claims = match role.addon.addressing() {
                 // Such an addon's peers drop a lease with its Node, and must not be expected to route it after that.
                 Addressing::PodCidr if cluster.snapshot.nodes.get(node).is_none() || role.duty == Duty::Leave => {
                     Vec::new()
@@ -91,7 +97,7 @@ fn peers<'a>(cluster: &Cluster<'a>, aim: &Aim, guest: Option<&Guest>) -> ByNode<
         });
         let role = leave_remnant(cluster, aim, node).filter(|_| belongs).map(Box::new).or(role);
         let listed = (!subnets.is_empty() || role.is_some()) && !cluster.is_released(node);
-        listed.then_some((node, Peer { addresses, subnets, role }))
+        listed.then_some((node, Peer { addresses, subnets, states, role }))
     };
     let mut peers: ByNode<Peer> = cluster.holdings.keys().copied().filter_map(peer).collect();
     claims::settle_unreachable(cluster, &mut peers);
@@ -102,7 +108,7 @@ fn peers<'a>(cluster: &Cluster<'a>, aim: &Aim, guest: Option<&Guest>) -> ByNode<
 /// A node never changes shard, so no sequence of writes can hide it from an agent. Lost shards are filled first:
 /// agents remove nothing while one is missing, and that must last until its nodes are all back.
 fn arrange(cluster: &Cluster, mut peers: ByNode<Peer>) -> Vec<Shard> {
-    let table = &cluster.table;
+    let (table, ShardSize(size)) = (&cluster.table, cluster.snapshot.shard_size);
     let count = table.shards.keys().map(|index| index + 1).chain(table.header.map(|header| header.shards)).max();
     let mut shards = vec![Shard::new(); count.unwrap_or(0).min(usize::from(u16::MAX))];
     for (index, shard) in shards.iter_mut().enumerate() {
@@ -114,12 +120,12 @@ fn arrange(cluster: &Cluster, mut peers: ByNode<Peer>) -> Vec<Shard> {
     for exists in [false, true] {
         for (_, shard) in shards.iter_mut().enumerate().filter(|(index, _)| table.shards.contains_key(index) == exists)
         {
-            let room = SHARD_SIZE.saturating_sub(shard.len());
+            let room = size.saturating_sub(shard.len());
             shard.extend(homeless.by_ref().take(room));
         }
     }
     while homeless.peek().is_some() {
-        shards.push(homeless.by_ref().take(SHARD_SIZE).collect());
+        shards.push(homeless.by_ref().take(size).collect());
     }
     shards
 }

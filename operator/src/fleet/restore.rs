@@ -17,7 +17,7 @@ const PATIENCE_SECONDS: i64 = 300;
 
 /// An agent need not have its own subnets in force for that: what it remembers may be the very thing that keeps one from it.
 fn has_answered(member: &Member, call: &str) -> bool {
-    member.is_reachable() && member.report.is_some_and(|report| report.checkpoint == call)
+    member.presence == Presence::Present && member.report.is_some_and(|report| report.checkpoint == call)
 }
 
 /// The roll call after a restore, until it is answered. Any agent from before then knows every subnet that was in use.
@@ -25,11 +25,12 @@ fn first_call(cluster: &Cluster, fleet: &Fleet) -> Option<String> {
     let at = cluster.snapshot.memory.restored_at.filter(|at| !elapsed(*at, cluster.now, PATIENCE_SECONDS))?;
     let call = format!("{ROLL_CALL}{}", at.timestamp_millis());
     // One that is unreachable, or whose Node is being created again, may be the only one that knows.
-    let members = fleet.members.iter().filter(|member| !member.subnets.is_empty()).map(|member| member.name);
-    let mut asked = members.chain(cluster.absent());
-    let answer = |node: &str| fleet.get(node).filter(|member| has_answered(member, &call));
-    let knows = |it: &Member| it.node.created < at || it.report.is_some_and(|report| report.restored.is_some());
-    let is_answered = asked.clone().filter_map(answer).any(knows) || asked.all(|node| answer(node).is_some());
+    let mut asked = fleet.members.iter().filter(|member| !member.subnets.is_empty());
+    let knows = |it: &Member| {
+        it.has_node() && it.node.created < at || it.report.is_some_and(|report| report.restored.is_some())
+    };
+    let is_answered = asked.clone().any(|member| has_answered(member, &call) && knows(member))
+        || asked.all(|member| has_answered(member, &call));
     (!is_answered && cluster.table.header.is_none_or(|header| header.forget != call)).then_some(call)
 }
 

@@ -18,7 +18,7 @@ pub trait Tracker {
 
 /// All of them.
 pub struct Fleet<'a> {
-    /// In name order.
+    /// In name order. A node whose Node may be being created again stays one, so that whatever waits for all waits for it.
     pub members: Vec<Member<'a>>,
     pub excluded: Vec<&'a str>,
     /// What podnet runs on them, the agent first. With a tracker, that is nothing.
@@ -43,29 +43,39 @@ impl<'a> Fleet<'a> {
             (aim.state, Vec::with_capacity(cluster.snapshot.nodes.count()), Vec::new());
         let agent_revision = workloads.first().map(|agent| agent.revision.clone()).unwrap_or_default();
         let mut workloads = if tracker.is_none() { workloads } else { Vec::new() };
-        for (name, node) in cluster.snapshot.nodes.iter() {
+        for (name, node, presence) in cluster.nodes() {
+            let is_deleted = presence == Presence::Deleted;
             match tracker {
-                _ if !selects(&state.template, node) => excluded.push(name),
+                _ if !is_deleted && !selects(&state.template, node) => excluded.push(name),
+                // Without an agent, nothing of podnet's runs on when a Node goes.
+                Some(_) if is_deleted => {}
                 Some(tracker) => members.push(tracker.judge(cluster, state, name, node)),
-                None => members.push(judge::by_agent(cluster, aim, &workloads, guest.as_ref(), (name, node))),
+                None => members.push(judge::by_agent(cluster, aim, &workloads, guest.as_ref(), (name, node, presence))),
             }
+        }
+        if members.last().is_some_and(|member| !member.has_node()) {
+            members.sort_by_key(|member| member.name);
         }
         let occupied: Vec<KeyedNode> = occupied(cluster, state).collect();
         for workload in &mut workloads {
             let has_pod = |name: &str| cluster.pods_on(name).any(|(_, pod)| belongs(pod, workload.name));
             let nodes = occupied.iter().map(|&(name, node)| Occupied { name, node, lacks_pod: !has_pod(name) });
             stay_on(workload, &state.template, &Vec::from_iter(nodes));
-            workload.keep_label(&state.equivalents);
-            // An image that is mistyped, or of an earlier release, would keep every new pod of the addon from starting.
+            // A mistyped image would keep every new pod of the addon from starting.
             let live =
                 cluster.snapshot.daemon_set(workload.name).filter(|it| it.managed).and_then(|it| it.pod.as_ref());
-            live.filter(|_| !members.iter().any(|it| it.has_supervisor))
+            live.filter(|_| !members.iter().any(|it| it.has_current_agent))
                 .inspect(|live| keep_supervisor(workload, live));
         }
         Self { members, excluded, workloads, tracker, guest, agent_revision }
     }
 
-    /// One node, unless it is excluded or gone.
+    /// The members whose Node exists: those that the status counts, and that can be written to.
+    pub fn with_nodes(&self) -> impl Iterator<Item = &Member<'a>> + Clone {
+        self.members.iter().filter(|member| member.has_node())
+    }
+
+    /// One node, unless it is excluded or gone for good.
     pub fn get(&self, name: &str) -> Option<&Member<'a>> {
         self.members.get(self.members.binary_search_by_key(&name, |member| member.name).ok()?)
     }

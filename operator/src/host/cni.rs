@@ -77,9 +77,10 @@ pub fn hold(disk: &Disk, own: &str, keeps_pods: bool) -> anyhow::Result<()> {
         "dataDir": format!("{RUN_DIR}/hold"),
         "resolvConf": format!("{RUN_DIR}/{HOLD_FILE}"),
     });
-    let front = in_front_of(disk, own).or(Some(own.into())).filter(|name| name.as_str() < "09");
-    let name = format!("{}-{HOLD}", front.as_deref().and_then(|name| name.split('.').next()).unwrap_or("09"));
-    let mut held = match disk.read_config(front.as_deref().unwrap_or(own)) {
+    let front = in_front_of(disk, own).unwrap_or_else(|| own.into());
+    // A dash sorts before a dot. And 09 sorts before the config of the addon that comes next.
+    let name = format!("{}-{HOLD}", front.split('.').next().unwrap_or_default()).min(format!("09-{HOLD}"));
+    let mut held = match disk.read_config(&front) {
         config if keeps_pods && config["plugins"].is_array() => config,
         plugin if keeps_pods && plugin["type"].is_string() => {
             json!({"cniVersion": plugin["cniVersion"], "name": plugin["name"], "plugins": [plugin]})
@@ -109,4 +110,22 @@ pub fn remove_first_config(disk: &Disk, name: &str) -> anyhow::Result<()> {
     // The two may be one directory on the host.
     let is_replaced = identity(FIRST_CONF_DIR).zip(identity(CONF_DIR)).is_some_and(|(first, own)| first != own);
     if is_replaced { remove(&disk.path(FIRST_CONF_DIR, name)) } else { Ok(()) }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_hold_sorts_before_every_config_and_keeps_the_plugins_of_the_first() {
+        for front in ["00-multus.conf", "09-multus.conf", "09.conf", "09-z.json", "1-mesh.conf", "10-calico.conflist"] {
+            let (_directory, disk) = Disk::scratch();
+            disk.write_config("10-podnet.conflist", &json!({"plugins": [{"type": "ptp"}]})).unwrap();
+            disk.write_config(front, &json!({"type": "front"})).unwrap();
+            hold(&disk, "10-podnet.conflist", true).unwrap();
+            let first = names_in(&disk.path(CONF_DIR, "")).into_iter().min().unwrap();
+            assert!(first.ends_with(HOLD) && first.as_str() < "10", "{first} is in front, with {front}");
+            assert_eq!(disk.read_config(&first)["plugins"][1]["type"], "front", "{front}");
+        }
+    }
 }

@@ -18,9 +18,7 @@ fn mount(pod: &mut Value, mount: Value, path: &str, kind: &str) {
     }
 }
 
-/// The part of the pod that its revision names. The command line of every release works that out for itself, and takes
-/// a pod with another for outdated. So this must stay as it is for any template that a release could have stored.
-fn chosen_spec(template: &Template, dirs: &[AddonDir], mut args: Vec<String>) -> Value {
+fn pod_spec(template: &Template, dirs: &[AddonDir], mut args: Vec<String>) -> Value {
     args.insert(0, "agent".into());
     args.extend(template.install.json_logs.then(|| "--log-format=json".into()));
     let mut env = vec![field_env("PODNET_NODE_NAME", "spec.nodeName"), field_env("PODNET_POD_UID", "metadata.uid")];
@@ -67,7 +65,7 @@ fn chosen_spec(template: &Template, dirs: &[AddonDir], mut args: Vec<String>) ->
                 "runAsGroup": 0,
                 "allowPrivilegeEscalation": false,
                 "readOnlyRootFilesystem": true,
-                "capabilities": {"drop": ["ALL"], "add": ["NET_ADMIN"]},
+                "capabilities": {"drop": ["ALL"], "add": ["NET_ADMIN", "NET_RAW", "DAC_OVERRIDE"]},
                 "seccompProfile": {"type": "RuntimeDefault"},
                 // The default SELinux type may not write to the host's CNI directories.
                 "seLinuxOptions": {"type": "spc_t"},
@@ -79,13 +77,6 @@ fn chosen_spec(template: &Template, dirs: &[AddonDir], mut args: Vec<String>) ->
     for (name, path, seen_as) in directories {
         mount(&mut pod, json!({"name": name, "mountPath": format!("{HOST_ROOT}{seen_as}")}), path, "DirectoryOrCreate");
     }
-    pod
-}
-
-/// The whole pod. What this adds is needed only by a new image, which rolls the pods out by itself.
-fn pod_spec(template: &Template, dirs: &[AddonDir], args: Vec<String>) -> Value {
-    let mut pod = chosen_spec(template, dirs, args);
-    pod["containers"][0]["securityContext"]["capabilities"]["add"] = json!(["NET_ADMIN", "NET_RAW", "DAC_OVERRIDE"]);
     for (name, path, seen_as) in
         [("cni-cache", CNI_CACHE_DIR, CNI_CACHE_DIR), ("containerd", &template.layout.containerd_dir, CONTAINERD_DIR)]
     {
@@ -99,10 +90,8 @@ fn pod_spec(template: &Template, dirs: &[AddonDir], args: Vec<String>) -> Value 
 pub fn agent_workload(template: &Template, dirs: &[AddonDir]) -> Workload {
     let mut args: Vec<String> = template.mtu.iter().map(|mtu| format!("--mtu={mtu}")).collect();
     args.extend(template.engine.as_ref().map(|_| "--network-policy".into()));
-    let containerd_dir = Some(template.layout.containerd_dir.as_str()).filter(|path| *path != CONTAINERD_DIR);
-    let revision =
-        digest(chosen_spec(template, dirs, args.clone()).to_string() + containerd_dir.unwrap_or_default(), 10);
-    daemon_set(template, (names::NAME_LABEL, names::AGENT), revision, pod_spec(template, dirs, args))
+    let pod = pod_spec(template, dirs, args);
+    daemon_set(template, (names::NAME_LABEL, names::AGENT), digest(pod.to_string(), 10), pod)
 }
 
 /// A DaemonSet for the nodes that are labelled for it, whose pods turn ready once podnet is gone from their host.

@@ -3,8 +3,6 @@
 use super::{IPTABLES_LOCK, Label, STATE_DIR, api_env, carry_over, daemon_set, image, pull_policy};
 use crate::prelude::*;
 
-/// The first version of the supervisor was a shell script, and part of its pods' revision. This one is not.
-pub const SCRIPT_VERSION: &str = "3";
 /// Where podnet's image has the binary with its libraries and their loader, and where an addon's pod has the copy.
 pub const SUPERVISOR_SOURCE: &str = "/usr/lib/podnet";
 pub const SUPERVISOR_COPY: &str = "/pod/podnet";
@@ -93,7 +91,6 @@ pub fn addon_workload(
     let revision = digest(pod.to_string(), 10);
     pod["initContainers"] = pod["initContainers"].items().cloned().chain([installer(template)]).collect();
     let mut workload = daemon_set(template, label, revision, pod);
-    workload.manifests[0]["metadata"]["annotations"] = json!({names::SCRIPT_ANNOTATION: SCRIPT_VERSION});
     carried.selector.iter().for_each(|selector| workload.manifests[0]["spec"]["selector"] = selector.clone());
     let metadata = &mut workload.manifests[0]["spec"]["template"]["metadata"];
     metadata["labels"][names::SUPERVISOR_LABEL] = digest(image(template), 10).into();
@@ -108,24 +105,21 @@ pub fn addon_workload(
     Workload { addon: Some(addon), ..workload }
 }
 
-/// The image that a pod spec takes its supervisor from. `None` for one with the first release's script.
+/// The image that a pod spec takes its supervisor from.
 pub fn supervisor_image(pod: &Value) -> Option<&str> {
     pod["initContainers"].named(INSTALLER)?["image"].as_str()
 }
 
-/// Leaves a workload the supervisor or the script that its `live` pod spec has.
+/// Leaves a workload the supervisor that its `live` pod spec has.
 pub fn keep_supervisor(workload: &mut Workload, live: &Value) {
-    let image = supervisor_image(live);
+    let Some(image) = supervisor_image(live) else { return };
     let own = workload.manifests.last().and_then(|set| supervisor_image(&set["spec"]["template"]["spec"]));
-    let Some(pod) = (image != own).then(|| workload.pod_template()).flatten() else { return };
-    pod["metadata"]["labels"][names::SUPERVISOR_LABEL] = digest(image.unwrap_or_default(), 10).into();
-    let Some(steps) = pod["spec"]["initContainers"].as_array_mut() else { return };
-    if let (Some(image), Some(installer)) = (image, steps.last_mut()) {
-        return installer["image"] = image.into();
+    if own == Some(image) {
+        return;
     }
-    steps.pop();
-    for container in pod["spec"]["containers"].as_array_mut().into_iter().flatten() {
-        let known = live["containers"].items().find(|it| it["name"] == container["name"]);
-        known.inspect(|known| container["command"] = known["command"].clone());
+    let Some(pod) = workload.pod_template() else { return };
+    pod["metadata"]["labels"][names::SUPERVISOR_LABEL] = digest(image, 10).into();
+    if let Some(installer) = pod["spec"]["initContainers"].as_array_mut().and_then(|steps| steps.last_mut()) {
+        installer["image"] = image.into();
     }
 }

@@ -14,17 +14,7 @@ pub fn short_of_checkpoint(facts: &Facts) -> Vec<Obstacle> {
     let checkpoint = facts.migration.checkpoint();
     let mut behind: Vec<&Member> = facts.fleet.members.iter().filter(|m| !m.has_reached(&checkpoint)).collect();
     behind.sort_by_key(|member| member.working);
-    let behind =
-        behind.iter().map(|it| it.obstacle(Reason::RoutesPending, "the agent has not confirmed the new routes"));
-    let has_reached = |node: &str| facts.cluster.report(node).is_some_and(|it| it.checkpoint == checkpoint);
-    behind.chain(absent_until(facts, has_reached)).collect()
-}
-
-/// The nodes whose Node may be being created again, each until it `is_done`.
-pub fn absent_until(facts: &Facts, is_done: impl Fn(&str) -> bool) -> Vec<Obstacle> {
-    let absent = facts.cluster.absent().filter(|node| !is_done(node));
-    let message = "the Node has just been deleted, and may be created again";
-    absent.map(|node| Reason::NodeDeleted.at(ObjectRef::node(node), message)).collect()
+    behind.iter().map(|it| it.obstacle(Reason::RoutesPending, "the agent has not confirmed the new routes")).collect()
 }
 
 /// What keeps a forward Preparing from ending. `is_affected` tells the pods that an excluded node must not have.
@@ -33,7 +23,7 @@ pub fn unprepared(facts: &Facts, is_affected: impl Fn(&Pod) -> bool) -> Vec<Obst
     let describe = |member| facts.waits_for(member, Reason::NoSubnet, "the node has no subnet of the new range yet");
     let homeless: Vec<Obstacle> = lacking.map(describe).collect();
     let behind = if homeless.is_empty() { short_of_checkpoint(facts) } else { homeless };
-    stranded(facts, is_affected).chain(facts.holdups.clone()).chain(behind).collect()
+    stranded(facts, is_affected).chain(facts.conditions.holdups.clone()).chain(behind).collect()
 }
 
 /// Whether a node holds every subnet that it needs in `network`.
@@ -53,7 +43,7 @@ pub fn stranded(facts: &Facts, is_affected: impl Fn(&Pod) -> bool) -> impl Itera
 /// What still uses an old address, by the agents' word on their hosts.
 pub fn used_on_hosts(facts: &Facts) -> Vec<Obstacle> {
     let held = uses(facts).filter(|(_, usage)| usage.sandboxes > 0).map(|(node, SubnetUse { cidr, sandboxes, .. })| {
-        let message = match facts.gained {
+        let message = match facts.gained() {
             Some(family) if facts.aim.target.fits(*cidr) => {
                 format!("{sandboxes} pod sandboxes on the host lack {family}")
             }
@@ -70,16 +60,9 @@ pub fn used_on_hosts(facts: &Facts) -> Vec<Obstacle> {
     short_of_checkpoint(facts).into_iter().chain(held).chain(open).collect()
 }
 
-/// The members, and the nodes whose pods run on while their Node is being created again.
-fn hosts<'a>(facts: &Facts<'a>) -> impl Iterator<Item = &'a str> + use<'a> {
-    facts.fleet.members.iter().map(|member| member.name).chain(facts.cluster.absent())
-}
-
 /// What each agent reports to be using a subnet that its node is leaving.
 pub fn uses<'a>(facts: &Facts<'a>) -> impl Iterator<Item = (&'a str, &'a SubnetUse)> + use<'a> {
-    let cluster = facts.cluster;
-    let absent = cluster.absent().filter_map(|node| Some((node, cluster.report(node)?)));
-    let reports = facts.fleet.members.iter().filter_map(|member| Some((member.name, member.report?))).chain(absent);
+    let reports = facts.fleet.members.iter().filter_map(|member| Some((member.name, member.report?)));
     reports.flat_map(|(node, report)| report.in_use.iter().map(move |usage| (node, usage)))
 }
 
@@ -97,7 +80,7 @@ pub fn open_connections<'a>(facts: &Facts<'a>) -> Vec<(&'a str, IpNet, &'a str)>
 /// The pods whose sandbox may have been begun by the earlier CNI config. Nothing shows their address until that is done.
 pub fn starting(facts: &Facts) -> Vec<Obstacle> {
     let (cluster, entered) = (facts.cluster, facts.migration.entered);
-    let pods = hosts(facts).flat_map(|node| {
+    let pods = facts.fleet.members.iter().map(|member| member.name).flat_map(|node| {
         // A node that was away switches later than the others.
         let switched = cluster.snapshot.node_networks.get(node).map_or(entered, |it| it.reported.max(entered));
         let pods = (!elapsed(switched, cluster.now, SANDBOX_SECONDS)).then(|| cluster.pods_on(node));

@@ -16,20 +16,12 @@ const NODES_BETWEEN_BATCHES: usize = 64;
 
 /// Whether the checks of this step have passed. If not, has them run.
 pub fn pass(facts: &Facts, steps: &mut Steps) -> bool {
-    let probers = match &facts.probes.ready {
+    let probers = match &facts.probes().ready {
         None => return true,
         Some(Err(pending)) => return steps.require(pending.clone()),
         Some(Ok(probers)) => probers,
     };
     let lost = losing(facts);
-    let is_able = |member: &Member| member.updated && member.report.is_some_and(|it| Capability::Checks.is_in(it));
-    let is_able = (facts.fleet.tracker.is_some() || facts.fleet.members.iter().any(is_able))
-        && probers.iter().all(|it| it.is_current);
-    if !is_able && !facts.targets().is_empty() {
-        let message = "the probe pods' image cannot call spec.checks.targets: let the agents roll out, with no earlier \
-                       release in spec.agent.image";
-        return steps.require(vec![Reason::AgentOutdated.at(CONFIG, message)]);
-    }
     let (now, step) = (facts.cluster.now, facts.migration.barrier());
     let report = facts.cluster.snapshot.memory.checks.as_ref();
     let report = report.filter(|Report { round, .. }| {
@@ -44,11 +36,11 @@ pub fn pass(facts: &Facts, steps: &mut Steps) -> bool {
     steps.failed |= !lost.is_empty();
     obstacles.extend(lost);
     let aged = |seconds| report.is_none_or(|report| elapsed(report.at, now, seconds));
-    if obstacles.is_empty() && (!aged(FRESH_SECONDS) || facts.probes.is_held) {
+    if obstacles.is_empty() && (!aged(FRESH_SECONDS) || facts.probes().is_held) {
         return true;
     }
     if aged(RETRY_SECONDS) {
-        let round = Round { step, probers: probers.clone(), checks: choose(facts, probers, is_able) };
+        let round = Round { step, probers: probers.clone(), checks: choose(facts, probers) };
         steps.actions.push(Action::RunChecks(Box::new(round)));
     }
     steps.require(if obstacles.is_empty() { running() } else { obstacles })
@@ -70,8 +62,7 @@ fn calls(facts: &Facts) -> impl Iterator<Item = Check> {
     })
 }
 
-/// `may_reach` says that the probe pods can ask agents.
-fn choose(facts: &Facts, probers: &[Prober; 2], may_reach: bool) -> Vec<Check> {
+fn choose(facts: &Facts, probers: &[Prober; 2]) -> Vec<Check> {
     let snapshot = facts.cluster.snapshot;
     let mut checks = Vec::from_iter(calls(facts));
     for prober in probers {
@@ -83,7 +74,7 @@ fn choose(facts: &Facts, probers: &[Prober; 2], may_reach: bool) -> Vec<Check> {
         dns_endpoints(facts).filter(|slice| slice.any_ready).map(|slice| &*slice.service).collect();
     // A Service has no endpoint in a new family until its pods have restarted.
     let is_served = |family| {
-        facts.migration.to.range(family).is_some() && (facts.gained != Some(family) || facts.movers.is_empty())
+        facts.migration.to.range(family).is_some() && (facts.gained() != Some(family) || facts.movers.is_empty())
     };
     for key in [API_SERVICE].into_iter().chain(dns) {
         let sockets = snapshot.services.get(key).into_iter().flat_map(|service| &service.sockets);
@@ -102,6 +93,8 @@ fn choose(facts: &Facts, probers: &[Prober; 2], may_reach: bool) -> Vec<Check> {
         members.sort_by_cached_key(|member| !batch.contains(member.name));
         members.truncate(NODES_BETWEEN_BATCHES);
     }
+    // A probe pod outlives an upgrade, to keep its old address, and then may not know how to ask an agent.
+    let may_reach = probers.iter().all(|prober| prober.is_current);
     checks.extend(members.into_iter().flat_map(|member| of_node(facts, member, may_reach)));
     checks
 }
@@ -120,9 +113,9 @@ fn of_node(facts: &Facts, member: &Member, may_reach: bool) -> Vec<Check> {
     let attempt = |subnet: IpNet| match may_reach && paths::probing(member).is_some() {
         // In a full subnet, a policy may guard every address.
         true => Some(spare_address(subnet, is_taken))
-            .filter(|it| facts.enforcing.is_empty() || !is_taken(it))
+            .filter(|it| facts.conditions.enforcing.is_empty() || !is_taken(it))
             .map(Attempt::Reach),
-        false => (member.addressing == Addressing::Agent).then_some(Attempt::Ping(subnet.network())),
+        false => (member.addressing() == Addressing::Agent).then_some(Attempt::Ping(subnet.network())),
     };
     let mut checks = Vec::from_iter(own.filter_map(attempt).map(|attempt| check(attempt, Subject::Node)));
     for old in [true, false] {

@@ -1,9 +1,9 @@
 //! One pass over a running migration: asks its strategy for the steps and the machine for the next phase.
 
 use super::machine::{self, Milestones, Wait};
-use super::{Facts, Steps, Strategy, barriers, chronicle, kube_proxy, switchover, waves};
-use crate::fleet::Aim;
-use crate::plan::{StrategyKind, halt};
+use super::{Facts, Steps, Strategy, chronicle, kube_proxy, switchover, waves};
+use crate::fleet::rollout::outdated_agents;
+use crate::plan::halt;
 use crate::prelude::*;
 
 /// What is said while a migration waits for a scan.
@@ -17,17 +17,11 @@ pub struct Course {
     pub steps: Steps,
 }
 
-/// The aim of this very pass: the stored state's, with what the probes and the agents' answers add.
-pub fn present_aim<'a>(facts: &Facts<'a>) -> Aim<'a> {
-    let free = facts.aim.withdraw && barriers::short_of_checkpoint(facts).is_empty();
-    Aim { canary: facts.probes.switched, free, halted: facts.gives_up_turn(), ..facts.aim }
-}
-
 /// One step. Changes to the migration go into `next`.
 pub fn drive(strategy: &dyn Strategy, facts: &Facts, next: &mut State, actions: &mut Vec<Action>) -> Course {
     let (mut migration, now) = (facts.migration.clone(), facts.cluster.now);
     let mut steps = await_agents(facts).unwrap_or_else(|| strategy.steps(facts));
-    if facts.awaits_scan {
+    if facts.conditions.awaits_scan {
         steps.reached = Milestones::default();
         steps.blockers.push(Reason::Checking.at(CONFIG, SCANNING));
     }
@@ -69,7 +63,7 @@ pub fn drive(strategy: &dyn Strategy, facts: &Facts, next: &mut State, actions: 
         }
         _ if facts.is_halted() => {
             settle(&mut migration);
-            halt(facts.halts)
+            halt(facts.conditions.halts)
         }
         _ if let Some(opening) = &facts.closed => Reason::OutsideWindow.waiting(format!("held in {place}: {opening}")),
         _ if newly_managed.is_some() => {
@@ -138,10 +132,9 @@ fn follow_restarts(facts: &Facts, actions: &[Action], migration: &mut Migration)
     chronicle::note_endings(facts, actions, &mut migration.history);
 }
 
-/// Holds a migration whose agents were upgraded or downgraded under it. A node's turn ends first, and a rollback goes on.
+/// Holds a migration until its agents are current. A node's turn ends first, and a rollback goes on.
 fn await_agents(Facts { cluster, aim, migration, .. }: &Facts) -> Option<Steps> {
-    let (kind, networks) = (StrategyKind::of(migration, aim.addressing), [&migration.from, &migration.to]);
-    let blockers = kind.outdated_agents(cluster, &aim.state.template, networks);
+    let blockers = outdated_agents(cluster, &aim.state.template);
     let waits = !blockers.is_empty() && machine::can_roll_back(migration) && migration.turn().is_none();
     waits.then(|| Steps { blockers, awaits_user: Some(Reason::AgentOutdated), ..Steps::default() })
 }

@@ -21,7 +21,11 @@ fn at_end(
     let of_policy = |permits: &Vec<Permit>| permits.iter().map(|it| it.admits(namespace, other, traffic)).min();
     let ruling = isolating.map(|permits| of_policy(permits).unwrap_or(Ruling::Denied)).min().unwrap_or(Ruling::Allowed);
     // Beside another addon there may be an engine that podnet does not know of.
-    if facts.enforcing.contains(&facts.aim.network(&pod.node).addon) { ruling } else { ruling.min(Ruling::Unknown) }
+    if facts.conditions.enforcing.contains(&facts.aim.network(&pod.node).addon) {
+        ruling
+    } else {
+        ruling.min(Ruling::Unknown)
+    }
 }
 
 /// Where an attempt ends up: at its own address, or at any backend of a Service.

@@ -4,6 +4,7 @@ use std::cell::OnceCell;
 
 use super::machine::{self, Milestones};
 use super::recovery::{Recovery, Restarts};
+use crate::fleet::subnets::{self, Allocation};
 use crate::fleet::{Aim, Fleet, Member, range_full};
 use crate::plan::{Restarter, has_one_open_node};
 use crate::prelude::*;
@@ -20,6 +21,23 @@ pub struct Facts<'a> {
     pub withdrawn: bool,
     /// Set outside the spec's windows, unless a node's turn has to finish or this is a rollback.
     pub closed: Option<Opening>,
+    place_probes: PlaceProbes<'a>,
+    pub conditions: Conditions<'a>,
+    /// The pods that still have to restart, node by node.
+    pub movers: Vec<KeyedPod<'a>>,
+    old: OldAddresses<'a>,
+    // These follow from the rest, and are worked out when they are first asked for.
+    probes: OnceCell<Probes<'a>>,
+    allocation: OnceCell<Allocation>,
+    restarter: OnceCell<Restarter<'a>>,
+    recovery: OnceCell<Recovery<'a>>,
+}
+
+/// Asks the strategy where the probe pods belong.
+pub type PlaceProbes<'a> = &'a dyn for<'f> Fn(&Facts<'f>) -> Probes<'f>;
+
+/// What the findings and the addons say of a migration.
+pub struct Conditions<'a> {
     /// The findings that hold the migration.
     pub halts: &'a [Finding],
     /// The findings are not complete yet, so no pod may move.
@@ -28,17 +46,40 @@ pub struct Facts<'a> {
     pub holdups: Vec<Obstacle>,
     /// The addons that enforce NetworkPolicy.
     pub enforcing: Vec<AddonType>,
-    /// The pods that still have to restart, node by node.
-    pub movers: Vec<KeyedPod<'a>>,
-    /// The nodes for which the target has no subnet left.
-    pub starved: BTreeSet<String>,
-    pub probes: Probes<'a>,
+}
+
+/// The addresses that stop working when a migration ends.
+struct OldAddresses<'a> {
+    migration: &'a Migration,
     /// The subnets that are being left, unless their range says so.
     leaving: Pool,
     /// The family that the target has and the origin has not.
-    pub gained: Option<Family>,
-    restarter: OnceCell<Restarter<'a>>,
-    recovery: OnceCell<Recovery<'a>>,
+    gained: Option<Family>,
+}
+
+impl<'a> OldAddresses<'a> {
+    fn new(cluster: &Cluster, migration: &'a Migration) -> Self {
+        let (origin, target) = (migration.origin(), migration.target());
+        let mut leaving = Pool::default();
+        if migration.kind != MigrationKind::DatapathSwitch {
+            for subnet in cluster.holdings.keys().flat_map(|node| cluster.leaving(node, target)) {
+                if !is_left_whole(migration, subnet) {
+                    leaving.block(subnet);
+                }
+            }
+        }
+        Self { migration, leaving, gained: target.families().into_iter().find(|it| origin.range(*it).is_none()) }
+    }
+
+    fn contains(&self, address: IpAddr) -> bool {
+        let (origin, target) = (&self.migration.origin().cidrs, &self.migration.target().cidrs);
+        self.leaving.overlaps(address) || cidr::covers(origin, address) && !cidr::covers(target, address)
+    }
+
+    fn contains_any(&self, addresses: &[IpAddr]) -> bool {
+        let lacks = |family| !addresses.is_empty() && addresses.iter().all(|address| Family::of(*address) != family);
+        addresses.iter().any(|address| self.contains(*address)) || self.gained.is_some_and(lacks)
+    }
 }
 
 /// Where the probe pods are, and what they need.
@@ -57,8 +98,15 @@ pub struct Probes<'a> {
 }
 
 impl<'a> Facts<'a> {
-    /// Looks at where the migration is. What the addons and the strategy say is filled in as it is known.
-    pub fn new(cluster: &'a Cluster<'a>, aim: Aim<'a>, migration: &'a Migration, fleet: &'a Fleet<'a>) -> Self {
+    /// Looks at where the migration is.
+    pub fn new(
+        cluster: &'a Cluster<'a>,
+        aim: Aim<'a>,
+        migration: &'a Migration,
+        fleet: &'a Fleet<'a>,
+        place_probes: PlaceProbes<'a>,
+        conditions: Conditions<'a>,
+    ) -> Self {
         let asked = cluster.snapshot.spec();
         let is_unapproved = |asked: &NetworkConfigSpec| {
             let is_missing = migration.needs_approval() && asked.migration.approved_plan() != migration.plan;
@@ -67,20 +115,19 @@ impl<'a> Facts<'a> {
         let withdrawn = machine::can_roll_back(migration) && asked.is_some_and(is_unapproved);
         let mut spec = asked.map(|asked| asked.migration.clone()).unwrap_or_default();
         // A node that is between networks gets its new one first. That evicts nothing.
-        let between = !machine::is_preparing(migration) && migration.is_between_networks();
-        spec.paused = (spec.paused || withdrawn || asked.is_none() || spec.validate().is_err()) && !between;
+        let is_between = !machine::is_preparing(migration) && migration.is_between_networks();
+        spec.paused = (spec.paused || withdrawn || asked.is_none() || spec.validate().is_err()) && !is_between;
         let keeps_hours = migration.is_forward() && migration.turn().is_none();
-        let closed = keeps_hours.then(|| Window::next_opening(&spec.windows, cluster.now)).flatten();
-        let (mut leaving, halts, holdups, enforcing, movers, starved, probes): (Pool, _, _, _, _, _, _) =
-            Default::default();
-        cluster
-            .holdings
-            .keys()
-            .filter(|_| migration.datapath.is_none())
-            .flat_map(|node| cluster.leaving(node, aim.target))
-            .filter(|it| !is_left_whole(migration, *it))
-            .for_each(|it| leaving.block(it));
-        let facts = Self {
+        let closed = if keeps_hours { Window::next_opening(&spec.windows, cluster.now) } else { None };
+
+        let old = OldAddresses::new(cluster, migration);
+        let mut movers = Vec::with_capacity(cluster.snapshot.pods.count());
+        for (key, pod) in cluster.snapshot.pods.by_node() {
+            if old.contains_any(&pod.addresses) && pod.is_addressed() && !pod.is_probe() {
+                movers.push((key, pod));
+            }
+        }
+        Self {
             cluster,
             aim,
             migration,
@@ -88,33 +135,56 @@ impl<'a> Facts<'a> {
             spec,
             withdrawn,
             closed,
+            place_probes,
+            conditions,
+            movers,
+            old,
+            probes: OnceCell::new(),
+            allocation: OnceCell::new(),
             restarter: OnceCell::new(),
             recovery: OnceCell::new(),
-            awaits_scan: false,
-            halts,
-            holdups,
-            enforcing,
-            movers,
-            starved,
-            probes,
-            leaving,
-            gained: aim.target.families().into_iter().find(|family| migration.origin().range(*family).is_none()),
+        }
+    }
+
+    /// Where the probe pods are, and what they need.
+    pub fn probes(&self) -> &Probes<'a> {
+        self.probes.get_or_init(|| (self.place_probes)(self))
+    }
+
+    /// Allocates for this very pass: by the stored state, with what the probes and the agents' answers add.
+    fn allocate(&self) -> Allocation {
+        let is_confirmed = || {
+            let checkpoint = self.migration.checkpoint();
+            self.fleet.members.iter().all(|member| member.has_reached(&checkpoint))
         };
-        let (pods, mut movers) = (cluster.snapshot.pods.by_node(), Vec::with_capacity(cluster.snapshot.pods.count()));
-        movers.extend(pods.filter(|(_, pod)| facts.any_old(&pod.addresses) && pod.is_addressed() && !pod.is_probe()));
-        Self { movers, ..facts }
+        let free = self.aim.withdraw && is_confirmed();
+        let aim = Aim { canary: self.probes().switched, free, halted: self.gives_up_turn(), ..self.aim };
+        subnets::allocate(self.cluster, self.fleet, &aim)
+    }
+
+    /// Whether the target has no subnet left for a node.
+    pub fn is_starved(&self, node: &str) -> bool {
+        self.allocation.get_or_init(|| self.allocate()).starved.contains(node)
+    }
+
+    /// What the allocator asks for in this pass.
+    pub fn into_allocation(mut self) -> Allocation {
+        self.allocation.take().unwrap_or_else(|| self.allocate())
     }
 
     /// Whether an address stops working when the migration ends.
     pub fn is_old(&self, address: IpAddr) -> bool {
-        let (origin, target) = (&self.migration.origin().cidrs, &self.migration.target().cidrs);
-        self.leaving.overlaps(address) || cidr::covers(origin, address) && !cidr::covers(target, address)
+        self.old.contains(address)
     }
 
     /// Whether any of a pod's addresses does, or they lack a family that pods are to gain.
     pub fn any_old(&self, addresses: &[IpAddr]) -> bool {
-        let lacks = |family| !addresses.is_empty() && addresses.iter().all(|address| Family::of(*address) != family);
-        addresses.iter().any(|address| self.is_old(*address)) || self.gained.is_some_and(lacks)
+        self.old.contains_any(addresses)
+    }
+
+    /// The family that the target has and the origin has not.
+    pub fn gained(&self) -> Option<Family> {
+        self.old.gained
     }
 
     /// Whether the user has accepted a risk on an object, now or with the approval. A revert also takes back what was
@@ -132,7 +202,7 @@ impl<'a> Facts<'a> {
 
     /// Whether there is no other node to keep a replica on during a turn, and the user has accepted that.
     pub fn accepts_downtime(&self) -> bool {
-        self.migration.drain.is_some()
+        self.migration.kind.has_sides()
             && self.accepts(&Reason::Downtime, &CONFIG)
             && has_one_open_node(self.cluster, &self.aim.state.template)
     }
@@ -199,7 +269,7 @@ impl<'a> Facts<'a> {
 
     /// The workloads, and how each is restarted.
     pub fn restarter(&self) -> &Restarter<'a> {
-        let (template, has_sides) = (&self.aim.state.template, self.migration.drain.is_some());
+        let (template, has_sides) = (&self.aim.state.template, self.migration.kind.has_sides());
         self.restarter.get_or_init(|| Restarter::new(self.cluster, &self.spec, template.clone(), has_sides))
     }
 
@@ -210,12 +280,12 @@ impl<'a> Facts<'a> {
 
     /// Whether a finding holds the migration.
     pub fn is_halted(&self) -> bool {
-        !self.halts.is_empty()
+        !self.conditions.halts.is_empty()
     }
 
     /// A node as something waited for: for room in the target if it has none, or else as [`Member::obstacle`] has it.
     pub fn waits_for(&self, member: &Member, reason: Reason, message: &str) -> Obstacle {
-        match self.starved.contains(member.name) {
+        match self.is_starved(member.name) {
             true => Reason::RangeFull.at(ObjectRef::node(member.name), range_full(self.aim.target)),
             false => member.obstacle(reason, message),
         }

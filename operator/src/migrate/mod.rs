@@ -2,6 +2,7 @@
 
 pub mod barriers;
 pub mod checks;
+mod choice;
 mod chronicle;
 mod driver;
 pub mod eviction;

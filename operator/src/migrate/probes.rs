@@ -48,7 +48,7 @@ pub fn clear<'a>(facts: &Facts<'a>, is_in_the_way: impl Fn(&str) -> bool) -> Pro
 
 /// Whether a node has a subnet that it must leave, or gains a family.
 pub fn moves(facts: &Facts, member: &Member) -> bool {
-    facts.gained.is_some() || facts.cluster.leaving(member.name, facts.migration.target()).next().is_some()
+    facts.gained().is_some() || facts.cluster.leaving(member.name, facts.migration.target()).next().is_some()
 }
 
 /// Whether a node runs a probe pod.
@@ -134,12 +134,12 @@ fn keep(
     };
     let failed = pod.finished || pod.waiting.as_deref().is_some_and(|it| it.hitch() != Hitch::Starting);
     let outdated = pod.shape.labels.get(names::REVISION_LABEL) != Some(&facts.fleet.agent_revision);
-    // The image of an earlier release cannot call targets.
+    // Targets are called only by a current image.
     let retry = (pod.finished || outdated && (failed || !facts.targets().is_empty()))
         && elapsed(pod.created, facts.cluster.now, RETRY_SECONDS);
     if retry || pod.node != host.name || new.is_some() && facts.any_old(&pod.addresses) {
         actions.push(delete((key, pod)));
-    } else if pod.ready && pod.is_addressed() && pod.deletion.is_none() {
+    } else if pod.ready && pod.is_addressed() && pod.deletion.is_none() && (!outdated || facts.targets().is_empty()) {
         return Ok(Prober { name, node: host.name.into(), addresses: pod.addresses.to_vec(), is_current: !outdated });
     }
     let detail = pod.waiting.as_deref().filter(|_| failed).map(|it| format!("; {}: {}", it.reason, it.message));

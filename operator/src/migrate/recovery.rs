@@ -147,7 +147,7 @@ impl<'a> Recovery<'a> {
             };
             // A turn's taint makes a DaemonSet want fewer pods, until a moment after the turn.
             let is_tainted = migration.turn().is_some() || !elapsed(touched.since, cluster.now, PLACING_SECONDS);
-            let wanted = match object.kind == "DaemonSet" && migration.drain.is_some() && touched.down && is_tainted {
+            let wanted = match object.kind == "DaemonSet" && migration.kind.has_sides() && touched.down && is_tainted {
                 true => wanted.max(Some(touched.available)),
                 false => wanted,
             };

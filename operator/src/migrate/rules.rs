@@ -86,7 +86,7 @@ impl<'d, 'a> Rules<'d, 'a> {
         let (cluster, node) = (self.facts.cluster, &pod.node);
         let is_late = self.terms.switched && self.facts.any_old(&pod.addresses);
         let switched = cluster.snapshot.node_networks.get(node).filter(|_| is_late).map(|it| it.reported);
-        let (reason, message) = match self.facts.fleet.get(node) {
+        let (reason, message) = match self.facts.fleet.get(node).filter(|member| member.has_node()) {
             Some(member) if !member.is_reachable() => (
                 Reason::NodeUnreachable,
                 format!("its node {node} is unreachable: repair the node, or delete its Node"),

@@ -4,7 +4,7 @@ use ipnet::IpNet;
 use podnet_crds::Subnet;
 use serde_json::Value;
 
-use super::{KeyedPod, Labels, Part, ProxyRecord, Round, ScanOrder, Template, Time, Version, Workload};
+use super::{KeyedPod, Labels, Lineage, Part, ProxyRecord, Round, ScanOrder, Template, Time, Version, Workload};
 
 /// One request to the API server. A `version` of `None` creates.
 #[derive(Clone, Debug, PartialEq)]
@@ -14,7 +14,7 @@ pub enum Action {
     /// Frees the subnets of a node that is gone.
     DeleteNodeNetwork { node: String, version: Version },
     /// Writes a part of the peer table.
-    Publish { part: Box<Part>, version: Option<Version> },
+    Publish { part: Box<Part>, lineage: Lineage, version: Option<Version> },
     /// Copies a node's subnets onto its Node.
     MirrorSubnets { node: String, uid: String, subnets: Vec<Subnet> },
     /// Sets that condition of a Node.
@@ -101,6 +101,27 @@ impl Action {
             self,
             Self::Evict { .. } | Self::Withdraw { .. } | Self::RollOut { .. } | Self::Cordon { marked: true, .. }
         )
+    }
+
+    /// The node that it is about, if it names one.
+    pub fn node(&self) -> Option<&str> {
+        match self {
+            Self::PutSubnets { node, .. }
+            | Self::DeleteNodeNetwork { node, .. }
+            | Self::MirrorSubnets { node, .. }
+            | Self::SetNetworkUnavailable { node, .. }
+            | Self::AddTaint { node, .. }
+            | Self::RemoveTaint { node, .. }
+            | Self::LabelNode { node, .. }
+            | Self::DropCutOff { node }
+            | Self::SetPodCidrs { node, .. }
+            | Self::RecreateNode { node, .. }
+            | Self::RehearseRecreation { node, .. }
+            | Self::Cordon { node, .. }
+            | Self::Unbalance { node, .. }
+            | Self::CreateProbe { node, .. } => Some(node),
+            _ => None,
+        }
     }
 
     /// Has a pod of the agent or the addon replaced.

@@ -4,7 +4,7 @@
 
 use std::collections::BTreeMap;
 
-use podnet_crds::{AddonType, SecretKey};
+use podnet_crds::SecretKey;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use smart_default::SmartDefault;
@@ -61,21 +61,3 @@ pub struct FlannelSettings {
     #[serde(skip_serializing_if = "Carried::is_empty")]
     pub carried: Carried,
 }
-
-/// How an addon gives pods their addresses.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Addressing {
-    /// The agent does, from subnets that podnet allocates. It carries the traffic too, so the addon has no pod.
-    Agent,
-    /// From the Node's `podCIDR`, which cannot change. The addon routes to every peer's, whatever its range.
-    PodCidr,
-    /// The nodes form a mesh, and share one range out among themselves.
-    Ring,
-    /// From pools that the addon keeps as objects. No agent runs, once every node has it.
-    Pools,
-    /// In a way that podnet does not know. The agent only watches.
-    Unknown,
-}
-
-/// Looks that up in the registry.
-pub type AddressingOf = fn(AddonType) -> Addressing;

@@ -2,27 +2,20 @@
 
 use podnet_crds::NodeNetworkStatus;
 
-/// What an agent can do. An older one ignores a field that it does not know, and still echoes the checkpoint.
-#[derive(Clone, Copy, Debug, PartialEq, strum::Display, strum::VariantArray)]
-pub enum Capability {
-    /// Its image can supervise an addon, which takes all of a network off a host that leaves it.
-    Supervisor,
-    /// It sends and answers the probes of the standing checks, and its image can call the user's targets.
-    Checks,
-    /// It can hand its host to an addon that podnet does not install, and take it back.
-    Guests,
-    /// It has been told to run the policy engine.
-    Policy,
-    /// It serves from several subnets of a family, holds a family that it does not serve yet, and changes its backend
-    /// and MTU under running pods.
-    LiveChanges,
+/// What an agent lists in `status.capabilities` to say that it understands this release's peer table. An older one ignores
+/// a field that it does not know, and still echoes the checkpoint. Change it with each field that agents must act on.
+pub const AGENT_PROTOCOL: &str = "Protocol3";
+/// What it lists there once it has been told to run the policy engine.
+pub const ENFORCES_POLICY: &str = "Policy";
+
+/// Whether the agent that wrote `report` understands all that this release publishes.
+pub fn speaks_protocol(report: &NodeNetworkStatus) -> bool {
+    report.capabilities.iter().any(|word| word == AGENT_PROTOCOL)
 }
 
-impl Capability {
-    /// Whether the agent that wrote `report` has it.
-    pub fn is_in(self, report: &NodeNetworkStatus) -> bool {
-        report.capabilities.contains(&self.to_string())
-    }
+/// Whether it runs the policy engine.
+pub fn runs_policy_engine(report: &NodeNetworkStatus) -> bool {
+    report.capabilities.iter().any(|word| word == ENFORCES_POLICY)
 }
 
 /// What an agent has put back on its host. Its name is in the log, the NodeNetwork's status and the metric.

@@ -1,16 +1,39 @@
 //! The snapshot as one pass reads it: who holds which subnet, and which pods are where.
 
+use std::sync::LazyLock;
+
 use ipnet::IpNet;
 use podnet_crds::cidr::{self, Family};
 use podnet_crds::{AddonReport, AddonType, NodeNetworkStatus, Subnet, SubnetState};
 
 use super::{
-    ByNode, KeyedPod, Migration, Node, Pod, Pool, Sight, Snapshot, State, Step, Table, Time, Version, elapsed,
+    ByNode, KeyedPod, Kubelet, Migration, Node, Pod, Pool, Sight, Snapshot, State, Step, Table, Time, Version, elapsed,
 };
 use crate::names;
 
 /// How long a deleted Node keeps its subnets even with no pod left, in case it is being re-created.
 const RECREATION_SECONDS: i64 = 10;
+
+/// Stands in for a Node that has just been deleted.
+static DELETED_NODE: LazyLock<Node> =
+    LazyLock::new(|| Node { kubelet: Kubelet::NotReady("its Node is deleted".into()), ..Node::default() });
+
+/// Whether a node is there.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Presence {
+    Present,
+    /// kubelet has stopped reporting.
+    Unreachable,
+    /// Its Node went so lately that it may be being created again, with its agent and its pods still running.
+    Deleted,
+}
+
+impl Presence {
+    /// That of a Node that exists.
+    pub fn of(node: &Node) -> Self {
+        if node.kubelet == Kubelet::Unreachable { Self::Unreachable } else { Self::Present }
+    }
+}
 
 /// A Node and its name.
 pub type KeyedNode<'a> = (&'a str, &'a Node);
@@ -97,21 +120,26 @@ impl<'a> Cluster<'a> {
         left.map(|(key, _)| key).collect()
     }
 
-    /// The Nodes that went so lately that they may be being re-created, with their agents and pods still running.
-    pub fn absent(&self) -> impl Iterator<Item = &str> + Clone {
-        self.snapshot.memory.departures.keys().map(String::as_str).filter(|node| self.is_absent(node))
+    /// Every node, those whose Node has just been deleted last.
+    pub fn nodes(&self) -> impl Iterator<Item = (&'a str, &'a Node, Presence)> {
+        let existing = self.snapshot.nodes.iter().map(|(name, node)| (name, node, Presence::of(node)));
+        let deleted = self.snapshot.memory.departures.keys().filter(|name| self.presence(name).is_some());
+        existing.chain(deleted.map(|name| (name.as_str(), &*DELETED_NODE, Presence::Deleted)))
     }
 
-    /// Whether `node` is one of them.
-    pub fn is_absent(&self, node: &str) -> bool {
-        self.snapshot.memory.departures.get(node).is_some_and(|since| !elapsed(*since, self.now, RECREATION_SECONDS))
+    /// Whether one node is there. `None` once it is gone for good.
+    pub fn presence(&self, name: &str) -> Option<Presence> {
+        if let Some(node) = self.snapshot.nodes.get(name) {
+            return Some(Presence::of(node));
+        }
+        let since = self.snapshot.memory.departures.get(name)?;
+        if elapsed(*since, self.now, RECREATION_SECONDS) { None } else { Some(Presence::Deleted) }
     }
 
     /// Whether a Node is gone for good, so that its subnets can go to others.
     pub fn is_released(&self, node: &str) -> bool {
         let turn = self.migration.and_then(Migration::turn).filter(|turn| turn.node == node);
-        // While a lost state is being rebuilt, the saved Node may be any.
-        let is_due = turn.is_some_and(|turn| turn.step == Step::Recreating) || self.snapshot.state().is_none();
+        let is_due = turn.is_some_and(|turn| turn.step == Step::Recreating);
         let saved = is_due && self.map_version(names::SAVED_NODE_MAP).is_some();
         let gone = self.snapshot.memory.departures.get(node).filter(|_| !saved);
         let ranges = self.table.peers.get(node).into_iter().flat_map(|peer| &peer.role).flat_map(|role| &role.ranges);
@@ -138,29 +166,47 @@ impl<'a> Cluster<'a> {
 /// annotation. A stray write by an earlier leader therefore loses before any pod can use it.
 fn settle<'a>(snapshot: &'a Snapshot, table: &Table<'a>) -> (Holdings<'a>, Pool) {
     let mut taken = Pool::default();
-    let listed = table.peers.iter().flat_map(|(node, peer)| peer.subnets.iter().map(|subnet| (*node, *subnet)));
-    let lost = std::collections::BTreeSet::from_iter(listed.filter(|(_, subnet)| !taken.claim(*subnet)));
-    let published = |node: &'a str| {
-        let (own, lost) = (table.peers.get(node).into_iter().flat_map(|peer| peer.subnets.iter().copied()), &lost);
-        own.filter(move |subnet| !lost.contains(&(node, *subnet)))
-    };
-    let networks = snapshot.node_networks.iter().map(|(name, network)| (name, &network.subnets));
-    let mirrors = snapshot.nodes.iter().map(|(name, node)| (name, &node.mirror));
     let mut holdings = Holdings::with_capacity_and_hasher(table.peers.len(), Default::default());
-    for (node, recorded) in networks.chain(mirrors) {
-        holdings.entry(node).or_insert_with(|| {
-            let is_own = |subnet: &Subnet| published(node).any(|own| own == subnet.cidr) || taken.claim(subnet.cidr);
-            recorded.iter().copied().filter(is_own).collect()
-        });
-    }
-    for node in table.peers.keys() {
-        let subnets = holdings.entry(node).or_default();
-        for cidr in published(node) {
-            if !subnets.iter().any(|subnet| subnet.cidr == cidr) {
-                subnets.push(Subnet { cidr, state: SubnetState::Staged });
+    for (node, peer) in &table.peers {
+        let mut published = Vec::with_capacity(peer.subnets.len());
+        for &cidr in &peer.subnets {
+            if taken.claim(cidr) {
+                published.push(Subnet { cidr, state: peer.state_of(cidr).unwrap_or(SubnetState::Staged) });
             }
+        }
+        holdings.insert(node, published);
+    }
+    for (name, network) in snapshot.node_networks.iter() {
+        add_record(holdings.entry(name).or_default(), &network.subnets, &mut taken);
+    }
+    for (name, node) in snapshot.nodes.iter() {
+        if snapshot.node_networks.get(name).is_some() {
+            continue;
+        }
+        // The annotation may lag, and have a subnet that has been freed. So it counts only where the table says nothing.
+        if table.peers.get(name).is_none_or(|peer| peer.states.len() < peer.subnets.len()) {
+            add_record(holdings.entry(name).or_default(), &node.mirror, &mut taken);
         }
     }
     holdings.sort_keys();
     (holdings, taken)
+}
+
+/// Joins a record of a node's subnets to those that the table has `published` for it. The record gives the order and the states.
+fn add_record(published: &mut Vec<Subnet>, record: &[Subnet], taken: &mut Pool) {
+    if published == record {
+        return;
+    }
+    let mut subnets = Vec::new();
+    for subnet in record {
+        if published.iter().any(|own| own.cidr == subnet.cidr) || taken.claim(subnet.cidr) {
+            subnets.push(*subnet);
+        }
+    }
+    for subnet in published.iter() {
+        if subnets.iter().all(|own| own.cidr != subnet.cidr) {
+            subnets.push(*subnet);
+        }
+    }
+    *published = subnets;
 }

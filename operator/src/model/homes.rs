@@ -2,34 +2,27 @@
 
 use ipnet::IpNet;
 use podnet_crds::cidr::Family;
-use podnet_crds::{Network, Phase, Subnet, SubnetState};
+use podnet_crds::{Network, Subnet, SubnetState};
 
-use super::{Cluster, Header, Migration, Peer};
+use super::{Cluster, Migration, Peer};
 
 impl Cluster<'_> {
     /// Whether a node with these subnets keeps one of them in `network`: its [`home`], or one that it got when that was full.
     pub fn keeps(&self, node: &str, subnets: &[Subnet], subnet: &Subnet, network: &Network) -> bool {
-        let home_in = |network: &Network| home(subnets, network, Family::of_range(subnet.cidr));
-        let Some(home) = home_in(network) else { return false };
+        let Some(home) = home(subnets, network, Family::of_range(subnet.cidr)) else { return false };
+        if subnet.cidr == home {
+            return true;
+        }
+        if network.addon.holds_one_range() || !network.fits(subnet.cidr) {
+            return false;
+        }
+        let Some(Migration { from, to, .. }) = self.migration else { return true };
         // The subnet that a node gets in a narrower range fits the wider one too, but a rollback gives it up.
-        let replaces_home = |Migration { from, to, .. }: &Migration| {
-            let is_narrower = to.fits(subnet.cidr) && !to.fits(home);
-            network == from && is_narrower && !from.has_several_ranges() && !to.has_several_ranges()
-        };
-        // A record that is rebuilt from the peer table has every subnet Staged, not only those that the migration has staged.
-        let is_used = |Migration { from, to, .. }: &Migration| {
-            let is_older = from.fits(subnet.cidr) && home_in(to) != Some(subnet.cidr);
-            subnet.state != SubnetState::Staged || is_older || self.is_in_use(node, subnet.cidr)
-        };
-        // Agents have been told which subnets go, so one that was to stay would be freed before they had dropped it.
-        let is_confirmed = |it: &Migration| {
-            let is_told = |header: &Header| it.phase == Phase::Retiring && header.checkpoint == it.checkpoint();
-            self.table.header.is_some_and(is_told) && self.table.lists(node, subnet.cidr)
-        };
-        let is_extra =
-            |migration: &Migration| (is_used(migration) || is_confirmed(migration)) && !replaces_home(migration);
-        subnet.cidr == home
-            || !network.addon.holds_one_range() && network.fits(subnet.cidr) && self.migration.is_none_or(is_extra)
+        let is_narrower = network == from && to.fits(subnet.cidr) && !to.fits(home);
+        if is_narrower && !from.has_several_ranges() && !to.has_several_ranges() {
+            return false;
+        }
+        subnet.state != SubnetState::Staged || self.is_in_use(node, subnet.cidr)
     }
 
     /// The subnets of a node that have no place in `target`.

@@ -9,7 +9,7 @@ use super::{Pod, Report, Scan, ScanFailure, State, Time, Uid, elapsed};
 /// The operator's own recent experience.
 #[derive(Clone, Debug, Default)]
 pub struct Memory {
-    /// The last whole state, to put back if its ConfigMap is deleted or edited.
+    /// The last whole state, to put back if both of its ConfigMaps are deleted or edited.
     pub state: Option<State>,
     /// Evictions and deletions asked for, until the pod is gone or has plainly stayed. A pass finds each quickest by its UID.
     pub disruptions: HashMap<Uid, Disruption>,

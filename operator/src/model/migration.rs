@@ -7,11 +7,34 @@ use serde::{Deserialize, Serialize};
 
 use super::{Drain, Entered, History, Pace, Side, Step, Time, Touched, Turn, elapsed};
 
+/// The kinds of move.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum MigrationKind {
+    /// Every node holds a subnet of both networks, and pods restart into the new one.
+    InPlace,
+    /// The same with a tracked addon's pools.
+    Pools,
+    /// Each node is drained and changes sides.
+    NodeByNode,
+    /// New nodes join on the new side, and the user removes the others.
+    Replacement,
+    /// Every node accepts both backends and MTUs, and then switches. No pod restarts.
+    DatapathSwitch,
+}
+
+impl MigrationKind {
+    /// Whether each node is in only one of the two networks at a time.
+    pub fn has_sides(self) -> bool {
+        matches!(self, Self::NodeByNode | Self::Replacement)
+    }
+}
+
 /// An approved migration.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Migration {
     pub plan: String,
+    pub kind: MigrationKind,
     pub from: Network,
     pub to: Network,
     /// Set when it is the backend or the MTU that changes. The two networks are then the same.

@@ -16,6 +16,7 @@ pub mod history;
 pub mod homes;
 pub mod installs;
 pub mod layout;
+pub mod lineage;
 pub mod memory;
 pub mod mentions;
 pub mod migration;
@@ -64,6 +65,7 @@ pub use {
     homes::*,
     installs::*,
     layout::*,
+    lineage::*,
     memory::*,
     mentions::*,
     migration::*,

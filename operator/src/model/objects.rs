@@ -11,7 +11,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::{
-    Addresses, Data, Labels, Mention, NodeLabels, Owner, Part, ProxyRecord, Stamp, Stored, Time, Uid, stored_range,
+    Addresses, Data, Labels, Lineage, Mention, NodeLabels, Owner, Part, ProxyRecord, Stamp, Stored, Time, Uid,
+    stored_range,
 };
 use crate::names;
 
@@ -325,7 +326,7 @@ impl Pod {
 #[derive(Clone, Debug, PartialEq)]
 pub enum Map {
     State(Stored),
-    Peers(Part),
+    Peers(Part, Lineage),
     KubeProxy(ProxyConfig),
     Kubeadm(Kubeadm),
     /// An addon's, with the settings that podnet reads.
@@ -393,8 +394,8 @@ pub struct DaemonSet {
     pub restarted_for: String,
     /// For kube-proxy's: its settings from before a migration.
     pub original: Option<ProxyRecord>,
-    /// For an addon's whose pods start through a script: its pods' revision.
-    pub script_revision: Option<String>,
+    /// For one of podnet's: the revision of its new pods.
+    pub revision: Option<String>,
     /// Something other than podnet's apply owns part of the spec.
     pub shared: bool,
     /// podnet rendered it.

@@ -7,14 +7,14 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 
 use ipnet::IpNet;
-use podnet_crds::{Backend, Datapath, cidr};
+use podnet_crds::{Backend, Datapath, SubnetState, cidr};
 use serde::{Deserialize, Serialize};
 
 use super::{Data, Retuning, Role, sealed};
 use crate::names::PEERS_MAP;
 
-/// The most nodes in one shard, which bounds what one node's change sends to every agent.
-pub const SHARD_SIZE: usize = 64;
+/// The key that has the states of each line's subnets. Agents that have yet to be upgraded would misread them in the lines.
+const STATES_KEY: &str = "states";
 /// The transit's UDP port in a move to a guest addon, which may take the usual one for itself or filter it.
 pub const GUEST_TRANSIT_PORT: u16 = 4799;
 
@@ -79,7 +79,27 @@ pub struct PolicyTerms {
 pub struct Peer {
     pub addresses: Vec<IpAddr>,
     pub subnets: Vec<IpNet>,
+    /// The state of each of those, as a copy of the NodeNetwork. Empty in a table of format 1 or 2.
+    pub states: Vec<SubnetState>,
     pub role: Option<Box<Role>>,
+}
+
+impl Peer {
+    /// The state of one of its subnets, if the table has that.
+    pub fn state_of(&self, subnet: IpNet) -> Option<SubnetState> {
+        self.states.get(self.subnets.iter().position(|own| *own == subnet)?).copied()
+    }
+}
+
+/// The most nodes that a shard is given.
+#[derive(Clone, Copy, Debug)]
+pub struct ShardSize(pub usize);
+
+impl Default for ShardSize {
+    /// This bounds what one node's change sends to every agent.
+    fn default() -> Self {
+        Self(64)
+    }
 }
 
 /// Some nodes, by name.
@@ -118,10 +138,17 @@ impl Part {
             let role = peer.role.as_ref().map(|role| format!(" {}", serde_json::json!(role))).unwrap_or_default();
             format!("{name} {addresses} {}{role}\n", cidr::join(&peer.subnets))
         };
-        sealed::seal(match self {
-            Self::Header(header) => serde_json::json!(header).to_string(),
-            Self::Shard(_, shard) => shard.iter().map(line).collect(),
-        })
+        match self {
+            Self::Header(header) => sealed::seal(serde_json::json!(header).to_string()),
+            Self::Shard(_, shard) => {
+                let mut data = sealed::seal(shard.iter().map(line).collect());
+                if shard.values().any(|peer| !peer.states.is_empty()) {
+                    let states = Vec::from_iter(shard.values().map(|peer| &peer.states));
+                    sealed::attach(&mut data, STATES_KEY, &serde_json::json!(states).to_string());
+                }
+                data
+            }
+        }
     }
 
     /// Reads a ConfigMap. Anything damaged is `None`, like a part that is missing.
@@ -139,9 +166,16 @@ impl Part {
             // Every agent holds thousands of these.
             addresses.shrink_to_fit();
             subnets.shrink_to_fit();
-            Some((name, Peer { addresses, subnets, role: fields.next().map(serde_json::from_str).transpose().ok()? }))
+            let role = fields.next().map(serde_json::from_str).transpose().ok()?;
+            Some((name, Peer { addresses, subnets, states: Vec::new(), role }))
         };
-        let shard = content.lines().map(entry).collect::<Option<Shard>>()?;
+        let mut shard = content.lines().map(entry).collect::<Option<Shard>>()?;
+        if let Some(text) = sealed::attached(data, STATES_KEY) {
+            let states: Vec<Vec<SubnetState>> = serde_json::from_str(text).ok()?;
+            for (peer, states) in shard.values_mut().zip(states) {
+                peer.states = states;
+            }
+        }
         (name == shard_name(index)).then_some(Self::Shard(index, shard))
     }
 }
@@ -191,7 +225,7 @@ mod tests {
         let peer = Peer {
             addresses: vec!["192.0.2.1".parse().unwrap()],
             subnets: cidr::split("10.0.1.0/24,fd00::/64"),
-            role: None,
+            ..Peer::default()
         };
         let part = Part::Shard(3, Shard::from([("a".into(), peer), ("bare".into(), Peer::default())]));
         let mut data = part.encode();

@@ -88,9 +88,6 @@ pub struct Drain {
     /// When the last turn ended.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub turn_ended: Option<Time>,
-    /// No node changes sides. New ones join on the target, and the user removes the others.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub by_replacement: bool,
 }
 
 /// One of a migration's two networks.

@@ -32,3 +32,19 @@ pub fn open(data: &Data) -> Option<&str> {
     let content = data.get("content")?;
     (*data.get("checksum")? == digest(content, 16)).then_some(content)
 }
+
+/// Adds a text under another key. Its own checksum also ties it to this very content.
+pub fn attach(data: &mut Data, key: &str, text: &str) {
+    let value = format!("{} {text}", attachment_checksum(data, text));
+    data.insert(key.into(), value);
+}
+
+/// That text, if it is there and whole.
+pub fn attached<'a>(data: &'a Data, key: &str) -> Option<&'a str> {
+    let (checksum, text) = data.get(key)?.split_once(' ')?;
+    (checksum == attachment_checksum(data, text)).then_some(text)
+}
+
+fn attachment_checksum(data: &Data, text: &str) -> String {
+    digest(format!("{} {text}", data.get("checksum").map_or("", String::as_str)), 16)
+}

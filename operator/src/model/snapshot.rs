@@ -7,8 +7,8 @@ use podnet_crds::{CONFIG_NAME, NetworkConfigSpec};
 
 use super::{
     Budget, Component, Config, ConfigSource, Controller, DaemonSet, Definition, Endpoints, HostSet, Labels, Map,
-    Memory, Node, NodeNetwork, ObjectRef, Part, Pod, Pods, Policy, ProxyConfig, Quantities, Service, State, Store,
-    Stored, Table, Time, Webhook, elapsed, misses,
+    Memory, Node, NodeNetwork, ObjectRef, Part, Pod, Pods, Policy, ProxyConfig, Quantities, Service, ShardSize, State,
+    Store, Stored, Table, Time, Webhook, elapsed, misses,
 };
 use crate::names;
 
@@ -54,6 +54,8 @@ pub struct Snapshot {
     pub global_policies: Store<Policy>,
     /// The addons' other stores, by a type that only each addon knows.
     pub foreign: anymap3::Map<dyn anymap3::CloneAny + Send + Sync>,
+    /// Not observed: the simulation makes it small, to have several shards with few nodes.
+    pub shard_size: ShardSize,
     pub memory: Memory,
 }
 
@@ -72,20 +74,30 @@ impl Snapshot {
         self.config()?.spec.as_ref().ok()
     }
 
-    /// The state ConfigMap.
-    pub fn stored(&self) -> Option<&Stored> {
-        match self.maps.get(&names::key(names::STATE_MAP))? {
+    /// What one of the state's ConfigMaps holds.
+    pub fn stored(&self, name: &str) -> Option<&Stored> {
+        match self.maps.get(&names::key(name))? {
             Map::State(stored) => Some(stored),
             _ => None,
         }
     }
 
-    /// The stored state, if it is whole.
+    /// The state that was last stored: from its ConfigMap, or else from the copy, or else as this process remembers it.
     pub fn state(&self) -> Option<&State> {
-        match self.stored()? {
-            Stored::Whole(state) => Some(state),
-            _ => None,
+        for name in names::STATE_MAPS {
+            match self.stored(name) {
+                Some(Stored::Whole(state)) => return Some(state),
+                Some(Stored::Newer(_)) => return None,
+                Some(Stored::Damaged | Stored::Declared(_)) | None => {}
+            }
         }
+        self.memory.state.as_ref()
+    }
+
+    /// The state's ConfigMaps that do not hold this very state.
+    pub fn maps_without(&self, state: &State) -> Vec<&'static str> {
+        let holds_it = |name: &str| matches!(self.stored(name), Some(Stored::Whole(stored)) if **stored == *state);
+        names::STATE_MAPS.into_iter().filter(|name| !holds_it(name)).collect()
     }
 
     /// The store of a kind of controller that podnet reads.
@@ -107,7 +119,7 @@ impl Snapshot {
 
     /// The published peer table.
     pub fn table(&self) -> Table<'_> {
-        Table::new(self.maps.values().filter_map(|map| if let Map::Peers(part) = map { Some(part) } else { None }))
+        Table::new(self.maps.values().filter_map(|map| if let Map::Peers(part, _) = map { Some(part) } else { None }))
     }
 
     /// The name of the ConfigMap that kube-proxy mounts its configuration from. Where nothing says, it is kubeadm's.
@@ -202,10 +214,10 @@ impl Snapshot {
 
     /// Brings the memory up to date with the stores. Call it before each decision.
     pub fn remember(&mut self, now: Time) {
-        let mut memory = std::mem::take(&mut self.memory);
-        if let Some(state) = self.state().filter(|state| memory.state.as_ref() != Some(state)) {
-            memory.state = Some(state.clone());
+        if self.state() != self.memory.state.as_ref() {
+            self.memory.state = self.state().cloned();
         }
+        let mut memory = std::mem::take(&mut self.memory);
         memory.proxy_is_wrong = self.is_proxy_wrong(memory.proxy_is_wrong);
         memory.disruptions.retain(|uid, it| {
             let may_go = |pod: &Pod| pod.deletion.is_some() || !elapsed(it.at, now, DISRUPTION_SECONDS);
@@ -215,8 +227,10 @@ impl Snapshot {
             !elapsed(it.at, now, WITHDRAWAL_SECONDS) && self.pods.get(key).is_some_and(|pod| pod.uid == it.uid)
         });
         memory.departures.retain(|name, _| self.nodes.get(name).is_none());
-        let shards =
-            self.maps.values().filter_map(|map| if let Map::Peers(Part::Shard(_, it)) = map { Some(it) } else { None });
+        let shards = self
+            .maps
+            .values()
+            .filter_map(|map| if let Map::Peers(Part::Shard(_, it), _) = map { Some(it) } else { None });
         let known =
             self.node_networks.iter().map(|(name, _)| name).chain(shards.flatten().map(|(name, _)| name.as_str()));
         let departed = known.filter(|name| self.nodes.get(name).is_none());

@@ -2,16 +2,18 @@
 //!
 //! Every later release must read this whole: add fields with defaults, and never rename one.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
 use ipnet::IpNet;
 use podnet_crds::{AddonType, Backend, Datapath, Network, NetworkConfigSpec, Resources, SecretName, Toleration, cidr};
 use serde::{Deserialize, Serialize};
 
-use super::{Data, FlannelSettings, Founding, Labels, Layout, Migration, Progress, WeaveSettings, sealed};
+use super::{
+    Data, FlannelSettings, Founding, Labels, Layout, Migration, MigrationKind, Progress, WeaveSettings, sealed,
+};
 
-/// Raised only for a change that an older operator would misread. That operator then refuses to act.
-pub const FORMAT: u64 = 2;
+/// The format that is written. An operator that finds a higher one refuses to act.
+pub const FORMAT: u64 = 3;
 
 /// What is in force, and how far the current work has come.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -37,9 +39,6 @@ pub struct State {
     /// The UID of its DaemonSet, the only one that podnet may delete.
     #[serde(default, rename = "adoptedFlannelUID", skip_serializing_if = "Option::is_none")]
     pub adopted_flannel_uid: Option<String>,
-    /// Revisions of an earlier release's addon pods, each with the one that it counts as.
-    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
-    pub equivalents: BTreeMap<String, String>,
 }
 
 /// An install of Weave as podnet found it.
@@ -146,12 +145,22 @@ impl Template {
     }
 }
 
+/// The user's word on what the nodes run. Each is a network as the status shows it, in JSON or YAML.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Declared {
+    pub from: String,
+    /// Set if a migration is under way.
+    pub to: Option<String>,
+}
+
 /// The ConfigMap, as read.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Stored {
     Whole(Box<State>),
-    /// Edited by hand. It is rebuilt like one that was deleted.
+    /// Edited by hand. It is put back like one that was deleted.
     Damaged,
+    /// Made by the user, after every copy was lost.
+    Declared(Declared),
     /// Intact but beyond this release, with the reason. It is never overwritten.
     Newer(String),
 }
@@ -183,26 +192,20 @@ impl State {
         (self.settings.backend, self.settings.mtu) = (backend, Some(mtu.unwrap_or(0)));
     }
 
-    /// Whether the first release would misread it.
-    fn needs_later_format(&self) -> bool {
-        let is_later = |it: &Migration| {
-            let has_guest = it.drain.is_some() && it.to.addon.is_guest();
-            has_guest || it.datapath.is_some() || it.changes_families() || it.to.has_several_ranges()
-        };
-        self.running().is_some_and(is_later) || self.template.engine.is_some() || self.applied.has_several_ranges()
-    }
-
     /// Its ConfigMap's data.
     pub fn encode(&self) -> Data {
         let mut content = serde_json::json!(self);
-        // The oldest format that says it all, so that an earlier release can still take over where that is safe.
-        content["format"] = if self.needs_later_format() { FORMAT } else { 1 }.into();
+        content["format"] = FORMAT.into();
         sealed::seal(format!("{content:#}"))
     }
 
     /// Reads the ConfigMap.
     pub fn decode(data: &Data) -> Stored {
-        let Some(content) = sealed::open(data).and_then(|text| serde_json::from_str::<serde_json::Value>(text).ok())
+        if let Some(from) = data.get("from") {
+            return Stored::Declared(Declared { from: from.clone(), to: data.get("to").cloned() });
+        }
+        let Some(mut content) =
+            sealed::open(data).and_then(|text| serde_json::from_str::<serde_json::Value>(text).ok())
         else {
             return Stored::Damaged;
         };
@@ -210,6 +213,28 @@ impl State {
         if format.as_u64().is_none_or(|format| format > FORMAT) {
             return Stored::Newer(format!("it has format {format}, and this release reads up to {FORMAT}"));
         }
+        if format.as_u64() < Some(3) {
+            add_migration_kind(&mut content["migration"]);
+        }
         serde_json::from_value(content).map_or_else(|error| Stored::Newer(error.to_string()), Stored::Whole)
     }
+}
+
+/// Formats 1 and 2 tell the kind of a migration only by the fields that it has.
+fn add_migration_kind(migration: &mut serde_json::Value) {
+    if !migration.is_object() {
+        return;
+    }
+    let kind = if migration["drain"]["by_replacement"] == true {
+        MigrationKind::Replacement
+    } else if migration["drain"].is_object() {
+        MigrationKind::NodeByNode
+    } else if migration["datapath"].is_object() {
+        MigrationKind::DatapathSwitch
+    } else if migration["from"]["addon"] == "Calico" {
+        MigrationKind::Pools
+    } else {
+        MigrationKind::InPlace
+    };
+    migration["kind"] = serde_json::json!(kind);
 }

@@ -1,6 +1,5 @@
 //! Rendered manifests.
 
-use std::collections::BTreeMap;
 use std::ops::{Deref, DerefMut};
 use std::sync::{Arc, OnceLock};
 
@@ -71,16 +70,6 @@ impl Workload {
     pub fn note_settings(&mut self, settings: &Value) {
         if let Some(set) = self.manifests.last_mut() {
             set["metadata"]["annotations"][names::SETTINGS_ANNOTATION] = settings.to_string().into();
-        }
-    }
-
-    /// Labels new pods with an earlier revision that counts as this one, which is all that an earlier command line knows.
-    pub fn keep_label(&mut self, equivalents: &BTreeMap<String, String>) {
-        let earlier = equivalents.iter().find(|(_, revision)| **revision == self.revision);
-        if let Some((earlier, _)) = earlier
-            && let Some(pod) = self.pod_template()
-        {
-            pod["metadata"]["labels"][names::REVISION_LABEL] = earlier.as_str().into();
         }
     }
 }

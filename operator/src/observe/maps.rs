@@ -13,10 +13,10 @@ fn map(object: ConfigMap) -> Map {
     let (meta, data) = (object.metadata, object.data.unwrap_or_default());
     let labelled = meta.labels.as_ref().is_some_and(|labels| labels.contains_key(names::PEERS_LABEL));
     let known = match meta.name.as_deref().filter(|_| meta.namespace.as_deref() == Some(names::NAMESPACE)) {
-        Some(names::STATE_MAP | names::UNINSTALL_MAP) => Some(Map::State(State::decode(&data))),
+        Some(names::STATE_MAP | names::STATE_COPY_MAP | names::UNINSTALL_MAP) => Some(Map::State(State::decode(&data))),
         Some(names::KUBEADM_MAP) => kubeadm(&meta, &data).map(Map::Kubeadm),
         Some(names::SAVED_NODE_MAP) => Some(Map::Other(Vec::new())),
-        Some(name) if labelled => Part::decode(name, &data).map(Map::Peers),
+        Some(name) if labelled => Part::decode(name, &data).map(|part| Map::Peers(part, Lineage::read(&data))),
         Some(_) => proxy(&meta, &data).map(Map::KubeProxy).or_else(|| addons::settings(&data).map(Map::Addon)),
         None => None,
     };

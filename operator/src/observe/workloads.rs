@@ -8,7 +8,6 @@ use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use super::{pods, restarts};
 use crate::addons;
 use crate::api::{Raw, annotation, controller, count, foreign, instant, selector, source};
-use crate::manifests::SCRIPT_VERSION;
 use crate::prelude::*;
 
 source!(apps::DaemonSet => daemon_sets: DaemonSet = daemon_set, in names::NAMESPACE);
@@ -41,13 +40,12 @@ fn daemon_set(object: apps::DaemonSet) -> DaemonSet {
         !ours && entry.fields_v1.as_ref().is_some_and(|fields| fields.0.get("f:spec").is_some())
     });
     let is_addons = addons::all().any(|addon| addon.daemon_set.is_some() && addon.daemon_set == meta.name.as_deref());
-    let has_script = is_addons && annotation(&meta, names::SCRIPT_ANNOTATION) != Some(SCRIPT_VERSION);
     let component = spec.template.spec.as_ref().and_then(pods::component);
     let revision = spec.template.metadata.as_ref().and_then(|it| it.labels.as_ref()?.get(names::REVISION_LABEL));
     DaemonSet {
         created: instant(meta.creation_timestamp.as_ref()).unwrap_or_default(),
         original: annotation(&meta, names::ORIGINAL_ANNOTATION).and_then(|text| serde_json::from_str(text).ok()),
-        script_revision: revision.filter(|_| has_script).cloned(),
+        revision: revision.cloned(),
         managed: is_podnets(&meta),
         proxy: component.filter(|it| matches!(it.component, Some((Component::KubeProxy, _)))).map(Box::new),
         settings: annotation(&meta, names::SETTINGS_ANNOTATION).map(String::from),

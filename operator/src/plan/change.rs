@@ -1,6 +1,5 @@
 //! A change of the network as a value: what differs, and the strategy that it needs.
 
-use crate::manifests::selects;
 use crate::prelude::*;
 
 /// One way in which two networks differ.
@@ -15,64 +14,6 @@ pub enum Difference {
     Mtu,
 }
 
-/// The kinds of move.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum StrategyKind {
-    /// Every node holds a subnet of both networks, and pods restart into the new one.
-    InPlace,
-    /// The same with a tracked addon's pools.
-    Pools,
-    /// Each node is drained and changes sides.
-    NodeByNode,
-    /// New nodes join on the new side, and the user removes the others.
-    Replacement,
-    /// Every node accepts both backends and MTUs, and then switches. No pod restarts.
-    Retune,
-}
-
-impl StrategyKind {
-    /// The strategy of a stored migration.
-    pub fn of(migration: &Migration, addressing: AddressingOf) -> Self {
-        match &migration.drain {
-            Some(Drain { by_replacement: true, .. }) => Self::Replacement,
-            Some(_) => Self::NodeByNode,
-            None if migration.datapath.is_some() => Self::Retune,
-            None if addressing(migration.from.addon) == Addressing::Pools => Self::Pools,
-            None => Self::InPlace,
-        }
-    }
-
-    /// The nodes whose agent lacks something that it needs for a move between two networks.
-    pub fn outdated_agents(self, cluster: &Cluster, template: &Template, [from, to]: [&Network; 2]) -> Vec<Obstacle> {
-        let is_live = self == Self::Retune
-            || self == Self::InPlace
-                && (from.families() != to.families() || from.has_several_ranges() || to.has_several_ranges());
-        let needs = [
-            (Capability::Supervisor, self.has_sides()),
-            (Capability::Guests, self.has_sides() && to.addon.is_guest()),
-            (Capability::Policy, self.has_sides() && template.engine.is_some()),
-            (Capability::LiveChanges, is_live),
-        ];
-        let needs = Vec::from_iter(needs.into_iter().filter_map(|(need, is_needed)| is_needed.then_some(need)));
-        let fix = "let the agents roll out, with spec.rollout not paused and no earlier release in spec.agent.image";
-        let outdated = |(name, node): (&str, Option<&Node>)| {
-            let lacking = needs.iter().find(|need| cluster.report(name).is_some_and(|report| !need.is_in(report)))?;
-            let message = format!("this move needs {lacking}, which its agent lacks: {fix}");
-            // A node that is away gets no turn, but it would come back to orders that are given to all.
-            let counts =
-                node.map_or(is_live, |it| (is_live || it.kubelet != Kubelet::Unreachable) && selects(template, it));
-            counts.then(|| Reason::AgentOutdated.at(ObjectRef::node(name), message))
-        };
-        let present = cluster.snapshot.nodes.iter().map(|(name, node)| (name, Some(node)));
-        present.chain(cluster.absent().map(|name| (name, None))).filter_map(outdated).collect()
-    }
-
-    /// Whether each node is in only one of the two networks at a time.
-    pub fn has_sides(self) -> bool {
-        matches!(self, Self::NodeByNode | Self::Replacement)
-    }
-}
-
 /// A move from one network, its origin, to another, its target. Each has its own addon.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Change {
@@ -81,12 +22,12 @@ pub struct Change {
     /// Set if the backend or the MTU differs.
     pub datapath: Option<DatapathChange>,
     pub differences: Vec<Difference>,
-    pub strategy: StrategyKind,
+    pub strategy: MigrationKind,
 }
 
 impl Change {
     /// Compares two networks. Where more than one strategy would do, `spec` chooses.
-    pub fn new(from: Network, to: Network, spec: &NetworkConfigSpec, addressing: AddressingOf) -> Self {
+    pub fn new(from: Network, to: Network, spec: &NetworkConfigSpec) -> Self {
         let masks = |network: &Network| (network.node_mask_size_ipv4, network.node_mask_size_ipv6);
         let mut differences = Vec::from_iter((from.addon != to.addon).then_some(Difference::Addon));
         differences.extend((from.families() != to.families()).then_some(Difference::Families));
@@ -94,11 +35,11 @@ impl Change {
         differences.extend((masks(&from) != masks(&to)).then_some(Difference::NodeMask));
         // Where every subnet still fits, no node has to change sides.
         let widens = from.families().into_iter().all(|family| to.widens(&from, family));
-        let strategy = match (addressing(from.addon), addressing(to.addon)) {
-            (Addressing::Pools, _) => StrategyKind::Pools,
-            _ if widens || !from.addon.holds_one_range() => StrategyKind::InPlace,
-            (_, Addressing::PodCidr) if spec.addon.migrate_by() == MigrateBy::Replacement => StrategyKind::Replacement,
-            _ => StrategyKind::NodeByNode,
+        let strategy = match (from.addon.addressing(), to.addon.addressing()) {
+            (Addressing::Pools, _) => MigrationKind::Pools,
+            _ if widens || !from.addon.holds_one_range() => MigrationKind::InPlace,
+            (_, Addressing::PodCidr) if spec.addon.migrate_by() == MigrateBy::Replacement => MigrationKind::Replacement,
+            _ => MigrationKind::NodeByNode,
         };
         Self { from, to, datapath: None, differences, strategy }
     }
@@ -106,23 +47,23 @@ impl Change {
     /// Adds the change from one backend and MTU to another, where both are known and they differ.
     pub fn with_datapaths(mut self, from: Option<Datapath>, to: Option<Datapath>) -> Self {
         let Some((from, to)) = from.zip(to).filter(|(from, to)| from != to) else { return self };
-        self.strategy = if self.from == self.to { StrategyKind::Retune } else { self.strategy };
+        self.strategy = if self.from == self.to { MigrationKind::DatapathSwitch } else { self.strategy };
         self.differences.extend((from.backend != to.backend).then_some(Difference::Backend));
         self.differences.extend((from.mtu != to.mtu).then_some(Difference::Mtu));
         Self { datapath: Some(DatapathChange { from, to }), ..self }
     }
 
     /// The change that a migration makes.
-    pub fn of(migration: &Migration, spec: &NetworkConfigSpec, addressing: AddressingOf) -> Self {
+    pub fn of(migration: &Migration, spec: &NetworkConfigSpec) -> Self {
         let (from, to) = migration.datapath.map(|it| (it.from, it.to)).unzip();
-        Self::new(migration.from.clone(), migration.to.clone(), spec, addressing).with_datapaths(from, to)
+        Self::new(migration.from.clone(), migration.to.clone(), spec).with_datapaths(from, to)
     }
 
     /// What is done ahead of the rest, as a migration of its own: a new MTU that comes with new ranges.
     pub fn first_part(&self) -> Option<Self> {
         self.datapath.filter(|it| !it.switches() && self.from != self.to)?;
         let (to, differences) = (self.from.clone(), vec![Difference::Mtu]);
-        Some(Self { to, differences, strategy: StrategyKind::Retune, ..self.clone() })
+        Some(Self { to, differences, strategy: MigrationKind::DatapathSwitch, ..self.clone() })
     }
 
     /// Whether it waits for an approval.
@@ -185,14 +126,14 @@ impl Change {
 
     /// The change of the backend or the MTU, if that is all there is to it.
     pub fn retuned(&self) -> Option<DatapathChange> {
-        self.datapath.filter(|_| self.strategy == StrategyKind::Retune)
+        self.datapath.filter(|_| self.strategy == MigrationKind::DatapathSwitch)
     }
 
     /// The migration that makes this change, at the start of Preparing.
     pub fn begin(&self, now: Time) -> Migration {
-        let by_replacement = self.strategy == StrategyKind::Replacement;
         Migration {
             plan: self.plan(),
+            kind: self.strategy,
             from: self.from.clone(),
             to: self.to.clone(),
             datapath: self.retuned(),
@@ -206,7 +147,7 @@ impl Change {
             batches: 0,
             kube_proxy: None,
             progress: None,
-            drain: self.strategy.has_sides().then(|| Drain { by_replacement, ..Drain::default() }),
+            drain: self.strategy.has_sides().then(Drain::default),
             pace: Pace::default(),
             touched: BTreeMap::new(),
             history: History::default(),

@@ -1,9 +1,10 @@
 //! Runs every check of a change, the addons' own among them.
 
 use super::{
-    Change, Proposal, StrategyKind, capacity, clashes, components, controller_manager, dependents, families, guests,
-    neighbours, pods, policies, ranges, records, sides, unused, waves,
+    Change, Proposal, capacity, clashes, components, controller_manager, dependents, families, guests, neighbours,
+    pods, policies, ranges, records, sides, unused, waves,
 };
+use crate::fleet::rollout::outdated_agents;
 use crate::prelude::*;
 
 /// Examines a change. The operator and `podnet plan` both do so here.
@@ -15,11 +16,11 @@ pub fn examine<'a>(cluster: &Cluster<'a>, spec: &NetworkConfigSpec, change: Chan
     let change = &proposal.change;
     let mut findings = [clashes(cluster, spec, &change.to), pair.target.check_hosts(cluster, spec, change)].concat();
     findings.extend(match change.strategy {
-        StrategyKind::Retune => pair.target.check_at_rest(cluster, spec, &change.to),
+        MigrationKind::DatapathSwitch => pair.target.check_at_rest(cluster, spec, &change.to),
         _ => of_networks(cluster, spec, &proposal, pair),
     });
     let template = Template::new(spec, &Install::default());
-    let outdated = change.strategy.outdated_agents(cluster, &template, [&change.from, &change.to]);
+    let outdated = outdated_agents(cluster, &template);
     let note = |it: &Obstacle| format!("on {}, {}", some_of(outdated.iter().map(|it| &it.object.key)), it.message);
     findings.extend(outdated.first().map(|it| Reason::AgentOutdated.note(it.object.clone(), note(it))));
     findings.extend(unused(&findings, spec.migration.accepted_risks(), change.scan(cluster.snapshot).is_some()));

@@ -31,7 +31,7 @@ impl<'a> KubeadmEdit<'a> {
     /// The edit for a cluster that runs `network`, if it needs one.
     pub fn needed(cluster: &Cluster<'a>, aim: &Aim, network: &Network) -> Option<Self> {
         let Map::Kubeadm(config) = cluster.snapshot.maps.get(&names::key(names::KUBEADM_MAP))? else { return None };
-        let (stated, uses_pod_cidrs) = (&config.pod_subnet, aim.is(network, Addressing::PodCidr));
+        let (stated, uses_pod_cidrs) = (&config.pod_subnet, network.addon.addressing() == Addressing::PodCidr);
         let within = |ranges: &[IpNet], inner: &IpNet| ranges.iter().any(|range| range.contains(inner));
         let strays_from = |ranges: &[IpNet]| pod_cidrs(cluster).any(|(_, own)| !within(ranges, &own));
         // A tracked addon may have other pools in the stated range.

@@ -67,16 +67,8 @@ pub fn fit(cluster: &Cluster, proposal: &Proposal) -> Vec<Finding> {
     findings
 }
 
-/// With nothing stored, tells a fresh cluster from one that another addon, or podnet with another range, runs.
-pub fn occupants(cluster: &Cluster, wanted: &Network) -> Vec<Finding> {
-    let held = cluster.holdings.iter().flat_map(|(node, subnets)| subnets.iter().map(move |s| (node, s.cidr)));
-    let lost = held.filter(|(_, subnet)| !wanted.fits(*subnet)).take(1).map(|(node, subnet)| {
-        let message = format!(
-            "node {node} holds {subnet} from an earlier podnet install, whose stored state is gone: set spec.podNetwork \
-             to the range and mask in use and migrate from there, or run `podnet uninstall`"
-        );
-        Reason::StateLost.error(ObjectRef::node(node), message)
-    });
+/// With nothing stored, tells a fresh cluster from one that another addon runs.
+pub fn occupants(cluster: &Cluster) -> Vec<Finding> {
     // A pod that is being deleted cannot go until its node has a network to take it off.
     let is_foreign = |(_, pod): &KeyedPod| {
         !pod.addresses.iter().all(|address| cluster.taken.overlaps(*address))
@@ -92,7 +84,7 @@ pub fn occupants(cluster: &Cluster, wanted: &Network) -> Vec<Finding> {
         );
         Reason::ForeignNetwork.error(ObjectRef::pod(key), message)
     });
-    lost.chain(foreign).collect()
+    foreign.into_iter().collect()
 }
 
 /// Nodes whose own `podCIDR` podnet cannot use.

@@ -2,7 +2,7 @@
 
 use podnet_crds::cidr::overlaps;
 
-use super::{Proposal, StrategyKind};
+use super::Proposal;
 use crate::manifests::selects;
 use crate::prelude::*;
 
@@ -11,11 +11,11 @@ pub fn has_one_open_node(cluster: &Cluster, template: &Template) -> bool {
     let passes = |key: &str| {
         key.starts_with("podnet.dev/") || key.starts_with("node.kubernetes.io/") && !key.ends_with("unschedulable")
     };
-    let is_open = |node: &&Node| {
+    let is_open = |node: &Node| {
         selects(template, node)
             && node.taints.iter().all(|taint| taint.effect == "PreferNoSchedule" || passes(&taint.key))
     };
-    cluster.snapshot.nodes.values().filter(is_open).count() + cluster.absent().count() <= 1
+    cluster.nodes().filter(|(_, node, presence)| *presence == Presence::Deleted || is_open(node)).count() <= 1
 }
 
 /// Whether this pair of networks can run side by side, and at what cost.
@@ -35,7 +35,7 @@ pub fn side_by_side(cluster: &Cluster, spec: &NetworkConfigSpec, proposal: &Prop
     }
     let template = Template::new(spec, &Install::default());
     let nodes = snapshot.nodes.values().filter(|node| selects(&template, node)).count();
-    if nodes > 0 && has_one_open_node(cluster, &template) && proposal.change.strategy == StrategyKind::NodeByNode {
+    if nodes > 0 && has_one_open_node(cluster, &template) && proposal.change.strategy == MigrationKind::NodeByNode {
         let message = "the only node that takes ordinary pods must be drained, so they are all down for that time: add a second node first";
         findings.push(Reason::Downtime.risk(CONFIG, message));
     }

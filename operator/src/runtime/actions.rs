@@ -29,8 +29,10 @@ pub async fn act(writer: &Writer<'_>, checker: &Checker, scans: &Scans, action: 
             writer.put::<GuardedNodeNetwork>(node, *version, object).await
         }
         Action::DeleteNodeNetwork { node, version } => writer.delete::<GuardedNodeNetwork>(node, *version).await,
-        Action::Publish { part, version } => {
-            writer.put_map(&part.name(), *version, part.encode(), json!({names::PEERS_LABEL: "true"})).await
+        Action::Publish { part, lineage, version } => {
+            writer
+                .put_map(&part.name(), *version, lineage.attach_to(part.encode()), json!({names::PEERS_LABEL: "true"}))
+                .await
         }
         Action::MirrorSubnets { node, uid, subnets } => {
             let text = Some(subnets_to_text(subnets)).filter(|text| !text.is_empty());
@@ -60,9 +62,9 @@ pub async fn act(writer: &Writer<'_>, checker: &Checker, scans: &Scans, action: 
             patch_node(node, Patch::Merge(json!({"metadata": {"uid": uid, "labels": {*key: value}}}))).await
         }
         Action::DropCutOff { node } => patch_node(node, annotate(names::CUT_OFF_ANNOTATION, None)).await,
-        Action::WritePool(_) | Action::RecreateNode { .. } | Action::RehearseRecreation { .. } => {
-            addons::write(writer, action).await
-        }
+        Action::WritePool(write) => addons::write_pool(writer, write).await,
+        Action::RecreateNode { node, pod_cidrs } => addons::recreate_node(writer, node, pod_cidrs).await,
+        Action::RehearseRecreation { node, pod_cidrs } => addons::rehearse_recreation(writer, node, pod_cidrs).await,
         Action::ApplyAddon { workload, reset } => {
             writer.note_refusal(workload.name, apply_addon(writer, workload, *reset).await)
         }

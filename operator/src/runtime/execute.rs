@@ -6,6 +6,7 @@ use std::sync::atomic::Ordering;
 use futures::{FutureExt, StreamExt};
 use kube::Resource;
 use kube::runtime::events::{self, EventType, Recorder};
+use tracing::{Instrument, Span};
 
 use super::actions::act;
 use super::metrics::Metrics;
@@ -30,17 +31,19 @@ pub enum Outcome {
 
 /// The versions that a decision rests on.
 pub struct Basis {
-    state: Option<Version>,
+    /// The state's ConfigMaps that have to be written, each with its version.
+    state_maps: Vec<(&'static str, Option<Version>)>,
     /// The config's UID, generation and version.
     config: Option<(String, i64, Version)>,
 }
 
 impl Basis {
     /// Reads them from the snapshot that was decided on.
-    pub fn of(snapshot: &Snapshot) -> Self {
+    pub fn of(snapshot: &Snapshot, decision: &Decision) -> Self {
+        let state_maps = decision.state.iter().flat_map(|state| snapshot.maps_without(state));
         let config = snapshot.config().zip(snapshot.configs.version(CONFIG_NAME));
         Self {
-            state: snapshot.maps.version(&names::key(names::STATE_MAP)),
+            state_maps: state_maps.map(|name| (name, snapshot.maps.version(&names::key(name)))).collect(),
             config: config.map(|(config, version)| (config.uid.clone(), config.generation, version)),
         }
     }
@@ -86,8 +89,11 @@ impl<'a> Executor<'a> {
             self.succeeded("list a node's pods", is_absent(&self.writer, absence).await)?.then_some(())?;
         }
         if let Some(state) = &decision.state {
-            let written = self.writer.put_map(names::STATE_MAP, basis.state, state.encode(), json!({})).await;
-            self.succeeded("store the state", written)?;
+            let data = state.encode();
+            for (name, version) in &basis.state_maps {
+                self.succeeded("store the state", self.writer.put_map(name, *version, data.clone(), json!({})).await)?;
+            }
+            self.writer.cache.lock().memory.state = Some(state.clone());
         }
         // An edit of the config, such as a pause, ends the pass at once.
         let started = Instant::now();
@@ -98,7 +104,9 @@ impl<'a> Executor<'a> {
         };
         let actions = futures::stream::iter(decision.actions.iter().take_while(|_| goes_on()));
         let results = actions.map(|action| {
-            act(&self.writer, &self.checker, &self.scans, action).map(|result| self.succeeded("act", result))
+            let span = action.node().map_or_else(Span::none, |name| tracing::info_span!("node", node = name));
+            let acting = act(&self.writer, &self.checker, &self.scans, action);
+            acting.map(|result| self.succeeded("act", result)).instrument(span)
         });
         let (results, announced): (Vec<Option<()>>, Option<()>) =
             tokio::join!(results.buffer_unordered(CONCURRENCY).collect(), self.announce(&decision, &basis));

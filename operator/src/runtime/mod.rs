@@ -16,6 +16,7 @@ use chrono::Utc;
 use kube::Client;
 use tokio::net::TcpListener;
 use tokio::task::JoinSet;
+use tracing::Instrument;
 
 use crate::api::{Cache, DefinitionMeta, Election, Health, Scrape, Source, Visitor, Writer};
 use crate::decide::decide;
@@ -117,7 +118,7 @@ async fn lead(client: &Client, install: &Install, election: &Election, health: &
     watches.visit::<DefinitionMeta>();
     let writer = Writer { client: client.clone(), cache: cache.clone(), election, health, throttled: false.into() };
     let executor = Executor::new(writer, metrics.clone());
-    let (mut failures, mut pacing) = (0_u32, Pacing::default());
+    let (mut passes, mut failures, mut pacing) = (0_u64, 0_u32, Pacing::default());
     loop {
         // A watch never ends by itself. Deciding on without one would be deciding on the past.
         if let Some(ended) = watches.tasks.try_join_next() {
@@ -126,9 +127,15 @@ async fn lead(client: &Client, install: &Install, election: &Election, health: &
         let writing = cache.hold_lists().await;
         let (started, was_urgent) = (Instant::now(), cache.take_urgency());
         let outage = cache.outage();
+        passes += 1;
+        let span = tracing::info_span!("pass", number = passes, plan = tracing::field::Empty);
         let (mut decision, basis, has_config, sees_all) = {
+            let _in_pass = span.enter();
             let (mut snapshot, now) = (cache.lock(), Utc::now());
             snapshot.remember(now);
+            if let Some(migration) = snapshot.state().and_then(State::running) {
+                span.record("plan", tracing::field::display(&migration.plan));
+            }
             let away =
                 outage.iter().filter(|it| !matches!(it.code, Some(403 | 404 | 429))).map(|it| (it.since, it.latest));
             let settled = away.chain(election.last_outage()).map(|(began, ended)| now + time_to_settle(began, ended));
@@ -136,7 +143,9 @@ async fn lead(client: &Client, install: &Install, election: &Election, health: &
             snapshot.memory.restored_at = election.last_restore();
             metrics.count_repairs(&snapshot);
             let sees_all = addons::survey(&snapshot).refusals().is_some_and(|it| it.iter().next().is_none());
-            (decide(&snapshot, install, now), execute::Basis::of(&snapshot), snapshot.config().is_some(), sees_all)
+            let decision = decide(&snapshot, install, now);
+            let basis = execute::Basis::of(&snapshot, &decision);
+            (decision, basis, snapshot.config().is_some(), sees_all)
         };
         let (thinking, at_rest) = (started.elapsed(), decision.at_rest);
         let only_stores = decision.state.is_some() && decision.readings.is_none();
@@ -147,7 +156,7 @@ async fn lead(client: &Client, install: &Install, election: &Election, health: &
         if decision.readings.is_some() || !has_config {
             metrics.read(decision.readings.take());
         }
-        let (outcome, is_recorded) = executor.execute(decision, basis, &pacing).await;
+        let (outcome, is_recorded) = executor.execute(decision, basis, &pacing).instrument(span).await;
         pacing.acted(outcome == Outcome::Unfinished, only_stores);
         if sees_all && is_recorded {
             metrics.completed();

@@ -5,7 +5,6 @@ use parking_lot::Mutex;
 use tokio::runtime::Handle;
 use tokio::sync::oneshot;
 
-use crate::addons;
 use crate::api::{Writer, describe};
 use crate::plan::Change;
 use crate::prelude::*;
@@ -22,8 +21,7 @@ impl Scans {
         let snapshot = writer.cache.lock();
         let is_running = running.as_ref().is_some_and(|(own, keep)| own == order && !keep.is_closed());
         let Some(spec) = snapshot.spec().filter(|_| !is_running) else { return };
-        let scanner =
-            Scanner::new(&snapshot, &Change::new(order.from.clone(), order.to.clone(), spec, addons::addressing));
+        let scanner = Scanner::new(&snapshot, &Change::new(order.from.clone(), order.to.clone(), spec));
         let (keep, dropped) = oneshot::channel();
         *running = Some((order.clone(), keep));
 

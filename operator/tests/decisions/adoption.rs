@@ -139,7 +139,7 @@ fn what_was_carried_is_rebuilt_with_a_lost_state() {
         world
             .put(object, before[1].manifests.last().unwrap().clone())
             .put("NetworkConfig/cluster", json!({"status": status}));
-        world.state = None;
+        world.lose_state().declare();
         assert_eq!(workloads(&mut world), before, "{object}");
     }
 }

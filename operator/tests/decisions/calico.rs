@@ -374,3 +374,16 @@ fn a_move_warns_of_felixs_race_only_where_a_vxlan_address_moves() {
     world.own("IPPool/default", json!({"vxlanMode": "Never"})).spares("TunnelMove");
     world.own("IPPool/default", json!({"vxlanMode": null})).spares("TunnelMove");
 }
+
+#[test]
+fn a_pool_is_removed_only_on_condition_that_its_range_has_no_unseen_block() {
+    let mut world = World::calico(1);
+    world.approved().run();
+    world.own("IPPool/default", json!({"disabled": true})).own(NEW_POOL, json!({"nodeSelector": "all()"}));
+    world.tunnel(1, json!("100.96.1.0")).migration().phase = Phase::Retiring;
+    let condition = |action| {
+        let Action::WritePool(write) = action else { return None };
+        if let PoolWrite::Remove { range, .. } = *write { range } else { None }
+    };
+    assert_eq!(world.decide().actions.into_iter().find_map(condition), Some(OLD.parse().unwrap()));
+}

@@ -205,7 +205,7 @@ fn verifying_calls_the_targets_from_the_old_range_before_it_gives_that_up() {
 
 /// What the policies of kube-system make of the canary's TCP to the control probe, under an addon that enforces them.
 fn ruling(policies: &[Value]) -> String {
-    use podnet::migrate::{Facts, excuses};
+    use podnet::migrate::{Conditions, Facts, excuses};
     let mut world = in_canary();
     let round = world.round();
     policies
@@ -215,8 +215,9 @@ fn ruling(policies: &[Value]) -> String {
     let (snapshot, state) = (world.snapshot(), world.state.as_ref().unwrap());
     let (cluster, aim) = (podnet::model::Cluster::new(&snapshot, world.now), podnet::addons::aim(state));
     let fleet = podnet::addons::fleet(&cluster, &aim);
-    let mut facts = Facts::new(&cluster, aim, state.running().unwrap(), &fleet);
-    facts.enforcing = vec![AddonType::Builtin];
+    let enforcing = vec![AddonType::Builtin];
+    let conditions = Conditions { halts: &[], awaits_scan: false, holdups: Vec::new(), enforcing };
+    let facts = Facts::new(&cluster, aim, state.running().unwrap(), &fleet, &|_| Default::default(), conditions);
     format!("{:?}", excuses::ruling(&facts, &round.probers[1], &round.checks[0]))
 }
 

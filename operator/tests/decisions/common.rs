@@ -6,7 +6,8 @@ use kube::Resource;
 use podnet::api::{DefinitionMeta, Source, Visitor};
 use podnet::decide::{Decision, decide};
 use podnet::model::{
-    Action, Applied, Finding, Install, Memory, Migration, Scan, Settings, Snapshot, State, Template, Time,
+    AGENT_PROTOCOL, Action, Applied, Finding, Install, Memory, Migration, Scan, Settings, Snapshot, State, Template,
+    Time,
 };
 use podnet::plan::Change;
 use podnet::{addons, observe};
@@ -16,6 +17,8 @@ use serde_json::{Value, json};
 pub const OLD: &str = "10.244.0.0/16";
 pub const NEW: &str = "100.96.0.0/11";
 pub const PLAN: &str = "m-bc6d17a9";
+pub const STATE_MAP: &str = "ConfigMap/kube-system/podnet-state";
+pub const STATE_COPY: &str = "ConfigMap/kube-system/podnet-state-copy";
 /// When objects were created, unless a test says otherwise.
 pub const EARLIER: &str = "2030-01-01T00:00:00Z";
 pub const NOW: &str = "2030-01-01T01:00:00Z";
@@ -110,7 +113,7 @@ impl World {
     pub fn moving(nodes: usize) -> Self {
         let mut world = Self::planning(nodes);
         world.spec(json!({"migration": {"approval": {"plan": PLAN}, "maxConcurrentNodes": "100%"}}));
-        let change = Change::new(network(OLD), network(NEW), &world.typed_spec(), addons::addressing);
+        let change = Change::new(network(OLD), network(NEW), &world.typed_spec());
         let mut migration = change.begin(world.now);
         migration.enter(Phase::Moving, world.now);
         migration.batch = (1..=nodes).map(|n| format!("n{n}")).collect();
@@ -157,7 +160,7 @@ impl World {
             "spec": {"subnets": subnets},
             "status": {
                 "observedGeneration": 1, "agentUID": format!("podnet-agent-{n}"), "ready": true,
-                "capabilities": ["Supervisor", "Checks", "Guests", "LiveChanges"], "paths": {"crossed": true, "settled": true},
+                "capabilities": [AGENT_PROTOCOL], "paths": {"crossed": true, "settled": true},
             },
         });
         self.put(&format!("NodeNetwork/n{n}"), object)
@@ -229,7 +232,9 @@ impl World {
     pub fn snapshot(&self) -> Snapshot {
         let mut world = self.clone();
         if let Some(state) = &self.state {
-            world.put("ConfigMap/kube-system/podnet-state", json!({"data": state.encode()}));
+            let map = json!({"data": state.encode()});
+            world.objects.remove(STATE_MAP);
+            world.put(STATE_MAP, map.clone()).put(STATE_COPY, map);
             world.put("DaemonSet/kube-system/podnet-agent", json!({"status": {"observedGeneration": 1}}));
             let applied = Applied {
                 uid: "podnet-agent".into(),

@@ -1,6 +1,6 @@
 //! Changes of the MTU and the backend.
 
-use podnet::model::{Action, Stage, State, Stored};
+use podnet::model::{Action, Stage};
 use podnet_crds::Severity::{Error, Note};
 use podnet_crds::{Backend, Direction, Phase};
 use serde_json::{Value, json};
@@ -155,7 +155,7 @@ fn every_one_of_them_waits_for_agents_that_can_make_it() {
         world.spec(json!({"migration": {"approval": {"acceptedRisks": ["NoAddress"]}}})).spec(change.clone());
         world.put("NodeNetwork/n2", json!({"status": {"capabilities": null, "uplink": null}}));
         world.put("Node/n2", json!({"status": {"conditions": [{"type": "Ready", "status": "Unknown"}]}}));
-        world.approve().raises("AgentOutdated", Note, "LiveChanges");
+        world.approve().raises("AgentOutdated", Note, "not current");
         assert!(world.state.unwrap().migration.is_none(), "{change}");
     }
 }
@@ -164,23 +164,17 @@ fn every_one_of_them_waits_for_agents_that_can_make_it() {
 fn a_state_lost_during_a_change_that_needs_no_approval_does_not_revive_an_earlier_one() {
     let mut world = asking(json!({"mtu": 1300}));
     world.state.as_mut().unwrap().spent_approval = Some(PLAN.into());
-    let status = world.spec(json!({"migration": {"approval": {"plan": PLAN}}})).confirm().status();
-    world.put("NetworkConfig/cluster", json!({"status": status})).state = None;
-    world.decide();
-    assert_eq!(world.migration().phase, Phase::Canary);
+    world.spec(json!({"migration": {"approval": {"plan": PLAN}}})).confirm().lose_state().declare().decide();
+    assert_eq!(world.migration().phase, Phase::Preparing);
     assert_eq!(world.state.unwrap().spent_approval.as_deref(), Some(PLAN));
 }
 
 #[test]
-fn a_lost_state_is_rebuilt_with_the_change_in_flight_and_an_earlier_release_leaves_that_alone() {
+fn a_declared_state_keeps_the_backend_and_the_mtu_that_the_nodes_send_by() {
     let mut world = asking(json!({"mtu": 1300, "builtin": {"backend": "HostGateway"}}));
-    let orders = world.approve().confirm().confirm().reporting(passed()).orders();
-    assert_eq!(orders, (Backend::HostGateway, Some(1300), Some(Stage::Switch)));
-    let stored = world.announce().state.take().unwrap();
-    assert!(stored.encode()["content"].contains(r#""format": 2"#));
-    assert_eq!(State::decode(&stored.encode()), Stored::Whole(Box::new(stored.clone())));
-    assert_eq!(world.orders(), orders);
-    assert_eq!(world.state.unwrap().datapath(), stored.datapath());
+    assert_eq!(world.orders(), (Backend::Vxlan, Some(0), None));
+    assert_eq!(world.publish().publish().lose_state().declare().orders(), (Backend::Vxlan, Some(0), None));
+    assert_eq!(world.reason(), "AwaitingApproval");
 }
 
 #[test]
@@ -216,4 +210,14 @@ fn a_trial_waits_for_a_node_that_is_being_created_again() {
     world.confirm().reporting(passed()).put("NodeNetwork/n3", json!({"status": {"retuning": null}}));
     world.objects.remove("Node/n3");
     assert_eq!((world.phase(), &world.blocker()[..21]), (Phase::Canary, "Node/n3 (NodeDeleted)"));
+}
+
+#[test]
+fn an_outdated_agent_holds_a_change_while_its_node_is_being_created_again() {
+    let mut world = asking(json!({"mtu": 1300}));
+    world.put("NodeNetwork/n2", json!({"status": {"capabilities": null}})).objects.remove("Node/n2");
+    world.raises("AgentOutdated", Note, "on n2, its agent is not current");
+    assert!(world.state.as_ref().unwrap().migration.is_none());
+    world.memory.departures.insert("n2".into(), world.now - chrono::TimeDelta::seconds(10));
+    world.spares("AgentOutdated");
 }

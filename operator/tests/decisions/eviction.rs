@@ -159,8 +159,7 @@ fn an_eviction_waits_for_a_fresh_read_of_the_config() {
 fn after_a_lost_state_an_approval_has_to_be_given_again() {
     let approve = |plan: Option<&str>| json!({"migration": {"approval": plan.map(|plan| json!({"plan": plan}))}});
     let mut world = World::ready(3);
-    let status = world.web(3).status();
-    world.put("NetworkConfig/cluster", json!({"status": status})).state = None;
+    world.web(3).lose_state().declare();
     assert_eq!(world.range(NEW).spec(approve(Some(PLAN))).reason(), "AwaitingApproval");
     assert_eq!(world.spec(approve(None)).reason(), "AwaitingApproval");
     assert_eq!(world.spec(approve(Some(PLAN))).reason(), "Migrating");

@@ -94,7 +94,7 @@ fn the_other_addons_refuse_with_the_way_round() {
         let world = adding();
         let (snapshot, spec) = (world.snapshot(), world.typed_spec());
         let to = Network { addon: to, ..Network::from_spec(&spec).unwrap() };
-        let change = Change::new(Network { addon: from, ..network(OLD) }, to, &spec, podnet::addons::addressing);
+        let change = Change::new(Network { addon: from, ..network(OLD) }, to, &spec);
         let findings =
             podnet::addons::propose(&podnet::model::Cluster::new(&snapshot, world.now), &spec, change).findings;
         assert!(findings.iter().any(|it| it.severity == Error && it.message.contains(way)), "{findings:#?}");

@@ -324,14 +324,12 @@ fn a_first_install_over_another_addons_pods() {
 }
 
 #[test]
-fn a_lost_or_newer_state() {
-    let mut world = World::ready(1);
-    world.web(1).state = None;
-    world.has_no("StateLost").has_no("ForeignNetwork").has_no("StateUnreadable");
-    world.range(NEW).raises_on("StateLost", Error, "Node/n1", "holds 10.244.1.0/24");
-    let object = "ConfigMap/kube-system/podnet-state";
-    world.put(object, json!({"data": seal(r#"{"format": 3}"#.into())}));
-    assert_eq!(world.raises_on("StateUnreadable", Error, object, "run that release again").decide().state, None);
+fn a_newer_state_is_left_alone() {
+    for object in [STATE_MAP, STATE_COPY] {
+        let mut world = World::bare(1);
+        world.put(object, json!({"data": seal(r#"{"format": 4}"#.into())}));
+        assert_eq!(world.raises_on("StateUnreadable", Error, object, "run that release again").decide().state, None);
+    }
 }
 
 #[test]
@@ -383,7 +381,7 @@ fn a_kind_that_cannot_be_listed_is_unknown_and_stops_the_operator() {
     let proposal = addons::propose(
         &Cluster::new(&snapshot, world.now),
         &world.typed_spec(),
-        podnet::plan::Change::new(network(OLD), network(NEW), &world.typed_spec(), addons::addressing),
+        podnet::plan::Change::new(network(OLD), network(NEW), &world.typed_spec()),
     );
     let unknown = proposal.findings.into_iter().map(Finding::from).find(|finding| finding.code == "Unknown").unwrap();
     assert_eq!((unknown.severity, unknown.object.as_str()), (Note, "NetworkPolicy"));

@@ -243,7 +243,7 @@ fn a_controller_manager_that_allocates_again_halts_the_move_and_replacement_can_
     manager(&mut world, true);
     assert_eq!(world.reason(), "ControllerManagerRange");
     world.spec(json!({"addon": {"flannel": {"migrateBy": "Replacement"}}})).decide();
-    assert!(world.migration().drain.as_ref().unwrap().by_replacement);
+    assert_eq!(world.migration().kind, podnet::model::MigrationKind::Replacement);
     assert_eq!(found(&mut moving_to("10.244.0.0/15", 2, podnet_allocates()), "ControllerManagerRange").0, [Risk]);
 }
 
@@ -293,4 +293,17 @@ fn a_node_that_gains_a_machine_manager_in_its_turn_goes_back_to_its_side() {
     world.put("Node/n1", json!({"metadata": {"annotations": {"cluster.x-k8s.io/machine": "md-0-x"}}}));
     assert!(!world.decide().actions.iter().any(|action| matches!(action, Action::RecreateNode { .. })));
     assert_eq!(addons::aim(world.state.as_ref().unwrap()).role("n1").unwrap().id().split(' ').nth(2), Some("Hold"));
+}
+
+#[test]
+fn a_saved_node_keeps_its_turn_while_a_lost_state_is_put_back() {
+    let mut world = in_canary(podnet_allocates());
+    world.subnets(1, &[("10.244.1.0/24", "Active"), ("100.96.0.0/24", "Staged")]);
+    world.migration().drain.as_mut().unwrap().turn =
+        Some(Turn { node: "n1".into(), step: Step::Recreating, old_pod: None });
+    world.put("ConfigMap/kube-system/podnet-saved-node", json!({})).objects.remove("Node/n1");
+    world.memory.departures.insert("n1".into(), EARLIER.parse().unwrap());
+    world.memory.state = world.state.take();
+    let recreate = Action::RecreateNode { node: "n1".into(), pod_cidrs: cidr::split("100.96.0.0/24") };
+    assert!(world.decide().actions.contains(&recreate));
 }

@@ -61,7 +61,10 @@ fn a_stored_state_with_a_migration_in_flight() {
     assert_eq!(state.target(), &network(OLD));
     assert_eq!(state.running().unwrap().checkpoint(), "m-bc6d17a9/Rollback/Moving/1893459600000");
     let written: Value = serde_json::from_str(sealed::open(&state.encode()).unwrap()).unwrap();
-    assert!(keeps(&written, &serde_json::from_str(STATE).unwrap()), "{written:#}");
+    assert!(
+        keeps(&written, &serde_json::from_str(&STATE.replace(r#""format": 1"#, r#""format": 3"#)).unwrap()),
+        "{written:#}"
+    );
     assert_eq!(State::decode(&data(&STATE.replace("Moving", "Retiring"), checksum)), Stored::Damaged);
 }
 
@@ -110,7 +113,42 @@ fn a_stored_state_with_a_layout_and_an_adopted_flannel() {
     let mut pinned: Value = STATE.parse().unwrap();
     merge(&mut pinned, ADDITIONS.parse().unwrap());
     let Stored::Whole(state) = State::decode(&sealed::seal(pinned.to_string())) else { panic!("it is unreadable") };
+    merge(&mut pinned, json!({"format": 3, "equivalents": null}));
     assert!(keeps(&sealed::open(&state.encode()).unwrap().parse().unwrap(), &pinned));
+}
+
+#[test]
+fn formats_1_and_2_have_the_kind_of_their_migration_worked_out() {
+    let datapath = json!({"from": {"backend": "VXLAN"}, "to": {"backend": "HostGateway"}});
+    for (fields, kind) in [
+        (json!({}), "InPlace"),
+        (json!({"from": {"addon": "Calico"}}), "Pools"),
+        (json!({"drain": {"sides": {"n1": "To"}}}), "NodeByNode"),
+        (json!({"drain": {"sides": {}, "by_replacement": true}}), "Replacement"),
+        (json!({"datapath": datapath}), "DatapathSwitch"),
+    ] {
+        for format in [1, 2] {
+            let mut stored: Value = STATE.parse().unwrap();
+            merge(&mut stored, json!({"format": format, "migration": fields}));
+            let Stored::Whole(state) = State::decode(&sealed::seal(stored.to_string())) else { panic!("{stored}") };
+            assert_eq!(json!(state.running().unwrap().kind), kind);
+        }
+    }
+}
+
+#[test]
+fn a_shards_states_leave_its_lines_as_every_agent_reads_them() {
+    let lines = data("n1 192.0.2.1,2001:db8::1 10.244.1.0/24,fd00:0:0:1::/64\n", "1ab51f5468677250");
+    let mut shard = lines.clone();
+    sealed::attach(&mut shard, "states", r#"[["Draining","Staged"]]"#);
+    let part = Part::decode("podnet-peers-0", &shard).unwrap();
+    let Part::Shard(_, peers) = &part else { panic!("{part:?}") };
+    assert_eq!(
+        (&peers["n1"].states[..], part.encode()),
+        (&[SubnetState::Draining, SubnetState::Staged][..], shard.clone())
+    );
+    shard.insert("states".into(), shard["states"].replace("Staged", "Active"));
+    assert_eq!(Part::decode("podnet-peers-0", &shard).unwrap().encode(), lines, "an edit is no order");
 }
 
 #[test]
@@ -121,7 +159,7 @@ fn the_annotations_that_outlive_a_state() {
     assert_eq!(json!(serde_json::from_value::<CutOff>(cut_off.clone()).unwrap()), cut_off);
 }
 
-/// The agent of one release writes these for the supervisor, or the start script, of another.
+/// The agent of one release writes these for the supervisor of another.
 #[cfg(target_os = "linux")]
 #[test]
 fn an_addons_orders() {

@@ -164,7 +164,7 @@ fn policies_are_a_risk_only_where_podnet_cannot_tell_that_they_hold() {
 }
 
 #[test]
-fn an_agent_that_knows_no_guest_holds_the_move() {
+fn an_agent_of_another_release_holds_the_move() {
     let mut world = World::inviting("Calico");
     let plan = world.status().migration.unwrap().plan;
     world.put("NodeNetwork/n2", json!({"status": {"capabilities": ["Supervisor", "Checks"]}}));

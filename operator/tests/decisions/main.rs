@@ -16,6 +16,7 @@ mod flannel;
 mod formats;
 mod guests;
 mod harm;
+mod lost_state;
 mod parsers;
 mod phases;
 mod policy;

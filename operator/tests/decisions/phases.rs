@@ -86,3 +86,13 @@ fn an_added_range_is_checked_wherever_the_earlier_ones_have_two_addresses_for_th
     };
     assert_eq!([0, 3, 4].map(is_checked), [true, true, false]);
 }
+
+#[test]
+fn a_rollback_of_a_widening_switches_a_node_only_once_the_others_route_its_new_subnet() {
+    let mut world = World::ready(2);
+    world.range("10.244.0.0/15").approve();
+    world.subnets(2, &[("10.245.0.0/24", "Active"), ("10.244.2.0/24", "Staged")]).range(OLD).announce();
+    assert!(!world.migration().is_forward());
+    assert_eq!((world.phase(), world.given()), (Phase::Preparing, vec![]));
+    assert_eq!(world.confirm().given(), ["n2 10.245.0.0/24=Draining,10.244.2.0/24=Active"]);
+}

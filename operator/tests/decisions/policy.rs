@@ -156,10 +156,10 @@ fn a_state_that_is_lost_in_a_rollback_to_weave_gets_the_engine_back() {
     let mut world = World::adopted(2, json!({}));
     world.range(NEW).enforcing(true).spec(json!({"addon": {"builtin": {"policyImage": "example.com/k:2"}}}));
     let plan = world.status().migration.unwrap().plan;
-    let status = world.spec(json!({"migration": {"approval": {"plan": plan}}})).status();
-    let mut engine = addons::workloads(&world.state.take().unwrap().template, &[]);
+    world.spec(json!({"migration": {"approval": {"plan": plan}}})).decide();
+    let mut engine = addons::workloads(&world.state.clone().unwrap().template, &[]);
     engine.retain(|workload| workload.name == "podnet-policy");
-    world.put("NetworkConfig/cluster", json!({"status": status})).put(DAEMON_SET, engine[0].manifests.pop().unwrap());
+    world.lose_state().declare().put(DAEMON_SET, engine[0].manifests.pop().unwrap());
     world.range(WEAVE).spec(json!({"addon": {"type": "Weave", "builtin": null}, "migration": {"paused": true}}));
     world.decide();
     assert_eq!(world.state.unwrap().template.engine.as_deref(), Some("example.com/k:2"));

@@ -219,3 +219,20 @@ fn the_canarys_node_gets_another_subnet_of_the_target_when_it_is_full() {
     let [.., Action::PutSubnets { subnets, .. }] = &actions[..] else { panic!("{actions:?}") };
     assert_eq!(all_active(subnets).filter(|it| network(NEW).fits(*it)).count(), 2, "{subnets:?}");
 }
+
+#[test]
+fn verifying_waits_for_the_sandboxes_of_a_node_that_is_being_created_again() {
+    let awaited = |world: &mut World| {
+        let blockers = world.status().migration.unwrap().blockers;
+        ["Pod/default/slow (PodStarting)", "Node/n2 (AddressInUse)"]
+            .map(|wanted| blockers.iter().any(|it| it.to_string().starts_with(wanted)))
+    };
+    let mut world = World::moving(2);
+    world.migration().phase = Phase::Verifying;
+    world.put("Pod/default/slow", json!({"spec": {"nodeName": "n2", "containers": []}}));
+    world.put("NodeNetwork/n2", json!({"status": {"inUse": [{"cidr": "10.244.2.0/24", "sandboxes": 1}]}}));
+    world.objects.remove("Node/n2");
+    assert_eq!(awaited(&mut world), [true; 2]);
+    world.memory.departures.insert("n2".into(), world.now - chrono::TimeDelta::seconds(10));
+    assert_eq!(awaited(&mut world), [false; 2], "it is gone for good");
+}

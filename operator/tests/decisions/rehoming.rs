@@ -100,3 +100,13 @@ fn a_node_that_has_changed_sides_gets_no_pod_cidr_of_the_side_that_it_left() {
     world.subnets(1, &[("10.244.1.0/24", "Draining"), ("100.96.1.0/24", "Active")]);
     assert_eq!(given(&mut world).unwrap(), "100.96.1.0/24");
 }
+
+#[test]
+fn by_replacement_moving_does_not_end_while_an_old_node_is_being_created_again() {
+    let mut world = in_canary(by_replacement());
+    world.migration().phase = Phase::Moving;
+    world.migration().drain.as_mut().unwrap().sides.insert("n1".into(), Side::To);
+    world.objects.remove("Node/n2");
+    assert_eq!(world.phase(), Phase::Moving);
+    assert!(world.blocker().starts_with("Node/n2 (NodeDeleted)"), "{}", world.blocker());
+}

@@ -1,7 +1,6 @@
 //! What each step of a node's turn waits for.
 
-use podnet::addons;
-use podnet::model::{Action, Cluster, Drain, Side, Step, Turn};
+use podnet::model::{Action, Side, Step, Turn};
 use podnet_crds::{Direction, Phase};
 use serde_json::{Value, json};
 
@@ -60,18 +59,6 @@ impl World {
     pub fn probed(&mut self) -> Vec<String> {
         let node = |action| if let Action::CreateProbe { node, .. } = action { Some(node) } else { None };
         self.decide().actions.into_iter().filter_map(node).collect()
-    }
-
-    /// The sides and the turn that are rebuilt from the cluster, starting with `blank`.
-    pub fn rebuilt(&mut self, blank: Drain) -> Drain {
-        let (snapshot, mut migration) = (self.snapshot(), self.migration().clone());
-        migration.drain = Some(blank);
-        addons::strategy(&migration).recall(&Cluster::new(&snapshot, self.now), &mut migration);
-        migration.drain.unwrap()
-    }
-
-    fn recalled(&mut self) -> Option<(String, Step)> {
-        self.rebuilt(Drain::default()).turn.map(|turn| (turn.node, turn.step))
     }
 }
 
@@ -153,22 +140,6 @@ fn a_node_that_has_joined_is_checked_against_the_other_side() {
 }
 
 #[test]
-fn a_lost_state_is_rebuilt_with_the_step_that_the_table_or_the_agents_show() {
-    for step in [Step::Draining, Step::Leaving, Step::Joining, Step::Probing] {
-        assert_eq!(at(step).obeyed(json!({})).recalled(), Some(("n2".into(), step)));
-    }
-    let mut world = at(Step::Leaving);
-    world.obeyed(json!({})).put("ConfigMap/kube-system/podnet-saved-node", json!({}));
-    assert_eq!(world.recalled(), Some(("n2".into(), Step::Recreating)));
-
-    let mut world = at(Step::Draining);
-    world.obeyed(json!({})).reports(1, json!({"addon": {"role": format!("Weave {NEW} Serve earlier-turn")}}));
-    world.objects.retain(|object, _| !object.starts_with("ConfigMap/"));
-    assert_eq!(world.recalled(), Some(("n2".into(), Step::Draining)));
-    assert_eq!(World::adopted(2, json!({})).range(NEW).approve().obeyed(json!({})).recalled(), None);
-}
-
-#[test]
 fn an_unreachable_node_keeps_only_its_pods_in_a_block_that_another_claims() {
     let mut world = at(Step::Probing);
     world.pod("default/web-1", 1, "100.96.1.9", "ReplicaSet/web").obeyed(json!({}));
@@ -238,4 +209,45 @@ fn moving_does_not_end_while_an_unmoved_node_is_being_created_again() {
     assert_eq!(world.phase(), Phase::Moving);
     world.memory.departures.insert("n3".into(), world.now - chrono::TimeDelta::seconds(10));
     assert_eq!(world.phase(), Phase::Verifying);
+}
+
+/// What the transit sends to a node after the next pass.
+fn claims_of(world: &mut World, node: &str) -> String {
+    podnet_crds::cidr::join(&world.publish().snapshot().table().peers[node].role.as_ref().unwrap().claims)
+}
+
+/// `n1` has a pod at 100.96.1.9, in a part of its block that `n2` claims too.
+fn disputed() -> World {
+    let mut world = at(Step::Probing);
+    world.pod("default/web-1", 1, "100.96.1.9", "ReplicaSet/web").obeyed(json!({}));
+    world.reports(1, json!({"addon": {"claims": ["100.96.0.0/16"]}}));
+    world.reports(2, json!({"addon": {"claims": ["100.96.1.0/24"]}})).publish();
+    world
+}
+
+#[test]
+fn a_pod_keeps_its_route_while_a_deleted_node_claims_its_address() {
+    let mut world = disputed();
+    world.objects.remove("Node/n2");
+    assert_eq!(claims_of(&mut world, "n1"), "100.96.0.0/16,100.96.1.9/32");
+    assert_eq!(claims_of(&mut world, "n2"), "100.96.1.0/24", "it may be coming back");
+}
+
+#[test]
+fn a_pod_keeps_its_own_route_while_its_node_is_being_created_again() {
+    let mut world = disputed();
+    world.objects.remove("Node/n1");
+    assert_eq!(claims_of(&mut world, "n1"), "100.96.0.0/16,100.96.1.9/32");
+    world.objects.remove("Pod/default/web-1");
+    assert_eq!(claims_of(&mut world, "n1"), "100.96.0.0/16");
+}
+
+#[test]
+fn a_pod_with_an_old_address_on_a_node_that_has_moved_is_named_to_the_user() {
+    let mut world = at(Step::Probing);
+    let drain = world.obeyed(json!({})).migration().drain.as_mut().unwrap();
+    drain.turn = None;
+    drain.sides.insert("n3".into(), Side::To);
+    let blocker = world.pod("default/late", 1, "10.32.0.5", "ReplicaSet/late").blocker();
+    assert!(blocker.starts_with("Pod/default/late (NodeExcluded)") && blocker.contains("has moved"), "{blocker}");
 }

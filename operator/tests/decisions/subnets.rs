@@ -99,19 +99,33 @@ fn a_withdrawn_subnet_is_not_listed_again_on_the_word_of_an_old_record() {
 }
 
 #[test]
-fn a_state_that_is_rebuilt_from_a_late_status_is_retiring_if_the_table_says_so() {
+fn retiring_asks_for_no_confirmation_while_a_shard_is_lost() {
+    let is_asked = |world: &mut World| {
+        let checkpoint = world.publish().migration().checkpoint();
+        world.snapshot().table().header.unwrap().checkpoint == checkpoint
+    };
     let mut world = World::moving(1);
-    let status = world.publish().status();
-    world.put("NetworkConfig/cluster", json!({"status": status})).migration().phase = Phase::Retiring;
-    world.publish().publish().publish().state = None;
-    world.range(OLD).decide();
-    assert_eq!((world.migration().phase, world.migration().is_forward()), (Phase::Retiring, true));
+    world.publish().publish().migration().phase = Phase::Retiring;
+    world.objects.remove("ConfigMap/kube-system/podnet-peers-0").unwrap();
+    assert!(!is_asked(&mut world), "agents remove no route while a shard is missing");
+    assert!(is_asked(&mut world), "the shard is back, without the old subnet");
 }
 
 #[test]
-fn a_rollback_keeps_a_second_subnet_of_the_origin_whose_record_was_lost() {
+fn a_withdrawn_subnet_is_freed_only_once_every_node_has_dropped_it() {
+    let mut world = World::moving(2);
+    world.publish().publish().migration().phase = Phase::Retiring;
+    assert_eq!(routed(&mut world, "n1"), "100.96.1.0/24");
+    let answer = json!({"status": {"checkpoint": world.publish().migration().checkpoint()}});
+    assert_eq!(world.put("NodeNetwork/n1", answer.clone()).given(), [""; 0]);
+    assert_eq!(world.put("NodeNetwork/n2", answer).given(), ["n1 100.96.1.0/24=Active", "n2 100.96.2.0/24=Active"]);
+}
+
+#[test]
+fn a_lost_node_network_comes_back_from_the_table_with_its_states_whatever_the_nodes_annotation_says() {
     let mut world = World::moving(1);
-    world.range(OLD).subnets(1, &[("10.244.1.0/24", "Active"), ("10.244.7.0/24", "Staged")]);
-    (world.migration().direction, world.migration().phase) = (podnet_crds::Direction::Rollback, Phase::Retiring);
-    assert_eq!(routed(&mut world, "n1"), "10.244.1.0/24,10.244.7.0/24");
+    world.subnets(1, &[("10.244.1.0/24", "Draining"), ("100.96.1.0/24", "Active"), ("100.96.7.0/24", "Active")]);
+    let freed = json!({"podnet.dev/subnets": "100.96.9.0/24=Active,100.96.7.0/24=Staged"});
+    world.publish().put("Node/n1", json!({"metadata": {"annotations": freed}})).objects.remove("NodeNetwork/n1");
+    assert_eq!(world.given(), ["n1 10.244.1.0/24=Draining,100.96.1.0/24=Active,100.96.7.0/24=Active"]);
 }

@@ -3,7 +3,10 @@
 use std::collections::BTreeMap;
 
 use ipnet::IpNet;
-use podnet::model::{Duty, Header, Map, NodeNetwork, Part, Peer, Pod, Role, Store, Table, Time, serves_as, serving};
+use podnet::model::{
+    AGENT_PROTOCOL, Duty, ENFORCES_POLICY, Header, Map, NodeNetwork, Part, Peer, Pod, Role, Store, Table, Time,
+    serves_as, serving,
+};
 use podnet::names;
 use podnet_crds::cidr::{self, Family};
 use podnet_crds::{AddonReport, AddonType, NodeNetworkStatus, PathReport, Remnant, SubnetUse};
@@ -45,9 +48,11 @@ pub type Verdict = Result<(), &'static str>;
 
 impl Agent {
     pub fn new(Pod { uid, shape, .. }: &Pod) -> Self {
-        let policy = shape.labels.contains_key(ENFORCES).then_some("Policy");
-        let capabilities = ["Supervisor", "Checks", "Guests", "LiveChanges"].into_iter().chain(policy);
-        let capabilities = capabilities.filter(|_| image(shape) != RELEASED).map(String::from).collect();
+        let mut capabilities = Vec::new();
+        if image(shape) != RELEASED {
+            capabilities.push(AGENT_PROTOCOL.into());
+            capabilities.extend(shape.labels.contains_key(ENFORCES).then(|| ENFORCES_POLICY.into()));
+        }
         let paths = Some(PathReport { crossed: true, settled: true, ..PathReport::default() });
         Self {
             status: NodeNetworkStatus {
@@ -72,7 +77,7 @@ impl Agent {
         narrow: bool,
     ) -> bool {
         let present =
-            || self.maps.iter().filter_map(|(key, map)| if let Map::Peers(p) = map { Some((key, p)) } else { None });
+            || self.maps.iter().filter_map(|(key, map)| if let Map::Peers(p, _) = map { Some((key, p)) } else { None });
         let whole = self.maps.is_listed().then(|| Table::new(present().map(|(_, part)| part)).is_whole());
         if whole == Some(true) {
             self.parts.retain(|key, _| self.maps.get(key).is_some());
@@ -268,7 +273,7 @@ impl World {
         agent.watches[0].turn(&self.api.maps, &mut agent.maps, true, &mut self.random);
         agent.watches[1].turn(&self.api.node_networks, &mut agent.networks, true, &mut self.random);
         agent.ready = agent.pass(name, host, weave, &mut self.api, now, self.narrow);
-        let enforces = agent.status.capabilities.iter().any(|it| it == "Policy");
+        let enforces = agent.status.capabilities.iter().any(|it| it == ENFORCES_POLICY);
         let has_joined = before.2.is_empty() && !host.configured.is_empty();
         // A new host that has only the table uses what that lists, as in a plain join.
         if has_joined && agent.networks.get(name).is_none() {

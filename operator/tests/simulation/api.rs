@@ -124,7 +124,7 @@ pub struct Watch {
     behind: bool,
     /// For how many more turns the client may not see the kind.
     pub forbidden: u32,
-    /// The key of an object that its selector leaves out.
+    /// How the keys begin that its selector leaves out.
     ignored: Option<String>,
 }
 
@@ -172,7 +172,9 @@ impl Watch {
         let mut deliver = |version: Version| {
             let (key, value) = &kind.history[version as usize - 1];
             let is_known = store.is_listed() && store.version(key) == Some(version);
-            !is_known && self.ignored.as_ref() != Some(key) && store.observe(key, version, value.as_deref().cloned())
+            !is_known
+                && self.ignored.as_ref().is_none_or(|start| !key.starts_with(start))
+                && store.observe(key, version, value.as_deref().cloned())
         };
         if let Some(listing) = &mut self.listing {
             let kept = if self.behind { random.usize(..=listing.len()) } else { 0 };

@@ -257,7 +257,7 @@ impl World {
 
     /// Whether both the table and the NodeNetworks record every published subnet. Losing all records is not survivable.
     fn has_spare_records(&self) -> bool {
-        let parts = self.api.maps.iter().filter_map(|(_, map)| if let Map::Peers(p) = map { Some(p) } else { None });
+        let parts = self.api.maps.iter().filter_map(|(_, map)| if let Map::Peers(p, _) = map { Some(p) } else { None });
         let table = Table::new(parts);
         let is_recorded = |node, cidr| {
             self.api.node_networks.get(node).is_some_and(|network| network.subnets.iter().any(|s| s.cidr == cidr))
@@ -279,11 +279,6 @@ impl World {
         })
     }
 
-    /// Whether both the state and the config's status say what is applied.
-    fn has_spare_state(&self) -> bool {
-        self.api.state().is_some() && self.api.config().is_some_and(|config| config.status.applied.is_some())
-    }
-
     fn damage_node_network(&mut self, node: &str) {
         if self.random.bool() {
             self.api.node_networks.edit(node, |it| (it.edited, it.generation) = (true, it.generation + 1));
@@ -300,8 +295,11 @@ impl World {
             return;
         }
         let spared = self.random.u8(..3);
-        let hit = |map: &Map| matches!(map, Map::Peers(part) if u8::from(matches!(part, Part::Header(_))) != spared);
+        let hit = |map: &Map| matches!(map, Map::Peers(part, _) if u8::from(matches!(part, Part::Header(_))) != spared);
         for key in self.api.maps.find(hit) {
+            if self.ledger.shards.len() > 1 && self.one_in(3) {
+                continue;
+            }
             match self.random.bool() {
                 true => self.api.maps.delete(&key),
                 false => self.api.maps.put(&key, Map::Other(Vec::new())),
@@ -311,13 +309,14 @@ impl World {
     }
 
     fn damage_state(&mut self, _: &str) {
-        if self.has_spare_state() {
-            let key = names::key(names::STATE_MAP);
+        let keys = names::STATE_MAPS.map(names::key);
+        if keys.iter().all(|key| matches!(self.api.maps.get(key), Some(Map::State(Stored::Whole(_))))) {
+            let key = self.random.choice(keys).unwrap();
             match self.random.bool() {
                 true => self.api.maps.delete(&key),
                 false => self.api.maps.put(&key, Map::State(Stored::Damaged)),
             }
-            self.note("damage/state", "");
+            self.note("damage/state", key);
             if self.one_in(3) {
                 self.crash("crash");
             }
@@ -325,14 +324,14 @@ impl World {
     }
 
     fn delete_config(&mut self, _: &str) {
-        if self.has_spare_state() {
+        if self.api.state().is_some() {
             self.api.configs.delete(CONFIG_NAME);
             self.note("damage/config", "");
         }
     }
 
     fn delete_definitions(&mut self, _: &str) {
-        if self.has_spare_state() && self.has_spare_records() {
+        if self.api.state().is_some() && self.has_spare_records() {
             self.api.configs.delete(CONFIG_NAME);
             self.api.node_networks.find(|_| true).iter().for_each(|node| self.api.node_networks.delete(node));
             [CONFIG_DEFINITION, NODE_DEFINITION].into_iter().for_each(|name| self.api.definitions.delete(name));

@@ -44,8 +44,8 @@ pub struct Ledger {
     pub staged: BTreeSet<IpNet>,
     /// Those that were to serve at once, as for a node that is full. They are used as a joining node's are.
     immediate: BTreeSet<IpNet>,
-    /// Some node may have got more than one subnet of a family for good.
-    pub has_extras: bool,
+    /// The subnets that a node has got beyond its first, and may keep for good.
+    pub extras: BTreeSet<IpNet>,
     /// The nodes whose sound agent was replaced while the DaemonSet had a broken image.
     pub sacrificed: BTreeSet<String>,
     pub pass: Pass,
@@ -149,6 +149,9 @@ impl World {
                 self.log(format_args!("publish {part:?}"));
                 if let Part::Shard(index, shard) = &**part {
                     self.check_shard(*index, shard);
+                    if *index > 0 {
+                        self.count("several-shards");
+                    }
                 }
             }
             Action::Evict { key, .. } | Action::Withdraw { key, .. } => {
@@ -224,11 +227,9 @@ impl World {
             // A node that joins as the range widens also keeps a podCIDR in the new part.
             let is_wider = |it: &Migration| subnets.iter().all(|subnet| it.to.fits(subnet.cidr));
             let running = self.ledger.state.as_ref().and_then(State::running);
-            // A Node's copy that is behind brings back a subnet that was just freed.
-            let is_revived = before.is_empty() && subnets.iter().filter(kin).count() > 1;
-            let is_revived = is_revived && self.ledger.subnets().any(|(holder, _)| holder == node);
-            self.ledger.has_extras |=
-                is_grown || is_revived || before.is_empty() && subnets.len() > 1 && running.is_some_and(is_wider);
+            if is_grown || before.is_empty() && subnets.len() > 1 && running.is_some_and(is_wider) {
+                self.ledger.extras.insert(new.cidr);
+            }
             let is_joining = before.is_empty() || !is_forward && before.iter().filter(kin).count() == 0;
             self.ledger.immediate.extend((is_grown || is_joining).then_some(new.cidr));
         }
@@ -348,9 +349,6 @@ impl World {
 
     pub fn check_state(&mut self, state: &State) {
         let before = self.ledger.state.replace(state.clone()).and_then(|state| state.migration);
-        if self.api.state().is_none() {
-            self.forget_restarts();
-        }
         state.migration.iter().for_each(|after| self.check_turn(before.as_ref(), after));
         if let Some(after) = state.migration.as_ref().filter(|_| self.api.state().is_some()) {
             Self::check_window(before.as_ref(), after, self.ledger.pass.spec.as_ref(), self.ledger.pass.second);
@@ -362,12 +360,8 @@ impl World {
         let detail = format!("{}: {} to {}", after.plan, after.from, after.to);
         self.note(&format!("{:?}/{:?}", after.direction, after.phase), detail);
         let begins = after.is_forward() && after.phase == Phase::Preparing;
-        // A state that is rebuilt goes by the status, which may not show the end yet.
-        let shown = self.api.config().and_then(|config| config.status.migration.as_ref());
-        let resumes = self.api.state().is_none() && shown.is_some_and(|it| it.phase == after.phase);
         let is_spent = self.ledger.spent.take_if(|plan| begins && *plan == after.plan).is_some();
-        assert!(!is_spent || resumes, "a migration begins on a spent approval");
-        self.ledger.has_extras |= after.from.has_several_ranges() || after.to.has_several_ranges();
+        assert!(!is_spent, "a migration begins on a spent approval");
         // A state that is put back from a copy repeats a step that was checked when it was taken.
         if self.api.state().is_none() {
             return;

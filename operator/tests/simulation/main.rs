@@ -17,7 +17,6 @@ mod operator;
 mod pools;
 mod process;
 mod readiness;
-mod regressions;
 mod restore;
 mod sides;
 mod user;
@@ -65,6 +64,7 @@ const COVERAGE: &str = "Forward/Preparing Forward/Canary Forward/Moving Forward/
     turn/Dismissing guest/borrowed join-labelled enforced-arrival \
     Flannel-to/Flannel/Forward Flannel-to/Flannel/Rollback Flannel-to/Builtin/Forward turn/Recreating node-gap replaced \
     pools/Forward pools/Rollback nudge adopted/Weave adopted/Flannel restore restore/lost-host \
+    restore/bumped several-shards \
     refuse-kind refuse-write stalled/CannotObserve";
 
 fn setting(name: &str) -> Option<u64> {

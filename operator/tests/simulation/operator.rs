@@ -38,7 +38,7 @@ pub struct Operator {
 }
 
 enum Request {
-    State(Option<Version>, Box<State>),
+    State(&'static str, Option<Version>, Box<State>),
     Act(Action),
     Status(Version, Box<NetworkConfigStatus>),
 }
@@ -130,9 +130,15 @@ impl World {
 
     fn begin_pass(&mut self) {
         let (now, snapshot) = (self.now(), &mut self.operator.snapshot);
+        snapshot.shard_size = self.shard_size;
         snapshot.remember(now);
         let decision = decide(snapshot, &Install::default(), now);
-        let state_version = snapshot.maps.version(&names::key(names::STATE_MAP));
+        let mut stores = Vec::new();
+        if let Some(state) = &decision.state {
+            for name in snapshot.maps_without(state).into_iter().rev() {
+                stores.push(Request::State(name, snapshot.maps.version(&names::key(name)), Box::new(state.clone())));
+            }
+        }
         let config_version = snapshot.configs.version(CONFIG_NAME);
         let identity = |config: &Config| (config.uid.clone(), config.generation);
         if decision.needs_fresh_config() {
@@ -153,7 +159,7 @@ impl World {
         let status = config_version.zip(decision.status).map(|(version, it)| Request::Status(version, Box::new(it)));
         self.operator.requests = decision.actions.into_iter().map(Request::Act).chain(status).collect();
         self.random.shuffle(&mut self.operator.requests);
-        self.operator.requests.extend(decision.state.map(|state| Request::State(state_version, Box::new(state))));
+        self.operator.requests.extend(stores);
         let busy = !self.operator.requests.is_empty();
         self.operator.idle_until = self.second + if decision.at_rest && !busy { 10 } else { u32::from(!busy) };
     }
@@ -161,11 +167,13 @@ impl World {
     /// Returns whether the request took effect.
     fn send(&mut self, request: Request, fate: Fate) -> bool {
         match request {
-            Request::State(version, state) => {
-                let key = names::key(names::STATE_MAP);
+            Request::State(name, version, state) => {
+                let key = names::key(name);
                 let lands = fate != Fate::Lost && self.api.maps.version(&key) == version;
                 if lands {
-                    self.check_state(&state);
+                    if name == names::STATE_MAP {
+                        self.check_state(&state);
+                    }
                     self.api.maps.put(&key, Map::State(Stored::Whole(state)));
                 }
                 if lands || fate != Fate::Answered {
@@ -219,7 +227,7 @@ impl World {
                 api.definitions.get(NODE_DEFINITION).is_some() && api.node_networks.version(node) == *version
             }
             Action::DeleteNodeNetwork { node, version } => api.node_networks.version(node) == Some(*version),
-            Action::Publish { part, version } => api.maps.version(&names::key(&part.name())) == *version,
+            Action::Publish { part, version, .. } => api.maps.version(&names::key(&part.name())) == *version,
             Action::DeleteMap { name, version } => api.maps.version(&names::key(name)) == Some(*version),
             Action::MirrorSubnets { node, uid, .. }
             | Action::SetNetworkUnavailable { node, uid, .. }
@@ -266,9 +274,9 @@ impl World {
                 api.node_networks.put(&node, NodeNetwork { subnets, edited: false, written: now, ..network });
             }
             Action::DeleteNodeNetwork { node, .. } => api.node_networks.delete(&node),
-            Action::Publish { part, .. } => {
+            Action::Publish { part, lineage, .. } => {
                 let read = Part::decode(&part.name(), &part.encode()).expect("a published part is readable");
-                api.maps.put(&names::key(&part.name()), Map::Peers(read));
+                api.maps.put(&names::key(&part.name()), Map::Peers(read, lineage));
             }
             Action::DeleteMap { name, .. } => api.maps.delete(&names::key(&name)),
             Action::LabelNode { node, key, value, .. } => api.nodes.edit(&node, |node| node.labels.set(key, value)),

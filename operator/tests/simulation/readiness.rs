@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use ipnet::IpNet;
 use podnet::model::{Pod, State, misses};
 use podnet::names;
+use podnet_crds::cidr::Family;
 use podnet_crds::{Datapath, Network, NetworkConfigSpec, NetworkConfigStatus, cidr};
 
 use crate::controllers::{image, is_serving};
@@ -77,15 +78,20 @@ impl World {
                 && host.carries_only(Datapath::from_spec(&self.user.spec))
                 && self.has_only_wanted_addon(host)
         };
+        let has_one_of_each_family = |name: &String| {
+            wanted.subnet_families().into_iter().all(|family| {
+                let own = self.ledger.subnets().filter(|(node, it)| *node == name && Family::of_range(*it) == family);
+                let (extras, firsts): (Vec<_>, Vec<_>) = own.partition(|(_, it)| self.ledger.extras.contains(it));
+                firsts.len() == 1 || firsts.is_empty() && !extras.is_empty()
+            })
+        };
         let facts = [
             (config.status.applied.as_ref() == Some(&wanted), "the status does not show the spec as applied"),
             (self.api.state().is_some(), "the state is not stored"),
             (self.api.daemon_sets.get(&names::key(names::RESIZER)).is_none(), "the resizer is left over"),
             (published.iter().all(|subnet| wanted.fits(*subnet)), "an old subnet is published"),
-            (
-                self.ledger.has_extras || published.len() == self.hosts.len() * wanted.subnet_families().len(),
-                "the table has too many or too few subnets",
-            ),
+            (self.hosts.keys().all(has_one_of_each_family), "a node has too many or too few subnets"),
+            (self.ledger.subnets().all(|(node, _)| self.hosts.contains_key(node)), "a node that is gone has a subnet"),
             (
                 self.api.node_networks.iter().count() == if wanted.addon.is_tracked() { 0 } else { self.hosts.len() },
                 "a NodeNetwork is left over or missing",

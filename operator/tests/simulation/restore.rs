@@ -29,11 +29,7 @@ impl Recollection {
     }
 
     pub fn follow(&mut self, maps: &Store<Map>) {
-        let parts = maps.iter().filter_map(|(key, map)| match map {
-            Map::Peers(part) => Some((maps.version(key)?, part)),
-            _ => None,
-        });
-        self.history.follow(&self.disk, &Vec::from_iter(parts)).unwrap();
+        self.history.follow(&self.disk, maps).unwrap();
     }
 
     pub fn report(&self, node: &str, table: &Table, sandboxes: &BTreeMap<String, Sandbox>) -> Option<Restored> {
@@ -82,6 +78,11 @@ impl World {
         };
         self.ledger.before_restore = self.hosts.keys().map(|name| (name.clone(), routed(name))).collect();
         self.api = Api { uids: self.api.uids, ..api };
+        // As `--bump-revision` does.
+        if self.random.bool() {
+            self.api.maps.skip(5000);
+            self.count("restore/bumped");
+        }
         self.ledger.witnesses = self.api.nodes.find(|_| true);
         (self.ledger.state, self.ledger.shards, self.ledger.was_restored) = (state, shards, true);
         // Nothing says any more where a revision was tried.

@@ -42,8 +42,6 @@ struct Taken {
     had: u32,
     /// The pods that it had then.
     first: Vec<Uid>,
-    /// The stored state has been lost since, so podnet may count from the next pod.
-    may_be_forgotten: bool,
 }
 
 /// The second at which each Job's pod ends, by its key.
@@ -153,13 +151,6 @@ impl World {
         [asked, &running.accepted_risks, &running.history.accepted].concat().iter().any(|it| it == entry)
     }
 
-    /// What podnet had noted of the workloads may be gone with its state.
-    pub fn forget_restarts(&mut self) {
-        for taken in self.controllers.workloads.iter_mut().filter_map(|workload| workload.taken.as_mut()) {
-            taken.may_be_forgotten = true;
-        }
-    }
-
     /// Checks that taking a pod leaves its workload what it is owed, and that no earlier restart has plainly failed.
     pub fn check_allowance(&mut self, key: &str, pod: &Pod) {
         if pod.shape.runs_to_completion {
@@ -196,9 +187,8 @@ impl World {
         let seen_ready = pass.pods.iter().filter(|it| it.shape == pod.shape && is_serving(it)).count() as u32;
         let (had, first) = (ready.min(seen_ready), own().map(|pod| pod.uid.clone()).collect());
         let taken = match workload.taken.clone() {
-            Some(taken) if taken.may_be_forgotten => Taken { had, may_be_forgotten: false, ..taken },
             Some(taken) => taken,
-            None => Taken { leg, had, first, may_be_forgotten: false },
+            None => Taken { leg, had, first },
         };
         // A rollback does not count the pods that fail where they have moved to.
         let failing = own().filter(|pod| !pod.ready && leg.1 == Direction::Rollback).count() as u32;
@@ -216,7 +206,7 @@ impl World {
 
     /// Checks that the operator has not seen a workload fall short with a successor that has no image, or crashes.
     fn check_no_failure(&self, workload: &Replicated) {
-        let is_followed = |taken: &&Taken| taken.leg.1 == Direction::Forward && !taken.may_be_forgotten;
+        let is_followed = |taken: &&Taken| taken.leg.1 == Direction::Forward;
         let Some(taken) = workload.taken.as_ref().filter(is_followed) else { return };
         let seen = || self.ledger.pass.pods.iter().filter(|pod| pod.shape == workload.shape && pod.deletion.is_none());
         let is_broken = |pod: &&Pod| pod.cannot_start() && !taken.first.contains(&pod.uid);

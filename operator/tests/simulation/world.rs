@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use fastrand::Rng;
-use podnet::model::{Node, Service, Time};
+use podnet::model::{Node, Service, ShardSize, Time};
 use podnet_crds::{AddonType, cidr};
 
 use crate::api::Api;
@@ -65,6 +65,7 @@ pub struct World {
     /// The Node in the ConfigMap `podnet-saved-node`, and its name.
     pub saved_node: Option<(String, Node)>,
     pub backup: Option<Backup>,
+    pub shard_size: ShardSize,
     pub random: Rng,
     pub second: u32,
     pub api: Api,
@@ -97,6 +98,7 @@ impl World {
             story,
             saved_node: None,
             backup: None,
+            shard_size: if seed / 32 % 2 == 0 { ShardSize::default() } else { ShardSize(2) },
             random,
             second: 0,
             api: Api::default(),

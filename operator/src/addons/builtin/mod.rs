@@ -22,7 +22,7 @@ pub const ADDON: Addon = Addon {
     manifests: Some(&Builtin),
     #[cfg(target_os = "linux")]
     resident: Some(&Builtin),
-    ..Addon::new(AddonType::Builtin, Addressing::Agent, &Builtin)
+    ..Addon::new(AddonType::Builtin, &Builtin)
 };
 
 fn is_arriving(state: &State) -> bool {

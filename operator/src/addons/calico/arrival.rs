@@ -13,7 +13,7 @@ pub fn guest(snapshot: &Snapshot) -> Guest<'_> {
     let key = calico.installs.iter().next().map_or("kube-system/calico-node", |(key, _)| key);
     let mut blocks: BTreeMap<&str, Vec<IpNet>> = BTreeMap::new();
     // Only a transit routes by them.
-    let has_sides = snapshot.state().and_then(State::running).is_some_and(|it| it.drain.is_some());
+    let has_sides = snapshot.state().and_then(State::running).is_some_and(|it| it.kind.has_sides());
     for (_, block) in has_sides.then(|| calico.blocks()).into_iter().flatten() {
         block.node.iter().for_each(|node| blocks.entry(node).or_default().push(block.cidr));
     }

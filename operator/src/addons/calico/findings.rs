@@ -5,9 +5,7 @@ use podnet_crds::cidr::overlaps;
 use super::objects::{DAEMON_SET, IpPool, PoolOwner, Stores};
 use super::{Calico, arrival, selectors};
 use crate::addons::{Found, Setup, Sighting};
-use crate::plan::{
-    Advisor, Change, Proposal, StrategyKind, changes_meaning, confinement, controller_manager, unreadable,
-};
+use crate::plan::{Advisor, Change, Proposal, changes_meaning, confinement, controller_manager, unreadable};
 use crate::prelude::*;
 
 impl Advisor for Calico {
@@ -52,8 +50,8 @@ impl Advisor for Calico {
 
     fn check_target(&self, cluster: &Cluster, _: &NetworkConfigSpec, proposal: &Proposal) -> Vec<Finding> {
         let own = match proposal.change.strategy {
-            StrategyKind::Pools => before_move(cluster, proposal),
-            StrategyKind::NodeByNode => before_arrival(cluster.snapshot, &proposal.change),
+            MigrationKind::Pools => before_move(cluster, proposal),
+            MigrationKind::NodeByNode => before_arrival(cluster.snapshot, &proposal.change),
             _ => Vec::new(),
         };
         [own, controller_manager(cluster)].concat()

@@ -38,5 +38,6 @@ pub const ADDON: Addon = Addon {
             links: &["vxlan.calico", "vxlan-v6.calico"],
         },
     }),
-    ..Addon::new(AddonType::Calico, Addressing::Pools, &Calico)
+    pool_strategy: Some(|| Box::new(pools::Pools)),
+    ..Addon::new(AddonType::Calico, &Calico)
 };

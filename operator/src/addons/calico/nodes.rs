@@ -25,11 +25,11 @@ impl Tracker for Calico {
         let mut member = Member {
             name,
             node,
+            presence: Presence::of(node),
             subnets: &[],
             agent: None,
             addon: Some(addon),
             network: &state.applied,
-            addressing: Addressing::Pools,
             report: None,
             own_report: None,
             updated,
@@ -37,13 +37,13 @@ impl Tracker for Calico {
             working,
             routed: working || node.network_unavailable == Some(false),
             synced: true,
-            has_supervisor: false,
+            has_current_agent: false,
             packets: Packets::Unmeasured,
             cause: None,
         };
         let idle = || unready(cluster, pod?).or_else(|| untunnelled(cluster, pod.filter(|_| lacks_tunnel)?));
         let trouble = || pod_trouble(namespace, DAEMON_SET, pod).or_else(idle);
-        member.cause = member.unreachable().or_else(trouble).or_else(|| member.not_current());
+        member.cause = member.absence().or_else(trouble).or_else(|| member.not_current());
         member
     }
 

@@ -13,7 +13,7 @@ pub const ADDON: Addon = Addon {
     setup: &External,
     #[cfg(target_os = "linux")]
     resident: Some(&crate::host::Lodger { needs_address: false, traces: crate::host::Traces::NONE }),
-    ..Addon::new(AddonType::External, Addressing::Unknown, &External)
+    ..Addon::new(AddonType::External, &External)
 };
 
 fn missing(key: &str) -> Finding {

@@ -32,7 +32,7 @@ pub const ADDON: Addon = Addon {
     #[cfg(target_os = "linux")]
     resident: Some(&Flannel),
 
-    ..Addon::new(AddonType::Flannel, Addressing::PodCidr, &Flannel)
+    ..Addon::new(AddonType::Flannel, &Flannel)
 };
 
 fn inspect(it: &Sighting, found: &mut Running) {
@@ -96,7 +96,7 @@ impl Setup for Flannel {
         template.flannel = next_settings(AddonType::Flannel, spec, last, &last.template.flannel, wanted);
         // A spec that is set back in the middle of a move says nothing about the side that nodes are still on.
         let kept = last.settings.sets_pod_cidrs && last.applied.addon == AddonType::Flannel;
-        let is_midway = last.running().is_some_and(|it| it.to.addon == AddonType::Flannel && it.drain.is_some());
+        let is_midway = last.running().is_some_and(|it| it.to.addon == AddonType::Flannel && it.kind.has_sides());
         settings.sets_pod_cidrs = if named { settings.sets_pod_cidrs || kept && is_midway } else { kept };
     }
 

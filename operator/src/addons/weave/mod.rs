@@ -45,7 +45,7 @@ pub const ADDON: Addon = Addon {
     #[cfg(target_os = "linux")]
     resident: Some(&Weave),
 
-    ..Addon::new(AddonType::Weave, Addressing::Ring, &Weave)
+    ..Addon::new(AddonType::Weave, &Weave)
 };
 
 impl Setup for Weave {

@@ -104,7 +104,7 @@ pub fn origin(snapshot: &Snapshot, running: &[Running], given: &[IpNet], target:
         let Some((range, source)) = found else { continue };
         let subnet = snapshot.nodes.values().flat_map(Node::own_subnets).find(|subnet| range.contains(subnet));
         let mask = subnet.filter(|_| network.has_subnets()).map_or(network.mask(family), |it| it.prefix_len());
-        network.add(range, Some(mask).filter(|_| addons::addressing(network.addon) != Addressing::Ring));
+        network.add(range, Some(mask).filter(|_| network.addon.addressing() != Addressing::Ring));
         sources.push(source);
     }
     sources.dedup();

@@ -86,7 +86,7 @@ pub fn outcome<'a>(
         (from, datapath) = (migration.from.clone(), None);
     }
     let datapath = datapath.or(snapshot.state().and_then(State::datapath));
-    let change = Change::new(from, to, &spec, addons::addressing).with_datapaths(datapath, Datapath::from_spec(&spec));
+    let change = Change::new(from, to, &spec).with_datapaths(datapath, Datapath::from_spec(&spec));
 
     let mut proposal = addons::propose(cluster, &spec, change);
     let is_move = !proposal.change.differences.is_empty() && !rolls_back;
@@ -130,7 +130,7 @@ pub fn outcome<'a>(
 
 /// The network and the findings of a first install that only watches an addon, which podnet then need not recognise.
 fn watched(cluster: &Cluster, spec: &NetworkConfigSpec) -> Option<(Network, Vec<Finding>)> {
-    let wanted = Network::from_spec(spec).ok().filter(|it| addons::addressing(it.addon) == Addressing::Unknown)?;
+    let wanted = Network::from_spec(spec).ok().filter(|it| it.addon.addressing() == Addressing::Unknown)?;
     let (state, findings) = first_install(cluster, spec, fresh(spec, wanted.clone(), &Install::default()));
     let is_another = findings.iter().any(|finding| finding.code == Reason::ForeignNetwork);
     (state.applied == wanted && !is_another).then_some((wanted, findings))
@@ -166,7 +166,7 @@ fn first_contact(
     let own = addon.record.as_ref().filter(|_| addon.addon.is_some()).map(|record| &record.object);
     let is_own = |it: &&mut Finding| it.code == Reason::RangeMismatch && Some(&it.object) == own;
     findings.iter_mut().filter(is_own).for_each(|finding| finding.severity = Severity::Error);
-    let uses_pod_cidrs = addon.addon.map_or(addon.record.is_none(), |it| addons::addressing(it) == Addressing::PodCidr);
+    let uses_pod_cidrs = addon.addon.map_or(addon.record.is_none(), |it| it.addressing() == Addressing::PodCidr);
     findings.extend(conflicts(cluster, from, uses_pod_cidrs));
     findings
 }

@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-use crate::plan::{Proposal, Restarter, StrategyKind, Waves};
+use crate::plan::{Proposal, Restarter, Waves};
 use crate::prelude::*;
 
 /// What is assumed for a pod to stop, and to start where no running pod shows how long that takes.
@@ -47,7 +47,7 @@ fn rounds(restarter: &Restarter, pod: &Pod, pods: u32) -> u32 {
 /// How a pod moves, if podnet does not restart it.
 fn left_to(restarter: &Restarter, spec: &MigrationSpec, proposal: &Proposal, pod: KeyedPod) -> Option<&'static str> {
     let shape = &pod.1.shape;
-    if shape.hold.is_some() || shape.mirror || proposal.change.strategy == StrategyKind::Replacement {
+    if shape.hold.is_some() || shape.mirror || proposal.change.strategy == MigrationKind::Replacement {
         Some("Manual")
     } else if shape.runs_to_completion && !restarter.cuts_short(pod, spec.accepted_risks()) {
         Some("Finish")

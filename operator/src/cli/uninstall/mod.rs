@@ -228,7 +228,9 @@ async fn remove_objects(teardown: &Teardown, snapshot: &Snapshot, is_last_run: b
     }
     let is_table = |name: &&str| *name == names::PEERS_MAP || shard_index(name).is_some();
     let table = snapshot.maps.iter().filter_map(|(key, _)| key.strip_prefix("kube-system/")).filter(is_table);
-    let maps = table.chain([names::SAVED_NODE_MAP, names::STATE_MAP]).chain(is_last_run.then_some(UNINSTALL_MAP));
+    let maps = table
+        .chain([names::SAVED_NODE_MAP, names::STATE_COPY_MAP, names::STATE_MAP])
+        .chain(is_last_run.then_some(UNINSTALL_MAP));
     objects.extend(maps.map(|name| ("v1", "ConfigMap", own, name)));
     for (api_version, kind, namespace, name) in objects {
         teardown.delete(api_version, kind, namespace, name).await?;

@@ -14,7 +14,7 @@ pub struct InPlace;
 impl Strategy for InPlace {
     fn aim<'a>(&self, migration: &'a Migration, aim: Aim<'a>) -> Aim<'a> {
         // Where subnets are podCIDRs, the range only widens. It goes to every node ahead of the first that needs it.
-        let is_wider = aim.is(&migration.to, Addressing::PodCidr) && migration.is_forward();
+        let is_wider = migration.to.addon.addressing() == Addressing::PodCidr && migration.is_forward();
         // A rollback may have just given a node a subnet that the others do not route yet.
         let switch = migration.is_forward() || machine::is_past_canary(migration);
         let base = if is_wider { &migration.to } else { aim.base };
@@ -90,7 +90,7 @@ fn is_new_there(facts: &Facts, member: &Member) -> bool {
     let (origin, target) = (facts.migration.origin(), facts.aim.target);
     let staged = || member.subnets.iter().filter(|subnet| subnet.state == SubnetState::Staged).map(|it| it.cidr);
     if !barriers::is_homed(member, target) {
-        return !facts.starved.contains(member.name);
+        return !facts.is_starved(member.name);
     }
     // After a narrowing, the Staged subnets belong to the network being left too. So do the new ones after a widening.
     let was_widened = target.families().into_iter().all(|family| origin.widens(target, family));

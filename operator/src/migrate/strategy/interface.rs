@@ -20,9 +20,6 @@ pub trait Strategy {
     /// Takes in the nodes that have joined or gone. That is stored before any of them hears.
     fn enroll(&self, _cluster: &Cluster, _aim: &Aim, _migration: &mut Migration) {}
 
-    /// Rebuilds its progress after the stored state was lost.
-    fn recall(&self, _cluster: &Cluster, _migration: &mut Migration) {}
-
     /// Where the probe pods belong.
     fn probes<'a>(&self, facts: &Facts<'a>) -> Probes<'a>;
 
@@ -67,7 +64,7 @@ pub trait Strategy {
                 reached.pods_moved = may_move && self.move_pods(facts, steps) && proxy_ready;
                 let in_use =
                     || [self.still_used(facts), barriers::stale_endpoints(facts), barriers::starting(facts)].concat();
-                if let Some(release) = facts.probes.release.as_ref().filter(|_| reached.pods_moved) {
+                if let Some(release) = facts.probes().release.as_ref().filter(|_| reached.pods_moved) {
                     checks::pass(facts, steps).then(|| steps.actions.push(release.clone()));
                 } else {
                     reached.old_unused = reached.pods_moved && steps.require(in_use());
@@ -80,7 +77,7 @@ pub trait Strategy {
             }
             Phase::Preflight | Phase::AwaitingApproval | Phase::Completed => {}
         }
-        steps.actions.extend(facts.probes.actions.iter().cloned());
+        steps.actions.extend(facts.probes().actions.iter().cloned());
         Steps { reached, ..all }
     }
 }
@@ -88,7 +85,7 @@ pub trait Strategy {
 /// Where the nodes should be in a migration's present phase. `rest` is the aim without it.
 pub fn aim_of<'a>(strategy: &dyn Strategy, migration: &'a Migration, rest: Aim<'a>) -> Aim<'a> {
     // A Node's podCIDR is for good, so none is taken from a wider range while that can be rolled back.
-    let first = if rest.is(&migration.to, Addressing::PodCidr) { Phase::Retiring } else { Phase::Moving };
+    let first = if migration.to.addon.addressing() == Addressing::PodCidr { Phase::Retiring } else { Phase::Moving };
     let due = match migration.phase {
         Phase::Preparing => Some(Due::Homes),
         Phase::Verifying => Some(Due::AtOnce),

@@ -41,10 +41,6 @@ impl Strategy for NodeByNode {
         sides::enroll(cluster, aim, migration, Phase::Moving);
     }
 
-    fn recall(&self, cluster: &Cluster, migration: &mut Migration) {
-        sides::recall(cluster, migration);
-    }
-
     /// The canary goes to the node that has just joined, and checks it against the other side.
     fn probes<'a>(&self, facts: &Facts<'a>) -> Probes<'a> {
         let turn = facts.migration.turn();
@@ -79,7 +75,7 @@ impl Strategy for NodeByNode {
         match facts.migration.turn() {
             Some(turn) => self.go_on(facts, turn, steps),
             None if waiting.is_empty() => {
-                let left = facts.movers.iter().map(stray).chain(sides::absent_unmoved(facts));
+                let left = facts.movers.iter().map(stray);
                 return steps.require(left.collect()) && steps.require_recovery(facts);
             }
             None => self.begin_turn(facts, &waiting, steps),
@@ -120,7 +116,7 @@ impl NodeByNode {
             )
         };
         // A broken node must not hold up a rollback.
-        let able = waiting.iter().filter(|member| member.can_act() && !facts.starved.contains(member.name));
+        let able = waiting.iter().filter(|member| member.can_act() && !facts.is_starved(member.name));
         let describe = |it: &&Member| facts.waits_for(it, Reason::AgentStarting, "its agent is not running yet");
         match able.map(|member| member.name).min_by_key(place) {
             Some(node) if !rescues(node) && !is_last_turn_over(facts, steps) => {}
@@ -142,7 +138,7 @@ impl NodeByNode {
             }
             return;
         }
-        let Some(member) = facts.fleet.get(node) else {
+        let Some(member) = facts.fleet.get(node).filter(|member| member.has_node()) else {
             let message = "it is gone or excluded in the middle of its turn: select it again, or delete its Node";
             return steps.blockers.push(Reason::NodeExcluded.at(ObjectRef::node(node), message));
         };

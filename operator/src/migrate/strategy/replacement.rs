@@ -21,12 +21,6 @@ impl Strategy for Replacement {
         sides::enroll(cluster, aim, migration, Phase::Canary);
     }
 
-    fn recall(&self, cluster: &Cluster, migration: &mut Migration) {
-        sides::recall(cluster, migration);
-        // A turn that began before the spec asked for replacement has to end first.
-        migration.drain.iter_mut().for_each(|drain| drain.by_replacement = drain.turn.is_none());
-    }
-
     fn probes<'a>(&self, facts: &Facts<'a>) -> Probes<'a> {
         let is_new = |member: &Member| member.network == &facts.migration.to;
         match facts.migration.phase {
@@ -56,8 +50,7 @@ impl Strategy for Replacement {
         let old = facts.fleet.members.iter().filter(|member| !sides::has_moved(facts, member.name));
         let old = old.map(|member| Reason::AwaitingReplacement.at(ObjectRef::node(member.name), message));
         let stray = |(key, _): &KeyedPod| Reason::Terminating.at(ObjectRef::pod(key), "its Node is gone");
-        await_user(old.collect(), steps)
-            && steps.require(facts.movers.iter().map(stray).chain(sides::absent_unmoved(facts)).collect())
+        await_user(old.collect(), steps) && steps.require(facts.movers.iter().map(stray).collect())
     }
 }
 

@@ -1,6 +1,6 @@
 //! Agents of another release: what waits for them, and which supervisor the addon's pods get.
 
-use podnet::model::{Action, Step};
+use podnet::model::{AGENT_PROTOCOL, Step};
 use podnet_crds::Phase;
 use podnet_crds::Severity::Note;
 use serde_json::{Value, json};
@@ -35,19 +35,12 @@ fn pod(world: &World) -> Value {
 fn a_move_begins_only_once_every_agent_can_do_its_part() {
     for lacking in [Value::Null, json!(["SomethingLater"])] {
         let mut world = World::adopted(3, json!({}));
-        approve(offers(&mut world, 2, lacking)).raises("AgentOutdated", Note, "on n2, this move needs Supervisor");
+        approve(offers(&mut world, 2, lacking)).raises("AgentOutdated", Note, "on n2, its agent is not current");
         assert_eq!(world.reason(), "AgentOutdated");
         assert_eq!(world.status().migration.unwrap().phase, Phase::AwaitingApproval);
-        offers(&mut world, 2, json!(["SomethingLater", "Supervisor"])).spares("AgentOutdated");
+        offers(&mut world, 2, json!(["SomethingLater", AGENT_PROTOCOL])).spares("AgentOutdated");
         assert_eq!(world.migration().phase, Phase::Preparing);
     }
-}
-
-#[test]
-fn a_move_that_needs_nothing_new_does_not_wait() {
-    let mut world = World::ready(2);
-    approve(offers(&mut world, 2, Value::Null)).spares("AgentOutdated");
-    assert_eq!(world.migration().phase, Phase::Preparing);
 }
 
 #[test]
@@ -63,25 +56,8 @@ fn a_running_move_begins_no_turn_with_an_older_agent_and_can_still_roll_back() {
     go_on(reverted.range(WEAVE));
     assert_eq!(reverted.migration().phase, Phase::Completed);
 
-    go_on(offers(&mut world, 3, json!(["Supervisor"])));
+    go_on(offers(&mut world, 3, json!([AGENT_PROTOCOL])));
     assert_eq!(world.migration().turn().unwrap().step, Step::Draining);
-}
-
-#[test]
-fn the_addon_keeps_its_script_until_an_agent_has_the_supervisor() {
-    let mut world = World::adopted(2, json!({}));
-    let (mut first, script) = (pod(&world), json!(["/bin/sh", "-c", "exit", "podnet-start", "router"]));
-    first["containers"].as_array_mut().unwrap().iter_mut().for_each(|container| container["command"] = script.clone());
-    first["initContainers"] = Value::Null;
-    world.put(DAEMON_SET, json!({"spec": {"template": {"spec": first}}}));
-    (1..=2).for_each(|n| _ = offers(&mut world, n, Value::Null));
-    world.settle();
-    assert_eq!([&pod(&world)["containers"][0]["command"], &pod(&world)["initContainers"]], [&script, &json!([])]);
-
-    let actions = offers(&mut world, 2, json!(["Supervisor"])).settle();
-    assert_eq!(pod(&world)["initContainers"][0]["image"], "podnet:dev");
-    assert!(pod(&world)["containers"][0]["command"].to_string().contains(r#""supervise","weave""#));
-    assert!(!actions.iter().any(|action| matches!(action, Action::RestartAgent { .. })), "{actions:?}");
 }
 
 #[test]

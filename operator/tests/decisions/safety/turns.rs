@@ -1,7 +1,7 @@
 //! A halt or a reverted spec in the middle of a node's turn.
 
 use podnet::addons;
-use podnet::model::{Drain, Duty, Side, Step};
+use podnet::model::{Duty, Step};
 use podnet_crds::{Backend, Phase};
 use serde_json::json;
 
@@ -42,28 +42,12 @@ fn a_reverted_spec_changes_nothing_under_the_nodes_that_have_moved() {
 }
 
 #[test]
-fn a_rebuilt_state_ends_an_open_turn_before_it_goes_on_by_replacement() {
-    let mut world = midway(json!({}), Step::Draining);
-    world.settle();
-    let drain = world.rebuilt(Drain { by_replacement: true, ..Drain::default() });
-    assert_eq!((drain.by_replacement, drain.turn.map(|turn| turn.node)), (false, Some("n2".into())));
-}
-
-#[test]
 fn a_halt_reopens_an_empty_node_only_once_the_others_route_to_it() {
     let mut world = midway(json!({}), Step::Draining);
     world.obeyed(json!({})).spec(json!({"reservedCIDRs": [NEW]})).settle();
     assert_eq!(world.reports(1, json!({})).reports(2, json!({})).step(), Step::Draining);
     assert_eq!(world.clone().pod("default/a", 2, "10.32.0.5", "ReplicaSet/a").turn(), None);
     assert_eq!(world.reports(3, json!({})).turn(), None);
-}
-
-#[test]
-fn a_node_of_which_every_record_is_lost_stays_on_the_side_of_its_pods() {
-    let mut world = midway(json!({}), Step::Draining);
-    world.objects.retain(|object, _| !object.starts_with("NodeNetwork/") && !object.contains("podnet-peers"));
-    world.pod("default/a", 1, "100.96.0.5", "ReplicaSet/a").pod("default/b", 3, "10.32.0.5", "ReplicaSet/b");
-    assert_eq!(world.rebuilt(Drain::default()).sides, [("n1".into(), Side::To), ("n3".into(), Side::From)].into());
 }
 
 #[test]

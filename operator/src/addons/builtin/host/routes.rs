@@ -77,7 +77,7 @@ mod tests {
     use crate::model::{Part, Shard, serving, subnets_from_text};
 
     fn peer(address: &str, subnets: &str) -> Peer {
-        Peer { addresses: vec![address.parse().unwrap()], subnets: split(subnets), role: None }
+        Peer { addresses: vec![address.parse().unwrap()], subnets: split(subnets), ..Peer::default() }
     }
 
     fn bare_host() -> Host {

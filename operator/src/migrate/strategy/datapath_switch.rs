@@ -5,9 +5,9 @@ use crate::migrate::probes::{self, Siting};
 use crate::migrate::{Facts, Probes, Steps, Strategy, barriers, checks};
 use crate::prelude::*;
 
-pub struct Retune;
+pub struct DatapathSwitch;
 
-impl Strategy for Retune {
+impl Strategy for DatapathSwitch {
     /// Until Retiring every node accepts what it began with, so a rollback sends by that at once.
     fn aim<'a>(&self, migration: &'a Migration, aim: Aim<'a>) -> Aim<'a> {
         let Some([origin, target]) = migration.datapaths() else { return aim };
@@ -92,9 +92,7 @@ fn unconfirmed(facts: &Facts) -> Vec<Obstacle> {
 
 /// Whether every node's probes of the new kind and size have come back.
 fn passes_trial(facts: &Facts, steps: &mut Steps) -> bool {
-    let trial_of = |node: &str| facts.cluster.report(node)?.retuning.as_ref()?.trial.as_ref();
-    let mut pending = barriers::absent_until(facts, |node| trial_of(node).is_some_and(|it| it.crossed));
-    let (mut losses, mut failed) = (Vec::new(), Vec::new());
+    let (mut pending, mut losses, mut failed) = (Vec::new(), Vec::new(), Vec::new());
     for member in &facts.fleet.members {
         let trial = report(member).and_then(|it| it.trial.as_ref()).filter(|_| member.agent.is_some());
         if let Some(why) = trial.map(|it| &it.unavailable).filter(|why| !why.is_empty()) {
