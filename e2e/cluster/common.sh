@@ -18,10 +18,13 @@ proxy_cidr=${PODNET_PROXY_CIDR:-}
 proxy_layout=${PODNET_PROXY_LAYOUT:-process}
 installer=${PODNET_INSTALLER:-none}
 hosts=${PODNET_HOSTS:-hardened}
+store=${PODNET_STORE:-}
+go_settings=${PODNET_GO_SETTINGS:-}
 
 # A running cluster keeps the settings that it started with.
 save_settings() {
-  declare -p tools pod_cidr service_cidr controllers proxy_mode proxy_cidr proxy_layout installer hosts >"$state/settings"
+  declare -p tools pod_cidr service_cidr controllers proxy_mode proxy_cidr proxy_layout installer hosts store \
+    go_settings >"$state/settings"
 }
 if [[ ! ${1:-} =~ ^(tools|path)$ ]]; then
   # Root runs what the state holds, so it must not be a directory that someone else made.

@@ -161,9 +161,11 @@ shield_kernel_settings() {
 
 # supervise DIR NAME: run a service, and run it again whenever it exits unless it is stopped.
 supervise() {
+  local settings
+  read -ra settings <<<"$go_settings"
   while :; do
     if [[ ! -e /run/services/$2.stopped ]]; then
-      bash "$1/$2.sh" >>"$1/$2.log" 2>&1 &
+      env "${settings[@]}" bash "$1/$2.sh" >>"$1/$2.log" 2>&1 &
       echo $! >"/run/services/$2.pid"
       wait $! || true
       rm "/run/services/$2.pid"

@@ -25,6 +25,11 @@ pack_busybox() {
   rm -rf "$root"
 }
 
+pack_basics() {
+  pack_busybox local/pause '["/bin/sleep","inf"]'
+  pack_busybox local/busybox null
+}
+
 # Archives sort by age, so that a node that joins later ends up with each tag's newest image.
 next_archive() { archive=$state/images/$(date +%s%N).tar; }
 

@@ -88,6 +88,8 @@ start_controllers() {
   local common=(--leader-elect=false --secure-port=0) allocation=()
   [[ -z $pod_cidr ]] || allocation=(--allocate-node-cidrs --cluster-cidr="$pod_cidr")
   await "the API server" api_ready
+  # The nodes wait for this, since their probes would take the CPU from the API server.
+  touch "$state/api-started"
   service 1 kube-controller-manager kube-controller-manager "${common[@]}" "${allocation[@]}" \
     --kubeconfig="$pki/kube-controller-manager.kubeconfig" --controllers="$controllers" \
     --root-ca-file="$pki/ca.crt" --service-account-private-key-file="$pki/sa.key" \
@@ -114,10 +116,13 @@ TOML
 start_containerd() {
   local dir=$state/node$1 archive
   [[ -e $dir/disk/etc/containerd/config.toml ]] || containerd_config | on "$1" install -D -m 644 /dev/stdin /etc/containerd/config.toml
+  [[ -z $store || -d $dir/disk/var/lib/containerd ]] || copy_store "$dir/disk/var/lib/containerd"
   service "$1" containerd containerd --config=/etc/containerd/config.toml
   await "containerd on node$1" on "$1" test -S /run/containerd/containerd.sock
   touch "$dir/worker"
-  for archive in "$state"/images/*.tar; do import_archive "$1" "$archive"; done
+  for archive in "$state"/images/*.tar; do
+    [[ ! -e $archive ]] || import_archive "$1" "$archive"
+  done
 }
 
 kubelet_config() {
@@ -147,6 +152,7 @@ start_worker() {
   local dir=$state/node$1
   start_containerd "$1"
   { kubelet_config && echo "authentication: {x509: {clientCAFile: \"$pki/ca.crt\"}}"; } >"$dir/kubelet.yaml"
+  await "the API server" test -e "$state/api-started"
   await "the API server" api_ready
   service "$1" kubelet kubelet --config="$dir/kubelet.yaml" --kubeconfig="$pki/kubelet.kubeconfig" \
     --node-ip="$(node_addresses "$1")" ${2:+--register-with-taints="$2"}

@@ -16,6 +16,7 @@ check_settings() {
   [[ $installer =~ ^(none|kubeadm)$ ]] || die "PODNET_INSTALLER must be none or kubeadm"
   [[ $installer$1 != kubeadm0 ]] || die "kubeadm's control plane runs on a node: ask for at least one"
   [[ $hosts =~ ^(hardened|blank)$ ]] || die "PODNET_HOSTS must be hardened or blank"
+  [[ -z $store ]] || store_is_halted || die "PODNET_STORE must name a store whose node is halted"
   [[ -z ${PODNET_OWNER:-} ]] || identity "$PODNET_OWNER" >/dev/null || die "PODNET_OWNER is not a running process"
   ((EUID == 0)) || die "the local cluster needs root, to create namespaces and cgroups"
 }
@@ -49,25 +50,30 @@ up_with_kubeadm() {
   wait_all "${jobs[@]}"
 }
 
-cmd_up() {
-  local nodes=${1:-3}
-  check_settings "$nodes"
-  require_tools
+# Makes the state's directory, and holds its lock.
+create_state() {
   (umask 077 && mkdir -p "$clusters")
   cmd_sweep || true
   mkdir "$state" 2>/dev/null || die "cluster $name exists; run '$0 down' first"
   lock --shared
+  mkdir "$state/images"
   save_settings
   if [[ -n ${PODNET_OWNER:-} ]]; then
     identity "$PODNET_OWNER" >"$state/owner.new" || true
     mv "$state/owner.new" "$state/owner"
     detach "$state/watchdog.pid" "$state/watchdog.log" "$self" watchdog
   fi
+}
+
+cmd_up() {
+  local nodes=${1:-3}
+  check_settings "$nodes"
+  require_tools
+  create_state
   forward_api
   boot_lan
   boot_node 1
-  pack_busybox local/pause '["/bin/sleep","inf"]'
-  pack_busybox local/busybox null
+  [[ -n $store ]] || pack_basics
   if [[ $installer == kubeadm ]]; then up_with_kubeadm "$nodes"; else up_as_processes "$nodes"; fi
   echo "cluster $name is up; to use it: eval \"\$(PODNET_CLUSTER=$name $0 env)\""
 }

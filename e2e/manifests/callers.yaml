@@ -14,4 +14,5 @@ spec:
           image: local/traffic
           imagePullPolicy: Never
           args: [load, /log/calls, "$UNTIL", "$TARGETS"]
+          resources: {requests: {cpu: 50m}}
           volumeMounts: [{name: log, mountPath: /log}]

@@ -5,13 +5,14 @@ use std::path::{Path, PathBuf};
 use std::process::{self, Command};
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicU32, Ordering};
-use std::{env, fs, thread};
+use std::{fs, thread};
 
 use anyhow::Result;
 
+use crate::api::Connection;
 use crate::command::{TIMEOUT, must, run};
 use crate::paths::{cluster_script, text};
-use crate::{Options, interrupt};
+use crate::{Options, interrupt, thrift, turns};
 
 /// A local cluster. Dropping it takes it down, after saving its logs if the thread is panicking.
 /// If this process dies instead, the cluster's watchdog takes it down.
@@ -19,6 +20,7 @@ pub struct Cluster {
     name: String,
     state: PathBuf,
     loaded: Mutex<BTreeSet<String>>,
+    pub(crate) connection: Connection,
 }
 
 impl Cluster {
@@ -37,15 +39,22 @@ impl Cluster {
     pub(crate) fn launch(options: &Options) -> Self {
         static STARTED: AtomicU32 = AtomicU32::new(0);
         let name = format!("{:.36}-{}-{}", options.label, process::id(), STARTED.fetch_add(1, Ordering::Relaxed));
-        let clusters = env::var_os("PODNET_STATE").unwrap_or_else(|| "/tmp/podnet-clusters".into());
-        let cluster = Self { state: Path::new(&clusters).join(&name), name, loaded: Mutex::default() };
+        let is_test = turns::current_test().is_some();
+        turns::take_turn(options.nodes.max(options.busy_as));
+        let state = if is_test { thrift::directory().join(&name) } else { thrift::usual_directory().join(&name) };
+        let cluster = Self { state, name, loaded: Mutex::default(), connection: Connection::default() };
         let mut up = cluster.script_command(&["up", &options.nodes.to_string()]);
         up.envs(options.settings.iter().cloned()).env("PODNET_OWNER", process::id().to_string());
+        if is_test {
+            up.env("PODNET_STORE", thrift::store()).env("PODNET_GO_SETTINGS", thrift::GO_SETTINGS);
+            cluster.loaded.lock().expect("no holder panics").extend(thrift::STORED_IMAGES.map(str::to_owned));
+        }
         must(must(run(&mut up, "", TIMEOUT)).into_result());
         cluster
     }
 
-    /// The value of `PODNET_CLUSTER` that reaches this cluster from a shell.
+    /// The value of `PODNET_CLUSTER` that reaches this cluster from a shell. `PODNET_STATE` is the parent of
+    /// [`Self::state_dir`].
     pub fn name(&self) -> &str {
         &self.name
     }
@@ -102,8 +111,12 @@ impl Cluster {
 
     pub(crate) fn script_command(&self, args: &[&str]) -> Command {
         let mut command = Command::new(cluster_script());
-        command.args(args).env("PODNET_CLUSTER", &self.name);
+        command.args(args).env("PODNET_CLUSTER", &self.name).env("PODNET_STATE", self.clusters_dir());
         command
+    }
+
+    pub(crate) fn clusters_dir(&self) -> &Path {
+        self.state.parent().expect("the state is inside a directory")
     }
 
     pub(crate) fn try_script(&self, args: &[&str]) -> Result<String> {

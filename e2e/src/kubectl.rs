@@ -15,7 +15,7 @@ impl Cluster {
     pub fn command(&self, program: &Path, args: &[&str]) -> Command {
         let mut command = Command::new(program);
         command.args(args).current_dir(repository()).env("KUBECONFIG", self.kubeconfig());
-        command.env("KUBECACHEDIR", self.state_dir().join("kube-cache"));
+        command.env("KUBECACHEDIR", self.state_dir().join("kube-cache")).env("PODNET_STATE", self.clusters_dir());
         for (variable, _) in std::env::vars_os() {
             // These would override the kubeconfig.
             if variable.to_string_lossy().starts_with("HELM_KUBE") || variable == "KUBERNETES_SERVICE_HOST" {
@@ -27,7 +27,7 @@ impl Cluster {
 
     /// A `kubectl` command, for [`Background`](crate::Background).
     pub fn kubectl_command(&self, args: &[&str]) -> Command {
-        self.command(&tool("kubectl"), args)
+        self.go_command("kubectl", args)
     }
 
     /// Runs `kubectl` and returns its standard output.
@@ -77,7 +77,14 @@ impl Cluster {
 
     /// A `helm` command, for [`Background`](crate::Background).
     pub fn helm_command(&self, args: &[&str]) -> Command {
-        self.command(&tool("helm"), args)
+        self.go_command("helm", args)
+    }
+
+    /// Most of these end before a collection of garbage would be of any use.
+    fn go_command(&self, name: &str, args: &[&str]) -> Command {
+        let mut command = self.command(&tool(name), args);
+        command.env("GOGC", "800").env("GOMAXPROCS", "1");
+        command
     }
 
     /// Runs `helm` and returns its standard output.

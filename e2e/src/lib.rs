@@ -3,6 +3,7 @@
 //! A helper panics, with the command and its output, when it fails; the `try_` ones return the error
 //! instead. Every command and every wait has a timeout.
 
+mod api;
 mod audit;
 mod cluster;
 mod command;
@@ -22,7 +23,9 @@ mod recorder;
 mod release;
 mod stock;
 mod tally;
+mod thrift;
 mod traces;
+mod turns;
 mod wait;
 mod workload;
 
@@ -41,5 +44,6 @@ pub use recorder::{CordonRecorder, Recorder};
 pub use release::Release;
 pub use stock::{Caller, Stock};
 pub use tally::{CALL_DEADLINE, Counts, Mark, Tally};
+pub use turns::take_turn;
 pub use wait::{holds_for, secs, wait_for, wait_until};
 pub use workload::{SERVERS, SPARE_TAINT, Workload};

@@ -7,6 +7,7 @@ use anyhow::{Context, Result};
 
 use crate::Cluster;
 use crate::command::must;
+use crate::turns::count_nodes;
 
 /// The LAN's gateway, which stands in for a host outside the cluster.
 pub const LAN_IPV4: IpAddr = IpAddr::V4(Ipv4Addr::new(172, 30, 0, 1));
@@ -61,12 +62,14 @@ impl Cluster {
     #[track_caller]
     pub fn join(&self, node: u32) {
         self.script(&["join", &node.to_string()]);
+        count_nodes(self.running_nodes().len() as u32);
     }
 
     /// Boots a new node that registers with taints, such as `podnet.dev/not-ready=true:NoSchedule`.
     #[track_caller]
     pub fn join_with_taints(&self, node: u32, taints: &str) {
         self.script(&["join", &node.to_string(), taints]);
+        count_nodes(self.running_nodes().len() as u32);
     }
 
     /// Cuts a node's power. Its disk and its Node object stay.

@@ -17,13 +17,14 @@ pub enum ProxyMode {
 pub struct Options {
     pub(crate) label: String,
     pub(crate) nodes: u32,
+    pub(crate) busy_as: u32,
     pub(crate) settings: Vec<(&'static str, String)>,
 }
 
 impl Options {
     pub(crate) fn new(label: &str) -> Self {
         // Each setting is named, so that one in the user's environment cannot change a test.
-        Self { label: label.to_owned(), nodes: 3, settings: Vec::new() }
+        Self { label: label.to_owned(), nodes: 3, busy_as: 0, settings: Vec::new() }
             .pod_cidr(Some("10.244.0.0/16"))
             .service_cidr("10.96.0.0/16")
             .controllers("*")
@@ -37,6 +38,11 @@ impl Options {
     /// How many nodes start (default 3). With 0, the control plane runs alone.
     pub fn nodes(self, nodes: u32) -> Self {
         Self { nodes, ..self }
+    }
+
+    /// For a test that keeps the cores busier than its nodes suggest: it takes its turn as one of that many nodes.
+    pub fn busy_as(self, nodes: u32) -> Self {
+        Self { busy_as: nodes, ..self }
     }
 
     /// The controller manager's `--cluster-cidr` (default `10.244.0.0/16`). With `None`, Nodes get no `podCIDR`.

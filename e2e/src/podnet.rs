@@ -132,7 +132,12 @@ impl Cluster {
 
     /// The `NetworkConfig`, or an error while it or the API server is away.
     pub fn try_config(&self) -> Result<Value> {
-        self.try_kubectl_json(&["get", "networkconfigs.podnet.dev", "cluster"]).inspect(keep_sample)
+        let mut config = self.try_get("/apis/podnet.dev/v1alpha1/networkconfigs/cluster")?;
+        if let Some(metadata) = config["metadata"].as_object_mut() {
+            metadata.remove("managedFields");
+        }
+        keep_sample(&config);
+        Ok(config)
     }
 
     /// Merges JSON into the `NetworkConfig`'s spec; `null` removes a field.
@@ -198,6 +203,6 @@ impl Cluster {
         let entry = |node: &Value| {
             (string(&node["metadata"]["name"]), elements(&node["spec"]["subnets"]).iter().map(subnet).collect())
         };
-        elements(&self.kubectl_json(&["get", "nodenetworks.podnet.dev"])["items"]).iter().map(entry).collect()
+        elements(&must(self.try_get("/apis/podnet.dev/v1alpha1/nodenetworks"))["items"]).iter().map(entry).collect()
     }
 }

@@ -5,6 +5,7 @@ use std::net::{IpAddr, SocketAddr};
 use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 
+use crate::api::pods_path;
 use crate::command::must;
 use crate::kubectl::{elements, string};
 use crate::paths::{text, traffic_binary};
@@ -72,7 +73,7 @@ impl Cluster {
 
     /// As [`Self::pods`], but an error while the API server is down.
     pub fn try_pods(&self, namespace: &str, selector: &str) -> Result<Vec<Pod>> {
-        let list = self.try_kubectl_json(&["get", "pods", "-n", namespace, "-l", selector])?;
+        let list = self.try_get(&pods_path(namespace, selector))?;
         Ok(elements(&list["items"]).iter().map(Pod::parse).collect())
     }
 

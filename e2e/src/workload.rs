@@ -115,9 +115,8 @@ impl<'a> Workload<'a> {
 
     /// Whether a node takes a caller.
     fn is_open(&self, node: u32) -> bool {
-        let taints =
-            self.cluster.try_kubectl(&["get", "node", &format!("node{node}"), "-o", "jsonpath={.spec.taints}"]);
-        !taints.is_ok_and(|taints| taints.contains(SPARE_TAINT))
+        let node = self.cluster.try_get(&format!("/api/v1/nodes/node{node}"));
+        !node.is_ok_and(|node| node["spec"]["taints"].to_string().contains(SPARE_TAINT))
     }
 
     /// How many distinct servers and callers have ever existed.
@@ -172,7 +171,7 @@ impl Cluster {
 }
 
 fn schedulable(cluster: &Cluster, node: u32) -> Result<()> {
-    let node = cluster.try_kubectl_json(&["get", "node", &format!("node{node}")])?;
+    let node = cluster.try_get(&format!("/api/v1/nodes/node{node}"))?;
     let taints = &node["spec"]["taints"];
     let is_temporary = |key: String| key.ends_with("/not-ready") || key.ends_with("/network-unavailable");
     ensure!(!elements(taints).iter().any(|taint| is_temporary(string(&taint["key"]))), "its taints are {taints}");

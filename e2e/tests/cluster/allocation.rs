@@ -14,7 +14,7 @@ fn nodes(items: impl Iterator<Item = (String, Value)>) -> String {
 }
 
 fn control_plane(label: &str, spec: &Value) -> Cluster {
-    let cluster = Cluster::builder(label).nodes(0).pod_cidr(None).controllers("serviceaccount").start();
+    let cluster = Cluster::builder(label).nodes(0).busy_as(3).pod_cidr(None).controllers("serviceaccount").start();
     cluster.kubectl(&["apply", "-f", "crds/networkconfigs.yaml", "-f", "crds/nodenetworks.yaml"]);
     cluster.wait_crds();
     cluster.apply(&config_manifest(spec));

@@ -51,8 +51,12 @@ fn cases() -> Vec<Case> {
 
 impl Stage {
     fn start() -> Self {
-        let cluster =
-            Cluster::builder("cases").nodes(0).pod_cidr(None).controllers("serviceaccount-controller").start();
+        let cluster = Cluster::builder("cases")
+            .nodes(0)
+            .busy_as(3)
+            .pod_cidr(None)
+            .controllers("serviceaccount-controller")
+            .start();
         let (runtime, kubeconfig) = (Runtime::new().unwrap(), Kubeconfig::read_from(cluster.kubeconfig()).unwrap());
         let config = runtime.block_on(Config::from_custom_kubeconfig(kubeconfig, &KubeConfigOptions::default()));
         let client = runtime.block_on(async { Client::try_from(config.unwrap()).unwrap() });

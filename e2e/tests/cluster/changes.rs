@@ -35,8 +35,10 @@ impl<'a> Stage<'a> {
     fn begin(&self, edit: &Value, pause_before: Option<&str>) {
         let pace = json!({"migration": {"approval": null, "pauseBefore": pause_before.map(|phase| [phase])}});
         self.cluster.patch_spec(&with(edit.clone(), pace));
-        let config =
-            self.cluster.wait_config("a plan", secs(60), |it| it["status"]["migration"]["phase"] != "Completed");
+        let config = self.cluster.wait_config("a plan", secs(60), |config| {
+            let phase = config["status"]["migration"]["phase"].as_str();
+            phase.is_some_and(|phase| !["Preflight", "Completed"].contains(&phase))
+        });
         if config["status"]["migration"]["phase"] == "AwaitingApproval" {
             self.cluster.approve(&[]);
         }

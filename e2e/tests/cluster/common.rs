@@ -182,8 +182,9 @@ pub fn given(file: &str) -> std::path::PathBuf {
 
 /// The node whose turn it is, and its step.
 pub fn turn(cluster: &Cluster) -> Value {
-    let state = cluster.kubectl(&["get", "cm", "-n", "kube-system", "podnet-state", "-o", "jsonpath={.data.content}"]);
-    serde_json::from_str::<Value>(&state).unwrap()["migration"]["drain"]["turn"].clone()
+    let state = cluster.try_get("/api/v1/namespaces/kube-system/configmaps/podnet-state").unwrap();
+    serde_json::from_str::<Value>(state["data"]["content"].as_str().unwrap()).unwrap()["migration"]["drain"]["turn"]
+        .clone()
 }
 
 pub fn assert_no_podnet_taint_or_transit(cluster: &Cluster) {

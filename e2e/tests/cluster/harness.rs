@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::process::{self, Command};
 use std::{env, fs};
 
-use podnet_e2e::{Background, Cluster, cluster_script, secs, wait_until};
+use podnet_e2e::{Background, Cluster, cluster_script, secs, take_turn, wait_until};
 use serde_json::json;
 
 /// The processes whose command line names the cluster's state.
@@ -20,6 +20,7 @@ fn processes_of(state: &Path) -> Vec<PathBuf> {
 #[test]
 #[ignore = "needs root and the local cluster: run `make test`"]
 fn a_cluster_goes_down_when_its_owner_is_killed() {
+    take_turn(1);
     let name = format!("orphan-{}", process::id());
     let state = Path::new(&env::var("PODNET_STATE").unwrap_or("/tmp/podnet-clusters".into())).join(&name);
     let mut owner = Background::start(Command::new("sleep").arg("180"));

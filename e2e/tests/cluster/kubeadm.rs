@@ -68,7 +68,7 @@ fn codes(cluster: &Cluster, wanted: &[&str]) {
 #[test]
 #[ignore = "needs root and the local cluster: run `make test`"]
 fn a_kubeadm_cluster_migrates_and_lives_through_what_its_owner_does_next() {
-    let cluster = Cluster::builder("kubeadm").kubeadm().start();
+    let cluster = Cluster::builder("kubeadm").kubeadm().busy_as(5).start();
     let workload = running(&cluster, &spec(&[OLD]));
     assert_works(&cluster, &workload, OLD);
     codes(&cluster, &[]);
