@@ -211,9 +211,11 @@ impl Scanner {
             _ => return Ok(Some((describe(&error), kind.resource()))),
         }
         let mut allowed = Vec::new();
-        for namespace in self.namespaces.iter().filter(|_| kind.namespaced) {
-            if self.list(client, kind, &format!("/namespaces/{namespace}")).await.is_ok() {
-                allowed.push(namespace);
+        if kind.namespaced {
+            for namespace in self.namespaces.iter() {
+                if self.list(client, kind, &format!("/namespaces/{namespace}")).await.is_ok() {
+                    allowed.push(namespace);
+                }
             }
         }
         let outside = if allowed.is_empty() { String::new() } else { format!(" outside {}", some_of(allowed)) };

@@ -11,25 +11,34 @@ pub fn fresh(spec: &NetworkConfigSpec, applied: Network, install: &Install) -> S
     State { applied, settings: Settings::from_spec(spec), template, ..State::default() }
 }
 
+/// Whether a guest has yet to be installed, or waits for some node's label.
+fn is_waiting(snapshot: &Snapshot, template: &Template, guest: &Guest) -> bool {
+    let mut nodes = snapshot.nodes.values().filter(|node| selects(template, node));
+    guest.set.is_none() || is_confined(guest) && nodes.any(|node| !guest.is_invited(node))
+}
+
+/// The addon that runs already: the one that the spec names, or else another.
+fn running_addon(snapshot: &Snapshot, named: &Addon, state: &State) -> Option<Found> {
+    let find = |addon: &Addon| addon.setup.find(snapshot, &state.applied.cidrs, &state.settings);
+    // A tracked addon that the spec does not name may be there only to enforce policy.
+    let others = || addons::all().filter(|addon| !addon.kind.is_guest());
+    // A guest that waits is where the cluster is going, if another addon runs now.
+    if let Some(guest) = named.setup.guest(snapshot, &state.settings)
+        && is_waiting(snapshot, &state.template, &guest)
+    {
+        for found in others().filter_map(find) {
+            if found.key.as_deref() != Some(guest.key) {
+                return Some(found);
+            }
+        }
+    }
+    find(named).or_else(|| others().find_map(find))
+}
+
 /// What to apply to a cluster with nothing stored, and why not. An addon that runs already is applied as it is.
 pub fn first_install(cluster: &Cluster, spec: &NetworkConfigSpec, mut state: State) -> (State, Vec<Finding>) {
     let (snapshot, named) = (cluster.snapshot, addons::of(spec.addon.kind));
-    // A tracked addon that the spec does not name may be there only to enforce policy.
-    let others = || addons::all().filter(|addon| !addon.kind.is_guest());
-    let (find, guest) = (
-        |addon: &Addon| addon.setup.find(snapshot, &state.applied.cidrs, &state.settings),
-        named.setup.guest(snapshot, &state.settings),
-    );
-    // A guest that waits for some node's label is where the cluster is going, if another addon runs now.
-    let waits = |guest: &&Guest| {
-        let mut nodes = snapshot.nodes.values().filter(|node| selects(&state.template, node));
-        guest.set.is_none() || is_confined(guest) && nodes.any(|node| !guest.is_invited(node))
-    };
-    let is_apart = |guest: &Guest, found: &Found| found.key.as_deref() != Some(guest.key);
-    let origin =
-        guest.as_ref().filter(waits).and_then(|guest| others().filter_map(find).find(|it| is_apart(guest, it)));
-    let found = origin.or_else(|| [named].into_iter().chain(others()).find_map(find));
-    let findings = match found {
+    let findings = match running_addon(snapshot, named, &state) {
         None => {
             named.setup.take_over(snapshot, &mut state);
             let other = addons::running(snapshot).into_iter().find(|it| it.is_network && !it.managed);

@@ -51,13 +51,14 @@ impl Decision {
     pub fn store(snapshot: &Snapshot, state: State) -> Self {
         let step = |state: &State| state.migration.as_ref().map(|migration| migration.checkpoint());
         let moved_on = snapshot.state().is_some_and(|stored| step(stored) != step(&state));
-        let events = state.migration.iter().filter(|_| moved_on).map(|migration| {
+        let mut events = Vec::new();
+        if moved_on && let Some(migration) = &state.migration {
             let kind = if migration.is_forward() { "Migration" } else { "Rollback" };
             let verb = if migration.is_running() { "move to" } else { "are in" };
             let message = format!("plan {}: pods {verb} {}", migration.plan, migration.ends()[1]);
-            Event { warning: false, reason: format!("{kind}{:?}", migration.phase), message }
-        });
-        Self { events: events.collect(), state: Some(state), ..Self::default() }
+            events.push(Event { warning: false, reason: format!("{kind}{:?}", migration.phase), message });
+        }
+        Self { events, state: Some(state), ..Self::default() }
     }
 
     /// Whether the config must be read afresh first, because acting on a stale pause or revert cannot be undone.

@@ -125,7 +125,7 @@ impl<'a> Review<'a> {
     fn propose(self, cluster: &Cluster<'a>, spec: &NetworkConfigSpec, change: Change, state: &mut State) -> Self {
         let proposal = addons::propose(cluster, spec, change);
         let is_sound = proposal.findings.iter().all(|finding| finding.severity != Severity::Error);
-        if let Some(first) = proposal.change.first_part().filter(|_| is_sound) {
+        if is_sound && let Some(first) = proposal.change.first_part() {
             return self.propose(cluster, spec, first, state);
         }
         let mut review = self.refused(proposal.findings.clone());
@@ -208,9 +208,10 @@ impl<'a> Review<'a> {
             // Risks matter until the first eviction. From then on only a clash of ranges or a certain crash is a reason to stop.
             let target = addons::of(change.to.addon).advisor;
             let has_evicted = addons::strategy(migration).has_evicted(migration);
-            let found = match has_evicted {
-                true => [clashes(cluster, spec, &change.to), target.check_running(cluster, &change)].concat(),
-                false => addons::propose(cluster, spec, change.clone()).findings,
+            let found = if has_evicted {
+                [clashes(cluster, spec, &change.to), target.check_running(cluster, &change)].concat()
+            } else {
+                addons::propose(cluster, spec, change.clone()).findings
             };
             let accepted = [spec.migration.accepted_risks(), &migration.accepted_risks].concat();
             let errors = found.iter().filter(|finding| finding.severity == Severity::Error);

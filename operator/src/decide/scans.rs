@@ -42,9 +42,10 @@ pub fn awaited(cluster: &Cluster, spec: &MigrationSpec) -> Standing {
         return Reason::Checking.working(SCANNING);
     };
     let message = format!("{SCANNING}, and the API server has failed: {cause}");
-    match elapsed(*first, cluster.now, spec.progress_deadline_seconds.into()) {
-        true => Reason::MigrationDeadlineExceeded.stalled(message),
-        false => Reason::Checking.working(message),
+    if elapsed(*first, cluster.now, spec.progress_deadline_seconds.into()) {
+        Reason::MigrationDeadlineExceeded.stalled(message)
+    } else {
+        Reason::Checking.working(message)
     }
 }
 

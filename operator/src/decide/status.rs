@@ -253,10 +253,14 @@ fn migration(
 fn events(before: &NetworkConfigStatus, after: &NetworkConfigStatus) -> Vec<Event> {
     let in_phase = after.is("Reconciling") && after.migration.as_ref().is_some_and(|m| m.phase != Phase::Completed);
     let watched = [("Ready", !in_phase, after.is("Stalled")), ("Degraded", after.is("Degraded"), true)];
-    let event = |(kind, wanted, warning): (&str, bool, bool)| {
-        let now =
-            after.condition(kind).filter(|now| before.condition(kind).is_none_or(|then| then.reason != now.reason))?;
-        wanted.then(|| Event { warning, reason: now.reason.clone(), message: now.message.clone() })
-    };
-    watched.into_iter().filter_map(event).collect()
+    let mut events = Vec::new();
+    for (kind, wanted, warning) in watched {
+        if wanted
+            && let Some(now) = after.condition(kind)
+            && before.condition(kind).is_none_or(|then| then.reason != now.reason)
+        {
+            events.push(Event { warning, reason: now.reason.clone(), message: now.message.clone() });
+        }
+    }
+    events
 }

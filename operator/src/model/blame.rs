@@ -42,7 +42,9 @@ pub fn blame<'a>(losses: &[Loss<'a>]) -> BTreeMap<&'a str, Vec<Loss<'a>>> {
     while !open.is_empty() {
         if suspects.is_empty() {
             let mut peers: BTreeMap<&str, BTreeSet<&str>> = BTreeMap::new();
-            open.iter().flat_map(Loss::ends).for_each(|(end, other)| _ = peers.entry(end).or_default().insert(other));
+            for (end, other) in open.iter().flat_map(Loss::ends) {
+                peers.entry(end).or_default().insert(other);
+            }
             suspects = match peers.values().map(BTreeSet::len).max() {
                 // Of a lone pair, it is the end that does not answer, or both if neither does.
                 Some(1) => open.iter().map(|loss| loss.to).collect(),
@@ -51,7 +53,10 @@ pub fn blame<'a>(losses: &[Loss<'a>]) -> BTreeMap<&'a str, Vec<Loss<'a>>> {
         }
         open.retain(|loss| {
             let ends = BTreeSet::from([loss.from, loss.to]);
-            ends.intersection(&suspects).map(|node| blamed.entry(node).or_default().push(*loss)).count() == 0
+            for node in ends.intersection(&suspects) {
+                blamed.entry(node).or_default().push(*loss);
+            }
+            ends.is_disjoint(&suspects)
         });
         suspects.clear();
     }

@@ -140,8 +140,10 @@ impl<'a> Cluster<'a> {
     pub fn is_released(&self, node: &str) -> bool {
         let turn = self.migration.and_then(Migration::turn).filter(|turn| turn.node == node);
         let is_due = turn.is_some_and(|turn| turn.step == Step::Recreating);
-        let saved = is_due && self.map_version(names::SAVED_NODE_MAP).is_some();
-        let gone = self.snapshot.memory.departures.get(node).filter(|_| !saved);
+        if is_due && self.map_version(names::SAVED_NODE_MAP).is_some() {
+            return false;
+        }
+        let gone = self.snapshot.memory.departures.get(node);
         let ranges = self.table.peers.get(node).into_iter().flat_map(|peer| &peer.role).flat_map(|role| &role.ranges);
         gone.is_some_and(|since| elapsed(*since, self.now, RECREATION_SECONDS))
             && !self.subnets(node).iter().map(|subnet| &subnet.cidr).chain(ranges).any(|it| self.is_in_use(node, *it))

@@ -42,13 +42,16 @@ pub fn manageable_proxy(snapshot: &Snapshot) -> Result<(&ProxyConfig, &DaemonSet
     let config = snapshot.proxy_config().filter(|config| config.is_kubeadms);
     let config = config.ok_or("its settings are not config.conf in the ConfigMap kube-proxy")?;
     let pods = snapshot.daemon_set(KUBE_PROXY).ok_or("there is no kube-proxy DaemonSet")?;
-    let reads_file = |(_, _, words): (_, _, &[String])| flag(words, "config").is_some();
-    match config.has_range_line {
-        false => Err("config.conf has no clusterCIDR line"),
-        _ if !pods.rolling_update => Err("its DaemonSet does not use RollingUpdate"),
-        _ if !snapshot.component(Component::KubeProxy).all(reads_file) => Err("it is configured by flags"),
-        _ => Ok((config, pods)),
+    if !config.has_range_line {
+        return Err("config.conf has no clusterCIDR line");
     }
+    if !pods.rolling_update {
+        return Err("its DaemonSet does not use RollingUpdate");
+    }
+    if snapshot.component(Component::KubeProxy).any(|(_, _, words)| flag(words, "config").is_none()) {
+        return Err("it is configured by flags");
+    }
+    Ok((config, pods))
 }
 
 /// kube-proxy's configuration with another `clusterCIDR` and every other line as it was.

@@ -38,7 +38,7 @@ impl Layout {
         let asked = addon.cni.clone().unwrap_or_default();
         let clean = |path: String| path.trim_end_matches('/').to_owned();
         Self {
-            linked_bin_dir: self.linked_bin_dir.filter(|_| asked.bin_dir.is_none()),
+            linked_bin_dir: if asked.bin_dir.is_none() { self.linked_bin_dir } else { None },
             bin_dir: asked.bin_dir.map(clean).or(self.found_bin_dir.clone()).unwrap_or(BIN_DIR.into()),
             conf_dir: asked.conf_dir.map(clean).or(self.found_conf_dir.clone()).unwrap_or(CONF_DIR.into()),
             ..self
@@ -47,11 +47,17 @@ impl Layout {
 
     /// Takes an adopted install's directories, in place of the usual ones.
     pub fn adopt(&mut self, Carried { bin_dir, conf_dir, .. }: &Carried) {
-        if let Some(directory) = bin_dir.clone().filter(|_| self.bin_dir == BIN_DIR) {
-            (self.found_bin_dir, self.bin_dir) = (bin_dir.clone(), directory);
+        if self.bin_dir == BIN_DIR
+            && let Some(directory) = bin_dir
+        {
+            self.found_bin_dir = Some(directory.clone());
+            self.bin_dir = directory.clone();
         }
-        if let Some(directory) = conf_dir.clone().filter(|_| self.conf_dir == CONF_DIR) {
-            (self.found_conf_dir, self.conf_dir) = (conf_dir.clone(), directory);
+        if self.conf_dir == CONF_DIR
+            && let Some(directory) = conf_dir
+        {
+            self.found_conf_dir = Some(directory.clone());
+            self.conf_dir = directory.clone();
         }
     }
 

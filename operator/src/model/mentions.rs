@@ -122,9 +122,11 @@ impl<'a> Mentions<'a> {
             Value::Array(items) => {
                 self.texts(&|| path.into(), items.iter().filter_map(Value::as_str));
                 for item in items.iter().filter(|item| !item.is_string()) {
-                    match item["name"].as_str().filter(|_| item["value"].is_string()) {
-                        Some(name) => self.value(&format!("{path}.{name}"), &item["value"]),
-                        None => self.value(path, item),
+                    match item["name"].as_str() {
+                        Some(name) if item["value"].is_string() => {
+                            self.value(&format!("{path}.{name}"), &item["value"])
+                        }
+                        _ => self.value(path, item),
                     }
                 }
             }

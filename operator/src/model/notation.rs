@@ -35,9 +35,10 @@ pub fn written(line: &str) -> Vec<Written> {
         let (before, text, mut rest) = (&line[..start.start()], start.as_str(), &line[start.end()..]);
         let is_inside_word = before.ends_with(|c: char| c.is_ascii_alphanumeric() || c == '.');
         if !is_inside_word || before.ends_with("\\n") || before.ends_with("\\t") {
-            match text.contains(':') {
-                true => found.extend(ipv6(text, rest)),
-                false => found.extend(ipv4(text, &mut rest, before.ends_with("//"))),
+            if text.contains(':') {
+                found.extend(ipv6(text, rest));
+            } else {
+                found.extend(ipv4(text, &mut rest, before.ends_with("//")));
             }
         }
         at = line.len() - rest.len();
@@ -85,10 +86,11 @@ fn ipv4(start: &str, rest: &mut &str, is_url: bool) -> Vec<Written> {
     }
     if let Some((length, after)) = rest.strip_prefix('/').map(number).filter(|it| !it.0.is_empty() && !is_url) {
         *rest = after;
-        let read = length.parse().ok().or_else(|| mask_length(length)).and_then(range);
-        let unreadable = (count == 4).then(|| Written::Unreadable(format!("{start}/{length}")));
-        let is_whole = |read: &IpNet| usize::from(read.prefix_len()) <= count * 8;
-        return Vec::from_iter(read.filter(is_whole).map(Written::Range).or(unreadable));
+        return match length.parse().ok().or_else(|| mask_length(length)).and_then(range) {
+            Some(read) if usize::from(read.prefix_len()) <= count * 8 => vec![Written::Range(read)],
+            _ if count == 4 => vec![Written::Unreadable(format!("{start}/{length}"))],
+            _ => Vec::new(),
+        };
     }
     if count < 4 {
         let open = rest.trim_start_matches('\\').strip_prefix('.');
@@ -110,15 +112,24 @@ fn ipv4(start: &str, rest: &mut &str, is_url: bool) -> Vec<Written> {
     Vec::from_iter(range(32).map(Written::Range))
 }
 
+/// The range that leading groups stand for before a wildcard, as in `fd00:10:*`.
+fn ipv6_wildcard(text: &str, rest: &str) -> Option<IpNet> {
+    if !rest.starts_with(['*', '%']) {
+        return None;
+    }
+    let groups = text.strip_suffix(':')?.trim_end_matches(':');
+    let first = format!("{groups}::").parse::<Ipv6Addr>().ok()?;
+    IpNet::new(first.into(), u8::try_from(groups.split(':').count() * 16).ok()?).ok()
+}
+
 fn ipv6(text: &str, rest: &str) -> Option<Written> {
-    let wildcard = || {
-        let groups = text.strip_suffix(':').filter(|_| rest.starts_with(['*', '%']))?.trim_end_matches(':');
-        let first = format!("{groups}::").parse::<Ipv6Addr>().ok()?;
-        IpNet::new(first.into(), u8::try_from(groups.split(':').count() * 16).ok()?).ok()
-    };
-    let read = wildcard().or(text.parse::<IpNet>().ok()).or(text.parse::<IpAddr>().ok().map(IpNet::from));
-    let unreadable = || (text.contains("::") && text.contains('/')).then(|| Written::Unreadable(text.into()));
-    read.map(|range| Written::Range(range.trunc())).or_else(unreadable)
+    let read =
+        ipv6_wildcard(text, rest).or(text.parse::<IpNet>().ok()).or(text.parse::<IpAddr>().ok().map(IpNet::from));
+    match read {
+        Some(range) => Some(Written::Range(range.trunc())),
+        None if text.contains("::") && text.contains('/') => Some(Written::Unreadable(text.into())),
+        None => None,
+    }
 }
 
 #[cfg(test)]

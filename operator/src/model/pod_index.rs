@@ -62,7 +62,10 @@ impl Index<Pod> for PodIndex {
     }
 
     fn remove(&mut self, slot: Slot, pod: &Pod) {
-        let Some(hosted) = self.by_node.get_mut(&pod.node).filter(|_| !pod.finished) else { return };
+        if pod.finished {
+            return;
+        }
+        let Some(hosted) = self.by_node.get_mut(&pod.node) else { return };
         hosted.all.retain(|other| *other != slot);
         hosted.resident.retain(|other| *other != slot);
         if hosted.all.is_empty() {
@@ -170,7 +173,7 @@ mod tests {
                     }
                     3..6 => assert_eq!(pods.observe(&key, version, None), expected.remove(&key).is_some()),
                     kind => {
-                        let pod = pods.get(&key).filter(|_| kind == 6).cloned().unwrap_or(pod);
+                        let pod = if kind == 6 { pods.get(&key).cloned().unwrap_or(pod) } else { pod };
                         let is_new = expected.insert(key.clone(), (pod.clone(), true)).is_none_or(|it| it.0 != pod);
                         let changed = if kind == 7 {
                             pods.learn(&key, version, pod)

@@ -64,9 +64,10 @@ pub fn config_file(pod: &Value, container: &Value, path: &str) -> Option<(String
     let (volume, inner) = mounted(pod, container, path)?;
     let projected = volume["projected"]["sources"].items().map(|source| &source["configMap"]);
     [&volume["configMap"]].into_iter().chain(projected).find_map(|map| {
-        let key = match map["items"].is_array() {
-            true => text(&map["items"].items().find(|item| item["path"] == *inner)?["key"]),
-            false => &inner,
+        let key = if map["items"].is_array() {
+            text(&map["items"].items().find(|item| item["path"] == *inner)?["key"])
+        } else {
+            &inner
         };
         Some((map["name"].as_str()?.into(), key.into()))
     })

@@ -62,7 +62,9 @@ impl<'a> Workloads<'a> {
         {
             let Controller { replicas, owner, .. } = controller;
             let mut name = ObjectRef::new(kind, key);
-            if let Some(parent) = owner.as_ref().filter(|_| kind == "ReplicaSet") {
+            if kind == "ReplicaSet"
+                && let Some(parent) = owner
+            {
                 let parent_name = ObjectRef::owner(key.split('/').next().unwrap_or_default(), parent);
                 parents.insert(std::mem::replace(&mut name, parent_name.clone()), parent_name);
             }
@@ -77,11 +79,14 @@ impl<'a> Workloads<'a> {
 
         let mut workloads = Self { all: Vec::new(), shapes: HashMap::default(), indexes: HashMap::new() };
         for Kin { shape, pods, serving } in snapshot.pods.kin() {
-            let index = shape.owner.as_ref().filter(|_| !shape.mirror).map(|owner| {
-                let own = ObjectRef::owner(&shape.namespace, owner);
-                let object = parents.get(&own).cloned().unwrap_or(own);
-                workloads.add(object)
-            });
+            let index = match &shape.owner {
+                Some(owner) if !shape.mirror => {
+                    let own = ObjectRef::owner(&shape.namespace, owner);
+                    let object = parents.get(&own).cloned().unwrap_or(own);
+                    Some(workloads.add(object))
+                }
+                _ => None,
+            };
             if let Some(workload) = index.and_then(|index| workloads.all.get_mut(index)) {
                 workload.replicas += pods;
                 workload.ready += serving;
@@ -125,7 +130,10 @@ impl<'a> Workloads<'a> {
     }
 
     fn of_mut(&mut self, pod: &Pod) -> Option<&mut Replicas> {
-        let (index, _) = self.of(pod).filter(|_| !pod.finished)?;
+        if pod.finished {
+            return None;
+        }
+        let (index, _) = self.of(pod)?;
         self.all.get_mut(index)
     }
 

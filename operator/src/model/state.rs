@@ -76,7 +76,7 @@ impl Settings {
     pub fn from_spec(spec: &NetworkConfigSpec) -> Self {
         let sorted = |texts: &[String]| BTreeSet::from_iter(texts.iter().filter_map(|text| cidr::parse(text).ok()));
         let ranges = |texts| Vec::from_iter(sorted(texts));
-        let guest = spec.addon.external.as_ref().filter(|_| spec.addon.kind == AddonType::External);
+        let guest = if spec.addon.kind == AddonType::External { spec.addon.external.as_ref() } else { None };
         Self {
             backend: spec.addon.backend(),
             mtu: None,

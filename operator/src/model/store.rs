@@ -87,8 +87,13 @@ impl<T, I: Index<T>> Store<T, I> {
     }
 
     fn slot(&self, key: &str) -> Option<Slot> {
-        let search = || self.order.get(self.place(key)).filter(|slot| self.key_at(**slot) == key);
-        self.names.get(key).or_else(|| key.contains('/').then(search)?).copied()
+        if let Some(slot) = self.names.get(key) {
+            return Some(*slot);
+        }
+        if !key.contains('/') {
+            return None;
+        }
+        self.order.get(self.place(key)).copied().filter(|slot| self.key_at(*slot) == key)
     }
 
     fn key_at(&self, slot: Slot) -> &str {
@@ -212,14 +217,18 @@ impl<T: PartialEq, I: Index<T>> Store<T, I> {
             }
             None => {
                 let slot = self.entries.insert(Entry { key: key.into(), version, value }) as Slot;
-                self.names.extend((!key.contains('/')).then(|| (key.into(), slot)));
+                if !key.contains('/') {
+                    self.names.insert(key.into(), slot);
+                }
                 self.order.insert(self.place(key), slot);
                 (slot, true)
             }
         };
-        self.unseen.get_mut(slot as usize).into_iter().for_each(|is_unseen| *is_unseen = false);
+        if let Some(is_unseen) = self.unseen.get_mut(slot as usize) {
+            *is_unseen = false;
+        }
         let entry = |slot: Slot| self.entries.get(slot as usize);
-        if let Some(own) = entry(slot).filter(|_| is_new) {
+        if is_new && let Some(own) = entry(slot) {
             self.index.insert(slot, &own.value, |slot| entry(slot).map_or("", |it| &it.key));
         }
         is_new

@@ -13,7 +13,7 @@ source!(ResourceQuota => quotas: Quantities = room);
 /// A quota with scopes may not apply to a pod, and counts as none.
 fn room(quota: ResourceQuota) -> Quantities {
     let is_scoped = quota.spec.is_some_and(|spec| spec.scopes.is_some() || spec.scope_selector.is_some());
-    let status = json!(quota.status.filter(|_| !is_scoped));
+    let status = if is_scoped { Value::Null } else { json!(quota.status) };
     let left = |name: &str| Some(amount(&status["hard"][name])? - amount(&status["used"][name]).unwrap_or(0.0));
     RESOURCES.map(|names| names.into_iter().filter_map(left).fold(f64::MAX, f64::min))
 }
@@ -41,6 +41,31 @@ fn is_one_per_node(template: &Value) -> bool {
         || pod["containers"].items().flat_map(|it| it["ports"].items()).any(|port| port["hostPort"].as_u64() > Some(0))
 }
 
+fn condition<'a>(status: &'a Value, kind: &str) -> &'a Value {
+    status["conditions"].items().find(|it| it["type"] == kind).unwrap_or(&Value::Null)
+}
+
+/// Since when a condition has had the status `holds`, if it has it now.
+fn since(status: &Value, kind: &str, holds: &str) -> Option<Time> {
+    let condition = condition(status, kind);
+    if condition["status"] != holds {
+        return None;
+    }
+    condition["lastTransitionTime"].as_str()?.parse().ok()
+}
+
+fn update(status: &Value, generation: Option<i64>) -> Update {
+    if status["observedGeneration"].as_i64() < generation {
+        Update::UnderWay
+    } else if number(&status["updatedReplicas"]) >= number(&status["replicas"]) {
+        Update::Done
+    } else if condition(status, "Progressing")["reason"] == "ProgressDeadlineExceeded" {
+        Update::Failed
+    } else {
+        Update::UnderWay
+    }
+}
+
 fn deployment(Raw { metadata, spec, status, .. }: Raw) -> Controller {
     let (replicas, strategy, template) = (number(&spec["replicas"]).unwrap_or(1), &spec["strategy"], &spec["template"]);
     let limit = |field: &str, rounds_up: bool| {
@@ -49,25 +74,19 @@ fn deployment(Raw { metadata, spec, status, .. }: Raw) -> Controller {
     };
     let (recreates, pod) = (strategy["type"] == "Recreate", &template["spec"]);
     let has_claim = pod["volumes"].items().any(|it| it["persistentVolumeClaim"].is_object());
-    let bars = [
-        (recreates, "its strategy is Recreate"),
-        (spec["paused"] == true, "it is paused"),
-        (limit("maxSurge", true) == 0, "its maxSurge is 0, so it has no room to surge"),
-        (has_claim, "a second pod may not be able to share its persistent volume"),
-    ];
-    let condition = |kind: &str| status["conditions"].items().find(|it| it["type"] == kind).unwrap_or(&Value::Null);
-    let updated = number(&status["updatedReplicas"]);
-    let update = match () {
-        _ if status["observedGeneration"].as_i64() < metadata.generation => Update::UnderWay,
-        _ if updated >= number(&status["replicas"]) => Update::Done,
-        _ if condition("Progressing")["reason"] == "ProgressDeadlineExceeded" => Update::Failed,
-        _ => Update::UnderWay,
-    };
-    let since = |kind: &str, holds: &str| {
-        Some(condition(kind)).filter(|it| it["status"] == holds)?["lastTransitionTime"].as_str()?.parse().ok()
+    let bar = if recreates {
+        Some("its strategy is Recreate")
+    } else if spec["paused"] == true {
+        Some("it is paused")
+    } else if limit("maxSurge", true) == 0 {
+        Some("its maxSurge is 0, so it has no room to surge")
+    } else if has_claim {
+        Some("a second pod may not be able to share its persistent volume")
+    } else {
+        None
     };
     let rolling = Rolling {
-        bar: bars.into_iter().find_map(|(holds, why)| holds.then_some(why)),
+        bar,
         one_per_node: is_one_per_node(template)
             .then(|| serde_json::from_value(pod["nodeSelector"].clone()).unwrap_or_default()),
         demand: demand(pod),
@@ -75,9 +94,9 @@ fn deployment(Raw { metadata, spec, status, .. }: Raw) -> Controller {
             .as_str()
             .unwrap_or_default()
             .into(),
-        update,
-        refused_since: since("ReplicaFailure", "True"),
-        short_since: since("Available", "False"),
+        update: update(&status, metadata.generation),
+        refused_since: since(&status, "ReplicaFailure", "True"),
+        short_since: since(&status, "Available", "False"),
     };
     Controller {
         replicas,

@@ -11,16 +11,21 @@ source!(ConfigMap => maps: Map = map, in names::NAMESPACE);
 
 fn map(object: ConfigMap) -> Map {
     let (meta, data) = (object.metadata, object.data.unwrap_or_default());
+    known_map(&meta, &data).unwrap_or_else(|| Map::Other(mentions(&meta, &data)))
+}
+
+fn known_map(meta: &ObjectMeta, data: &Data) -> Option<Map> {
+    if meta.namespace.as_deref() != Some(names::NAMESPACE) {
+        return None;
+    }
     let labelled = meta.labels.as_ref().is_some_and(|labels| labels.contains_key(names::PEERS_LABEL));
-    let known = match meta.name.as_deref().filter(|_| meta.namespace.as_deref() == Some(names::NAMESPACE)) {
-        Some(names::STATE_MAP | names::STATE_COPY_MAP | names::UNINSTALL_MAP) => Some(Map::State(State::decode(&data))),
-        Some(names::KUBEADM_MAP) => kubeadm(&meta, &data).map(Map::Kubeadm),
-        Some(names::SAVED_NODE_MAP) => Some(Map::Other(Vec::new())),
-        Some(name) if labelled => Part::decode(name, &data).map(|part| Map::Peers(part, Lineage::read(&data))),
-        Some(_) => proxy(&meta, &data).map(Map::KubeProxy).or_else(|| addons::settings(&data).map(Map::Addon)),
-        None => None,
-    };
-    known.unwrap_or_else(|| Map::Other(mentions(&meta, &data)))
+    match meta.name.as_deref()? {
+        names::STATE_MAP | names::STATE_COPY_MAP | names::UNINSTALL_MAP => Some(Map::State(State::decode(data))),
+        names::KUBEADM_MAP => kubeadm(meta, data).map(Map::Kubeadm),
+        names::SAVED_NODE_MAP => Some(Map::Other(Vec::new())),
+        name if labelled => Part::decode(name, data).map(|part| Map::Peers(part, Lineage::read(data))),
+        _ => proxy(meta, data).map(Map::KubeProxy).or_else(|| addons::settings(data).map(Map::Addon)),
+    }
 }
 
 fn mentions(meta: &ObjectMeta, data: &Data) -> Vec<Mention> {
@@ -30,11 +35,14 @@ fn mentions(meta: &ObjectMeta, data: &Data) -> Vec<Mention> {
 }
 
 fn proxy(meta: &ObjectMeta, data: &Data) -> Option<ProxyConfig> {
-    let kubeadms = data.get("config.conf").filter(|_| meta.name.as_deref() == Some(names::KUBE_PROXY));
+    let kubeadms = if meta.name.as_deref() == Some(names::KUBE_PROXY) { data.get("config.conf") } else { None };
     let text = kubeadms.or_else(|| data.values().find(|text| text.contains("KubeProxyConfiguration")))?;
     let config: Value = serde_saphyr::from_str(text).ok()?;
+    if kubeadms.is_none() && config["kind"] != "KubeProxyConfiguration" {
+        return None;
+    }
     let field = |name: &str| config[name].as_str().unwrap_or_default().to_owned();
-    (kubeadms.is_some() || config["kind"] == "KubeProxyConfiguration").then(|| ProxyConfig {
+    Some(ProxyConfig {
         text: text.clone(),
         range: field("clusterCIDR"),
         local_mode: field("detectLocalMode"),

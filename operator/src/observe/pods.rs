@@ -21,21 +21,34 @@ fn command_line(container: &core::Container) -> impl Iterator<Item = &str> + Clo
     container.command.iter().chain(&container.args).flatten().map(String::as_str)
 }
 
+fn component_in(container: &core::Container) -> Option<Component> {
+    let known = [("kube-proxy", Component::KubeProxy), ("kube-controller-manager", Component::ControllerManager)];
+    for (name, component) in known {
+        // The program comes first, or after a shell, a log wrapper or hyperkube.
+        let words = command_line(container).flat_map(str::split_whitespace).filter(|word| !word.starts_with('-'));
+        if container.name == name || words.take(3).any(|word| word.rsplit('/').next() == Some(name)) {
+            return Some(component);
+        }
+    }
+    None
+}
+
 /// A shape with only the Kubernetes component that a pod spec runs, and where that has its configuration.
 pub fn component(spec: &core::PodSpec) -> Option<Shape> {
-    let known = [("kube-proxy", Component::KubeProxy), ("kube-controller-manager", Component::ControllerManager)];
-    let (index, component) = spec.containers.iter().enumerate().find_map(|(index, container)| {
-        // The program comes first, or after a shell, a log wrapper or hyperkube.
-        let words = || command_line(container).flat_map(str::split_whitespace).filter(|word| !word.starts_with('-'));
-        let is =
-            |name: &str| container.name == name || words().take(3).any(|word| word.rsplit('/').next() == Some(name));
-        known.into_iter().find(|(name, _)| is(name)).map(|(_, component)| (index, component))
-    })?;
+    let (index, component) =
+        spec.containers.iter().enumerate().find_map(|(index, it)| Some((index, component_in(it)?)))?;
     let pod = json!(spec);
     let (container, words) = (&pod["containers"][index], command_words(&pod["containers"][index]));
-    let config = flag(&words, "config").filter(|_| container["volumeMounts"].is_array()).map(|path| {
-        Box::new(config_file(&pod, container, path).map_or(ConfigSource::Hidden, |(name, _)| ConfigSource::Map(name)))
-    });
+    let mut config = None;
+    if container["volumeMounts"].is_array()
+        && let Some(path) = flag(&words, "config")
+    {
+        let source = match config_file(&pod, container, path) {
+            Some((name, _)) => ConfigSource::Map(name),
+            None => ConfigSource::Hidden,
+        };
+        config = Some(Box::new(source));
+    }
     Some(Shape { config, component: Some((component, words)), ..Shape::default() })
 }
 
@@ -102,7 +115,8 @@ fn pod(object: core::Pod) -> Pod {
     let is_own = is_own || meta.labels.as_ref().is_some_and(|labels| labels.contains_key(names::RUN_LABEL));
     let created = instant(meta.creation_timestamp.as_ref()).unwrap_or_default();
     let ready = status.conditions.iter().flatten().find(|condition| condition.type_ == "Ready");
-    let Shape { component, config, .. } = in_system.then(|| component(&spec)).flatten().unwrap_or_default();
+    let Shape { component, config, .. } =
+        if in_system { component(&spec).unwrap_or_default() } else { Shape::default() };
     let shape = Shape {
         owner: controller(&meta),
         host_network: spec.host_network == Some(true),
@@ -118,7 +132,7 @@ fn pod(object: core::Pod) -> Pod {
         settings: restarts::unversioned_settings(&meta, &spec),
         mentions: if is_own || component.is_some() { Vec::new() } else { mentions(&meta, &spec) },
         pins: addons::all().flat_map(|addon| addon.objects.pins(&meta)).collect(),
-        node_selector: spec.node_selector.clone().filter(|_| is_own).unwrap_or_default(),
+        node_selector: if is_own { spec.node_selector.clone().unwrap_or_default() } else { Labels::default() },
         component,
         config,
         namespace: meta.namespace.unwrap_or_default(),

@@ -27,29 +27,58 @@ pub fn pods_per_node(network: &Network, family: Family) -> u64 {
 
 /// The capacity of each range of `network`.
 pub fn capacity(cluster: &Cluster, spec: &NetworkConfigSpec, network: &Network) -> Vec<Capacity> {
+    if !network.has_subnets() {
+        return Vec::new();
+    }
     let template = Template::new(spec, &Install::default());
     let nodes = || cluster.snapshot.nodes.iter().filter(|(_, node)| selects(&template, node));
     let mut pool = cluster.taken.clone();
-    let of_range = |range: &IpNet| {
-        let family = Family::of_range(*range);
-        let (room, is_last) = (pods_per_node(network, family), network.ranges(family).last() == Some(*range));
-        // A node that has outgrown its first subnet needs as many again.
-        let lacking = |name: &str| {
-            let (subnets, is_own) = (cluster.subnets(name), |subnet: &IpNet| Family::of_range(*subnet) == family);
-            let had: Vec<IpNet> = all_active(subnets).filter(is_own).collect();
-            let pods = cluster.pods_on(name).filter(|(_, pod)| had.len() > 1 && pod.is_addressed()).count();
-            let held = subnets.iter().filter(|subnet| is_own(&subnet.cidr) && network.fits(subnet.cidr)).count();
-            (pods.div_ceil(room.max(1) as usize)).clamp(1, had.len().max(1)).saturating_sub(held)
-        };
-        let mut allocate = || network.ranges(family).find_map(|range| pool.allocate(range, network.mask(family)));
-        let unhoused = nodes().filter(|(name, _)| is_last && (0..lacking(name)).any(|_| allocate().is_none()));
-        Capacity {
-            cidr: *range,
-            subnets: network.subnet_count(*range),
+    let mut capacities = Vec::new();
+    for &range in &network.cidrs {
+        let family = Family::of_range(range);
+        let room = pods_per_node(network, family);
+        let mut nodes_without_room = 0;
+        if network.ranges(family).last() == Some(range) {
+            for (name, _) in nodes() {
+                let lacking = subnets_lacking(cluster, network, family, room, name);
+                if !allocate(&mut pool, network, family, lacking) {
+                    nodes_without_room += 1;
+                }
+            }
+        }
+        capacities.push(Capacity {
+            cidr: range,
+            subnets: network.subnet_count(range),
             pods_per_node: room,
             nodes: nodes().count(),
-            nodes_without_room: unhoused.count(),
-        }
+            nodes_without_room,
+        });
+    }
+    capacities
+}
+
+/// How many more subnets of `room` pods a node needs. One that has outgrown its first subnet needs as many again.
+fn subnets_lacking(cluster: &Cluster, network: &Network, family: Family, room: u64, node: &str) -> usize {
+    let subnets = cluster.subnets(node);
+    let is_own = |subnet: &IpNet| Family::of_range(*subnet) == family;
+    let had = all_active(subnets).filter(is_own).count();
+    let needed = if had > 1 {
+        let pods = cluster.pods_on(node).filter(|(_, pod)| pod.is_addressed()).count();
+        pods.div_ceil(room.max(1) as usize).clamp(1, had)
+    } else {
+        1
     };
-    network.cidrs.iter().filter(|_| network.has_subnets()).map(of_range).collect()
+    let held = subnets.iter().filter(|subnet| is_own(&subnet.cidr) && network.fits(subnet.cidr)).count();
+    needed.saturating_sub(held)
+}
+
+/// Takes up to `count` subnets from `pool`, and says whether it had them all.
+fn allocate(pool: &mut Pool, network: &Network, family: Family, count: usize) -> bool {
+    for _ in 0..count {
+        let subnet = network.ranges(family).find_map(|range| pool.allocate(range, network.mask(family)));
+        if subnet.is_none() {
+            return false;
+        }
+    }
+    true
 }

@@ -29,10 +29,19 @@ impl Change {
     /// Compares two networks. Where more than one strategy would do, `spec` chooses.
     pub fn new(from: Network, to: Network, spec: &NetworkConfigSpec) -> Self {
         let masks = |network: &Network| (network.node_mask_size_ipv4, network.node_mask_size_ipv6);
-        let mut differences = Vec::from_iter((from.addon != to.addon).then_some(Difference::Addon));
-        differences.extend((from.families() != to.families()).then_some(Difference::Families));
-        differences.extend((from.cidrs != to.cidrs).then_some(Difference::Ranges));
-        differences.extend((masks(&from) != masks(&to)).then_some(Difference::NodeMask));
+        let mut differences = Vec::new();
+        if from.addon != to.addon {
+            differences.push(Difference::Addon);
+        }
+        if from.families() != to.families() {
+            differences.push(Difference::Families);
+        }
+        if from.cidrs != to.cidrs {
+            differences.push(Difference::Ranges);
+        }
+        if masks(&from) != masks(&to) {
+            differences.push(Difference::NodeMask);
+        }
         // Where every subnet still fits, no node has to change sides.
         let widens = from.families().into_iter().all(|family| to.widens(&from, family));
         let strategy = match (from.addon.addressing(), to.addon.addressing()) {
@@ -47,9 +56,15 @@ impl Change {
     /// Adds the change from one backend and MTU to another, where both are known and they differ.
     pub fn with_datapaths(mut self, from: Option<Datapath>, to: Option<Datapath>) -> Self {
         let Some((from, to)) = from.zip(to).filter(|(from, to)| from != to) else { return self };
-        self.strategy = if self.from == self.to { MigrationKind::DatapathSwitch } else { self.strategy };
-        self.differences.extend((from.backend != to.backend).then_some(Difference::Backend));
-        self.differences.extend((from.mtu != to.mtu).then_some(Difference::Mtu));
+        if self.from == self.to {
+            self.strategy = MigrationKind::DatapathSwitch;
+        }
+        if from.backend != to.backend {
+            self.differences.push(Difference::Backend);
+        }
+        if from.mtu != to.mtu {
+            self.differences.push(Difference::Mtu);
+        }
         Self { datapath: Some(DatapathChange { from, to }), ..self }
     }
 
@@ -126,7 +141,7 @@ impl Change {
 
     /// The change of the backend or the MTU, if that is all there is to it.
     pub fn retuned(&self) -> Option<DatapathChange> {
-        self.datapath.filter(|_| self.strategy == MigrationKind::DatapathSwitch)
+        if self.strategy == MigrationKind::DatapathSwitch { self.datapath } else { None }
     }
 
     /// The migration that makes this change, at the start of Preparing.

@@ -86,7 +86,10 @@ pub fn is_alone(restarter: &Restarter, pod: &Pod) -> bool {
 
 /// What to do about a pod that [`is_alone`]. A second replica does not suit them all.
 pub fn single_replica(restarter: &Restarter, key: &str, pod: &Pod) -> Option<Finding> {
-    let (_, workload) = restarter.workloads.of(pod).filter(|_| is_alone(restarter, pod))?;
+    let (_, workload) = restarter.workloads.of(pod)?;
+    if !is_alone(restarter, pod) {
+        return None;
+    }
     let (object, controller) = (workload.object.clone(), workload.controller(restarter.cluster.snapshot));
     if workload.replicas > 1 {
         let message = format!(

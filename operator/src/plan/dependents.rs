@@ -116,9 +116,10 @@ impl Dependents {
         }
         let (_, found, omitted) = self.groups.entry((code.to_string(), severity)).or_insert((code, BTreeMap::new(), 0));
         // The config stands for what an earlier search has left out.
-        match found.len() < LIMIT || found.contains_key(&object) || object == CONFIG {
-            true => drop(found.entry(object).or_insert(message)),
-            false => *omitted += 1,
+        if found.len() < LIMIT || found.contains_key(&object) || object == CONFIG {
+            found.entry(object).or_insert(message);
+        } else {
+            *omitted += 1;
         }
     }
 
@@ -138,10 +139,16 @@ impl Dependents {
     pub fn findings(self) -> Vec<Finding> {
         let (mut findings, mut seen) = (Vec::new(), HashSet::new());
         for ((name, severity), (code, found, omitted)) in self.groups {
-            let found = found.into_iter().filter(|(object, _)| seen.insert((name.clone(), object.clone())));
-            findings.extend(found.map(|(object, message)| code.clone().with(severity, object, message)));
-            let message = format!("{omitted} more places have this finding: fix those that are listed, and plan again");
-            findings.extend((omitted > 0).then(|| code.with(severity, CONFIG, message)));
+            for (object, message) in found {
+                if seen.insert((name.clone(), object.clone())) {
+                    findings.push(code.clone().with(severity, object, message));
+                }
+            }
+            if omitted > 0 {
+                let message =
+                    format!("{omitted} more places have this finding: fix those that are listed, and plan again");
+                findings.push(code.with(severity, CONFIG, message));
+            }
         }
         findings
     }
@@ -167,7 +174,7 @@ pub fn in_snapshot(cluster: &Cluster, spec: &NetworkConfigSpec, change: &Change,
     }
     let (workloads, mut seen) = (std::cell::LazyCell::new(|| Workloads::new(snapshot)), HashSet::new());
     for (key, pod) in snapshot.pods.iter().filter(|(_, pod)| !pod.shape.mentions.is_empty() && !pod.finished) {
-        let owner = pod.shape.owner.as_ref().filter(|_| !pod.shape.mirror);
+        let owner = if pod.shape.mirror { None } else { pod.shape.owner.as_ref() };
         let object = || match (workloads.of(pod), owner) {
             (Some((_, workload)), _) => workload.object.clone(),
             (_, Some(owner)) => ObjectRef::owner(&pod.shape.namespace, owner),

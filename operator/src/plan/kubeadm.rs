@@ -27,40 +27,51 @@ enum PodSubnet {
     Remove,
 }
 
+fn is_within(ranges: &[IpNet], inner: &IpNet) -> bool {
+    ranges.iter().any(|range| range.contains(inner))
+}
+
+fn has_node_outside(cluster: &Cluster, ranges: &[IpNet]) -> bool {
+    pod_cidrs(cluster).any(|(_, own)| !is_within(ranges, &own))
+}
+
+/// kubeadm refuses a podSubnet that has no room for its default node mask, or room for over 2^16 nodes.
+fn is_valid_pod_subnet(range: &IpNet) -> bool {
+    let mask = AddonType::default().default_mask(Family::of_range(*range));
+    (mask - 16..=mask).contains(&range.prefix_len())
+}
+
 impl<'a> KubeadmEdit<'a> {
     /// The edit for a cluster that runs `network`, if it needs one.
     pub fn needed(cluster: &Cluster<'a>, aim: &Aim, network: &Network) -> Option<Self> {
         let Map::Kubeadm(config) = cluster.snapshot.maps.get(&names::key(names::KUBEADM_MAP))? else { return None };
         let (stated, uses_pod_cidrs) = (&config.pod_subnet, network.addon.addressing() == Addressing::PodCidr);
-        let within = |ranges: &[IpNet], inner: &IpNet| ranges.iter().any(|range| range.contains(inner));
-        let strays_from = |ranges: &[IpNet]| pod_cidrs(cluster).any(|(_, own)| !within(ranges, &own));
         // A tracked addon may have other pools in the stated range.
         let is_named =
-            |range: &IpNet| if network.addon.is_tracked() { within(stated, range) } else { stated.contains(range) };
+            |range: &IpNet| if network.addon.is_tracked() { is_within(stated, range) } else { stated.contains(range) };
         let ranges = one_for_each_family(network);
         let is_stale = ranges.is_empty() || !ranges.iter().all(is_named);
         let podnet_allocates = uses_pod_cidrs && aim.state.settings.sets_pod_cidrs;
-        let hazard = match config.stops_allocation {
-            false if strays_from(stated) => Some("crash the controller manager, since a Node's podCIDR is outside it"),
-            false if podnet_allocates => Some("make the controller manager allocate beside podnet"),
-            _ => None,
+        let hazard = if config.stops_allocation {
+            None
+        } else if has_node_outside(cluster, stated) {
+            Some("crash the controller manager, since a Node's podCIDR is outside it")
+        } else if podnet_allocates {
+            Some("make the controller manager allocate beside podnet")
+        } else {
+            None
         };
         if stated.is_empty() || !is_stale && hazard.is_none() {
             return None;
         }
 
-        // kubeadm refuses a podSubnet that has no room for its default node mask, or room for over 2^16 nodes.
-        let is_valid = |range: &IpNet| {
-            let mask = AddonType::default().default_mask(Family::of_range(*range));
-            (mask - 16..=mask).contains(&range.prefix_len())
-        };
         let needs_manager = uses_pod_cidrs && !podnet_allocates;
         let mut edit =
             Self { config, is_stale, hazard, pod_subnet: PodSubnet::Remove, stops_allocation: false, needs_manager };
-        if needs_manager || !ranges.is_empty() && ranges.iter().all(is_valid) {
+        if needs_manager || !ranges.is_empty() && ranges.iter().all(is_valid_pod_subnet) {
             edit.pod_subnet = if is_stale { PodSubnet::Set(setting(cluster, network)) } else { PodSubnet::Keep };
             edit.stops_allocation = !config.stops_allocation
-                && (podnet_allocates || strays_from(if is_stale { &network.cidrs } else { stated }));
+                && (podnet_allocates || has_node_outside(cluster, if is_stale { &network.cidrs } else { stated }));
         }
         Some(edit)
     }
@@ -73,9 +84,10 @@ impl<'a> KubeadmEdit<'a> {
             PodSubnet::Remove => vec!["remove networking.podSubnet".into()],
         };
         if self.stops_allocation {
-            let entry = match self.config.has_args_map {
-                true => r#"allocate-node-cidrs: "false""#,
-                false => r#"{name: allocate-node-cidrs, value: "false"}"#,
+            let entry = if self.config.has_args_map {
+                r#"allocate-node-cidrs: "false""#
+            } else {
+                r#"{name: allocate-node-cidrs, value: "false"}"#
             };
             edits.push(format!("add {entry} to controllerManager.extraArgs"));
         }

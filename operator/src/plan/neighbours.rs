@@ -18,16 +18,19 @@ pub fn unmovable(other: &Running) -> String {
 
 /// A Risk for each addon that gives out addresses beside the origin's, and is not the `guest` that nodes move to.
 pub fn beside(change: &Change, running: &[Running], guest: Option<&Guest>) -> Vec<Finding> {
-    let is_guest = |it: &Running| guest.is_some_and(|guest| it.object.key == guest.key);
-    let is_other = |it: &&Running| it.is_network && !it.managed && it.addon != Some(change.from.addon) && !is_guest(it);
-    let risk = |other: &Running| {
+    let (mut findings, mut seen) = (Vec::new(), HashSet::new());
+    for other in running {
+        let is_guest = guest.is_some_and(|guest| other.object.key == guest.key);
+        let is_beside = other.is_network && !other.managed && other.addon != Some(change.from.addon) && !is_guest;
+        if !is_beside || !seen.insert(other.name) {
+            continue;
+        }
         let message = format!(
             "{} runs too, and a move leaves it as it is. Nodes where its CNI config sorts first go on giving pods its \
              addresses: remove the addon that you do not use, with its CNI config",
             other.name
         );
-        Reason::SeveralAddons.risk(other.object.clone(), message)
-    };
-    let mut seen = HashSet::new();
-    running.iter().filter(is_other).filter(|it| seen.insert(it.name)).map(risk).collect()
+        findings.push(Reason::SeveralAddons.risk(other.object.clone(), message));
+    }
+    findings
 }

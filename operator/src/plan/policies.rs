@@ -19,9 +19,10 @@ fn allows(blocks: &[IpBlock], range: IpNet) -> Allows {
     if blocks.iter().any(whole) {
         return Allows::All;
     }
-    let Some(halves) = range.subnets(range.prefix_len() + 1).ok().filter(|_| blocks.iter().any(part)) else {
+    if !blocks.iter().any(part) {
         return Allows::None;
-    };
+    }
+    let Ok(halves) = range.subnets(range.prefix_len() + 1) else { return Allows::None };
     halves.map(|half| allows(blocks, half)).reduce(|a, b| if a == b { a } else { Allows::Some }).unwrap_or(Allows::None)
 }
 
@@ -48,50 +49,65 @@ fn of_one_family(change: &Change, rule: &str, blocks: &[IpBlock]) -> Option<Stri
     ))
 }
 
+/// What a rule does to pods that move from `old` to `new`, if it treats them differently there.
+fn of_one_range(rule: &str, blocks: &[IpBlock], old: IpNet, new: IpNet) -> Option<String> {
+    let (before, after) = (allows(blocks, old), allows(blocks, new));
+    if before == Allows::Some {
+        let effect = if after == Allows::All { "will open" } else { "will block" };
+        Some(format!(
+            "{effect}: {rule} allows only part of {old}, and no address in {new} stands for the same pods; use a podSelector instead"
+        ))
+    } else if after > before {
+        Some(format!(
+            "will open: {rule} keeps out pods in {old} but allows them in {new}; add {new} to the ipBlock's except"
+        ))
+    } else if after < before {
+        Some(format!(
+            "will block: {rule} allows pods in {old} but not all in {new}; add an ipBlock for {new} to that rule"
+        ))
+    } else {
+        None
+    }
+}
+
+/// Why no ipBlock bears on pods here, as the start of a message.
+fn excuse(change: &Change, running: &[Running], is_bare: bool) -> Option<String> {
+    if running.iter().any(|it| it.enforces == Some(Enforcement::ByAddress)) {
+        return None;
+    }
+    if let Some(engine) = running.iter().find(|it| it.enforces == Some(Enforcement::ByIdentity)) {
+        Some(format!("{} matches no pod by an ipBlock, so nothing changes. With another engine it", engine.name))
+    } else if is_bare {
+        Some(format!("{:?} enforces no NetworkPolicy here, so nothing changes. With an engine it", change.from.addon))
+    } else {
+        None
+    }
+}
+
 /// Each rule that will block pods that it allows now, or open to pods that it keeps out now. `is_bare` says that only the
 /// engines that are `running` enforce anything.
 pub fn ip_blocks(cluster: &Cluster, change: &Change, running: &[Running], is_bare: bool) -> Vec<Finding> {
-    let (mut findings, by) = (Vec::new(), |way| running.iter().find(|it| it.enforces == Some(way)));
-    let excuse = match by(Enforcement::ByIdentity) {
-        _ if by(Enforcement::ByAddress).is_some() => None,
-        Some(engine) => {
-            Some(format!("{} matches no pod by an ipBlock, so nothing changes. With another engine it", engine.name))
-        }
-        None => is_bare.then(|| {
-            format!("{:?} enforces no NetworkPolicy here, so nothing changes. With an engine it", change.from.addon)
-        }),
-    };
+    let excuse = excuse(change, running, is_bare);
+    let mut findings = Vec::new();
     for (key, policy) in cluster.snapshot.policies.iter() {
-        let object = || ObjectRef::new("NetworkPolicy", key);
-        findings
-            .extend(policy.unreadable.first().map(|text| unreadable(object(), "an ipBlock", text, excuse.is_none())));
-        let mut report = |message: String| {
+        if let Some(text) = policy.unreadable.first() {
+            findings.push(unreadable(ObjectRef::new("NetworkPolicy", key), "an ipBlock", text, excuse.is_none()));
+        }
+        let mut messages = Vec::new();
+        for (rule, blocks) in &policy.rules {
+            messages.extend(of_one_family(change, rule, blocks));
+        }
+        for (rule, blocks) in &policy.rules {
+            for (old, new) in change.ranges() {
+                messages.extend(of_one_range(rule, blocks, old, new));
+            }
+        }
+        for message in messages {
+            let object = ObjectRef::new("NetworkPolicy", key);
             findings.push(match &excuse {
-                Some(excuse) => Reason::NetworkPolicyRange.note(object(), format!("{excuse} {message}")),
-                None => Reason::NetworkPolicyRange.risk(object(), message),
+                Some(excuse) => Reason::NetworkPolicyRange.note(object, format!("{excuse} {message}")),
+                None => Reason::NetworkPolicyRange.risk(object, message),
             });
-        };
-        policy.rules.iter().filter_map(|(rule, blocks)| of_one_family(change, rule, blocks)).for_each(&mut report);
-        for ((rule, blocks), (old, new)) in policy.rules.iter().flat_map(|rule| change.ranges().map(move |c| (rule, c)))
-        {
-            let (before, after) = (allows(blocks, old), allows(blocks, new));
-            let message = if before == Allows::Some {
-                let effect = if after == Allows::All { "will open" } else { "will block" };
-                format!(
-                    "{effect}: {rule} allows only part of {old}, and no address in {new} stands for the same pods; use a podSelector instead"
-                )
-            } else if after > before {
-                format!(
-                    "will open: {rule} keeps out pods in {old} but allows them in {new}; add {new} to the ipBlock's except"
-                )
-            } else if after < before {
-                format!(
-                    "will block: {rule} allows pods in {old} but not all in {new}; add an ipBlock for {new} to that rule"
-                )
-            } else {
-                continue;
-            };
-            report(message);
         }
     }
     findings
@@ -102,34 +118,40 @@ pub fn ip_blocks(cluster: &Cluster, change: &Change, running: &[Running], is_bar
 pub fn enforcement(cluster: &Cluster, change: &Change, running: &[Running], enforces: Option<bool>) -> Vec<Finding> {
     let (snapshot, target) = (cluster.snapshot, change.to.addon);
     let engines = || running.iter().filter(|it| it.enforces.is_some() && it.addon != Some(target));
-    let own = [&snapshot.addon_policies, &snapshot.global_policies].into_iter().flat_map(Store::iter);
     if enforces == Some(true) {
         let dormant = Vec::from_iter(snapshot.policies.iter().map(|(key, _)| key));
+        if dormant.is_empty() || engines().any(|it| it.object.key != names::key(names::POLICY)) {
+            return Vec::new();
+        }
         let message = format!(
             "nothing enforces {} now, and {target:?} will as each pod moves: make sure that they allow what has to work",
             some_of(&dormant)
         );
-        let wakes = engines().all(|it| it.object.key == names::key(names::POLICY)) && !dormant.is_empty();
-        return Vec::from_iter(wakes.then(|| Reason::DormantPolicies.risk(CONFIG, message)));
+        return vec![Reason::DormantPolicies.risk(CONFIG, message)];
     }
+    let Some(engine) = engines().find(|it| !it.is_independent) else { return Vec::new() };
+    let mut lost = Vec::new();
     // An engine that stays reads Kubernetes' policies, and not an addon's own kinds.
-    let lost = snapshot.policies.iter().filter(|_| engines().all(|it| !it.is_independent)).chain(own);
-    let lost = Vec::from_iter(lost.map(|(key, _)| key));
-    let risk = |engine: &Running| {
-        let origin =
-            engine.addon.map_or(format!("the addon that {} works with", engine.name), |addon| format!("{addon:?}"));
-        let (lost, stay) = (some_of(&lost), format!("or stay on {origin}"));
-        let message = match enforces {
-            Some(_) => format!(
-                "{target:?} enforces no NetworkPolicy, so {lost} stop protecting each pod as it moves: set \
-                 spec.addon.builtin.networkPolicy to true, install a policy engine that needs no addon, {stay}"
-            ),
-            None => format!(
-                "podnet cannot tell whether the new addon enforces {lost}, also for callers that have yet to move: make \
-                 sure that it does, {stay}"
-            ),
-        };
-        Reason::NetworkPolicyEnforcement.risk(engine.object.clone(), message)
+    if engines().all(|it| !it.is_independent) {
+        lost.extend(snapshot.policies.iter().map(|(key, _)| key));
+    }
+    lost.extend(snapshot.addon_policies.iter().map(|(key, _)| key));
+    lost.extend(snapshot.global_policies.iter().map(|(key, _)| key));
+    if lost.is_empty() {
+        return Vec::new();
+    }
+    let origin =
+        engine.addon.map_or(format!("the addon that {} works with", engine.name), |addon| format!("{addon:?}"));
+    let (lost, stay) = (some_of(&lost), format!("or stay on {origin}"));
+    let message = match enforces {
+        Some(_) => format!(
+            "{target:?} enforces no NetworkPolicy, so {lost} stop protecting each pod as it moves: set \
+             spec.addon.builtin.networkPolicy to true, install a policy engine that needs no addon, {stay}"
+        ),
+        None => format!(
+            "podnet cannot tell whether the new addon enforces {lost}, also for callers that have yet to move: make \
+             sure that it does, {stay}"
+        ),
     };
-    Vec::from_iter(engines().find(|it| !it.is_independent && !lost.is_empty()).map(risk))
+    vec![Reason::NetworkPolicyEnforcement.risk(engine.object.clone(), message)]
 }

@@ -116,16 +116,26 @@ pub fn unused_pod_cidrs(cluster: &Cluster, applied: &Network) -> Vec<Finding> {
 /// Routes on the hosts that pods in the new range would shadow, or be shadowed by.
 pub fn host_routes(cluster: &Cluster, change: &Change) -> Vec<Finding> {
     let gained = Vec::from_iter(change.gained());
+    if gained.is_empty() {
+        return Vec::new();
+    }
     let mut seen: BTreeMap<&HostRoute, Vec<&str>> = BTreeMap::new();
     let mut unknown = Vec::new();
-    for (name, _) in cluster.snapshot.nodes.iter().filter(|_| !gained.is_empty()) {
+    for (name, _) in cluster.snapshot.nodes.iter() {
         let report = cluster.report(name);
-        unknown.extend(report.is_none_or(|report| report.host_routes_omitted.is_some()).then_some(name));
-        let routes = report.iter().flat_map(|report| &report.host_routes);
-        routes.for_each(|route| seen.entry(route).or_default().push(name));
+        if report.is_none_or(|report| report.host_routes_omitted.is_some()) {
+            unknown.push(name);
+        }
+        for route in report.iter().flat_map(|report| &report.host_routes) {
+            seen.entry(route).or_default().push(name);
+        }
     }
-    let risk = |(route, nodes): (&HostRoute, Vec<&str>)| {
-        let new = gained.iter().find(|new| overlaps(route.cidr, **new) && !change.had(route.cidr))?;
+    let mut findings = Vec::new();
+    for (route, nodes) in seen {
+        let Some(new) = gained.iter().find(|new| overlaps(route.cidr, **new) && !change.had(route.cidr)) else {
+            continue;
+        };
+        let Some(first) = nodes.first() else { continue };
         let message = format!(
             "{new} overlaps the route to {} through {} on {}; traffic to the shared addresses would go the wrong way: \
              choose another range, or remove the route",
@@ -133,11 +143,11 @@ pub fn host_routes(cluster: &Cluster, change: &Change) -> Vec<Finding> {
             route.device,
             some_of(&nodes)
         );
-        Some(Reason::OverlapsHostRoute.risk(ObjectRef::node(nodes.first()?), message))
-    };
-    let unknown = unknown.first().map(|first| {
+        findings.push(Reason::OverlapsHostRoute.risk(ObjectRef::node(first), message));
+    }
+    if let Some(first) = unknown.first() {
         let message = format!("no agent has reported all host routes of {}: check `ip route` there", some_of(&unknown));
-        Reason::OverlapsHostRoute.note(ObjectRef::node(first), format!("unknown: {message}"))
-    });
-    seen.into_iter().filter_map(risk).chain(unknown).collect()
+        findings.push(Reason::OverlapsHostRoute.note(ObjectRef::node(first), format!("unknown: {message}")));
+    }
+    findings
 }

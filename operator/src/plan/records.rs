@@ -76,25 +76,45 @@ pub fn strays(cluster: &Cluster, change: &Change, running: &[Running]) -> Vec<Fi
 ///
 /// `uses_pod_cidrs` says that pods get their addresses from that field.
 pub fn conflicts(cluster: &Cluster, from: &Network, uses_pod_cidrs: bool) -> Vec<Finding> {
-    let nodes = || cluster.snapshot.nodes.iter().filter(|_| uses_pod_cidrs);
-    let subnets = || nodes().flat_map(|(name, node)| node.own_subnets().map(move |own| (name, own)));
+    let mut findings = if uses_pod_cidrs { pod_cidr_conflicts(cluster, from) } else { Vec::new() };
+    findings.extend(first_shared_address(cluster));
+    findings
+}
+
+fn pod_cidr_conflicts(cluster: &Cluster, from: &Network) -> Vec<Finding> {
     let (list, mut taken) = (cidr::join(&from.cidrs), Pool::default());
-    let outside = Vec::from_iter(subnets().filter(|(_, own)| misses(&list, [own])));
-    let shared = Vec::from_iter(subnets().filter(|(_, own)| !taken.claim(*own)));
-    let of_nodes = |(nodes, cause): (Vec<(&str, IpNet)>, String)| {
+    let (mut outside, mut shared) = (Vec::new(), Vec::new());
+    for (name, node) in cluster.snapshot.nodes.iter() {
+        for own in node.own_subnets() {
+            if misses(&list, [&own]) {
+                outside.push((name, own));
+            }
+            if !taken.claim(own) {
+                shared.push((name, own));
+            }
+        }
+    }
+    let mut findings = Vec::new();
+    for (nodes, cause) in [(outside, format!("is outside {list}")), (shared, "overlaps another Node's".into())] {
+        let Some((first, _)) = nodes.first() else { continue };
         let named = some_of(nodes.iter().map(|(name, own)| format!("{name} ({own})")));
         let message =
             format!("the podCIDR of {named} {cause}: drain and delete such a Node, so that it registers again");
-        Some(Reason::RangeMismatch.risk(ObjectRef::node(nodes.first()?.0), message))
-    };
-    let causes = [(outside, format!("is outside {list}")), (shared, "overlaps another Node's".into())];
+        findings.push(Reason::RangeMismatch.risk(ObjectRef::node(first), message));
+    }
+    findings
+}
+
+fn first_shared_address(cluster: &Cluster) -> Option<Finding> {
     let mut holders: HashMap<IpAddr, &str> = HashMap::new();
-    let mut pods = cluster.addressed_pods().filter(|(_, pod)| pod.deletion.is_none() && pod.ready);
-    let twice = pods.find_map(|(key, pod)| {
-        let (address, other) = pod.addresses.iter().find_map(|it| Some((it, holders.insert(*it, key)?)))?;
-        let message =
-            format!("it has the address {address}, and so has {other}: delete one, and look for a second allocator");
-        Some(Reason::RangeMismatch.risk(ObjectRef::pod(key), message))
-    });
-    causes.into_iter().filter_map(of_nodes).chain(twice).collect()
+    for (key, pod) in cluster.addressed_pods().filter(|(_, pod)| pod.deletion.is_none() && pod.ready) {
+        for address in pod.addresses.iter() {
+            let Some(other) = holders.insert(*address, key) else { continue };
+            let message = format!(
+                "it has the address {address}, and so has {other}: delete one, and look for a second allocator"
+            );
+            return Some(Reason::RangeMismatch.risk(ObjectRef::pod(key), message));
+        }
+    }
+    None
 }

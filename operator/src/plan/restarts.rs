@@ -158,15 +158,20 @@ impl<'a> Restarter<'a> {
     pub fn findings(&self, object: &ObjectRef, pod: &Pod) -> Vec<Finding> {
         let rollout = self.rollout(pod);
         let is_rolled = matches!(rollout, Some(Ok(_)));
-        let evicted =
-            rollout.and_then(Result::err).filter(|_| self.cluster.snapshot.memory.may_roll_out.is_none_or(|it| it.0));
-        let evicted =
-            evicted.map(|why| Reason::NoRollout.note(object.clone(), format!("its pods are evicted, since {why}")));
+        let mut findings = Vec::new();
+        if let Some(Err(why)) = rollout
+            && self.cluster.snapshot.memory.may_roll_out.is_none_or(|it| it.0)
+        {
+            findings.push(Reason::NoRollout.note(object.clone(), format!("its pods are evicted, since {why}")));
+        }
         let has_others = self.workloads.of(pod).is_some_and(|(_, it)| it.replicas > 1 && it.object.kind != "Job");
         let message = "if its server exits at once on SIGTERM, it loses the calls that Services still send to it: give its \
                        container `lifecycle: {preStop: {sleep: {seconds: 5}}}` before the migration";
         let has_gap = (is_rolled || has_others && !self.withdraws(pod, &HashSet::new())) && self.drops_calls(pod);
-        evicted.into_iter().chain(has_gap.then(|| Reason::NoPreStop.note(object.clone(), message))).collect()
+        if has_gap {
+            findings.push(Reason::NoPreStop.note(object.clone(), message));
+        }
+        findings
     }
 
     /// The finding about the right to roll out, where that is asked for and not known to be granted.

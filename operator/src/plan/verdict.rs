@@ -25,17 +25,21 @@ pub fn unaccepted(findings: &[Finding], accepted: &[String]) -> Vec<Finding> {
 
 /// A Note for each entry of `accepted` that covers no finding. `has_scan` says that the findings include a scan's.
 pub fn unused(findings: &[Finding], accepted: &[String], has_scan: bool) -> Vec<Finding> {
-    let found =
-        Vec::from_iter(findings.iter().filter(|_| !accepted.is_empty()).map(|it| (it.code.to_string(), &it.object)));
-    let is_unused = |entry: &&String| {
+    if accepted.is_empty() {
+        return Vec::new();
+    }
+    let found = Vec::from_iter(findings.iter().map(|it| (it.code.to_string(), &it.object)));
+    let fix = "remove it, or write it as Code, Code:Kind/namespace/name or Code:Namespace/name, as a finding has them";
+    let mut notes = Vec::new();
+    for entry in accepted {
         let code = Reason::from(entry.split(':').next().unwrap_or_default().trim());
         let is_unseen = LATER.contains(&code) || !has_scan && SCANNED.contains(&code);
-        !is_unseen && !found.iter().any(|(code, object)| covers(entry, code, object))
-    };
-    let fix = "remove it, or write it as Code, Code:Kind/namespace/name or Code:Namespace/name, as a finding has them";
-    let note =
-        |entry| Reason::UnusedAcceptance.note(CONFIG, format!("{entry:?} in acceptedRisks matches no finding: {fix}"));
-    accepted.iter().filter(is_unused).map(note).collect()
+        if !is_unseen && !found.iter().any(|(code, object)| covers(entry, code, object)) {
+            let message = format!("{entry:?} in acceptedRisks matches no finding: {fix}");
+            notes.push(Reason::UnusedAcceptance.note(CONFIG, message));
+        }
+    }
+    notes
 }
 
 /// The distinct codes of some findings, as text.

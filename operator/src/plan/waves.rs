@@ -14,10 +14,16 @@ pub struct Waves<'a> {
 
 impl<'a> Waves<'a> {
     pub fn new(snapshot: &'a Snapshot, given: &'a [Wave]) -> Self {
-        let namespaces = snapshot.namespaces.iter().filter(|_| !given.is_empty());
-        let places =
-            namespaces.filter_map(|(name, labels)| Some((name, given.iter().position(|it| it.selects(labels))?)));
-        Self { given, places: places.collect() }
+        let mut places = HashMap::default();
+        if given.is_empty() {
+            return Self { given, places };
+        }
+        for (name, labels) in snapshot.namespaces.iter() {
+            if let Some(place) = given.iter().position(|wave| wave.selects(labels)) {
+                places.insert(name, place);
+            }
+        }
+        Self { given, places }
     }
 
     /// Those that a move would keep to.
