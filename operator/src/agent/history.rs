@@ -114,7 +114,10 @@ impl History {
 
     /// The header and the peers to go by instead of the table's, so that the lost subnets stay. `None` while none is.
     pub fn overlay(&self, table: &Table) -> Option<(Header, Shard)> {
-        let mut header = table.header.filter(|_| !self.lost.is_empty())?.clone();
+        if self.lost.is_empty() {
+            return None;
+        }
+        let mut header = table.header?.clone();
         header.pod_ranges = IpNet::aggregate(&[header.pod_ranges, self.ranges()].concat());
         // A subnet may have changed hands after the snapshot. Its later holder is the one with pods in it.
         let taken = self.subnets();

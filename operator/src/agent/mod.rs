@@ -186,7 +186,7 @@ impl Agent {
             table.header = Some(header);
             table.peers.extend(peers.iter().map(|(name, peer)| (name.as_str(), peer)));
         }
-        let own = table.peers.get(self.node.keeper.name.as_str()).copied().filter(|_| is_listed);
+        let own = if is_listed { table.peers.get(self.node.keeper.name.as_str()).copied() } else { None };
         let (Some(header), Some(own)) = (table.header, own) else {
             // A whole table without this node means that its subnet may go to another.
             if whole == Some(true) {

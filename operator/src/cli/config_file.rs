@@ -66,7 +66,7 @@ fn spec_of(object: &Value) -> anyhow::Result<Option<&Value>> {
     if object["kind"] != "NetworkConfig" {
         let misspelt = object["apiVersion"] == API_VERSION && object["spec"].get("podNetwork").is_some();
         ensure!(!misspelt, "kind is {}: use NetworkConfig", shown(&object["kind"]));
-        return Ok(object["networkConfig"].get("spec").filter(|_| object["kind"].is_null()));
+        return Ok(if object["kind"].is_null() { object["networkConfig"].get("spec") } else { None });
     }
     ensure!(object["apiVersion"] == API_VERSION, "apiVersion is {}: use {API_VERSION}", shown(&object["apiVersion"]));
     let name = &object["metadata"]["name"];

@@ -71,15 +71,9 @@ impl Document {
         omitted: usize,
     ) {
         let rows = Vec::from_iter(rows.into_iter().map(|row| row.map(|cell| self.literal(&cell))));
-        match self.is_markdown {
-            _ if rows.is_empty() => {}
-            false => self.blocks.push(table(headings, rows)),
-            true => {
-                let lines = [headings.join(" | "), ["---"; N].join(" | ")]
-                    .into_iter()
-                    .chain(rows.iter().map(|it| it.join(" | ")));
-                self.blocks.push(Vec::from_iter(lines.map(|line| format!("| {line} |"))).join("\n"));
-            }
+        if !rows.is_empty() {
+            let block = if self.is_markdown { markdown_table(headings, &rows) } else { table(headings, rows) };
+            self.blocks.push(block);
         }
         if omitted > 0 {
             self.paragraph(&format!("Not listed: {omitted} more."));
@@ -99,6 +93,12 @@ impl Document {
 /// A length of time, such as `1h 5m`.
 pub fn span(seconds: i64) -> String {
     humantime::format_duration(Duration::from_secs(seconds.try_into().unwrap_or(0))).to_string()
+}
+
+fn markdown_table<const N: usize>(headings: [&str; N], rows: &[[String; N]]) -> String {
+    let mut lines = vec![headings.join(" | "), ["---"; N].join(" | ")];
+    lines.extend(rows.iter().map(|row| row.join(" | ")));
+    Vec::from_iter(lines.iter().map(|line| format!("| {line} |"))).join("\n")
 }
 
 #[cfg(test)]

@@ -35,9 +35,10 @@ struct Reads {
 impl Reads {
     fn add<K: Source>(&mut self, params: ListParams) {
         let (cache, api) = (self.cache.clone(), K::scope(self.client.clone()));
-        match self.follows {
-            true => drop(tokio::spawn(cache.follow(api, params))),
-            false => self.loads.push(Box::pin(async move { cache.load(api, params).await })),
+        if self.follows {
+            tokio::spawn(cache.follow(api, params));
+        } else {
+            self.loads.push(Box::pin(async move { cache.load(api, params).await }));
         }
     }
 }
@@ -71,14 +72,14 @@ pub async fn read_nodes(cache: Arc<Cache>, client: Client, follow: Option<String
 /// Every node, judged as the operator judges it. `None` until there is enough to go by.
 pub fn rows(snapshot: &Snapshot) -> Option<Vec<Row>> {
     let listed = snapshot.nodes.is_listed() && snapshot.node_networks.is_listed() && snapshot.pods.is_listed();
-    let is_known = |state: &&State| {
-        let kinds = addons::of(state.applied.addon).objects.kinds(snapshot, true);
-        kinds.iter().all(|(_, sight, needs)| *sight == Sight::Listed || !needs.contains(&Need::Readiness))
-    };
-    let state = snapshot
-        .state()
-        .filter(|_| listed && snapshot.maps.is_listed() && snapshot.daemon_sets.is_listed())
-        .filter(is_known)?;
+    if !listed || !snapshot.maps.is_listed() || !snapshot.daemon_sets.is_listed() {
+        return None;
+    }
+    let state = snapshot.state()?;
+    let kinds = addons::of(state.applied.addon).objects.kinds(snapshot, true);
+    if kinds.iter().any(|(_, sight, needs)| *sight != Sight::Listed && needs.contains(&Need::Readiness)) {
+        return None;
+    }
     let cluster = Cluster::new(snapshot, chrono::Utc::now());
     let fleet = addons::fleet_as_deployed(&cluster, &addons::aim(state));
     // Only the operator knows that a range is full.
@@ -119,8 +120,9 @@ pub fn is_current(config: &Config) -> bool {
 /// The config's state in one line.
 pub fn headline(config: Option<&Config>) -> String {
     let Some(config) = config else { return "there is no NetworkConfig named cluster".into() };
-    let Some(ready) = config.status.condition("Ready").filter(|_| is_current(config)) else {
-        return format!("the operator has not seen generation {} of the config yet", config.generation);
+    let ready = match config.status.condition("Ready") {
+        Some(ready) if is_current(config) => ready,
+        _ => return format!("the operator has not seen generation {} of the config yet", config.generation),
     };
     let word = ["Ready", "Stalled", "Reconciling"].into_iter().find(|kind| config.status.is(kind)).unwrap_or("Waiting");
     format!("{word} ({}): {}", ready.reason, ready.message)

@@ -100,6 +100,9 @@ pub fn underlay(host: &Host, address: IpAddr) -> Result<&Link, Problem> {
         Reason::NoAddress
             .problem(format!("no interface has the Node's address {address}: set kubelet's --node-ip to one that does"))
     })?;
+    if holder.name != "lo" {
+        return Ok(holder);
+    }
     let default = host.other_routes.iter().find(|(to, _)| to.prefix_len() == 0 && to.contains(&address));
-    Ok(default.and_then(|(_, link)| host.link(*link)).filter(|_| holder.name == "lo").unwrap_or(holder))
+    Ok(default.and_then(|(_, link)| host.link(*link)).unwrap_or(holder))
 }

@@ -27,10 +27,14 @@ fn translation(port: &HostPort, pod: IpAddr) -> Option<Rule> {
     let mut tests = vec![Test::Protocol(protocol), Test::Port(port.host_port), Test::ToHost];
     if !port.host_ip.is_empty() {
         let own: IpAddr = port.host_ip.parse().ok().filter(|own| Family::of(*own) == Family::of(pod))?;
-        tests.extend((!own.is_unspecified()).then_some(Test::To(own.into())));
+        if !own.is_unspecified() {
+            tests.push(Test::To(own.into()));
+        }
     }
-    (port.host_port != 0)
-        .then(|| Rule::new(Family::of(pod), tests, [Effect::SetDestination((pod, port.container_port).into())]))
+    if port.host_port == 0 {
+        return None;
+    }
+    Some(Rule::new(Family::of(pod), tests, [Effect::SetDestination((pod, port.container_port).into())]))
 }
 
 /// The chains for these pods. There are none while no pod has a host port.
@@ -38,13 +42,18 @@ pub fn chains<'a>(pods: impl Iterator<Item = &'a Attachment>) -> Vec<Chain> {
     let (mut translations, mut hairpins) = (Vec::new(), Vec::new());
     for (pod, address) in pods.flat_map(|pod| pod.addresses().iter().map(move |it| (pod, it.address.addr()))) {
         let own: Vec<Rule> = pod.host_ports().filter_map(|port| translation(port, address)).collect();
+        if own.is_empty() {
+            continue;
+        }
         // The pod could not answer a call from itself, or from the host's loopback address.
-        let loopback = IpNet::new([127, 0, 0, 0].into(), 8).ok().filter(|_| address.is_ipv4());
-        let sources = [address.into()].into_iter().chain(loopback).filter(|_| !own.is_empty());
-        let hairpin = |source| {
-            Rule::new(Family::of(address), [Test::From(source), Test::To(address.into())], [Effect::Masquerade])
-        };
-        hairpins.extend(sources.map(hairpin));
+        let mut sources = vec![IpNet::from(address)];
+        if address.is_ipv4() {
+            sources.push(IpNet::new_assert([127, 0, 0, 0].into(), 8));
+        }
+        for source in sources {
+            let tests = [Test::From(source), Test::To(address.into())];
+            hairpins.push(Rule::new(Family::of(address), tests, [Effect::Masquerade]));
+        }
         translations.extend(own);
     }
     if translations.is_empty() {

@@ -8,17 +8,21 @@ const LIMIT: usize = 64;
 /// Other software's routes, widest first. Default routes say nothing, nor do the halves that VPNs use for one.
 /// The count is of those left out.
 pub fn report(host: &Host, header: &Header) -> (Vec<HostRoute>, Option<u32>) {
-    let is_pods =
-        |route: &(IpNet, u32)| host.is_pod_route(route) && header.pod_ranges.iter().any(|r| r.contains(&route.0));
-    let link_local = |to: &IpNet| matches!(to, IpNet::V6(to) if to.addr().is_unicast_link_local());
-    let routes =
-        host.other_routes.iter().filter(|route| route.0.prefix_len() > 1 && !link_local(&route.0) && !is_pods(route));
-    let route = |(to, link): &(IpNet, u32)| {
-        (to.prefix_len(), HostRoute { cidr: *to, device: host.link(*link).map_or("none", |link| &link.name).into() })
-    };
-    // The kernel adds a route of its own for each IPv6 address on podnet's devices.
-    let is_own = |route: &HostRoute| [PRIMARY.device, TRANSIT.device].contains(&route.device.as_str());
-    let routes: BTreeSet<(u8, HostRoute)> = routes.map(route).filter(|(_, route)| !is_own(route)).collect();
+    let mut routes = BTreeSet::new();
+    for route @ (to, link) in &host.other_routes {
+        let is_link_local = matches!(to, IpNet::V6(to) if to.addr().is_unicast_link_local());
+        if to.prefix_len() <= 1 || is_link_local {
+            continue;
+        }
+        if host.is_pod_route(route) && header.pod_ranges.iter().any(|range| range.contains(to)) {
+            continue;
+        }
+        let device = host.link(*link).map_or("none", |link| &link.name);
+        // The kernel adds a route of its own for each IPv6 address on podnet's devices.
+        if device != PRIMARY.device && device != TRANSIT.device {
+            routes.insert((to.prefix_len(), HostRoute { cidr: *to, device: device.into() }));
+        }
+    }
     let omitted = routes.len().checked_sub(LIMIT).filter(|rest| *rest > 0).map(|rest| rest as u32);
     (routes.into_iter().take(LIMIT).map(|(_, route)| route).collect(), omitted)
 }

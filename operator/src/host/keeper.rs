@@ -102,7 +102,8 @@ impl Keeper {
 
     /// Keeps the transit for as long as the table asks for it.
     pub async fn keep_transit(&mut self, orders: &Orders<'_>) -> Result<(), Problem> {
-        let Some(role) = orders.own.role.as_deref().filter(|_| orders.header.transit) else {
+        let role = if orders.header.transit { orders.own.role.as_deref() } else { None };
+        let Some(role) = role else {
             self.keep_table(transit::TABLE, Vec::new()).await?;
             if has_link(TRANSIT.device) {
                 self.dismantle(TRANSIT).await?;

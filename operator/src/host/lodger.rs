@@ -97,8 +97,10 @@ impl Resident for Lodger {
             return Ok(false);
         }
         let (disk, ranges, host) = (&keeper.disk, cidr::split(ranges), keeper.netlink.observe(PRIMARY).await?);
-        for name in guest_configs(disk).into_iter().filter(|_| was_here) {
-            remove(&disk.path(CONF_DIR, &name))?;
+        if was_here {
+            for name in guest_configs(disk) {
+                remove(&disk.path(CONF_DIR, &name))?;
+            }
         }
         let is_own = |link: u32| {
             let is_global = |address: &IpAddr| !matches!(address, IpAddr::V6(it) if it.is_unicast_link_local());

@@ -265,7 +265,9 @@ impl Netlink {
             RouteNetlinkMessage::NewRoute(route) => _ = add_route(&mut host, &route, device),
             RouteNetlinkMessage::NewNeighbour(message) => {
                 let permanent = u16::from(message.header.state) & u16::from(NeighbourState::Permanent) != 0;
-                host.entries.extend(entry(&message).filter(|_| permanent && Some(message.header.ifindex) == device));
+                if permanent && Some(message.header.ifindex) == device {
+                    host.entries.extend(entry(&message));
+                }
             }
             _ => {}
         };

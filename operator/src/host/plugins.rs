@@ -61,11 +61,13 @@ impl Bundle {
             |plugin: &str| !fs::symlink_metadata(disk.path(BIN_DIR, plugin)).is_ok_and(|found| found.len() > 0);
         let own: Vec<&str> = PLUGINS.into_iter().filter(|plugin| is_missing(plugin) || is_own(disk, plugin)).collect();
         let (on_host, mut written) = (format!("{}/{}", disk.bin_dir, self.name), Vec::new());
-        for file in names_in(&self.source).into_iter().filter(|_| !own.is_empty()) {
-            let (source, target) = (self.source.join(&file), disk.path(BIN_DIR, &self.name).join(&file));
-            if runnable_size(&target) != runnable_size(&source) {
-                replace(&target, &fs::read(source)?, 0o755)?;
-                written.push(format!("{on_host}/{file}"));
+        if !own.is_empty() {
+            for file in names_in(&self.source) {
+                let (source, target) = (self.source.join(&file), disk.path(BIN_DIR, &self.name).join(&file));
+                if runnable_size(&target) != runnable_size(&source) {
+                    replace(&target, &fs::read(source)?, 0o755)?;
+                    written.push(format!("{on_host}/{file}"));
+                }
             }
         }
         for plugin in own {
@@ -90,12 +92,17 @@ fn remove_bundles(disk: &Disk, which: impl Fn(&str) -> bool) -> anyhow::Result<(
 /// missing and are podnet's: an addon's come and go with its pod.
 fn link(disk: &Disk) -> anyhow::Result<Vec<String>> {
     let mut written = Vec::new();
-    for plugin in all(disk).filter(|_| disk.path(LINKED_BIN_DIR, "").is_dir()) {
+    if !disk.path(LINKED_BIN_DIR, "").is_dir() {
+        return Ok(written);
+    }
+    for plugin in all(disk) {
         let (path, target) = (disk.path(LINKED_BIN_DIR, plugin), Path::new(&disk.bin_dir).join(plugin));
         match (disk.path(BIN_DIR, plugin).symlink_metadata().is_ok(), path.symlink_metadata().is_ok()) {
             (true, false) => {
                 symlink(target, path).with_context(|| format!("cannot link {plugin} into containerd's bin_dir"))?;
-                written.extend(PLUGINS.contains(&plugin).then(|| format!("the link to {plugin}")));
+                if PLUGINS.contains(&plugin) {
+                    written.push(format!("the link to {plugin}"));
+                }
             }
             (false, true) if fs::read_link(&path).is_ok_and(|found| found == target) => remove(&path)?,
             _ => {}

@@ -35,7 +35,10 @@ fn lacks(pod: &Attachment, veth_prefix: Option<&str>, host: &Host, disk: &Disk) 
     let mut lacks: Vec<Lack> =
         links.iter().filter(|link| !link.up).map(|link| Lack::Kernel(Change::Raise(link.index))).collect();
     let is_own = pod.network_name == NETWORK;
-    for it in pod.addresses().iter().filter(|_| is_own || gateway.kind == LinkKind::Bridge) {
+    if !is_own && gateway.kind != LinkKind::Bridge {
+        return lacks;
+    }
+    for it in pod.addresses() {
         let (own, subnet) = (it.address.addr(), it.address.trunc());
         let missing = it.gateway.filter(|address| !host.addresses.contains(&(gateway.index, *address)));
         let prefix = if is_own { subnet.max_prefix_len() } else { subnet.prefix_len() };
@@ -45,9 +48,9 @@ fn lacks(pod: &Attachment, veth_prefix: Option<&str>, host: &Host, disk: &Disk) 
         if !host.other_routes.contains(&(route, gateway.index)) {
             lacks.push(Lack::Kernel(Change::RouteToPods(gateway.index, route)));
         }
-        lacks.extend(
-            (is_own && disk.read_state(&format!("{}/{own}", cni::leases())).is_none()).then_some(Lack::Lease(own)),
-        );
+        if is_own && disk.read_state(&format!("{}/{own}", cni::leases())).is_none() {
+            lacks.push(Lack::Lease(own));
+        }
     }
     lacks
 }
@@ -66,7 +69,7 @@ impl Pods {
         // The pods of podnet's own network must have their leases back before it gives out an address, and so before it has a config.
         let (is_own, Pods { attachments, lacking_since }) = (profile.network == NETWORK, self);
         let network = if is_own { NETWORK } else { contents["name"].as_str().unwrap_or_default() };
-        let prefix = profile.veth_prefix.filter(|_| network == profile.network);
+        let prefix = if network == profile.network { profile.veth_prefix } else { None };
         let is_urgent = is_own && !cni::is_open(&keeper.disk);
         attachments.refresh(&keeper.disk);
         let (seen, earlier) = (keeper.disk.path(RUN_DIR, ATTACHED), std::mem::take(lacking_since));
@@ -82,7 +85,9 @@ impl Pods {
             let since =
                 *lacking_since.entry(id.clone()).or_insert(earlier.get(id).copied().unwrap_or_else(Instant::now));
             if *first == Lack::Link {
-                detached.extend((since.elapsed() >= DETACHED).then(|| pod.pod()));
+                if since.elapsed() >= DETACHED {
+                    detached.push(pod.pod());
+                }
             } else if is_urgent || since.elapsed() >= TEARDOWN {
                 for lack in lacks {
                     match lack {
@@ -98,7 +103,9 @@ impl Pods {
                         Lack::Link => {}
                     }
                 }
-                detached.extend((since.elapsed() >= DETACHED).then(|| pod.pod()));
+                if since.elapsed() >= DETACHED {
+                    detached.push(pod.pod());
+                }
             }
         }
         if attached != was_attached {
@@ -109,9 +116,12 @@ impl Pods {
         let ports = host_ports::chains(with_ports.filter(|pod| pod.links(host, prefix).is_some()));
         keeper.repairs.count(Repair::Pod, mended);
         keeper.keep_table(host_ports::TABLE, ports).await?;
+        if detached.is_empty() {
+            return Ok(None);
+        }
         let message =
-            |pods| format!("something removed the host's end of the link to {}: delete those pods", some_of(pods));
-        Ok((!detached.is_empty()).then(|| Reason::PodDetached.problem(message(detached))))
+            format!("something removed the host's end of the link to {}: delete those pods", some_of(detached));
+        Ok(Some(Reason::PodDetached.problem(message)))
     }
 
     /// The addresses in `ranges` of each pod that is attached, by the runtime's records.

@@ -178,8 +178,12 @@ fn fib(is_source: bool, for_type: bool) -> Expressions {
 fn nat(family: Family, is_source: bool, options: u32) -> Expressions {
     let (kind, of_family, address_register, port_register, flags) = (1, 2, 3, 5, 7);
     let mut attributes = vec![(kind, u32::from(!is_source)), (of_family, number(family).into()), (address_register, 1)];
-    attributes.extend((!is_source).then_some((port_register, 2)));
-    attributes.extend((options != 0).then_some((flags, options)));
+    if !is_source {
+        attributes.push((port_register, 2));
+    }
+    if options != 0 {
+        attributes.push((flags, options));
+    }
     other("nat", &attributes)
 }
 
@@ -276,9 +280,16 @@ impl Rule {
 
     /// What the kernel runs. In a table for both families, that begins with a test of the family.
     pub fn expressions(&self, in_dual_table: bool) -> Vec<Expressions> {
-        let family = [meta(MetaKey::Nfproto), compare(true, [number(self.family)])];
-        let tests = self.tests.iter().flat_map(|test| test.expressions(self.family, true));
-        let effects = self.effects.iter().flat_map(|effect| effect.expressions(self.family));
-        family.into_iter().filter(|_| in_dual_table).chain(tests).chain(effects).collect()
+        let mut expressions = Vec::new();
+        if in_dual_table {
+            expressions.extend([meta(MetaKey::Nfproto), compare(true, [number(self.family)])]);
+        }
+        for test in &self.tests {
+            expressions.extend(test.expressions(self.family, true));
+        }
+        for effect in &self.effects {
+            expressions.extend(effect.expressions(self.family));
+        }
+        expressions
     }
 }

@@ -89,20 +89,39 @@ pub async fn remove_rules(iptables: &str, prefixes: &[&str], marks: &[&str]) -> 
 /// For each `saved` table with chains whose names have one of `prefixes`: the input that deletes those, every rule that
 /// leads to one, and the rules of built-in chains that hold one of `marks`. All others stay, so kube-proxy loses none.
 pub fn removals(saved: &str, prefixes: &[&str], marks: &[&str]) -> Vec<String> {
-    let is_own = |chain: &str| prefixes.iter().any(|prefix| chain.starts_with(prefix));
-    let deletion = |line: &str| {
-        let (chain, rule) = line.strip_prefix("-A ")?.split_once(' ')?;
-        let leads = [" -j ", " -g "].iter().any(|jump| line.split(jump).skip(1).any(is_own));
-        let is_marked = BUILT_IN_CHAINS.contains(&chain) && marks.iter().any(|mark| rule.contains(mark));
-        (!is_own(chain) && (leads || is_marked)).then(|| format!("-D {chain} {rule}\n"))
-    };
-    let of_table = |table: &str| {
-        let chains = table.lines().filter_map(|line| line.strip_prefix(':')?.split(' ').next());
-        let own = chains.filter(|chain| is_own(chain));
-        let [flush, delete] =
-            ["-F", "-X"].map(|verb| String::from_iter(own.clone().map(|it| format!("{verb} {it}\n"))));
-        let (name, rules) = (table.lines().find(|line| line.starts_with('*'))?, table.lines().filter_map(deletion));
-        (!flush.is_empty()).then(|| format!("{name}\n{}{flush}{delete}COMMIT\n", String::from_iter(rules)))
-    };
-    saved.split("\nCOMMIT").filter_map(of_table).collect()
+    saved.split("\nCOMMIT").filter_map(|table| table_removal(table, prefixes, marks)).collect()
+}
+
+fn table_removal(table: &str, prefixes: &[&str], marks: &[&str]) -> Option<String> {
+    let name = table.lines().find(|line| line.starts_with('*'))?;
+    let (mut rules, mut flush, mut delete) = (String::new(), String::new(), String::new());
+    for line in table.lines() {
+        if let Some(declaration) = line.strip_prefix(':')
+            && let Some(chain) = declaration.split(' ').next()
+            && has_prefix(chain, prefixes)
+        {
+            flush += &format!("-F {chain}\n");
+            delete += &format!("-X {chain}\n");
+        }
+        rules.extend(rule_removal(line, prefixes, marks));
+    }
+    if flush.is_empty() {
+        return None;
+    }
+    Some(format!("{name}\n{rules}{flush}{delete}COMMIT\n"))
+}
+
+fn rule_removal(line: &str, prefixes: &[&str], marks: &[&str]) -> Option<String> {
+    let (chain, rule) = line.strip_prefix("-A ")?.split_once(' ')?;
+    if has_prefix(chain, prefixes) {
+        return None;
+    }
+    let mut targets = line.split(" -j ").skip(1).chain(line.split(" -g ").skip(1));
+    let leads = targets.any(|target| has_prefix(target, prefixes));
+    let is_marked = BUILT_IN_CHAINS.contains(&chain) && marks.iter().any(|mark| rule.contains(mark));
+    (leads || is_marked).then(|| format!("-D {chain} {rule}\n"))
+}
+
+fn has_prefix(chain: &str, prefixes: &[&str]) -> bool {
+    prefixes.iter().any(|prefix| chain.starts_with(prefix))
 }

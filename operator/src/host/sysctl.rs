@@ -29,7 +29,11 @@ pub fn ensure_forwarding(disk: &Disk, ranges: &[IpNet], links: &[&Link]) -> anyh
         changed.push(format!("net/{setting}"));
     }
     let has_ipv4 = ranges.iter().any(|range| range.addr().is_ipv4());
-    for setting in links.iter().filter(|_| has_ipv4).map(|link| format!("ipv4/conf/{}/forwarding", link.name)) {
+    if !has_ipv4 {
+        return Ok(changed);
+    }
+    for link in links {
+        let setting = format!("ipv4/conf/{}/forwarding", link.name);
         // The interface may just have gone.
         if is(disk, &setting, "0") && fs::write(disk.path(SYSCTL_DIR, &setting), "1").is_ok() {
             changed.push(format!("net/{setting}"));

@@ -33,7 +33,7 @@ pub fn desired(node: &str, orders: &Orders, role: &Role, host: &Host) -> Result<
     let mut desired = Desired {
         device: Link { name: TRANSIT.device.into(), kind, mac: mac(node), mtu: most, up: true, ..Link::default() },
         // A guest that looks for the node's address would take the newest link that has one.
-        addresses: sources.iter().copied().filter(|_| !role.addon.is_guest()).collect(),
+        addresses: if role.addon.is_guest() { BTreeSet::new() } else { sources.iter().copied().collect() },
         entries: BTreeSet::new(),
         routes: BTreeMap::new(),
         unroutable: Vec::new(),
@@ -47,10 +47,12 @@ pub fn desired(node: &str, orders: &Orders, role: &Role, host: &Host) -> Result<
         };
         // A guest gives out an address before anyone hears of it. Until its route arrives, packets from it pass `rp_filter`,
         // and those to it are lost in silence, so that TCP tries again.
-        for range in theirs.ranges.iter().copied().filter(|_| theirs.addon.is_guest()) {
-            let via = next_hop(range, NOWHERE);
-            desired.routes.entry(range).or_insert(Hop::Tunnel { via, source: source(Family::of_range(range)) });
-            desired.entries.insert(Entry::Neighbour(via, NOWHERE));
+        if theirs.addon.is_guest() {
+            for &range in &theirs.ranges {
+                let via = next_hop(range, NOWHERE);
+                desired.routes.entry(range).or_insert(Hop::Tunnel { via, source: source(Family::of_range(range)) });
+                desired.entries.insert(Entry::Neighbour(via, NOWHERE));
+            }
         }
         let held =
             peer.subnets.iter().chain(&theirs.claims).filter(|held| theirs.ranges.iter().any(|r| r.contains(*held)));

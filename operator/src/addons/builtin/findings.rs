@@ -23,7 +23,10 @@ impl Advisor for Builtin {
 
     fn fixed_settings(&self, spec: &NetworkConfigSpec, state: &State) -> Vec<Finding> {
         let is_arriving = state.applied.addon != AddonType::Builtin && state.running().is_some();
-        Vec::from_iter(backend_change(spec, state.settings.backend, "the move has ended").filter(|_| is_arriving))
+        if !is_arriving {
+            return Vec::new();
+        }
+        Vec::from_iter(backend_change(spec, state.settings.backend, "the move has ended"))
     }
 
     fn check_install(&self, cluster: &Cluster, spec: &NetworkConfigSpec) -> Vec<Finding> {
@@ -41,16 +44,19 @@ impl Advisor for Builtin {
     }
 
     fn check_hosts(&self, cluster: &Cluster, spec: &NetworkConfigSpec, change: &Change) -> Vec<Finding> {
-        let combined = change.datapath.filter(|_| change.from != change.to).map(|it| {
-            let first = format!("the MTU changes first, with no approval and no restart, to {}", it.to);
-            backend_change(spec, it.from.backend, "the ranges have changed")
-                .unwrap_or(Reason::DatapathChange.note(CONFIG, first))
-        });
-        combined
-            .into_iter()
-            .chain(change.retuned().into_iter().flat_map(notes))
-            .chain(uplinks::findings(cluster, spec, change))
-            .collect()
+        let mut findings = Vec::new();
+        if let Some(datapath) = change.datapath
+            && change.from != change.to
+        {
+            let first = format!("the MTU changes first, with no approval and no restart, to {}", datapath.to);
+            let refusal = backend_change(spec, datapath.from.backend, "the ranges have changed");
+            findings.push(refusal.unwrap_or(Reason::DatapathChange.note(CONFIG, first)));
+        }
+        if let Some(retuned) = change.retuned() {
+            findings.extend(notes(retuned));
+        }
+        findings.extend(uplinks::findings(cluster, spec, change));
+        findings
     }
 
     fn check_running(&self, cluster: &Cluster, change: &Change) -> Vec<Finding> {
@@ -106,7 +112,7 @@ fn backend_change(spec: &NetworkConfigSpec, applied: Backend, then: &str) -> Opt
 }
 
 /// What a change of the backend or the MTU does that a reviewer should know of.
-fn notes(change: DatapathChange) -> impl Iterator<Item = Finding> {
+fn notes(change: DatapathChange) -> Vec<Finding> {
     let backend = format!(
         "nodes switch to {} once probes have shown that it passes. A connection from a host or through a NodePort to a \
          pod on another node stays on the earlier backend, and Verifying waits for it to end",
@@ -116,6 +122,12 @@ fn notes(change: DatapathChange) -> impl Iterator<Item = Finding> {
         "the DaemonSet {} changes the MTU inside running pods. It has the capability SYS_ADMIN, and is deleted at the end",
         names::RESIZER
     );
-    let notes = change.switches().then_some(backend).into_iter().chain(change.resizes().then_some(mtu));
-    notes.map(|message| Reason::DatapathChange.note(CONFIG, message))
+    let mut notes = Vec::new();
+    if change.switches() {
+        notes.push(Reason::DatapathChange.note(CONFIG, backend));
+    }
+    if change.resizes() {
+        notes.push(Reason::DatapathChange.note(CONFIG, mtu));
+    }
+    notes
 }

@@ -32,9 +32,13 @@ fn is_arriving(state: &State) -> bool {
 impl Setup for Builtin {
     /// A spec that is set back in the middle of a move no longer asks for the engine that nodes on this side still need.
     fn take_over(&self, snapshot: &Snapshot, state: &mut State) {
-        let pod = snapshot.daemon_set(names::POLICY).and_then(|set| set.pod.as_ref()).filter(|_| is_arriving(state));
-        let running = pod.and_then(|pod| pod["containers"][0]["image"].as_str());
-        state.template.engine = state.template.engine.take().or(running.map(String::from));
+        if state.template.engine.is_none()
+            && is_arriving(state)
+            && let Some(set) = snapshot.daemon_set(names::POLICY)
+            && let Some(pod) = &set.pod
+        {
+            state.template.engine = pod["containers"][0]["image"].as_str().map(String::from);
+        }
     }
 
     fn configure(&self, spec: &NetworkConfigSpec, last: &State, settings: &mut Settings, template: &mut Template) {
@@ -48,9 +52,13 @@ impl Setup for Builtin {
         }
         // Policies that a move has promised to keep hold until it ends.
         let has_sides = is_midway && last.applied.addon != AddonType::Builtin;
-        let asked = spec.addon.policy_engine().filter(|_| has_sides || last.applied.addon == AddonType::Builtin);
+        let may_ask = has_sides || last.applied.addon == AddonType::Builtin;
         let is_kept = has_sides || is_midway && spec.addon.kind != AddonType::Builtin;
-        template.engine = asked.map(String::from).or(last.template.engine.clone().filter(|_| is_kept));
+        template.engine = match spec.addon.policy_engine() {
+            Some(asked) if may_ask => Some(asked.into()),
+            _ if is_kept => last.template.engine.clone(),
+            _ => None,
+        };
         if let Some(in_force) = last.datapath() {
             // Agents take the MTU from the peer table. Their flag catches up when they restart for another reason.
             (settings.mtu, template.mtu) = (last.settings.mtu, last.template.mtu);
@@ -67,8 +75,11 @@ impl Setup for Builtin {
     fn chores(&self, cluster: &Cluster, state: &State, fleet: &Fleet) -> Vec<Action> {
         // An agent that has yet to be replaced would take a missing engine for a fault.
         let is_unasked = fleet.members.iter().all(|member| member.updated || !member.is_reachable());
-        let unused = remove_unused(cluster, fleet, names::POLICY, || engine::workload(&state.template, ""));
-        let resizer = remove_unused(cluster, fleet, names::RESIZER, || resizer_workload(&state.template));
-        unused.into_iter().filter(|_| is_unasked).chain(resizer).collect()
+        let mut actions = Vec::new();
+        if is_unasked {
+            actions.extend(remove_unused(cluster, fleet, names::POLICY, || engine::workload(&state.template, "")));
+        }
+        actions.extend(remove_unused(cluster, fleet, names::RESIZER, || resizer_workload(&state.template)));
+        actions
     }
 }

@@ -47,22 +47,31 @@ pub fn findings(cluster: &Cluster, spec: &NetworkConfigSpec, change: &Change) ->
     let mut findings = Vec::from_iter(mtu(&sites, datapath, change.to.range(Family::V6).is_some()));
     for family in families {
         findings.extend(no_address(&sites, family, is_direct));
-        findings.extend(is_direct.then(|| no_shared_link(&sites, family)).flatten());
+        if is_direct {
+            findings.extend(no_shared_link(&sites, family));
+        }
     }
-    let lacks_ipv6 = |site: &Site| site.uplink.filter(|it| !it.ipv6 && added == Some(Family::V6)).map(drop);
-    findings.extend(naming(&sites, lacks_ipv6, |node, names, ()| {
+    if added == Some(Family::V6) {
+        findings.extend(ipv6_disabled(&sites));
+    }
+    findings.extend(unreported(&sites));
+    findings
+}
+
+fn ipv6_disabled(sites: &[Site]) -> Option<Finding> {
+    let lacks_ipv6 = |site: &Site| site.uplink.is_some_and(|it| !it.ipv6).then_some(());
+    naming(sites, lacks_ipv6, |node, names, ()| {
         let fix = "set net.ipv6.conf.default.disable_ipv6 to 0, and boot without ipv6.disable=1";
         Reason::IPv6Disabled.error(node, format!("the kernel of {names} gives new interfaces no IPv6: {fix}"))
-    }));
-    findings.extend(naming(
-        &sites,
-        |site| site.uplink.is_none().then_some(()),
-        |node, names, ()| {
-            Reason::Unknown
-                .note(node, format!("unknown: no agent has reported the link of {names}, so it was not checked yet"))
-        },
-    ));
-    findings
+    })
+}
+
+fn unreported(sites: &[Site]) -> Option<Finding> {
+    let is_unreported = |site: &Site| site.uplink.is_none().then_some(());
+    naming(sites, is_unreported, |node, names, ()| {
+        let message = format!("unknown: no agent has reported the link of {names}, so it was not checked yet");
+        Reason::Unknown.note(node, message)
+    })
 }
 
 fn mtu(sites: &[Site], datapath: Datapath, has_ipv6: bool) -> Option<Finding> {
@@ -87,11 +96,10 @@ fn no_address(sites: &[Site], family: Family, is_direct: bool) -> Option<Finding
         sites,
         |site| site.address(family).is_none().then_some(()),
         |node, names, ()| {
-            let (severity, effect) = match is_direct {
-                true => (Severity::Error, "which HostGateway routes to"),
-                false => {
-                    (Severity::Risk, "so pods there may reach only other pods by it, and NodePorts do not answer in it")
-                }
+            let (severity, effect) = if is_direct {
+                (Severity::Error, "which HostGateway routes to")
+            } else {
+                (Severity::Risk, "so pods there may reach only other pods by it, and NodePorts do not answer in it")
             };
             let message =
                 format!("the Node {names} has no {family} address, {effect}: give kubelet one with --node-ip");
@@ -109,7 +117,8 @@ fn no_shared_link(sites: &[Site], family: Family) -> Option<Finding> {
         strangers.entry(ranges).or_insert_with(|| [outside.next(), outside.next()]);
     }
     let stranger = |site: &Site| {
-        let outside = strangers.get(site.uplink?.ranges.as_slice()).filter(|_| site.address(family).is_some())?;
+        site.address(family)?;
+        let outside = strangers.get(site.uplink?.ranges.as_slice())?;
         outside.iter().flatten().find(|name| **name != site.name).map(|name| name.to_string())
     };
     naming(sites, stranger, |node, _, other| {

@@ -16,8 +16,11 @@ pub fn widened(
     spec: &NetworkConfigSpec,
     weigh: fn(Reason, ObjectRef, &'static str) -> Finding,
 ) -> Vec<Finding> {
+    if spec.addon.policy_engine().is_none() {
+        return Vec::new();
+    }
     let mut findings = Vec::new();
-    for (key, policy) in snapshot.policies.iter().filter(|_| spec.addon.policy_engine().is_some()) {
+    for (key, policy) in snapshot.policies.iter() {
         let permits = || policy.ingress.iter().chain(&policy.egress).flatten();
         let namespace = key.split('/').next().unwrap_or_default();
         let has_both = policy.ingress.is_some() && policy.egress.is_some();

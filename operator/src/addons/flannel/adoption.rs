@@ -27,7 +27,8 @@ pub fn take_ranges(net_conf: &mut Value) -> Vec<IpNet> {
     let mut take = |enable: &str, default: bool, network: &str| {
         let fields = net_conf.as_object_mut()?;
         let (enabled, range) = (fields.remove(enable), fields.remove(network)?);
-        stored_range(range.as_str()?).filter(|_| enabled.and_then(|it| it.as_bool()).unwrap_or(default))
+        let is_enabled = enabled.and_then(|it| it.as_bool()).unwrap_or(default);
+        if is_enabled { stored_range(range.as_str()?) } else { None }
     };
     take("EnableIPv4", true, "Network").into_iter().chain(take("EnableIPv6", false, "IPv6Network")).collect()
 }

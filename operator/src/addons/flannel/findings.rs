@@ -55,9 +55,10 @@ impl Advisor for Flannel {
     }
 
     fn check_target(&self, cluster: &Cluster, spec: &NetworkConfigSpec, proposal: &Proposal) -> Vec<Finding> {
-        match proposal.change.strategy.has_sides() {
-            true => new_pod_cidrs(cluster, spec, proposal),
-            false => widening(cluster, spec, &proposal.change.to),
+        if proposal.change.strategy.has_sides() {
+            new_pod_cidrs(cluster, spec, proposal)
+        } else {
+            widening(cluster, spec, &proposal.change.to)
         }
     }
 
@@ -77,8 +78,10 @@ impl Advisor for Flannel {
 
 /// Refuses a second allocator.
 fn two_allocators(cluster: &Cluster, spec: &NetworkConfigSpec) -> Vec<Finding> {
-    let managers = allocating_managers(cluster)
-        .filter(|_| spec.addon.kind == AddonType::Flannel && spec.addon.node_allocator() == NodeAllocator::Podnet);
+    if spec.addon.kind != AddonType::Flannel || spec.addon.node_allocator() != NodeAllocator::Podnet {
+        return Vec::new();
+    }
+    let managers = allocating_managers(cluster);
     let message = "nodeAllocator is Podnet, but the controller manager gives Nodes their ranges too: \
                    set --allocate-node-cidrs=false on it, or nodeAllocator to ControllerManager";
     managers.map(|(key, _)| Reason::ControllerManagerRange.error(ObjectRef::pod(key), message)).collect()
@@ -109,8 +112,11 @@ fn unseen_manager(cluster: &Cluster, to: &Network) -> Option<Finding> {
 
 /// What a wider range takes. Only podnet would give a Node a subnet outside the controller manager's.
 fn widening(cluster: &Cluster, spec: &NetworkConfigSpec, to: &Network) -> Vec<Finding> {
-    let unseen = unseen_manager(cluster, to).filter(|_| spec.addon.node_allocator() == NodeAllocator::Podnet);
-    two_allocators(cluster, spec).into_iter().chain(unseen).collect()
+    let mut findings = two_allocators(cluster, spec);
+    if spec.addon.node_allocator() == NodeAllocator::Podnet {
+        findings.extend(unseen_manager(cluster, to));
+    }
+    findings
 }
 
 /// What it takes to give Nodes subnets of a new range.

@@ -40,7 +40,7 @@ fn inspect(it: &Sighting, found: &mut Running) {
     let Some(mut net_conf) = file.content(it.snapshot) else { return };
     let record =
         Record::new(ObjectRef::new("ConfigMap", file.map), "net-conf.json", &cidr::join(&take_ranges(&mut net_conf)));
-    found.record = record.filter(|_| !found.managed);
+    found.record = if found.managed { None } else { record };
 }
 
 /// flanneld refuses a Node's subnet outside its range, so such a node has no network to take over.

@@ -64,14 +64,18 @@ impl Rehoming for Flannel {
         if fits && !facts.cluster.snapshot.memory.node_in_doubt {
             return true;
         }
-        if let Some(hazard) = hazard(facts, name, node).filter(|_| !fits && !node.pod_cidrs.is_empty()) {
+        if !fits
+            && !node.pod_cidrs.is_empty()
+            && let Some(hazard) = hazard(facts, name, node)
+        {
             return steps.require(hazard);
         }
         let is_bare = node.pod_cidrs.is_empty() && facts.cluster.map_version(names::SAVED_NODE_MAP).is_none();
-        steps.actions.push(match is_bare {
-            true => Action::SetPodCidrs { node: name.into(), uid: node.uid.clone(), pod_cidrs },
-            false => Action::RecreateNode { node: name.into(), pod_cidrs },
-        });
+        if is_bare {
+            steps.actions.push(Action::SetPodCidrs { node: name.into(), uid: node.uid.clone(), pod_cidrs });
+        } else {
+            steps.actions.push(Action::RecreateNode { node: name.into(), pod_cidrs });
+        }
         steps.require(under_way)
     }
 
@@ -85,7 +89,10 @@ impl Rehoming for Flannel {
             return has_copy.map(|version| Action::DeleteMap { name: names::SAVED_NODE_MAP.into(), version });
         };
         let missing = has_copy.is_some() && cluster.snapshot.nodes.get(&turn.node).is_none();
-        let pod_cidrs = pod_cidrs(cluster, migration, &turn.node).filter(|_| missing)?;
+        if !missing {
+            return None;
+        }
+        let pod_cidrs = pod_cidrs(cluster, migration, &turn.node)?;
         Some(Action::RecreateNode { node: turn.node.clone(), pod_cidrs })
     }
 }

@@ -15,25 +15,12 @@ pub fn founders(cluster: &Cluster, aim: &Aim, mesh: &Network) -> Option<Founding
     // A Node that may be coming back keeps its ring, or its place among the founders.
     let absent = snapshot.memory.departures.keys().map(String::as_str).filter(|node| !cluster.is_released(node));
     let members: BTreeSet<&str> = selected.chain(absent).filter(|node| aim.network(node) == mesh).collect();
-    let has_ring = |node: &&str| {
-        cluster.addon_report(node).is_some_and(|report| report.ring && Role::id_is_of(&report.role, mesh))
-    };
-    let has_pods = || cluster.addressed_pods().any(|(_, pod)| is_in_mesh(cluster, pod, mesh));
-    let was_told = |node: &&str| {
-        let role = cluster.table.peers.get(node).and_then(|peer| peer.role.as_ref());
-        role.is_some_and(|role| role.ranges == mesh.cidrs && role.duty != Duty::Leave)
-    };
+    if members.is_empty() || members.iter().any(|node| has_ring(cluster, node, mesh)) {
+        return None;
+    }
     let first = !state.reached_expected_nodes && state.migration.is_none() && state.adopted.is_none();
     let begun = state.founding.clone().filter(|founding| founding.ranges == mesh.cidrs);
-    let unheard_of =
-        (cluster.table.is_whole() || first && cluster.table.peers.is_empty()) && !members.iter().any(was_told);
-    // The last peer that had the ring is gone, or the first was never named a founder.
-    let orphaned =
-        members.iter().all(|node| awaits_ring(cluster, node, mesh) && cluster.snapshot.nodes.get(node).is_some());
-    if members.is_empty()
-        || members.iter().any(has_ring)
-        || begun.is_none() && (!(unheard_of || orphaned) || has_pods())
-    {
+    if begun.is_none() && !may_begin(cluster, &members, mesh, first) {
         return None;
     }
     let size = if first { members.len() as u32 } else { 1 };
@@ -49,6 +36,24 @@ pub fn founders(cluster: &Cluster, aim: &Aim, mesh: &Network) -> Option<Founding
         }
     }
     Some(founding)
+}
+
+fn may_begin(cluster: &Cluster, members: &BTreeSet<&str>, mesh: &Network, first: bool) -> bool {
+    let is_table_known = cluster.table.is_whole() || first && cluster.table.peers.is_empty();
+    let unheard_of = is_table_known && !members.iter().any(|node| was_told(cluster, node, mesh));
+    // The last peer that had the ring is gone, or the first was never named a founder.
+    let orphaned =
+        members.iter().all(|node| awaits_ring(cluster, node, mesh) && cluster.snapshot.nodes.get(node).is_some());
+    (unheard_of || orphaned) && !cluster.addressed_pods().any(|(_, pod)| is_in_mesh(cluster, pod, mesh))
+}
+
+fn has_ring(cluster: &Cluster, node: &str, mesh: &Network) -> bool {
+    cluster.addon_report(node).is_some_and(|report| report.ring && Role::id_is_of(&report.role, mesh))
+}
+
+fn was_told(cluster: &Cluster, node: &str, mesh: &Network) -> bool {
+    let role = cluster.table.peers.get(node).and_then(|peer| peer.role.as_ref());
+    role.is_some_and(|role| role.ranges == mesh.cidrs && role.duty != Duty::Leave)
 }
 
 fn is_in_mesh(cluster: &Cluster, pod: &Pod, mesh: &Network) -> bool {

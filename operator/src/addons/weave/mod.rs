@@ -30,7 +30,9 @@ const PROGRAMS: [Program; 2] = [
     Program {
         inspect: |it, found| {
             let is_expected = it.pod["containers"].items().all(|it| variable(it, "EXPECT_NPC") != Some("0"));
-            found.enforces = found.enforces.filter(|_| is_expected);
+            if !is_expected {
+                found.enforces = None;
+            }
         },
         ..Program::engine("Weave", &["weave-npc"])
     },
@@ -82,12 +84,17 @@ impl Setup for Weave {
 
     fn chores(&self, cluster: &Cluster, state: &State, fleet: &Fleet) -> Vec<Action> {
         let stuck = fleet.members.iter().filter(|member| founding::is_stuck_founder(cluster, state, member));
-        let unused = remove_unused(cluster, fleet, NAME, || workload(&state.template, &Default::default(), &[]));
+        let mut actions = Vec::from_iter(stuck.filter_map(Member::addon_pod).map(Action::restart));
+        actions.extend(remove_unused(cluster, fleet, NAME, || workload(&state.template, &Default::default(), &[])));
         // Its list of peers is of no use once every node has left it.
         let has_left = |it: &Migration| it.from.addon == AddonType::Weave && !it.is_running();
         let is_gone = state.migration.as_ref().is_some_and(has_left) && running(cluster.snapshot).is_none();
-        let peers = cluster.map_version(NAME).filter(|_| is_gone && state.applied.addon != AddonType::Weave);
-        let peers = peers.map(|version| Action::DeleteMap { name: NAME.into(), version });
-        stuck.filter_map(Member::addon_pod).map(Action::restart).chain(unused).chain(peers).collect()
+        if is_gone
+            && state.applied.addon != AddonType::Weave
+            && let Some(version) = cluster.map_version(NAME)
+        {
+            actions.push(Action::DeleteMap { name: NAME.into(), version });
+        }
+        actions
     }
 }

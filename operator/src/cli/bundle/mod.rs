@@ -73,7 +73,9 @@ pub async fn run(args: Args, client: Client) -> anyhow::Result<()> {
         read_hosts(&client, visit, &nodes, &pods, &mut archive).await
     };
     let gathered = Visit::new(client.clone(), args.visit, "support", snapshot.state()).during(gather).await;
-    gathered.as_ref().err().inspect(|error| archive.miss("the rest", error));
+    if let Err(error) = &gathered {
+        archive.miss("the rest", error);
+    }
     let mut missing = archive.finish()?;
     let more = missing.drain(missing.len().min(20)..).count() as u32;
     print(&format!("Wrote {}\n{}", path.display(), section("Not in it, as its missing.txt says", missing, more)))?;

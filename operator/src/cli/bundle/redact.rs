@@ -51,7 +51,8 @@ impl Redactor {
                 fields.retain(|key, _| key != "managedFields");
                 let name = fields.get("name").and_then(Value::as_str).map(|name| self.is_secret.is_match(name));
                 for (key, field) in fields {
-                    match name.filter(|_| key == "value" && field.is_string()) {
+                    let is_secret_variable = if key == "value" && field.is_string() { name } else { None };
+                    match is_secret_variable {
                         Some(true) => self.take(field),
                         Some(false) if !field.as_str().is_some_and(|it| self.is_harmless.is_match(it)) => {
                             *field = GONE.into()

@@ -79,80 +79,145 @@ impl Results<'_> {
     }
 }
 
+/// What the likely cause of a failure is drawn from.
+struct Evidence<'a> {
+    trials: &'a [Trial],
+    results: &'a Results<'a>,
+    blamed: BTreeMap<&'a str, Vec<Loss<'a>>>,
+    carrier: &'a str,
+    /// The names of the NetworkPolicies that select a test pod.
+    policies: String,
+}
+
+impl Evidence<'_> {
+    fn cause(&self, kind: Kind, trial: &Trial) -> String {
+        if !trial.was_run {
+            return format!("the API server cannot run a command on {}: check its kubelet", trial.from);
+        }
+        let (cause, policies) = (self.network_cause(kind, trial), &self.policies);
+        if policies.is_empty() {
+            return cause;
+        }
+        format!(
+            "if the NetworkPolicy {policies} is enforced, it may deny the test pods: try another --namespace. Otherwise, {cause}"
+        )
+    }
+
+    fn network_cause(&self, kind: Kind, trial: &Trial) -> String {
+        let is_lost = self.results.fails_too(Kind::SameNode, trial) || self.results.fails_too(Kind::AcrossNodes, trial);
+        if is_lost || kind == Kind::FullSize {
+            let faults = [self.fault_of(&trial.to), self.fault_of(&trial.from)];
+            return faults.into_iter().flatten().min().unwrap_or_default();
+        }
+        match kind {
+            Kind::SourceAddress => {
+                "something masquerades traffic between pods: take the pod range out of that rule".into()
+            }
+            Kind::PodToService => format!("pods reach the backend directly, so check kube-proxy on {}", trial.from),
+            Kind::HostToService => format!("check kube-proxy on {}, and rp_filter on both nodes", trial.from),
+            Kind::Dns if !self.blamed.is_empty() => {
+                self.fault_of(&trial.from).unwrap_or("a DNS pod may be behind a broken path".into())
+            }
+            Kind::Dns => format!("check the pods behind Service {}, and kubelet's clusterDNS", trial.to),
+            _ if self.answers_others(trial) => self
+                .fault_of(&trial.from)
+                .unwrap_or("it answers other nodes: check allow-lists and firewalls for these".into()),
+            _ => "it fails from every node: check that it is up, and that it admits the pod range".into(),
+        }
+    }
+
+    fn fault_of(&self, node: &str) -> Option<String> {
+        let (_, message) = explain(node, self.blamed.get(node)?, self.carrier);
+        Some(format!("{node}: {message}"))
+    }
+
+    fn answers_others(&self, trial: &Trial) -> bool {
+        self.trials.iter().any(|it| it.kind == trial.kind && it.to == trial.to && it.failure.is_none())
+    }
+}
+
 pub fn diagnose(setting: &Setting, sites: &[Site], trials: &[Trial]) -> Diagnosis {
     let results = Results(trials.iter().map(|it| ((it.kind, &*it.from, &*it.to, it.family), it)).collect());
-    let losses = trials.iter().filter(has_failed).filter_map(|it| {
-        let family = if it.family == Some(Family::V6) { "IPv6" } else { "IPv4" };
-        Some(Loss { from: &it.from, to: &it.to, symptom: results.symptom(it)?, family, size: None })
-    });
-    let blamed = blame(&Vec::from_iter(losses));
-    let carrier = setting.carrier.as_deref().unwrap_or("the addon's traffic between the nodes");
-    let of_node = |node: &str| Some(format!("{node}: {}", explain(node, blamed.get(node)?, carrier).1));
-    let pods = || sites.iter().flat_map(|site| site.pods.iter().flatten());
-    let policies = setting.snapshot.policies.in_namespace(setting.namespace);
-    let policies = policies.filter(|(_, policy)| pods().any(|(_, pod)| policy.selector.matches(&pod.shape.labels)));
-    let policies = some_of(policies.map(|(key, _)| key));
-
-    let cause = |kind: Kind, trial: &Trial| {
-        let is_lost = [Kind::SameNode, Kind::AcrossNodes].into_iter().any(|kind| results.fails_too(kind, trial));
-        let of_path = || of_node(&trial.to).into_iter().chain(of_node(&trial.from)).min();
-        let others = || trials.iter().filter(|it| (it.kind, &it.to) == (trial.kind, &trial.to));
-        let own = match kind {
-            _ if !trial.was_run => {
-                return format!("the API server cannot run a command on {}: check its kubelet", trial.from);
-            }
-            _ if is_lost || kind == Kind::FullSize => of_path(),
-            Kind::SourceAddress => {
-                Some("something masquerades traffic between pods: take the pod range out of that rule".into())
-            }
-            Kind::PodToService => {
-                Some(format!("pods reach the backend directly, so check kube-proxy on {}", trial.from))
-            }
-            Kind::HostToService => Some(format!("check kube-proxy on {}, and rp_filter on both nodes", trial.from)),
-            Kind::Dns if !blamed.is_empty() => {
-                of_node(&trial.from).or(Some("a DNS pod may be behind a broken path".into()))
-            }
-            Kind::Dns => Some(format!("check the pods behind Service {}, and kubelet's clusterDNS", trial.to)),
-            _ if others().any(|it| it.failure.is_none()) => of_node(&trial.from)
-                .or(Some("it answers other nodes: check allow-lists and firewalls for these".into())),
-            _ => Some("it fails from every node: check that it is up, and that it admits the pod range".into()),
-        };
-        let policy = format!(
-            "if the NetworkPolicy {policies} is enforced, it may deny the test pods: try another --namespace. Otherwise, "
-        );
-        [if policies.is_empty() { String::new() } else { policy }, own.unwrap_or_default()].concat()
+    let mut losses = Vec::new();
+    for trial in trials.iter().filter(has_failed) {
+        let Some(symptom) = results.symptom(trial) else { continue };
+        let family = if trial.family == Some(Family::V6) { "IPv6" } else { "IPv4" };
+        losses.push(Loss { from: &trial.from, to: &trial.to, symptom, family, size: None });
+    }
+    let evidence = Evidence {
+        trials,
+        results: &results,
+        blamed: blame(&losses),
+        carrier: setting.carrier.as_deref().unwrap_or("the addon's traffic between the nodes"),
+        policies: selecting_policies(setting, sites),
     };
-    let mut failures = Vec::from_iter(sites.iter().filter_map(|site| {
-        let (cause, error) = (site.pods.as_ref().err()?.clone(), "nothing was tested there".into());
-        Some(Failure { check: Kind::PodStart, from: site.node.clone(), to: String::new(), error, cause })
-    }));
-    // Over a path that carries nothing, these two say nothing.
-    let is_moot = |it: &Trial| {
-        matches!(it.kind, Some(Kind::FullSize | Kind::SourceAddress)) && results.fails_too(Kind::AcrossNodes, it)
-    };
-    failures.extend(trials.iter().filter(|trial| !is_moot(trial)).filter_map(|trial| {
-        let (check, error) = (trial.kind?, format!("{}: {}", trial.attempt, trial.failure.as_ref()?));
-        Some(Failure { check, from: trial.from.clone(), to: trial.to.clone(), error, cause: cause(check, trial) })
-    }));
-    failures.sort_by_key(|failure| failure.check);
+    let failures = failures(sites, &evidence);
+    Diagnosis {
+        passed: failures.is_empty(),
+        nodes: sites.iter().map(|site| site.node.clone()).collect(),
+        nodes_omitted: setting.total - sites.len(),
+        checks: Kind::VARIANTS.iter().map(|check| count(*check, sites, trials, &failures)).collect(),
+        failures,
+    }
+}
 
-    let count = |&check: &Kind| {
-        let passed = match check {
-            Kind::PodStart => sites.iter().filter(|site| site.pods.is_ok()).count(),
-            _ => trials.iter().filter(|it| it.kind == Some(check) && it.failure.is_none()).count(),
-        };
-        let failed = failures.iter().filter(|failure| failure.check == check).count();
-        let skipped = (passed + failed == 0).then_some(match check {
-            _ if trials.is_empty() => "no pod started",
-            Kind::Dns => "the cluster has no DNS Service",
-            Kind::Target => "spec.checks.targets has none",
-            _ => "no two nodes could be tested",
+fn selecting_policies(setting: &Setting, sites: &[Site]) -> String {
+    let mut keys = Vec::new();
+    for (key, policy) in setting.snapshot.policies.in_namespace(setting.namespace) {
+        let mut pods = sites.iter().flat_map(|site| site.pods.iter().flatten());
+        if pods.any(|(_, pod)| policy.selector.matches(&pod.shape.labels)) {
+            keys.push(key);
+        }
+    }
+    some_of(keys)
+}
+
+fn failures(sites: &[Site], evidence: &Evidence) -> Vec<Failure> {
+    let mut failures = Vec::new();
+    for site in sites {
+        if let Err(cause) = &site.pods {
+            failures.push(Failure {
+                check: Kind::PodStart,
+                from: site.node.clone(),
+                to: String::new(),
+                error: "nothing was tested there".into(),
+                cause: cause.clone(),
+            });
+        }
+    }
+    for trial in evidence.trials {
+        let (Some(check), Some(failure)) = (trial.kind, &trial.failure) else { continue };
+        // Over a path that carries nothing, these two say nothing.
+        if matches!(check, Kind::FullSize | Kind::SourceAddress) && evidence.results.fails_too(Kind::AcrossNodes, trial)
+        {
+            continue;
+        }
+        failures.push(Failure {
+            check,
+            from: trial.from.clone(),
+            to: trial.to.clone(),
+            error: format!("{}: {failure}", trial.attempt),
+            cause: evidence.cause(check, trial),
         });
-        Count { check, passed, failed, skipped }
+    }
+    failures.sort_by_key(|failure| failure.check);
+    failures
+}
+
+fn count(check: Kind, sites: &[Site], trials: &[Trial], failures: &[Failure]) -> Count {
+    let passed = match check {
+        Kind::PodStart => sites.iter().filter(|site| site.pods.is_ok()).count(),
+        _ => trials.iter().filter(|it| it.kind == Some(check) && it.failure.is_none()).count(),
     };
-    let (nodes, checks) =
-        (sites.iter().map(|site| site.node.clone()).collect(), Kind::VARIANTS.iter().map(count).collect());
-    Diagnosis { passed: failures.is_empty(), nodes, nodes_omitted: setting.total - sites.len(), checks, failures }
+    let failed = failures.iter().filter(|failure| failure.check == check).count();
+    let skipped = match check {
+        _ if passed + failed > 0 => None,
+        _ if trials.is_empty() => Some("no pod started"),
+        Kind::Dns => Some("the cluster has no DNS Service"),
+        Kind::Target => Some("spec.checks.targets has none"),
+        _ => Some("no two nodes could be tested"),
+    };
+    Count { check, passed, failed, skipped }
 }
 
 impl fmt::Display for Diagnosis {

@@ -121,10 +121,9 @@ async fn test(
     let mut trials = trials::choose(snapshot, &sites);
     for round in 1..=ROUNDS {
         let mut by_pod: BTreeMap<String, Vec<&mut Trial>> = BTreeMap::new();
-        trials
-            .iter_mut()
-            .filter(|it| it.failure.is_some())
-            .for_each(|it| by_pod.entry(it.pod.clone()).or_default().push(it));
+        for trial in trials.iter_mut().filter(|it| it.failure.is_some()) {
+            by_pod.entry(trial.pod.clone()).or_default().push(trial);
+        }
         if by_pod.is_empty() {
             break;
         }

@@ -78,33 +78,35 @@ pub fn choose(snapshot: &Snapshot, sites: &[Site]) -> Vec<Trial> {
             });
         };
         let connect = |address: IpAddr| Attempt::Connect((address, ECHO_PORT).into());
-        server
-            .addresses
-            .iter()
-            .for_each(|it| add(Some(Kind::SameNode), caller, &site.node, Some(*it), Attempt::Transfer(*it)));
+        for &it in &server.addresses {
+            add(Some(Kind::SameNode), caller, &site.node, Some(it), Attempt::Transfer(it));
+        }
         for (other, [_, (_, server), _]) in running.iter().cycle().skip(index + 1).take(PEERS.min(running.len() - 1)) {
             for it in server.addresses.iter().copied() {
                 add(Some(Kind::AcrossNodes), caller, &other.node, Some(it), connect(it));
                 add(Some(Kind::FullSize), caller, &other.node, Some(it), Attempt::Transfer(it));
                 add(Some(Kind::SourceAddress), caller, &other.node, Some(it), Attempt::Source(it));
             }
-            other
-                .address
-                .inspect(|it| add(None, host, &other.node, None, Attempt::Connect((*it, KUBELET_PORT).into())));
+            if let Some(address) = other.address {
+                add(None, host, &other.node, None, Attempt::Connect((address, KUBELET_PORT).into()));
+            }
         }
-        // A dual-stack Service has no backend in a family that pods lack.
-        let is_served = |address: &&IpAddr| own.addresses.iter().any(|own| Family::of(*own) == Family::of(**address));
-        for (backend, it) in
-            sites.iter().flat_map(|site| site.service.iter().filter(is_served).map(move |it| (site, *it)))
-        {
-            add(Some(Kind::PodToService), caller, &backend.node, Some(it), connect(it));
-            add(Some(Kind::HostToService), host, &backend.node, Some(it), connect(it));
+        for backend in sites {
+            for &it in &backend.service {
+                // A dual-stack Service has no backend in a family that pods lack.
+                if own.addresses.iter().any(|own| Family::of(*own) == Family::of(it)) {
+                    add(Some(Kind::PodToService), caller, &backend.node, Some(it), connect(it));
+                    add(Some(Kind::HostToService), host, &backend.node, Some(it), connect(it));
+                }
+            }
         }
-        dns.inspect(|service| add(Some(Kind::Dns), caller, service, None, Attempt::Lookup(KNOWN_NAME.into())));
+        if let Some(service) = dns {
+            add(Some(Kind::Dns), caller, service, None, Attempt::Lookup(KNOWN_NAME.into()));
+        }
         for target in snapshot.spec().iter().flat_map(|spec| &spec.checks.targets) {
-            Attempt::of(target)
-                .into_iter()
-                .for_each(|attempt| add(Some(Kind::Target), caller, &target.name, None, attempt));
+            if let Some(attempt) = Attempt::of(target) {
+                add(Some(Kind::Target), caller, &target.name, None, attempt);
+            }
         }
     }
     trials

@@ -78,7 +78,7 @@ pub fn origin(snapshot: &Snapshot, running: &[Running], given: &[IpNet], target:
     let records = Vec::from_iter(addon.record.clone().into_iter().chain(records(snapshot)));
     let mut network = Network { addon: addon.addon.unwrap_or_default(), ..Network::default() };
     // podnet adopts an addon in the addon's own range, whatever else the cluster says.
-    let own = addon.record.as_ref().filter(|_| addon.addon.is_some());
+    let own = if addon.addon.is_some() { addon.record.as_ref() } else { None };
     let mut sources: Vec<String> = Vec::new();
     for family in [Family::V4, Family::V6] {
         let (of_family, used) = (|range: &IpNet| Family::of_range(*range) == family, evidence(snapshot, family));
@@ -92,7 +92,7 @@ pub fn origin(snapshot: &Snapshot, running: &[Running], given: &[IpNet], target:
             _ => {
                 // Halfway through a move by hand, it is the pods that have yet to move that count.
                 let behind = Vec::from_iter(used.iter().copied().filter(|it| held(target, &[*it]) == 0));
-                let record = recorded(&records, family, &behind).filter(|_| !behind.is_empty());
+                let record = if behind.is_empty() { None } else { recorded(&records, family, &behind) };
                 match record.or_else(|| recorded(&records, family, &used)) {
                     Some((range, record)) => Some((range, record.object.to_string())),
                     None if !given.is_empty() => None,
@@ -103,8 +103,12 @@ pub fn origin(snapshot: &Snapshot, running: &[Running], given: &[IpNet], target:
         };
         let Some((range, source)) = found else { continue };
         let subnet = snapshot.nodes.values().flat_map(Node::own_subnets).find(|subnet| range.contains(subnet));
-        let mask = subnet.filter(|_| network.has_subnets()).map_or(network.mask(family), |it| it.prefix_len());
-        network.add(range, Some(mask).filter(|_| network.addon.addressing() != Addressing::Ring));
+        let mask = match subnet {
+            _ if network.addon.addressing() == Addressing::Ring => None,
+            Some(subnet) if network.has_subnets() => Some(subnet.prefix_len()),
+            _ => Some(network.mask(family)),
+        };
+        network.add(range, mask);
         sources.push(source);
     }
     sources.dedup();

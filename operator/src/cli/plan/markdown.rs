@@ -54,9 +54,10 @@ pub fn markdown(outcome: &Outcome, addons: [&str; 2], restarts: &[Restart], esti
         document.paragraph(&format!("No window is open now, and {opening}."));
     }
     document.heading("The way back");
-    let hold = match pace.pause_before.contains(&PausePoint::Retiring) {
-        true => "The migration holds before Retiring until you release it.",
-        false => "To hold the migration before that, add Retiring to spec.migration.pauseBefore.",
+    let hold = if pace.pause_before.contains(&PausePoint::Retiring) {
+        "The migration holds before Retiring until you release it."
+    } else {
+        "To hold the migration before that, add Retiring to spec.migration.pauseBefore."
     };
     document.paragraph(&format!(
         "To roll back, apply the values below. That needs no approval and waits for no window, and the pods that had moved \
@@ -70,9 +71,10 @@ pub fn markdown(outcome: &Outcome, addons: [&str; 2], restarts: &[Restart], esti
     document.yaml(&format!("spec:\n  podNetwork: {network}\n  addon: {{{addon}}}\n"));
     if verdict != Verdict::Blocked {
         document.heading("Approval");
-        match proposal.change.needs_approval() {
-            true => document.yaml(&approval(outcome)),
-            false => document.paragraph(super::NO_APPROVAL),
+        if proposal.change.needs_approval() {
+            document.yaml(&approval(outcome));
+        } else {
+            document.paragraph(super::NO_APPROVAL);
         }
     }
     document.finish()

@@ -73,7 +73,7 @@ pub async fn run(args: Args, connection: &Connection) -> anyhow::Result<Exit> {
     let (plan, (restarts, estimate)) = (outcome.plan(), schedule::schedule(&cluster, &outcome.spec, proposal));
     let waves = Waves::planned(&snapshot, &outcome.spec.migration, proposal).count(&proposal.pods);
     let mut report = json!({
-        "plan": plan.filter(|_| proposal.change.needs_approval()),
+        "plan": if proposal.change.needs_approval() { plan } else { None },
         "verdict": verdict,
         "from": proposal.change.from,
         "fromSource": source,
@@ -101,9 +101,12 @@ pub async fn run(args: Args, connection: &Connection) -> anyhow::Result<Exit> {
         Verdict::Clear => (Exit::Done, approval(proposal, "To approve")),
     };
     let addons = ["from", "to"].map(|side| report[side]["addon"].as_str().unwrap_or_default());
-    args.output.print(&report, |is_markdown| match is_markdown {
-        true => markdown::markdown(&outcome, addons, &restarts, &estimate, cluster.now),
-        false => text(proposal, addons[0], source, plan, &waves) + "\n" + &advice,
+    args.output.print(&report, |is_markdown| {
+        if is_markdown {
+            markdown::markdown(&outcome, addons, &restarts, &estimate, cluster.now)
+        } else {
+            text(proposal, addons[0], source, plan, &waves) + "\n" + &advice
+        }
     })?;
     Ok(exit)
 }

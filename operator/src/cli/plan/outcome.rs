@@ -163,9 +163,15 @@ fn first_contact(
     };
     findings.extend(disagreements(from, source, records));
     // The operator would start from the addon's own range.
-    let own = addon.record.as_ref().filter(|_| addon.addon.is_some()).map(|record| &record.object);
-    let is_own = |it: &&mut Finding| it.code == Reason::RangeMismatch && Some(&it.object) == own;
-    findings.iter_mut().filter(is_own).for_each(|finding| finding.severity = Severity::Error);
+    if addon.addon.is_some()
+        && let Some(own) = &addon.record
+    {
+        for finding in &mut findings {
+            if finding.code == Reason::RangeMismatch && finding.object == own.object {
+                finding.severity = Severity::Error;
+            }
+        }
+    }
     let uses_pod_cidrs = addon.addon.map_or(addon.record.is_none(), |it| it.addressing() == Addressing::PodCidr);
     findings.extend(conflicts(cluster, from, uses_pod_cidrs));
     findings
@@ -183,12 +189,16 @@ impl Outcome<'_> {
     }
 
     pub fn verdict(&self) -> Verdict {
-        match self.proposal.findings.iter().any(|finding| finding.severity == Severity::Error) {
-            true => Verdict::Blocked,
-            false if !self.risks().is_empty() => Verdict::RisksNotAccepted,
-            false if self.rolls_back => Verdict::Rollback,
-            false if !self.is_move => Verdict::NoChange,
-            false => Verdict::Clear,
+        if self.proposal.findings.iter().any(|finding| finding.severity == Severity::Error) {
+            Verdict::Blocked
+        } else if !self.risks().is_empty() {
+            Verdict::RisksNotAccepted
+        } else if self.rolls_back {
+            Verdict::Rollback
+        } else if !self.is_move {
+            Verdict::NoChange
+        } else {
+            Verdict::Clear
         }
     }
 }

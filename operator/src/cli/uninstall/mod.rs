@@ -91,7 +91,9 @@ pub async fn run(args: Args, client: Client) -> anyhow::Result<()> {
         (teardown.hosts, teardown.away) = Default::default();
     }
     let mut uncleaned = teardown.away.clone();
-    if let Some(state) = state.filter(|_| guest.is_none()) {
+    if guest.is_none()
+        && let Some(state) = state
+    {
         if !is_first_run {
             teardown.require_empty_hosts().await?;
         }
@@ -101,7 +103,7 @@ pub async fn run(args: Args, client: Client) -> anyhow::Result<()> {
         }
     }
     print("Removing podnet's objects\n")?;
-    keep_for_next_run(&teardown, state.filter(|_| !uncleaned.is_empty())).await?;
+    keep_for_next_run(&teardown, if uncleaned.is_empty() { None } else { state }).await?;
     teardown.clean_nodes(&uncleaned).await?;
     remove_objects(&teardown, &snapshot, uncleaned.is_empty()).await?;
     ensure!(

@@ -57,10 +57,15 @@ pub async fn addresses_in(chain: &str) -> anyhow::Result<Option<(BTreeSet<IpAddr
     let (mut found, mut all) = (BTreeSet::new(), String::new());
     for (family, name) in [(Proto::IPv4, "ip"), (Proto::IPv6, "ip6")] {
         let rules = nftables::rules(family, "filter", Some(chain)).await?;
-        found.extend(nft::compared_addresses(&rules).into_iter().filter_map(|bytes| {
-            let short = <[u8; 4]>::try_from(bytes.as_slice()).map(IpAddr::from).ok().filter(|_| family == Proto::IPv4);
-            short.or(<[u8; 16]>::try_from(bytes).map(IpAddr::from).ok())
-        }));
+        for bytes in nft::compared_addresses(&rules) {
+            if family == Proto::IPv4
+                && let Ok(octets) = <[u8; 4]>::try_from(bytes.as_slice())
+            {
+                found.insert(IpAddr::from(octets));
+            } else if let Ok(octets) = <[u8; 16]>::try_from(bytes) {
+                found.insert(IpAddr::from(octets));
+            }
+        }
         // Each rule that is written gets a new handle.
         all.extend(rules.iter().filter_map(nftables::handle).map(|handle| format!("{handle} ")));
         if rules.is_empty() && legacy::is_used(name) {

@@ -106,7 +106,10 @@ impl Lookout {
         let from = End { mac: self.outlook.mac, socket: (course.source, FROM_PORT).into() };
         let frame =
             Frame { from, to: End { mac: course.next_hop, socket: (*address, self.outlook.port()).into() }, message };
-        let knock = course.host.filter(|_| tally.wants_knock()).map(|host| (*token, host));
+        let knock = match course.host {
+            Some(host) if tally.wants_knock() => Some((*token, host)),
+            _ => None,
+        };
         Some(Turn { frame: frame.encode(self.outlook.size(Family::of(course.source), *accepts))?, knock })
     }
 
@@ -128,11 +131,11 @@ impl Lookout {
             return None;
         }
         let (_, spare) = own.iter().find(|(subnet, _)| subnet.contains(&to.socket.ip()))?;
-        let (source, destination) = match POD_PORTS.contains(&from.socket.port()) {
-            true => (to.socket, from.socket),
-            false => {
-                ((*spare, FROM_PORT).into(), (if is_bridged { GROUP } else { sender }, self.outlook.port()).into())
-            }
+        let (source, destination) = if POD_PORTS.contains(&from.socket.port()) {
+            (to.socket, from.socket)
+        } else {
+            let address = if is_bridged { GROUP } else { sender };
+            ((*spare, FROM_PORT).into(), (address, self.outlook.port()).into())
         };
         let (from, to) = (End { mac: *mac, socket: source }, End { mac: from.mac, socket: destination });
         Frame { from, to, message: Message { is_answer: true, accepts: *accepts, ..message } }
@@ -199,7 +202,10 @@ mod tests {
             *now += TICK;
             for n in 0..nodes.len() {
                 let Some(turn) = nodes[n].turn(*now) else { continue };
-                turn.knock.inspect(|(token, _)| (nodes[n].knocked(*token, true), sent[n][0] += 1).1);
+                if let Some((token, _)) = turn.knock {
+                    nodes[n].knocked(token, true);
+                    sent[n][0] += 1;
+                }
                 let (mut from, mut frame) = (n, Some(turn.frame));
                 while let Some(bytes) = frame {
                     let address = Frame::decode(&bytes).unwrap().to.socket.ip();
@@ -244,7 +250,10 @@ mod tests {
     fn a_trial_passes_only_once_every_path_has_and_names_the_one_that_is_too_small() {
         let mut now = Instant::now();
         let mut nodes = Vec::from_iter((0..4).map(|n| node(n, 4, 8950, now)));
-        nodes.iter_mut().for_each(|it| (it.outlook.is_trial = true, it.paths.retain(|path| !path.tally.is_loop)).1);
+        for it in &mut nodes {
+            it.outlook.is_trial = true;
+            it.paths.retain(|path| !path.tally.is_loop);
+        }
         assert!(!nodes[0].report().crossed);
         run(&mut nodes, &mut now, 15, |from, to, size| from + to != 5 || size <= 1450);
         assert_eq!(Vec::from_iter(nodes.iter_mut().map(|it| it.report().crossed)), [true, true, false, false]);

@@ -159,7 +159,9 @@ async fn run(socket: Socket, lookouts: Lookouts, changed: Arc<Notify>) {
     loop {
         tokio::select! {
             frame = socket.receive() => {
-                lookouts.lock().iter_mut().find_map(|it| it.receive(&frame)).inspect(|answer| socket.send(answer));
+                if let Some(answer) = lookouts.lock().iter_mut().find_map(|it| it.receive(&frame)) {
+                    socket.send(&answer);
+                }
             }
             Some(Ok((token, is_answered))) = knocks.join_next() => {
                 lookouts.lock().iter_mut().for_each(|it| it.knocked(token, is_answered));
@@ -168,7 +170,9 @@ async fn run(socket: Socket, lookouts: Lookouts, changed: Arc<Notify>) {
                 let mut lookouts = lookouts.lock();
                 for turn in lookouts.iter_mut().filter_map(|it| it.turn(Instant::now())) {
                     socket.send(&turn.frame);
-                    turn.knock.map(|(token, host)| knocks.spawn(async move { (token, tap::knock(host).await) }));
+                    if let Some((token, host)) = turn.knock {
+                        knocks.spawn(async move { (token, tap::knock(host).await) });
+                    }
                 }
                 let report = lookouts.each_mut().map(Lookout::report);
                 if report != reported {

@@ -111,6 +111,20 @@ fn counterpart(subnets: &[IpNet], own: IpAddr) -> Option<IpNet> {
     subnets.iter().copied().filter(|subnet| Family::of_range(*subnet) == Family::of(own)).min_by_key(distance)
 }
 
+/// The way to the other side of a migration, and a node in its turn, are that migration's to check.
+fn is_beside(orders: &Orders, peer: &Peer) -> bool {
+    match &peer.role {
+        Some(theirs) => {
+            theirs.addon == orders.role.addon && theirs.ranges == orders.role.ranges && theirs.turn.is_empty()
+        }
+        None => orders.own.role.is_none(),
+    }
+}
+
+fn hosted_address(peer: &Peer, family: Family) -> Option<IpAddr> {
+    peer.role.as_ref()?.addresses.iter().copied().find(|address| Family::of(*address) == family)
+}
+
 /// What the host's pods hold.
 #[derive(Default)]
 pub struct Occupancy {
@@ -128,17 +142,21 @@ pub fn outlook(
     gateway: Mac,
     trial: Option<Trial>,
 ) -> Outlook {
-    let (spare, role) = (|subnet: IpNet| spare_address(subnet, |it| pods.addresses.contains(it)), orders.role);
-    // The way to the other side of a migration, and a node in its turn, are that migration's to check.
-    let is_beside = |peer: &Peer| match &peer.role {
-        Some(theirs) => theirs.addon == role.addon && theirs.ranges == role.ranges && theirs.turn.is_empty(),
-        None => orders.own.role.is_none(),
+    let spare = |subnet: IpNet| spare_address(subnet, |it| pods.addresses.contains(it));
+    let count = match trial {
+        None => WATCHED,
+        Some(trial) if trial.sends => TRIED_PEERS,
+        Some(_) => 0,
     };
     let peers = orders.table.peers.iter().map(|(name, peer)| (*name, *peer));
-    let count = trial.map_or(WATCHED, |trial| if trial.sends { TRIED_PEERS } else { 0 });
-    let peers = successors(node, count, peers.filter(|(_, peer)| !peer.addresses.is_empty() && is_beside(peer)));
-    let ends = peers.into_iter().map(|(name, peer)| (name, peer, peer.addresses.iter().copied().min()));
-    let ends = Vec::from_iter(ends.chain(trial.is_none().then_some((node, orders.own, None))));
+    let peers = peers.filter(|(_, peer)| !peer.addresses.is_empty() && is_beside(orders, peer));
+    let mut ends = Vec::new();
+    for (name, peer) in successors(node, count, peers) {
+        ends.push((name, peer, peer.addresses.iter().copied().min()));
+    }
+    if trial.is_none() {
+        ends.push((node, orders.own, None));
+    }
     let (own, sources): (Vec<(IpNet, IpAddr)>, Vec<IpAddr>) = match &access.attachment {
         Attachment::Routed(serving) => {
             let spares = serving.iter().copied().map(spare);
@@ -150,20 +168,27 @@ pub fn outlook(
             first_of_each_family(addresses.iter().copied()).into_iter().map(|it| ((IpNet::from(it), it), it)).unzip()
         }
     };
-    let course = |source: IpAddr, &(name, peer, host): &(&str, &Peer, Option<IpAddr>)| {
-        let (destination, next_hop) = match access.attachment {
-            Attachment::Routed(_) => (counterpart(&peer.subnets, source)?, gateway),
-            Attachment::Bridged(..) => (GROUP.into(), mac(name)),
-            Attachment::Hosted(_) if host.is_none() => (source.into(), gateway),
-            Attachment::Hosted(_) => {
-                let mut theirs = peer.role.iter().flat_map(|role| &role.addresses);
-                ((*theirs.find(|address| Family::of(**address) == Family::of(source))?).into(), gateway)
+    let mut courses = Vec::new();
+    for source in sources {
+        for &(name, peer, host) in &ends {
+            let (destination, next_hop) = match access.attachment {
+                Attachment::Routed(_) => (counterpart(&peer.subnets, source), gateway),
+                Attachment::Bridged(..) => (Some(GROUP.into()), mac(name)),
+                Attachment::Hosted(_) if host.is_none() => (Some(source.into()), gateway),
+                Attachment::Hosted(_) => (hosted_address(peer, Family::of(source)).map(IpNet::from), gateway),
+            };
+            let Some(destination) = destination else { continue };
+            let mut others = Vec::new();
+            if orders.header.policy.is_some() {
+                others.extend(
+                    peer.subnets
+                        .iter()
+                        .filter(|it| **it != destination && Family::of_range(**it) == Family::of(source)),
+                );
             }
-        };
-        let is_other = |it: &IpNet| *it != destination && Family::of_range(*it) == Family::of(source);
-        let others = peer.subnets.iter().copied().filter(|it| orders.header.policy.is_some() && is_other(it)).collect();
-        Some(Course { peer: name.into(), source, destination, others, next_hop, host })
-    };
+            courses.push(Course { peer: name.into(), source, destination, others, next_hop, host });
+        }
+    }
     let size = |mtu: u32| trial.map_or(mtu, |trial| trial.mtu).clamp(576, LARGEST_MTU) as u16;
     Outlook {
         mac: mac(node),
@@ -171,7 +196,7 @@ pub fn outlook(
         ranges: orders.header.pod_ranges.clone(),
         sends: [access.mtu, access.ipv6_mtu.map_or(access.mtu, |own| own.min(access.mtu))].map(size),
         accepts: size(access.mtu.max(pods.mtu)),
-        courses: sources.iter().flat_map(|source| ends.iter().filter_map(|end| course(*source, end))).collect(),
+        courses,
         is_trial: trial.is_some(),
     }
 }

@@ -55,7 +55,8 @@ pub async fn keep(
         routes::desired(Identity { node: &node, own, serving, backend, mtu: tunnel.unwrap_or(sent.mtu) }, &orders.table)
     };
     keeper.keep_table(nat::TABLE, nat::chains(header, &own.subnets, serving, tunnel.is_some())).await?;
-    let detour = header.retuning.filter(|_| is_mixed || trial.is_some() && tunnel.is_some());
+    let needs_detour = is_mixed || trial.is_some() && tunnel.is_some();
+    let detour = if needs_detour { header.retuning } else { None };
     if let Some(Retuning { other, .. }) = detour {
         let (sends_by, tries) = (is_mixed.then_some(sent.backend), other.backend);
         let detour = Detour { pod_ranges: &header.pod_ranges, own: &own.subnets, sends_by, tries };
@@ -79,10 +80,15 @@ pub async fn keep(
     if detour.is_none() {
         keeper.remove_detour().await?;
     }
-    header.retuning.map_or_else(|| remove(&record), |_| update(&record, &json!(sent).to_string()))?;
+    if header.retuning.is_some() {
+        update(&record, &json!(sent).to_string())?;
+    } else {
+        remove(&record)?;
+    }
     mailbox.order(sizes)?;
-    if let Some((report, why)) =
-        report.as_mut().zip(untried.first()).filter(|_| header.retuning.is_some_and(|it| it.stage == Stage::Try))
+    if header.retuning.is_some_and(|it| it.stage == Stage::Try)
+        && let Some(report) = &mut report
+        && let Some(why) = untried.first()
     {
         report.trial = Some(PathReport { unavailable: clip(why, 500), ..PathReport::default() });
     }

@@ -46,7 +46,7 @@ impl Setting {
     /// Its routes take larger packets before its pods send them, and go on taking them until its pods have stopped.
     pub fn new(retuning: Retuning, resizes: bool, [asked, other]: [Way; 2], progress: Progress) -> Self {
         let Progress { sent, answer, has_pods } = progress;
-        let accepted = Some(other).filter(|_| retuning.stage != Stage::Drop);
+        let accepted = if retuning.stage == Stage::Drop { None } else { Some(other) };
         let accepts = accepted.map_or(asked.mtu, |other| other.mtu.max(asked.mtu));
         let sizes = resizes.then_some(Sizes { sends: asked.mtu, accepts });
         // A rollback does not wait for a resizer that has never run.
@@ -62,7 +62,10 @@ impl Setting {
         let passed = PathReport { crossed: true, settled: true, ..PathReport::default() };
         let report = RetuningReport {
             resizing,
-            unresized: answer.filter(|_| resizes).map(|answer| answer.failure).unwrap_or_default(),
+            unresized: match answer {
+                Some(answer) if resizes => answer.failure,
+                _ => String::new(),
+            },
             trial: (retuning.stage == Stage::Try && !sends).then_some(passed),
         };
         Self { sent, tunnel: tunnel.map(|way| way.mtu), is_mixed, sizes, trial, report: Some(report) }
@@ -98,7 +101,9 @@ mod tests {
                 while confirmed != [true; 2] && !(returns && index + 1 == forward && random.u8(..4) == 0) {
                     let n = random.usize(..2);
                     let (setting, pods, answered) = &mut hosts[n];
-                    if let Some(order) = setting.sizes.filter(|_| random.bool()) {
+                    if let Some(order) = setting.sizes
+                        && random.bool()
+                    {
                         (*pods, *answered) = (order, Some(order));
                     } else {
                         let answer = answered.map(|sizes| Answer { sizes: Some(sizes), ..Answer::default() });

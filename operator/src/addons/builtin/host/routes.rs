@@ -44,8 +44,9 @@ pub fn desired(identity: Identity, table: &Table) -> Result<Desired, Problem> {
             let mut sources = serving.iter().chain(&own.subnets).map(IpNet::network);
             let source = sources.find(|own| Family::of(*own) == family);
             desired.routes.insert(*subnet, if tunnel { Hop::Tunnel { via, source } } else { Hop::Direct(address) });
-            let entries = [Entry::Forwarding(mac, address), Entry::Neighbour(via, mac)];
-            desired.entries.extend(entries.iter().filter(|_| tunnel));
+            if tunnel {
+                desired.entries.extend([Entry::Forwarding(mac, address), Entry::Neighbour(via, mac)]);
+            }
         }
     }
     Ok(desired)

@@ -24,7 +24,9 @@ fn net_conf(settings: &str, ranges: &[IpNet]) -> anyhow::Result<Value> {
     for (family, key) in [(Family::V4, "Network"), (Family::V6, "IPv6Network")] {
         let range = of_family(ranges, family).pop();
         config[format!("Enable{family}")] = range.is_some().into();
-        range.inspect(|range| config[key] = json!(range));
+        if let Some(range) = range {
+            config[key] = json!(range);
+        }
     }
     Ok(config)
 }

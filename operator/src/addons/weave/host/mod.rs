@@ -108,9 +108,11 @@ async fn run(disk: &Disk, orders: &Orders<'_>, host: &Host, status: &mut AddonRe
     let roles = orders.table.peers.values().flat_map(|peer| &peer.role);
     let has_peers = roles.filter(|it| it.ranges == role.ranges && it.turn.is_empty()).count() > 1;
     judge(&report, role, has_peers, status)?;
-    match disk.has_config(CONFIG) {
-        _ if access(host, role).is_none() => Err(Reason::AwaitingRing.problem("Weave's bridge has no address yet")),
-        true => Ok(()),
-        false => Err(Reason::AddonDown.problem(format!("{CONFIG} is missing: delete this node's weave-net pod"))),
+    if access(host, role).is_none() {
+        return Err(Reason::AwaitingRing.problem("Weave's bridge has no address yet"));
     }
+    if !disk.has_config(CONFIG) {
+        return Err(Reason::AddonDown.problem(format!("{CONFIG} is missing: delete this node's weave-net pod")));
+    }
+    Ok(())
 }
