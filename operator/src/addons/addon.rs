@@ -65,7 +65,7 @@ pub trait Setup {
         None
     }
 
-    /// Takes the settings of what runs into a new or rebuilt state.
+    /// Takes the settings of what runs into a new state, or one that the user has declared after a loss.
     fn take_over(&self, _snapshot: &Snapshot, _state: &mut State) {}
 
     /// Records which objects the spec has handed over to podnet.

@@ -45,7 +45,7 @@ pub const OTHERS: [Program; 14] = [
     Program { possible: FROM_THE_CLOUD, ..Program::network("Azure CNI", &["azure-cns"]) },
     Program { possible: FROM_THE_CLOUD, ..Program::network("Terway", &["terway"]) },
     Program {
-        inspect: |it, found| found.enforces = found.enforces.filter(|_| is_on(it.flag("enable-network-policy"), false)),
+        inspect: aws_policy_agent,
         ..Program::engine("AWS's network policy agent", &["aws-network-policy-agent"])
     },
     Program::engine("Azure NPM", &["azure-npm"]),
@@ -58,6 +58,12 @@ const CLOUDS: [(&str, &str); 2] =
 
 fn is_on(flag: Option<String>, default: bool) -> bool {
     flag.map_or(default, |value| matches!(&*value.to_lowercase(), "true" | "t" | "1"))
+}
+
+fn aws_policy_agent(it: &Sighting, found: &mut Running) {
+    if !is_on(it.flag("enable-network-policy"), false) {
+        found.enforces = None;
+    }
 }
 
 fn canal(it: &Sighting, found: &mut Running) {
@@ -80,12 +86,15 @@ fn cilium(it: &Sighting, found: &mut Running) {
     }
     let pools = ["cluster-pool-ipv4-cidr", "cluster-pool-ipv6-cidr"].map(setting).join(",");
     let record = Record::new(ObjectRef::new("ConfigMap", &map), "cluster pool", &pools);
-    (found.record, found.is_independent) = (record.filter(|_| setting("ipam") == "cluster-pool"), false);
+    found.record = if setting("ipam") == "cluster-pool" { record } else { None };
+    found.is_independent = false;
 }
 
 fn kube_router(it: &Sighting, found: &mut Running) {
     found.is_network = is_on(it.flag("run-router"), true);
-    found.enforces = found.enforces.filter(|_| is_on(it.flag("run-firewall"), true));
+    if !is_on(it.flag("run-firewall"), true) {
+        found.enforces = None;
+    }
     found.is_independent = !found.is_network;
 }
 
@@ -97,17 +106,20 @@ fn of_node(name: &'static str, node: &str, possible: &'static str) -> Running {
 pub fn embedded(snapshot: &Snapshot) -> Vec<Running> {
     let mut servers = snapshot.nodes.iter().filter_map(|(name, node)| Some((name, node.server.as_ref()?)));
     let Some((node, server)) = servers.find(|(_, server)| server.is_k3s) else { return Vec::new() };
-    let possible = "start k3s with --flannel-backend=none on a new cluster, and install podnet there";
-    let network = of_node("k3s Flannel", node, possible);
-    let engine = Running {
-        is_network: false,
-        is_independent: true,
-        enforces: Some(Enforcement::ByAddress),
-        ..of_node("k3s's policy controller", node, "")
-    };
-    let is_disabled = is_on(flag(&server.words, "disable-network-policy").map(String::from), false);
-    let network = (flag(&server.words, "flannel-backend") != Some("none")).then_some(network);
-    network.into_iter().chain((!is_disabled).then_some(engine)).collect()
+    let mut running = Vec::new();
+    if flag(&server.words, "flannel-backend") != Some("none") {
+        let possible = "start k3s with --flannel-backend=none on a new cluster, and install podnet there";
+        running.push(of_node("k3s Flannel", node, possible));
+    }
+    if !is_on(flag(&server.words, "disable-network-policy").map(String::from), false) {
+        running.push(Running {
+            is_network: false,
+            is_independent: true,
+            enforces: Some(Enforcement::ByAddress),
+            ..of_node("k3s's policy controller", node, "")
+        });
+    }
+    running
 }
 
 /// The network of a managed cloud, for a cluster where no other is seen.

@@ -45,7 +45,8 @@ impl Program {
     /// Its container in a pod spec.
     pub fn container<'a>(&self, pod: &'a Value) -> Option<&'a Value> {
         let find = |signs| pod["containers"].items().find(|container| runs(container, signs));
-        find(self.signs).filter(|_| self.beside.is_empty() || find(self.beside).is_some())
+        let container = find(self.signs)?;
+        if self.beside.is_empty() || find(self.beside).is_some() { Some(container) } else { None }
     }
 }
 

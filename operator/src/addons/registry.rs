@@ -97,8 +97,8 @@ pub fn propose<'a>(cluster: &Cluster<'a>, spec: &NetworkConfigSpec, change: Chan
     let (origin, target) = (of(from.addon).advisor, of(to.addon).advisor);
     let (survey, running) = (survey(cluster.snapshot), running(cluster.snapshot));
     let (refusal, settings) = (unsupported(from.addon, to.addon), Settings::from_spec(spec));
-    let guest = of(to.addon).setup.guest(cluster.snapshot, &settings);
-    let guest = guest.filter(|_| refusal.is_none() && from.addon != to.addon);
+    let changes_addon = refusal.is_none() && from.addon != to.addon;
+    let guest = if changes_addon { of(to.addon).setup.guest(cluster.snapshot, &settings) } else { None };
     let pair = Pair { origin, target, refusal, guest, survey, running };
     examine(cluster, spec, change, pair)
 }
@@ -148,7 +148,9 @@ pub fn chores(cluster: &Cluster, state: &State, fleet: &Fleet) -> Vec<Action> {
 /// The template that a spec asks for.
 pub fn template(spec: &NetworkConfigSpec, install: &Install) -> Template {
     let mut template = Template::new(spec, install);
-    of(spec.addon.kind).manifests.inspect(|manifests| manifests.begin(spec, &mut template));
+    if let Some(manifests) = of(spec.addon.kind).manifests {
+        manifests.begin(spec, &mut template);
+    }
     template
 }
 

@@ -125,22 +125,21 @@ impl<'a> Aim<'a> {
         if !self.withdraw {
             return Vec::new();
         }
-        let subnets = cluster.subnets(node);
-        // A node with a running agent hands out addresses from its Active subnet until it has another.
-        let serves = |cidr: IpNet| {
-            self.target.has_subnets()
-                && all_active(subnets).any(|active| active == cidr)
-                && cluster.may_have_pod(node, is_agent)
-        };
-        let has_left = |cidr: IpNet| {
-            let lacks = |peer: &&Peer| !peer.subnets.is_empty() && !peer.subnets.contains(&cidr);
-            self.serving_on(node) == self.target && cluster.table.peers.get(node).is_some_and(lacks)
-        };
-        let is_needed = |cidr: IpNet| match has_left(cidr) {
-            false => serves(cidr) || cluster.is_in_use(node, cidr),
+        cluster.leaving(node, self.target).filter(|cidr| !self.needs_route(cluster, node, *cidr)).collect()
+    }
+
+    /// Whether a subnet that a node is leaving must still be routed.
+    fn needs_route(&self, cluster: &Cluster, node: &str, cidr: IpNet) -> bool {
+        let lacks_it = |peer: &&Peer| !peer.subnets.is_empty() && !peer.subnets.contains(&cidr);
+        let has_left = self.serving_on(node) == self.target && cluster.table.peers.get(node).is_some_and(lacks_it);
+        if has_left {
             // One that has left the table comes back only for a pod that is seen in it, not for an old record or a doubt.
-            true => cluster.addresses_on(node).any(|address| cidr.contains(address)),
-        };
-        cluster.leaving(node, self.target).filter(|cidr| !is_needed(*cidr)).collect()
+            return cluster.addresses_on(node).any(|address| cidr.contains(address));
+        }
+        // A node with a running agent hands out addresses from its Active subnet until it has another.
+        let serves = self.target.has_subnets()
+            && all_active(cluster.subnets(node)).any(|active| active == cidr)
+            && cluster.may_have_pod(node, is_agent);
+        serves || cluster.is_in_use(node, cidr)
     }
 }

@@ -44,7 +44,9 @@ fn nested<'a>(claims: impl Iterator<Item = &'a IpNet>) -> Vec<IpNet> {
     let mut outer: Option<IpNet> = None;
     blocks.retain(|block| {
         let is_inside = outer.is_some_and(|outer| outer.contains(block));
-        outer = outer.filter(|_| is_inside).or(Some(*block));
+        if !is_inside {
+            outer = Some(*block);
+        }
         is_inside
     });
     blocks
@@ -68,12 +70,8 @@ pub fn settle_disputes(cluster: &Cluster, peers: &mut ByNode<Peer>) {
     let (mut present, gone): (Vec<_>, Vec<_>) = roles.partition(|(node, _)| cluster.snapshot.nodes.get(node).is_some());
     let mut disputed = nested(present.iter().flat_map(|(_, role)| &role.claims));
     for (node, role) in gone {
-        let had = cluster
-            .table
-            .peers
-            .get(node)
-            .and_then(|peer| peer.role.as_ref())
-            .filter(|_| cluster.presence(node).is_some());
+        let may_return = cluster.presence(node).is_some();
+        let had = if may_return { cluster.table.peers.get(node).and_then(|peer| peer.role.as_ref()) } else { None };
         let is_taken = |old: &IpNet| present.iter().flat_map(|(_, role)| &role.claims).any(|it| it.contains(old));
         role.claims.retain(|old| had.is_some_and(|had| had.claims.contains(old)) || !is_taken(old));
         disputed.extend(role.claims.iter().copied().filter(is_taken));
@@ -84,7 +82,10 @@ pub fn settle_disputes(cluster: &Cluster, peers: &mut ByNode<Peer>) {
             }
         }
     }
-    for (node, role) in present.iter_mut().filter(|_| !disputed.is_empty()) {
+    if disputed.is_empty() {
+        return;
+    }
+    for (node, role) in &mut present {
         route_pods(cluster, node, &disputed, role);
     }
 }

@@ -206,7 +206,11 @@ fn off_limits(cluster: &Cluster, state: &State) -> Pool {
     let mut pool = cluster.taken.clone();
     let asked = cluster.snapshot.spec().map(Settings::from_spec);
     let listed = asked.iter().chain([&state.settings]).flat_map(|s| s.service_ranges.iter().chain(&s.reserved_ranges));
-    listed.chain(cluster.snapshot.service_ranges.values().flatten()).for_each(|range| pool.block(*range));
-    cluster.snapshot.nodes.values().flat_map(|node| &node.addresses).for_each(|address| pool.block(*address));
+    for range in listed.chain(cluster.snapshot.service_ranges.values().flatten()) {
+        pool.block(*range);
+    }
+    for address in cluster.snapshot.nodes.values().flat_map(|node| &node.addresses) {
+        pool.block(*address);
+    }
     pool
 }

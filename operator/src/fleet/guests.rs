@@ -1,7 +1,7 @@
 //! The nodes of an addon that podnet does not install: the label that lets it on, and the addresses that it holds.
 
 use super::claims::is_single;
-use super::{Aim, Fleet, Member};
+use super::{Aim, Fleet};
 use crate::manifests::is_confined;
 use crate::prelude::*;
 
@@ -12,22 +12,26 @@ use crate::prelude::*;
 pub fn labels(aim: &Aim, fleet: &Fleet) -> Vec<Action> {
     let Some(guest) = &fleet.guest else { return Vec::new() };
     let is_confined = is_confined(guest);
-    let change = |member: &Member| {
+    let mut actions = Vec::new();
+    for member in fleet.with_nodes() {
         let is_leaving = matches!(aim.step(member.name), Some(Step::Dismissing | Step::Leaving | Step::Recreating));
         let is_host = member.network.addon == guest.kind && !is_leaving;
         let wanted = match aim.sides {
-            None => (is_host && is_confined).then_some(true),
-            Some(_) if is_host => member.synced.then_some(true),
-            Some(_) => Some(false),
+            None if is_host && is_confined => true,
+            Some(_) if is_host && member.synced => true,
+            Some(_) if !is_host => false,
+            _ => continue,
         };
-        wanted.filter(|wanted| *wanted != guest.is_invited(member.node)).map(|wanted| Action::LabelNode {
-            node: member.name.into(),
-            uid: member.node.uid.clone(),
-            key: names::ADDON_LABEL,
-            value: wanted.then(|| guest.label()),
-        })
-    };
-    fleet.with_nodes().filter_map(change).collect()
+        if wanted != guest.is_invited(member.node) {
+            actions.push(Action::LabelNode {
+                node: member.name.into(),
+                uid: member.node.uid.clone(),
+                key: names::ADDON_LABEL,
+                value: wanted.then(|| guest.label()),
+            });
+        }
+    }
+    actions
 }
 
 /// Fills in what a node of the guest holds. Without a transit, only the standing checks need any of it.

@@ -20,24 +20,23 @@ pub fn by_agent<'a>(
     let guest = guest.filter(|guest| guest.kind == side.addon);
     let own = workloads.iter().find(|it| it.addon == Some(side.addon)).map(|it| (names::NAMESPACE, it.name));
     let addon = guest.map(Guest::place).or(own).map(|place| AddonPod::on(cluster, name, place));
-    let is_outdated = |(_, pod): &KeyedPod| {
-        let revision = pod.shape.labels.get(names::REVISION_LABEL).or(state.adopted.as_ref().map(|it| &it.revision));
-        !workloads.iter().any(|workload| belongs(pod, workload.name) && Some(&workload.revision) == revision)
-    };
     let pods = || [agent].into_iter().chain(addon.map(|addon| addon.pod));
 
     let network = cluster.snapshot.node_networks.get(name);
     let report = network.and_then(|network| network.report.as_ref());
     let own_report = report.filter(|report| agent.is_some_and(|(_, pod)| pod.uid == report.agent_uid));
-    let has_current_agent = own_report.is_some_and(speaks_protocol) && !agent.iter().any(is_outdated);
-    // A pod that cannot start may only have got its supervisor from a bad image.
-    let is_stuck = |(_, pod): &KeyedPod| {
-        let source = pod.shape.labels.get(names::SUPERVISOR_LABEL).filter(|_| has_current_agent && pod.cannot_start());
-        source.is_some_and(|source| *source != digest(image(&state.template), 10))
-    };
-    // A guest's own DaemonSet replaces its pods.
-    let replaceable = pods().flatten().filter(|(_, pod)| !guest.is_some_and(|guest| guest.owns(pod)));
-    let outdated: Vec<KeyedPod> = replaceable.filter(|pod| is_outdated(pod) || is_stuck(pod)).collect();
+    let has_current_agent =
+        own_report.is_some_and(speaks_protocol) && !agent.is_some_and(|(_, pod)| is_outdated(state, workloads, pod));
+    let mut outdated: Vec<KeyedPod> = Vec::new();
+    for (key, pod) in pods().flatten() {
+        // A guest's own DaemonSet replaces its pods.
+        if guest.is_some_and(|guest| guest.owns(pod)) {
+            continue;
+        }
+        if is_outdated(state, workloads, pod) || has_current_agent && is_stuck(state, pod) {
+            outdated.push((key, pod));
+        }
+    }
     let subnets = cluster.subnets(name);
     let in_force = |report: &NodeNetworkStatus| {
         network.is_some_and(|it| it.generation == report.observed_generation && !it.edited && it.subnets == subnets)
@@ -66,14 +65,26 @@ pub fn by_agent<'a>(
     };
     member.cause = member.absence().or_else(|| diagnose(&member, cluster, state));
     // A node is expected to be without a network during its turn. The migration's deadline covers that.
-    let expected = |cause: &Cause| {
-        ![Reason::NodeUnreachable, Reason::NodeDeleted, Reason::ImagePull, Reason::CrashLoop, Reason::HostSetupFailed]
-            .contains(&cause.reason)
-    };
-    if role.is_some_and(|role| !role.turn.is_empty()) && member.cause.as_ref().is_none_or(expected) {
+    if role.is_some_and(|role| !role.turn.is_empty()) && member.cause.as_ref().is_none_or(is_expected_in_turn) {
         member.cause = Some(Reason::Moving.under_way("the node is changing its network"));
     }
     member
+}
+
+fn is_outdated(state: &State, workloads: &[Workload], pod: &Pod) -> bool {
+    let revision = pod.shape.labels.get(names::REVISION_LABEL).or(state.adopted.as_ref().map(|it| &it.revision));
+    !workloads.iter().any(|workload| belongs(pod, workload.name) && Some(&workload.revision) == revision)
+}
+
+/// A pod that cannot start may only have got its supervisor from a bad image.
+fn is_stuck(state: &State, pod: &Pod) -> bool {
+    let Some(source) = pod.shape.labels.get(names::SUPERVISOR_LABEL) else { return false };
+    pod.cannot_start() && *source != digest(image(&state.template), 10)
+}
+
+fn is_expected_in_turn(cause: &Cause) -> bool {
+    ![Reason::NodeUnreachable, Reason::NodeDeleted, Reason::ImagePull, Reason::CrashLoop, Reason::HostSetupFailed]
+        .contains(&cause.reason)
 }
 
 fn diagnose(member: &Member, cluster: &Cluster, state: &State) -> Option<Cause> {
@@ -98,9 +109,16 @@ fn diagnose(member: &Member, cluster: &Cluster, state: &State) -> Option<Cause> 
     }
     let addon = member.addon.and_then(|addon| pod_trouble(addon.namespace, addon.daemon_set, addon.pod));
     let trouble = pod_trouble(names::NAMESPACE, names::AGENT, member.agent).or(addon);
-    let unready = member.addon_pod().filter(|_| member.network.addon.is_guest()).and_then(|it| unready(cluster, it));
-    let trouble = trouble.or(unready);
-    let Some((key, pod)) = member.agent.filter(|_| trouble.is_none()) else { return trouble };
+    if trouble.is_some() {
+        return trouble;
+    }
+    if member.network.addon.is_guest()
+        && let Some(pod) = member.addon_pod()
+        && let Some(cause) = unready(cluster, pod)
+    {
+        return Some(cause);
+    }
+    let (key, pod) = member.agent?;
     let name = key.rsplit('/').next().unwrap_or(key);
     let logs = format!("see `kubectl -n kube-system logs {name}`");
     let addon_is_new = member.addon_pod().is_some_and(|(_, pod)| !overdue(pod.since.time()));
@@ -129,8 +147,9 @@ fn pods_lack_network(member: &Member, cluster: &Cluster, state: &State) -> Optio
         let message = format!("`podnet uninstall` took the network from {}: delete those pods", some_of(cut_off));
         return Some(Reason::PodsCutOff.fault(message));
     }
-    let mismatch = layout::mismatch(cluster, &state.template.layout, member.name, member.node);
-    mismatch
-        .filter(|_| member.updated && !state.applied.addon.is_guest())
-        .map(|message| Reason::CNIDirectory.fault(message))
+    if !member.updated || state.applied.addon.is_guest() {
+        return None;
+    }
+    let message = layout::mismatch(cluster, &state.template.layout, member.name, member.node)?;
+    Some(Reason::CNIDirectory.fault(message))
 }

@@ -72,11 +72,15 @@ impl<'a> AddonPod<'a> {
 
 /// Why a guest's running pod does not count yet, or no longer does.
 pub fn unready(cluster: &Cluster, (key, pod): KeyedPod) -> Option<Cause> {
-    let (namespace, name) = key.split_once('/').filter(|_| !pod.ready)?;
-    Some(match elapsed(pod.since, cluster.now, GUEST_PATIENCE_SECONDS) {
-        false => Reason::AddonStarting.under_way(format!("{name} is starting")),
-        true => Reason::AddonDown.fault(format!("{name} is not ready: see `kubectl -n {namespace} logs {name}`")),
-    })
+    if pod.ready {
+        return None;
+    }
+    let (namespace, name) = key.split_once('/')?;
+    if elapsed(pod.since, cluster.now, GUEST_PATIENCE_SECONDS) {
+        Some(Reason::AddonDown.fault(format!("{name} is not ready: see `kubectl -n {namespace} logs {name}`")))
+    } else {
+        Some(Reason::AddonStarting.under_way(format!("{name} is starting")))
+    }
 }
 
 /// Whether a node that is not ready has a fault of some paths or some pods, while others work.

@@ -19,7 +19,18 @@ pub fn probing<'a>(member: &Member<'a>) -> Option<&'a PathReport> {
 
 /// The same, unless the node is in its turn, which the migration checks.
 fn watched<'a>(member: &Member<'a>) -> Option<&'a PathReport> {
-    probing(member).filter(|_| !member.has(Reason::Moving))
+    if member.has(Reason::Moving) { None } else { probing(member) }
+}
+
+fn is_leaving(node: &Node) -> bool {
+    // In a graceful shutdown, kubelet turns NotReady first.
+    node.deleting
+        || node.kubelet != Kubelet::Ready && !node.kubelet.lacks_network()
+        || node.taints.iter().any(|taint| LEAVING.contains(&&*taint.key))
+}
+
+fn has_new_pod(cluster: &Cluster, member: &Member) -> bool {
+    member.pods().any(|(_, pod)| !elapsed(pod.since, cluster.now, GRACE_SECONDS))
 }
 
 /// Gives each node its verdict. `carrier` says what an addon's traffic travels as.
@@ -27,23 +38,27 @@ pub fn judge(cluster: &Cluster, aim: &Aim, fleet: &mut Fleet, carrier: impl Fn(A
     if aim.state.settings.skips_checks {
         return;
     }
-    // In a graceful shutdown, kubelet turns NotReady first.
-    let is_leaving = |node: &Node| {
-        node.deleting
-            || node.kubelet != Kubelet::Ready && !node.kubelet.lacks_network()
-            || node.taints.iter().any(|taint| LEAVING.contains(&&*taint.key))
-    };
-    let is_new = |member: &Member| member.pods().any(|(_, pod)| !elapsed(pod.since, cluster.now, GRACE_SECONDS));
     let (mut losses, mut doubted) = (Vec::new(), BTreeSet::new());
-    for (member, report) in fleet.members.iter().filter_map(|member| Some((member, watched(member)?))) {
-        for fault in report.faults.iter().filter(|_| !is_leaving(member.node)) {
+    for member in &fleet.members {
+        let Some(report) = watched(member) else { continue };
+        if report.faults.is_empty() || is_leaving(member.node) {
+            continue;
+        }
+        for fault in &report.faults {
             // A peer whose agent is away answers no probe, while its pods work.
             let Some(peer) = fleet.get(&fault.peer).filter(|it| watched(it).is_some() && !is_leaving(it.node)) else {
                 continue;
             };
-            let new = [member, peer].map(|end| is_new(end).then_some(end.name));
-            doubted.extend(new.into_iter().flatten().chain((!report.crossed).then_some(member.name)));
-            losses.extend((new == [None, None]).then(|| Loss::of(member.name, fault)));
+            let (is_new, peer_is_new) = (has_new_pod(cluster, member), has_new_pod(cluster, peer));
+            if is_new || !report.crossed {
+                doubted.insert(member.name);
+            }
+            if peer_is_new {
+                doubted.insert(peer.name);
+            }
+            if !is_new && !peer_is_new {
+                losses.push(Loss::of(member.name, fault));
+            }
         }
     }
     let blamed = blame(&losses);

@@ -53,53 +53,80 @@ fn has_joined(cluster: &Cluster, aim: &Aim, migration: &Migration, shards: &[Sha
         && claims.all(|claim| claims::is_single(claim) || claimed.claim(*claim))
 }
 
-fn peers<'a>(cluster: &Cluster<'a>, aim: &Aim, guest: Option<&Guest>) -> ByNode<'a, Peer> {
-    let peer = |node: &'a str| {
-        let withdrawn = aim.withdrawn(cluster, node);
-        let routed = cluster.subnets(node).iter().filter(|subnet| !withdrawn.contains(&subnet.cidr));
-        let (subnets, states): (Vec<IpNet>, Vec<SubnetState>) = routed.map(|it| (it.cidr, it.state)).unzip();
-        let known = cluster.snapshot.nodes.get(node).map_or(&[][..], |node| &node.addresses);
-        let mut addresses = Vec::new();
-        for address in known {
-            if addresses.iter().all(|earlier| Family::of(*earlier) != Family::of(*address)) {
-                addresses.push(*address);
-            }
+/// Whether the table gives a node a role.
+fn takes_part(cluster: &Cluster, aim: &Aim, node: &str) -> bool {
+    // A node that is no longer selected keeps its role for as long as anything on it could be affected by losing it.
+    let is_affected = |pod: &KeyedPod| pod.1.is_addressed() || is_agent(pod);
+    match cluster.snapshot.nodes.get(node) {
+        Some(found) if selects(&aim.state.template, found) => true,
+        Some(_) => cluster.is_set_up(node) && cluster.may_have_pod(node, is_affected),
+        None => cluster.table.peers.contains_key(node),
+    }
+}
+
+/// A node's role, with what it claims. `subnets` are those that are routed to it.
+fn role_of(cluster: &Cluster, aim: &Aim, guest: Option<&Guest>, node: &str, subnets: &[IpNet]) -> Option<Role> {
+    if !takes_part(cluster, aim, node) {
+        return None;
+    }
+    if let Some(leave) = leave_remnant(cluster, aim, node) {
+        return Some(leave);
+    }
+    let mut role = aim.role(node)?;
+    if let Some(guest) = guest
+        && guest.kind == role.addon
+    {
+        guests::claim(cluster, aim, guest, node, &mut role);
+        return Some(role);
+    }
+    role.claims = match role.addon.addressing() {
+        // Such an addon's peers drop a lease with its Node, and must not be expected to route it after that.
+        Addressing::PodCidr if cluster.snapshot.nodes.get(node).is_none() || role.duty == Duty::Leave => Vec::new(),
+        Addressing::PodCidr => {
+            let leases = cluster.addon_report(node).into_iter().flat_map(|report| &report.claims);
+            leases.filter(|lease| subnets.contains(lease)).copied().collect()
         }
-        // A Node that is being re-created has no address for a moment, while its pods run on.
-        if addresses.is_empty() {
-            addresses = cluster.table.peers.get(node).map(|peer| peer.addresses.clone()).unwrap_or_default();
-        }
-        // A node that is no longer selected keeps its role for as long as anything on it could be affected by losing it.
-        let is_affected = |pod: &KeyedPod| pod.1.is_addressed() || is_agent(pod);
-        let belongs = match cluster.snapshot.nodes.get(node) {
-            Some(found) if selects(&aim.state.template, found) => true,
-            Some(_) => cluster.is_set_up(node) && cluster.may_have_pod(node, is_affected),
-            None => cluster.table.peers.contains_key(node),
-        };
-        let role = aim.role(node).filter(|_| belongs).map(|mut role| {
-            if let Some(guest) = guest.filter(|guest| guest.kind == role.addon) {
-                guests::claim(cluster, aim, guest, node, &mut role);
-                return Box::new(role);
-            }
-            let claims = match role.addon.addressing() {
-                // Such an addon's peers drop a lease with its Node, and must not be expected to route it after that.
-                Addressing::PodCidr if cluster.snapshot.nodes.get(node).is_none() || role.duty == Duty::Leave => {
-                    Vec::new()
-                }
-                Addressing::PodCidr => {
-                    let leases = cluster.addon_report(node).into_iter().flat_map(|report| &report.claims);
-                    leases.filter(|lease| subnets.contains(lease)).copied().collect()
-                }
-                _ if aim.transit => claims::of(cluster, aim.network(node), node),
-                _ => Vec::new(),
-            };
-            Box::new(Role { claims, ..role })
-        });
-        let role = leave_remnant(cluster, aim, node).filter(|_| belongs).map(Box::new).or(role);
-        let listed = (!subnets.is_empty() || role.is_some()) && !cluster.is_released(node);
-        listed.then_some((node, Peer { addresses, subnets, states, role }))
+        _ if aim.transit => claims::of(cluster, aim.network(node), node),
+        _ => Vec::new(),
     };
-    let mut peers: ByNode<Peer> = cluster.holdings.keys().copied().filter_map(peer).collect();
+    Some(role)
+}
+
+/// A node's first address of each family.
+fn addresses_of(cluster: &Cluster, node: &str) -> Vec<IpAddr> {
+    let known = cluster.snapshot.nodes.get(node).map_or(&[][..], |node| &node.addresses);
+    let mut addresses = Vec::new();
+    for address in known {
+        if addresses.iter().all(|earlier| Family::of(*earlier) != Family::of(*address)) {
+            addresses.push(*address);
+        }
+    }
+    // A Node that is being re-created has no address for a moment, while its pods run on.
+    if addresses.is_empty() {
+        addresses = cluster.table.peers.get(node).map(|peer| peer.addresses.clone()).unwrap_or_default();
+    }
+    addresses
+}
+
+/// A node's entry in the table, if it needs one.
+fn peer_of(cluster: &Cluster, aim: &Aim, guest: Option<&Guest>, node: &str) -> Option<Peer> {
+    let withdrawn = aim.withdrawn(cluster, node);
+    let routed = cluster.subnets(node).iter().filter(|subnet| !withdrawn.contains(&subnet.cidr));
+    let (subnets, states): (Vec<IpNet>, Vec<SubnetState>) = routed.map(|it| (it.cidr, it.state)).unzip();
+    let role = role_of(cluster, aim, guest, node, &subnets).map(Box::new);
+    if subnets.is_empty() && role.is_none() || cluster.is_released(node) {
+        return None;
+    }
+    Some(Peer { addresses: addresses_of(cluster, node), subnets, states, role })
+}
+
+fn peers<'a>(cluster: &Cluster<'a>, aim: &Aim, guest: Option<&Guest>) -> ByNode<'a, Peer> {
+    let mut peers = ByNode::default();
+    for &node in cluster.holdings.keys() {
+        if let Some(peer) = peer_of(cluster, aim, guest, node) {
+            peers.insert(node, peer);
+        }
+    }
     claims::settle_unreachable(cluster, &mut peers);
     claims::settle_disputes(cluster, &mut peers);
     peers
@@ -130,6 +157,52 @@ fn arrange(cluster: &Cluster, mut peers: ByNode<Peer>) -> Vec<Shard> {
     shards
 }
 
+/// Whether a node has a subnet of the target in each family, or needs none.
+fn has_home(cluster: &Cluster, aim: &Aim, node: &str) -> bool {
+    let subnets = cluster.subnets(node);
+    let is_selected = match cluster.snapshot.nodes.get(node) {
+        Some(found) => selects(&aim.state.template, found),
+        // A Node that may be coming back needs its new subnet confirmed like any other.
+        None => !subnets.is_empty() && !cluster.is_released(node),
+    };
+    if !is_selected || !aim.all_move {
+        return true;
+    }
+    aim.target.subnet_families().into_iter().all(|family| home(subnets, aim.target, family).is_some())
+}
+
+/// Whether the published table has all that the migration's checkpoint stands for.
+fn is_checkpoint_due(cluster: &Cluster, aim: &Aim, shards: &[Shard]) -> bool {
+    let table = &cluster.table;
+    match aim.due {
+        Some(Due::Homes) => {
+            let published =
+                |(node, peer): (&String, &Peer)| peer.subnets.iter().all(|subnet| table.lists(node, *subnet));
+            shards.iter().flatten().all(published) && cluster.holdings.keys().all(|node| has_home(cluster, aim, node))
+        }
+        Some(Due::AtOnce) => true,
+        Some(Due::Withdrawn) => {
+            let lists_leaving = |node: &&str| cluster.leaving(node, aim.target).any(|subnet| table.lists(node, subnet));
+            // Agents remove no route while a shard is missing.
+            table.is_whole() && !table.peers.keys().any(lists_leaving)
+        }
+        None => false,
+    }
+}
+
+/// What the agents are to confirm. It stays as it is until another is due.
+fn checkpoint(cluster: &Cluster, aim: &Aim, shards: &[Shard]) -> String {
+    if let Some(migration) = aim.state.running() {
+        if has_joined(cluster, aim, migration, shards) {
+            return migration.barrier();
+        }
+        if is_checkpoint_due(cluster, aim, shards) {
+            return migration.checkpoint();
+        }
+    }
+    cluster.table.header.map(|header| header.checkpoint.clone()).unwrap_or_default()
+}
+
 /// `None` while a header would pass off a table with missing shards as whole.
 fn header(cluster: &Cluster, aim: &Aim, shards: &[Shard]) -> Option<Header> {
     let table = &cluster.table;
@@ -139,32 +212,13 @@ fn header(cluster: &Cluster, aim: &Aim, shards: &[Shard]) -> Option<Header> {
     }
     let routed = shards.iter().flat_map(Shard::values).chain(table.peers.values().copied());
     let mut ranges = aim.target.cidrs.clone();
-    ranges.extend(aim.state.running().filter(|_| !aim.withdraw).iter().flat_map(|migration| &migration.origin().cidrs));
+    if let Some(migration) = aim.state.running()
+        && !aim.withdraw
+    {
+        ranges.extend(&migration.origin().cidrs);
+    }
     ranges.extend(routed.flat_map(|peer| &peer.subnets));
 
-    let published = |(node, peer): (&String, &Peer)| peer.subnets.iter().all(|subnet| table.lists(node, *subnet));
-    let has_home = |node: &str| {
-        let subnets = cluster.subnets(node);
-        // A Node that may be coming back needs its new subnet confirmed like any other.
-        let may_return = || !subnets.is_empty() && !cluster.is_released(node);
-        let selected = cluster.snapshot.nodes.get(node).map_or_else(may_return, |it| selects(&aim.state.template, it));
-        !selected
-            || !aim.all_move
-            || aim.target.subnet_families().into_iter().all(|family| home(subnets, aim.target, family).is_some())
-    };
-    let lists_leaving = |node: &&str| cluster.leaving(node, aim.target).any(|subnet| table.lists(node, subnet));
-    let due = aim.state.running().filter(|_| match aim.due {
-        Some(Due::Homes) => {
-            shards.iter().flatten().all(published) && cluster.holdings.keys().all(|node| has_home(node))
-        }
-        Some(Due::AtOnce) => true,
-        // Agents remove no route while a shard is missing.
-        Some(Due::Withdrawn) => table.is_whole() && !table.peers.keys().any(lists_leaving),
-        None => false,
-    });
-    let joined =
-        aim.state.running().filter(|migration| has_joined(cluster, aim, migration, shards)).map(Migration::barrier);
-    let previous = table.header.map(|header| header.checkpoint.clone());
     Some(Header {
         backend: aim.datapath.map_or(aim.state.settings.backend, |datapath| datapath.backend),
         mtu: aim.datapath.map(|datapath| datapath.mtu.unwrap_or(0)),
@@ -179,7 +233,7 @@ fn header(cluster: &Cluster, aim: &Aim, shards: &[Shard]) -> Option<Header> {
             .filter(|it| aim.transit && it.to.addon.is_guest())
             .map(|_| GUEST_TRANSIT_PORT),
         policy: policy_terms(cluster, aim.state),
-        checkpoint: joined.or(due.map(Migration::checkpoint)).or(previous).unwrap_or_default(),
+        checkpoint: checkpoint(cluster, aim, shards),
         forget: table.header.map(|header| header.forget.clone()).unwrap_or_default(),
         audit: aim.audit,
         // A trial of another backend or MTU goes by the same means.

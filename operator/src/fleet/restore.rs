@@ -48,7 +48,8 @@ fn is_gone(cluster: &Cluster, node: &str) -> bool {
 fn reports<'a>(cluster: &Cluster<'a>) -> impl Iterator<Item = &'a Restored> + use<'a> {
     let (snapshot, order) = (cluster.snapshot, cluster.table.header.map_or("", |header| &header.forget));
     let restored = snapshot.node_networks.iter().filter_map(|(name, network)| {
-        network.report.as_ref()?.restored.as_ref().filter(|_| snapshot.nodes.get(name).is_some())
+        let restored = network.report.as_ref()?.restored.as_ref()?;
+        if snapshot.nodes.get(name).is_some() { Some(restored) } else { None }
     });
     restored.filter(move |restored| order.is_empty() || restored.since == order)
 }
@@ -68,7 +69,9 @@ impl<'a> Lost<'a> {
         let mut lost = Self::default();
         for restored in reports(cluster) {
             lost.ranges.extend(&restored.ranges);
-            restored.hosts.iter().for_each(|host| lost.hosts.entry(&host.node).or_default().extend(&host.subnets));
+            for host in &restored.hosts {
+                lost.hosts.entry(&host.node).or_default().extend(&host.subnets);
+            }
         }
         lost
     }

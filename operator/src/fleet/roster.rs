@@ -64,8 +64,11 @@ impl<'a> Fleet<'a> {
             // A mistyped image would keep every new pod of the addon from starting.
             let live =
                 cluster.snapshot.daemon_set(workload.name).filter(|it| it.managed).and_then(|it| it.pod.as_ref());
-            live.filter(|_| !members.iter().any(|it| it.has_current_agent))
-                .inspect(|live| keep_supervisor(workload, live));
+            if let Some(live) = live
+                && !members.iter().any(|it| it.has_current_agent)
+            {
+                keep_supervisor(workload, live);
+            }
         }
         Self { members, excluded, workloads, tracker, guest, agent_revision }
     }
@@ -82,9 +85,11 @@ impl<'a> Fleet<'a> {
 
     /// Names the cause for nodes that have no subnet because none is free.
     pub fn mark_starved(&mut self, starved: &BTreeSet<String>, network: &Network) {
-        let members =
-            self.members.iter_mut().filter(|member| starved.contains(member.name) && member.has(Reason::NoSubnet));
-        members.for_each(|member| member.cause = Some(Reason::RangeFull.fault(range_full(network))));
+        for member in &mut self.members {
+            if starved.contains(member.name) && member.has(Reason::NoSubnet) {
+                member.cause = Some(Reason::RangeFull.fault(range_full(network)));
+            }
+        }
     }
 }
 
@@ -104,8 +109,9 @@ pub fn range_full(network: &Network) -> String {
 
 /// How a network gets more room.
 pub fn remedy(network: &Network) -> &'static str {
-    match network.has_subnets() && !network.addon.holds_one_range() {
-        true => "widen spec.podNetwork.cidrs or add a range to it",
-        false => "widen spec.podNetwork.cidrs",
+    if network.has_subnets() && !network.addon.holds_one_range() {
+        "widen spec.podNetwork.cidrs or add a range to it"
+    } else {
+        "widen spec.podNetwork.cidrs"
     }
 }

@@ -30,7 +30,9 @@ pub fn pass(facts: &Facts, steps: &mut Steps) -> bool {
     });
     let running = || vec![Reason::Checking.at(CONFIG, "the probe pods are checking the network")];
     let mut obstacles = report.map_or_else(running, |report| judge(facts, report, steps));
-    if let Some(Report { round, .. }) = report.filter(|_| steps.failed || obstacles.is_empty()) {
+    if let Some(Report { round, .. }) = report
+        && (steps.failed || obstacles.is_empty())
+    {
         steps.checked = Some((round.checks.len() as u32, obstacles.first().map(Obstacle::to_string)));
     }
     steps.failed |= !lost.is_empty();
@@ -99,6 +101,22 @@ fn choose(facts: &Facts, probers: &[Prober; 2]) -> Vec<Check> {
     checks
 }
 
+/// How to check one of a node's subnets, if there is a way.
+fn attempt_on(facts: &Facts, member: &Member, subnet: IpNet, may_reach: bool) -> Option<Attempt> {
+    // An agent's answer takes a pod's path, and needs no ICMP.
+    if may_reach && paths::probing(member).is_some() {
+        let is_taken =
+            |address: &IpAddr| facts.cluster.pods_on(member.name).any(|(_, pod)| pod.addresses.contains(address));
+        let address = spare_address(subnet, is_taken);
+        // In a full subnet, a policy may guard every address.
+        if !facts.conditions.enforcing.is_empty() && is_taken(&address) {
+            return None;
+        }
+        return Some(Attempt::Reach(address));
+    }
+    if member.addressing() == Addressing::Agent { Some(Attempt::Ping(subnet.network())) } else { None }
+}
+
 /// Each of the node's subnets, and an old and a new pod on it that no policy could be guarding.
 fn of_node(facts: &Facts, member: &Member, may_reach: bool) -> Vec<Check> {
     let (cluster, check) = (facts.cluster, |attempt, subject| Check { attempt, subject, node: member.name.into() });
@@ -108,16 +126,12 @@ fn of_node(facts: &Facts, member: &Member, may_reach: bool) -> Vec<Check> {
             // A node that has changed sides keeps its old subnet only for a rollback, and nothing is routed from it.
             && (facts.aim.sides.is_none() || member.network.fits(*subnet))
     });
-    let is_taken = |address: &IpAddr| cluster.pods_on(member.name).any(|(_, pod)| pod.addresses.contains(address));
-    // An agent's answer takes a pod's path, and needs no ICMP.
-    let attempt = |subnet: IpNet| match may_reach && paths::probing(member).is_some() {
-        // In a full subnet, a policy may guard every address.
-        true => Some(spare_address(subnet, is_taken))
-            .filter(|it| facts.conditions.enforcing.is_empty() || !is_taken(it))
-            .map(Attempt::Reach),
-        false => (member.addressing() == Addressing::Agent).then_some(Attempt::Ping(subnet.network())),
-    };
-    let mut checks = Vec::from_iter(own.filter_map(attempt).map(|attempt| check(attempt, Subject::Node)));
+    let mut checks = Vec::new();
+    for subnet in own {
+        if let Some(attempt) = attempt_on(facts, member, subnet, may_reach) {
+            checks.push(check(attempt, Subject::Node));
+        }
+    }
     for old in [true, false] {
         let suits = |pod: &KeyedPod| answers_pings(facts, *pod) && facts.any_old(&pod.1.addresses) == old;
         if let Some((key, pod)) = facts.cluster.pods_on(member.name).find(suits) {

@@ -29,7 +29,9 @@ pub fn drive(strategy: &dyn Strategy, facts: &Facts, next: &mut State, actions: 
     let mut settle = |migration: &mut Migration| {
         let mut steps = strategy.settle(facts);
         actions.append(&mut steps.actions);
-        steps.drain.into_iter().for_each(|drain| migration.take_step(drain));
+        if let Some(drain) = steps.drain {
+            migration.take_step(drain);
+        }
     };
     let (previous, remaining) = (migration.progress.take(), facts.movers.len() as u32);
     migration.pods_total = migration.pods_total.max(remaining);
@@ -79,7 +81,9 @@ pub fn drive(strategy: &dyn Strategy, facts: &Facts, next: &mut State, actions: 
             migration.enter(phase, now);
             if phase == Phase::Completed {
                 next.applied = migration.target().clone();
-                migration.datapaths().into_iter().for_each(|[_, target]| next.put_in_force(target));
+                if let Some([_, target]) = migration.datapaths() {
+                    next.put_in_force(target);
+                }
                 next.spent_approval =
                     migration.needs_approval().then(|| migration.plan.clone()).or(next.spent_approval.take());
             }
@@ -112,7 +116,10 @@ pub fn drive(strategy: &dyn Strategy, facts: &Facts, next: &mut State, actions: 
     if migration.phase == facts.migration.phase {
         follow_restarts(facts, actions, &mut migration);
     }
-    if let Some(failure) = facts.failures().first().filter(|_| !facts.spec.paused && !facts.is_halted()) {
+    if let Some(failure) = facts.failures().first()
+        && !facts.spec.paused
+        && !facts.is_halted()
+    {
         standing = Reason::WorkloadUnhealthy
             .stalled(format!("halted: {} has not come back: {}", failure.object, failure.message));
         // The deadline starts again once that is mended.
@@ -151,7 +158,9 @@ fn score(facts: &Facts, steps: &Steps) -> i64 {
     let is_first_try = |action: &&Action| matches!(action, Action::Evict { uid, .. } if !memory.disruptions.contains_key(&uid.as_str().into()));
     let pods = (facts.movers.len() + staying).saturating_sub(steps.actions.iter().filter(is_first_try).count());
     let nodes = steps.blockers.iter().filter(|blocker| blocker.object.kind == "Node").count();
-    let proxies = facts.cluster.snapshot.daemon_set(names::KUBE_PROXY);
-    let proxies = proxies.filter(|_| facts.migration.kube_proxy.is_some()).map_or(0, |proxies| proxies.outdated);
+    let proxies = match facts.cluster.snapshot.daemon_set(names::KUBE_PROXY) {
+        Some(proxies) if facts.migration.kube_proxy.is_some() => proxies.outdated,
+        _ => 0,
+    };
     -((pods + nodes) as i64 + i64::from(proxies))
 }

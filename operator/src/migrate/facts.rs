@@ -285,9 +285,10 @@ impl<'a> Facts<'a> {
 
     /// A node as something waited for: for room in the target if it has none, or else as [`Member::obstacle`] has it.
     pub fn waits_for(&self, member: &Member, reason: Reason, message: &str) -> Obstacle {
-        match self.is_starved(member.name) {
-            true => Reason::RangeFull.at(ObjectRef::node(member.name), range_full(self.aim.target)),
-            false => member.obstacle(reason, message),
+        if self.is_starved(member.name) {
+            Reason::RangeFull.at(ObjectRef::node(member.name), range_full(self.aim.target))
+        } else {
+            member.obstacle(reason, message)
         }
     }
 }

@@ -14,12 +14,17 @@ pub fn take_over(facts: &Facts) -> Option<ProxyOriginal> {
     let due = facts.spec.kube_proxy == KubeProxyMode::Managed
         && migration.kube_proxy.is_none()
         && migration.from != migration.to;
-    let (config, pods) = (due && machine::can_roll_back(migration)).then(|| manageable_proxy(snapshot))?.ok()?;
+    if !due || !machine::can_roll_back(migration) {
+        return None;
+    }
+    let (config, pods) = manageable_proxy(snapshot).ok()?;
     let stale = !snapshot.stale_proxies().is_empty();
     let is_uneven = migration.changes_families() && has_other_families(&config.range, &migration.to);
     let needed = stale || is_uneven || misses(&config.range, migration.from.cidrs.iter().chain(&migration.to.cidrs));
-    (needed && matches!(config.local_mode.as_str(), "" | "ClusterCIDR"))
-        .then(|| ProxyOriginal { range: config.range.clone(), min_ready_seconds: pods.min_ready_seconds })
+    if !needed || !matches!(config.local_mode.as_str(), "" | "ClusterCIDR") {
+        return None;
+    }
+    Some(ProxyOriginal { range: config.range.clone(), min_ready_seconds: pods.min_ready_seconds })
 }
 
 /// Brings kube-proxy to what the phase needs. Returns whether it is there.
@@ -46,7 +51,8 @@ pub fn step(facts: &Facts, steps: &mut Steps) -> bool {
     let rolling = (!pods.observed || pods.outdated > 0) && (last || !machine::is_past_canary(migration));
     let record = ProxyRecord { plan: migration.plan.clone(), original: original.clone() };
     let is_set = config.range == range && pods.restarted_for == restart_for && !rolling;
-    let record = Some(record).filter(|_| !(last && is_set && pods.min_ready_seconds == original.min_ready_seconds));
+    let is_finished = last && is_set && pods.min_ready_seconds == original.min_ready_seconds;
+    let record = if is_finished { None } else { Some(record) };
     let action = if pods.original != record {
         steps.actions.push(Action::RecordProxy(record));
         // A migration that an earlier release began has no record, and need not wait for one.

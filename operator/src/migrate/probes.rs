@@ -35,9 +35,11 @@ fn delete((key, pod): KeyedPod) -> Action {
 
 /// Deletes the probe pods when no phase needs them.
 pub fn remove_stray_probes(cluster: &Cluster, state: &State) -> Vec<Action> {
-    let unneeded =
-        [CONTROL_PROBE, CANARY_PROBE].into_iter().filter(|_| state.running().and_then(machine::checks).is_none());
-    unneeded.filter_map(|name| find(cluster, name)).filter(|(_, pod)| pod.is_probe()).map(delete).collect()
+    if state.running().and_then(machine::checks).is_some() {
+        return Vec::new();
+    }
+    let pods = [CONTROL_PROBE, CANARY_PROBE].into_iter().filter_map(|name| find(cluster, name));
+    pods.filter(|(_, pod)| pod.is_probe()).map(delete).collect()
 }
 
 /// No checks for now, and no probe on a node where it `is_in_the_way`.
@@ -56,33 +58,48 @@ pub fn hosts_one(facts: &Facts, member: &Member) -> bool {
     facts.cluster.snapshot.pods.residents(member.name).any(|(_, pod)| pod.is_probe())
 }
 
+/// Whether a node could run both probe pods beside its others.
+fn has_room(cluster: &Cluster, member: &Member) -> bool {
+    let probes = cluster.snapshot.pods.residents(member.name).filter(|(_, pod)| pod.is_probe()).count();
+    let pods = cluster.snapshot.pods.count_on(member.name) - probes;
+    member.node.pod_capacity.is_none_or(|capacity| pods + 2 <= capacity as usize)
+}
+
+/// The nodes that could run a probe, which is on the node `current` now.
+fn candidates<'f, 'a>(facts: &'f Facts<'a>, current: Option<&str>) -> impl Iterator<Item = &'f Member<'a>> + Clone {
+    let usable = facts.fleet.members.iter().filter(|member| member.is_usable());
+    usable.filter(move |member| current == Some(member.name) || has_room(facts.cluster, member))
+}
+
+/// The nodes for the control probe and the canary. Each stays where it is if it can.
+fn choose_hosts<'f, 'a>(
+    facts: &'f Facts<'a>,
+    siting: &Siting,
+    suits: impl Fn(&Member) -> bool,
+) -> Option<(&'f Member<'a>, &'f Member<'a>)> {
+    let to = &facts.migration.to;
+    let canary_node = find(facts.cluster, CANARY_PROBE).map(|(_, pod)| &*pod.node);
+    let suiting = candidates(facts, canary_node).filter(|member| suits(member));
+    let canary = match suiting.clone().find(|member| canary_node == Some(member.name)) {
+        Some(member) => member,
+        None => suiting.min_by_key(|member| (!moves(facts, member), !is_switched(member.subnets, to)))?,
+    };
+    let control_node = find(facts.cluster, CONTROL_PROBE).map(|(_, pod)| &*pod.node);
+    let control = candidates(facts, control_node).min_by_key(|member| {
+        let beside = canary.name == member.name;
+        (siting.across && (beside || member.network == to), control_node != Some(member.name), beside)
+    })?;
+    Some((control, canary))
+}
+
 /// Keeps both probes running while the phase has checks, the canary on a node that `suits`.
 pub fn site<'a>(facts: &Facts<'a>, siting: Siting, suits: impl Fn(&Member) -> bool) -> Probes<'a> {
     let (cluster, migration, mut probes) = (facts.cluster, facts.migration, Probes::default());
     let Some(checks) = machine::checks(migration) else { return probes };
-    let (verifying, pauses) = (checks == Checks::BeforeRetiring, |point| facts.spec.pause_before.contains(&point));
-    probes.is_held = siting.ahead && pauses(PausePoint::Moving)
-        || verifying && facts.movers.is_empty() && pauses(PausePoint::Retiring);
-    let placed = [CONTROL_PROBE, CANARY_PROBE].map(|name| find(cluster, name).map(|(_, pod)| (name, &*pod.node)));
-    let hosts = |member: &Member, name: &str| placed.contains(&Some((name, member.name)));
-    let has_room = |member: &Member| {
-        let probes = cluster.snapshot.pods.residents(member.name).filter(|(_, pod)| pod.is_probe()).count();
-        let pods = cluster.snapshot.pods.count_on(member.name) - probes;
-        member.node.pod_capacity.is_none_or(|capacity| pods + 2 <= capacity as usize)
-    };
-    let fit = |name: &'static str| {
-        let members = facts.fleet.members.iter().filter(|member| member.is_usable());
-        members.filter(move |member| hosts(member, name) || has_room(member))
-    };
-    let switched = |member: &Member| is_switched(member.subnets, &migration.to);
-    let suiting = fit(CANARY_PROBE).filter(|member| suits(member));
-    let canary = (suiting.clone().find(|member| hosts(member, CANARY_PROBE)))
-        .or_else(|| suiting.min_by_key(|member| (!moves(facts, member), !switched(member))));
-    let control = fit(CONTROL_PROBE).min_by_key(|member| {
-        let beside = canary.is_some_and(|canary| canary.name == member.name);
-        (siting.across && (beside || member.network == &migration.to), !hosts(member, CONTROL_PROBE), beside)
-    });
-    let (Some(control), Some(canary)) = (control, canary) else {
+    let (verifying, pauses) = (checks == Checks::BeforeRetiring, &facts.spec.pause_before);
+    probes.is_held = siting.ahead && pauses.contains(&PausePoint::Moving)
+        || verifying && facts.movers.is_empty() && pauses.contains(&PausePoint::Retiring);
+    let Some((control, canary)) = choose_hosts(facts, &siting, suits) else {
         let message = "no ready node that moves has room for two more pods: repair a node, or move pods off one";
         probes.ready = Some(Err(vec![Reason::NoProbeNode.at(ObjectRef::pod(&names::key(CANARY_PROBE)), message)]));
         return probes;
@@ -95,10 +112,11 @@ pub fn site<'a>(facts: &Facts<'a>, siting: Siting, suits: impl Fn(&Member) -> bo
     let lingering = find(cluster, CONTROL_PROBE).filter(|pod| verifying && !facts.targets().is_empty() && is_old(pod));
     probes.release = lingering.map(delete);
     // The user's targets are called once more from the old range, in Verifying.
-    let is_early = siting.past_batches && facts.targets().is_empty() && switched(control);
-    let renewed = new.filter(|_| verifying && lingering.is_none() || is_early);
+    let is_early = siting.past_batches && facts.targets().is_empty() && is_switched(control.subnets, &migration.to);
+    let renewed = if verifying && lingering.is_none() || is_early { new } else { None };
     let control_state = keep(facts, CONTROL_PROBE, control, control_may_start, renewed, &mut probes.actions);
-    let canary_state = keep(facts, CANARY_PROBE, canary, switched(canary), new, &mut probes.actions);
+    let canary_may_start = is_switched(canary.subnets, &migration.to);
+    let canary_state = keep(facts, CANARY_PROBE, canary, canary_may_start, new, &mut probes.actions);
     let addressed = find(cluster, CANARY_PROBE)
         .is_some_and(|(_, pod)| pod.node == canary.name && pod.is_addressed() && !facts.any_old(&pod.addresses));
     if siting.ahead && control_state.is_ok() && !addressed && !facts.spec.paused {
@@ -142,6 +160,8 @@ fn keep(
     } else if pod.ready && pod.is_addressed() && pod.deletion.is_none() && (!outdated || facts.targets().is_empty()) {
         return Ok(Prober { name, node: host.name.into(), addresses: pod.addresses.to_vec(), is_current: !outdated });
     }
-    let detail = pod.waiting.as_deref().filter(|_| failed).map(|it| format!("; {}: {}", it.reason, it.message));
-    Err(waiting(&detail.unwrap_or_default()))
+    match pod.waiting.as_deref() {
+        Some(why) if failed => Err(waiting(&format!("; {}: {}", why.reason, why.message))),
+        _ => Err(waiting("")),
+    }
 }

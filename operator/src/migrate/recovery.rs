@@ -141,16 +141,15 @@ impl<'a> Recovery<'a> {
             if index.is_none() && controller.is_none() && cluster.snapshot.controllers(&object.kind).is_some() {
                 continue;
             }
-            let wanted = match index.map(|index| &workloads.all[index]) {
+            let mut wanted = match index.map(|index| &workloads.all[index]) {
                 Some(workload) => workload.is_sized.then_some(workload.replicas),
                 None => controller.map(|controller| controller.replicas),
             };
             // A turn's taint makes a DaemonSet want fewer pods, until a moment after the turn.
             let is_tainted = migration.turn().is_some() || !elapsed(touched.since, cluster.now, PLACING_SECONDS);
-            let wanted = match object.kind == "DaemonSet" && migration.kind.has_sides() && touched.down && is_tainted {
-                true => wanted.max(Some(touched.available)),
-                false => wanted,
-            };
+            if object.kind == "DaemonSet" && migration.kind.has_sides() && touched.down && is_tainted {
+                wanted = wanted.max(Some(touched.available));
+            }
             let (health, is_accepted) = (index.map_or(&no_pods, |index| &all[index]), is_accepted(&object));
             let holds_turn = index.is_some_and(|index| in_turn[index]) && !restarts.accepts_downtime;
             let workload = Followed { object, health, controller, wanted };
@@ -209,7 +208,7 @@ impl<'a> Recovery<'a> {
             }
             return touched;
         }
-        let most = workload.wanted.filter(|_| !is_daemon_set).unwrap_or(u32::MAX);
+        let most = if is_daemon_set { u32::MAX } else { workload.wanted.unwrap_or(u32::MAX) };
         let available = touched.available.max(health.available).min(most);
         Touched { down: false, available, broken: touched.broken.min(health.broken), ..touched }
     }

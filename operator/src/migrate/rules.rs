@@ -50,12 +50,13 @@ impl<'d, 'a> Rules<'d, 'a> {
         let mut rules =
             Self { facts, workloads, ordinals: HashMap::new(), terms, accepts_downtime: facts.accepts_downtime() };
         let is_numbered = |pod: &Pod| pod.shape.owner.as_ref().is_some_and(|owner| owner.kind == "StatefulSet");
-        let has_sets = workloads.all.iter().any(|it| it.object.kind == "StatefulSet");
-        let staying = has_sets.then_some(staying).into_iter().flatten();
+        if !workloads.all.iter().any(|it| it.object.kind == "StatefulSet") {
+            return rules;
+        }
         // A pod that cannot go, such as a pinned primary, does not keep those below it waiting.
         for (key, pod) in staying.filter(|(_, pod)| pod.ready && is_numbered(pod) && pod.shape.hold.is_none()) {
             let is_free = rules.bar(key, pod).is_none() && workloads.budgets(pod).iter().all(|(_, it)| it.most() > 0);
-            if let Some((index, _)) = workloads.of(pod).filter(|_| is_free) {
+            if is_free && let Some((index, _)) = workloads.of(pod) {
                 rules.ordinals.entry(index).and_modify(|it| *it = ordinal(key).max(*it)).or_insert(ordinal(key));
             }
         }
@@ -78,14 +79,16 @@ impl<'d, 'a> Rules<'d, 'a> {
 
     /// Takes `pods` from its budgets.
     pub fn spend(&self, pod: &Pod, pods: u32, tally: &mut Tally<'a>) {
-        self.workloads.budgets(pod).iter().for_each(|(name, _)| *tally.by_budget.entry(name).or_default() += pods);
+        for (name, _) in self.workloads.budgets(pod) {
+            *tally.by_budget.entry(name).or_default() += pods;
+        }
         tally.services.extend(self.facts.restarter().critical_service(pod));
     }
 
     fn by_place(&self, pod: &Pod) -> Option<(Reason, String)> {
         let (cluster, node) = (self.facts.cluster, &pod.node);
         let is_late = self.terms.switched && self.facts.any_old(&pod.addresses);
-        let switched = cluster.snapshot.node_networks.get(node).filter(|_| is_late).map(|it| it.reported);
+        let switched = if is_late { cluster.snapshot.node_networks.get(node).map(|it| it.reported) } else { None };
         let (reason, message) = match self.facts.fleet.get(node).filter(|member| member.has_node()) {
             Some(member) if !member.is_reachable() => (
                 Reason::NodeUnreachable,
@@ -129,8 +132,10 @@ impl<'d, 'a> Rules<'d, 'a> {
         if !is_withdrawn && let Some(blocker) = self.by_budget(pod, 1, tally) {
             return Some(blocker);
         }
-        let (index, workload) =
-            self.workloads.of(pod).filter(|_| !self.accepts_downtime && !pod.shape.runs_to_completion)?;
+        if self.accepts_downtime || pod.shape.runs_to_completion {
+            return None;
+        }
+        let (index, workload) = self.workloads.of(pod)?;
         let counted = u32::from(self.facts.cluster.snapshot.memory.is_dependable(key, pod));
         let others = workload.ready.saturating_sub(counted + tally.by_workload.get(&index).copied().unwrap_or(0));
         let service = self.facts.restarter().critical_service(pod);
@@ -178,6 +183,8 @@ impl<'d, 'a> Rules<'d, 'a> {
         }
         self.spend(pod, 1, tally);
         tally.taken.insert(pod.uid.clone());
-        index.into_iter().for_each(|index| *tally.by_workload.entry(index).or_default() += 1);
+        if let Some(index) = index {
+            *tally.by_workload.entry(index).or_default() += 1;
+        }
     }
 }

@@ -32,6 +32,15 @@ fn request(facts: &Facts, (key, pod): KeyedPod) -> Option<Action> {
     is_due.then(|| Action::Evict { key: key.into(), uid: pod.uid.to_string() })
 }
 
+fn budget(name: &str) -> ObjectRef {
+    ObjectRef::new("PodDisruptionBudget", name)
+}
+
+/// Whether the user allows a switchover of the pod that this budget pins.
+fn is_accepted(facts: &Facts, name: &str) -> bool {
+    facts.accepts(&Reason::DisruptionBudget, &budget(name))
+}
+
 /// Chooses the one cordon that is wanted now, on a node of the `batch`. Returns a node that waits for a batch to have its
 /// own. `staying` are the pods that are due to restart, and are neither held nor leaving.
 pub fn signal<'a>(
@@ -43,24 +52,37 @@ pub fn signal<'a>(
 ) -> Option<String> {
     let (workloads, mut signals, mut waiting) = (&facts.restarter().workloads, carried(facts), None);
     let pin = |pod: &Pod| workloads.budgets(pod).iter().find(|(_, budget)| budget.pins()).copied();
-    let budget = |name: &str| ObjectRef::new("PodDisruptionBudget", name);
-    let is_accepted = |name: &str| facts.accepts(&Reason::DisruptionBudget, &budget(name));
-    let has_pins = facts.cluster.snapshot.budgets.values().any(Budget::pins);
-    let pinned = has_pins.then(|| staying.clone()).into_iter().flatten();
-    let pinned = BTreeMap::from_iter(pinned.filter_map(|(key, pod)| Some((key, (pod, pin(pod)?)))));
-    let free = staying.take_while(|_| !pinned.is_empty()).filter(|(key, _)| !pinned.contains_key(key));
-    let busy: HashSet<usize> = free.filter_map(|(_, pod)| Some(workloads.of(pod)?.0)).collect();
-    for (key, (pod, (name, kept))) in pinned.iter().filter(|(key, (pod, _))| pod.ready && rules.bar(key, pod).is_none())
-    {
+    let mut pinned = BTreeMap::new();
+    if facts.cluster.snapshot.budgets.values().any(Budget::pins) {
+        for (key, pod) in staying.clone() {
+            if let Some(pin) = pin(pod) {
+                pinned.insert(key, (pod, pin));
+            }
+        }
+    }
+    let mut busy = HashSet::new();
+    if !pinned.is_empty() {
+        for (key, pod) in staying {
+            if !pinned.contains_key(key)
+                && let Some((index, _)) = workloads.of(pod)
+            {
+                busy.insert(index);
+            }
+        }
+    }
+    for (key, (pod, (name, kept))) in &pinned {
+        if !pod.ready || rules.bar(key, pod).is_some() {
+            continue;
+        }
         let (node, keeper) = (pod.node.as_str(), kept.keeper.as_deref().unwrap_or_default());
         // The role goes to a replica that has moved already, so it changes hands once.
         let is_last = workloads.of(pod).is_none_or(|(index, it)| it.ready >= it.replicas && !busy.contains(&index));
         // Every operator sees the cordon.
         let is_not_due = |(key, other): &KeyedPod| {
             facts.any_old(&other.addresses)
-                && pin(other).is_some_and(|it| !pinned.contains_key(key) || !is_accepted(it.0))
+                && pin(other).is_some_and(|it| !pinned.contains_key(key) || !is_accepted(facts, it.0))
         };
-        let message = if !is_accepted(name) {
+        let message = if !is_accepted(facts, name) {
             format!("to have {node} cordoned for a switchover, add DisruptionBudget:{} to acceptedRisks", budget(name))
         } else if signals.unanswered.contains(&pod.uid.to_string()) {
             format!("{keeper} did not let it go while {node} was cordoned: ask that operator for a switchover")
@@ -77,7 +99,9 @@ pub fn signal<'a>(
             if signals.open.is_none() && is_last && batch.contains(node) {
                 signals.open = Some(Signal { node: node.into(), pod: pod.uid.to_string(), since: facts.cluster.now });
             }
-            waiting = waiting.or(is_last.then(|| node.to_owned()));
+            if is_last && waiting.is_none() {
+                waiting = Some(node.to_owned());
+            }
             if signals.open.as_ref().is_none_or(|open| pod.uid != open.pod) {
                 continue;
             }

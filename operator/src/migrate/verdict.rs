@@ -148,20 +148,25 @@ pub fn judge(facts: &Facts, report: &Report, steps: &mut Steps) -> Vec<Obstacle>
         Err(why) => return vec![Reason::ProbeUnreachable.at(CONFIG, format!("the checks could not be run: {why}"))],
     };
     let [control, canary] = &report.round.probers;
-    let rows =
-        Vec::from_iter(report.round.checks.iter().zip(answers[0].iter().zip(&answers[1])).map(|(check, (a, b))| {
-            let results = [(control, a), (canary, b)];
-            Row {
-                check,
-                results: results.map(|(it, why)| (it, why.as_deref().filter(|_| is_a_path(facts, it, check)))),
+    let mut rows = Vec::with_capacity(report.round.checks.len());
+    for (check, (of_control, of_canary)) in report.round.checks.iter().zip(answers[0].iter().zip(&answers[1])) {
+        let mut results = [(control, of_control.as_deref()), (canary, of_canary.as_deref())];
+        for (prober, why) in &mut results {
+            if why.is_some() && !is_a_path(facts, prober, check) {
+                *why = None;
             }
-        }));
+        }
+        rows.push(Row { check, results });
+    }
     let pods_answer = rows.iter().any(|row| row.is_pod_ping() && row.passes() == 2);
     let mut evidence = Evidence { pinged: HashSet::new(), reached: HashMap::new(), pods_answer };
     for row in rows.iter().filter(|row| row.check.subject == Subject::Node) {
         match row.check.attempt {
             Attempt::Reach(_) => *evidence.reached.entry(&row.check.node).or_insert(true) &= row.passes() == 2,
-            _ => evidence.pinged.extend((row.passes() > 0).then_some(&*row.check.node)),
+            _ if row.passes() > 0 => {
+                evidence.pinged.insert(&*row.check.node);
+            }
+            _ => {}
         }
     }
 
@@ -195,13 +200,19 @@ pub fn judge(facts: &Facts, report: &Report, steps: &mut Steps) -> Vec<Obstacle>
         }
     }
     for (mut paths, why) in [(excused, "an enforced NetworkPolicy denies it"), (accepted, "you have accepted that")] {
+        if paths.is_empty() {
+            continue;
+        }
         paths.dedup();
         let message = format!("unknown: no answer from {}; the migration goes on, since {why}", some_of(&paths));
-        steps.notes.extend((!paths.is_empty()).then(|| Reason::CheckInconclusive.note(CONFIG, message)));
+        steps.notes.push(Reason::CheckInconclusive.note(CONFIG, message));
     }
     let mut codes = HashSet::new();
-    let risks = open.iter().filter(|it| codes.insert(it.reason.to_string()));
-    steps.notes.extend(risks.map(|it| it.reason.clone().risk(it.object.clone(), &it.message)));
+    for risk in &open {
+        if codes.insert(risk.reason.to_string()) {
+            steps.notes.push(risk.reason.clone().risk(risk.object.clone(), &risk.message));
+        }
+    }
     steps.failed = !failed.is_empty() || !open.is_empty();
     [failed, open, pending].concat()
 }

@@ -14,8 +14,12 @@ pub fn guest(snapshot: &Snapshot) -> Guest<'_> {
     let mut blocks: BTreeMap<&str, Vec<IpNet>> = BTreeMap::new();
     // Only a transit routes by them.
     let has_sides = snapshot.state().and_then(State::running).is_some_and(|it| it.kind.has_sides());
-    for (_, block) in has_sides.then(|| calico.blocks()).into_iter().flatten() {
-        block.node.iter().for_each(|node| blocks.entry(node).or_default().push(block.cidr));
+    if has_sides {
+        for (_, block) in calico.blocks() {
+            if let Some(node) = &block.node {
+                blocks.entry(node).or_default().push(block.cidr);
+            }
+        }
     }
     let owners_field = Some("spec.calicoNodeDaemonSet.spec.template.spec.nodeSelector");
     Guest {

@@ -93,8 +93,12 @@ pub fn inspect(it: &Sighting, found: &mut Running) {
     let pools = || Stores::of(it.snapshot).pools().filter(|(_, pool)| pool.for_pods && !pool.disabled);
     let ranges = Vec::from_iter(pools().map(|(_, pool)| pool.cidr));
     found.is_network = !ranges.is_empty() || variable(it.container, "CALICO_NETWORKING_BACKEND") != Some("none");
-    let first = pools().next().filter(|_| usable(it.snapshot).is_ok());
-    found.record = first.map(|(name, _)| Record { ranges, object: ObjectRef::new("IPPool", name), field: "cidr" });
+    found.record = match pools().next() {
+        Some((name, _)) if usable(it.snapshot).is_ok() => {
+            Some(Record { ranges, object: ObjectRef::new("IPPool", name), field: "cidr" })
+        }
+        _ => None,
+    };
 }
 
 impl Setup for Calico {
@@ -241,7 +245,9 @@ fn before_move(cluster: &Cluster, proposal: &Proposal) -> Vec<Finding> {
         findings.extend(named_in_policies(snapshot, old, new));
         let Some((name, pool)) = calico.pool(old) else { continue };
         let peers = Vec::from_iter(calico.bgp_peers.iter().map(|(name, _)| name));
-        if let Some(first) = peers.first().filter(|_| pool.spec["disableBGPExport"] != true) {
+        if let Some(first) = peers.first()
+            && pool.spec["disableBGPExport"] != true
+        {
             let message = format!(
                 "the BGP peers {} must learn {new}: let it through their prefix lists, and through any BGPFilter",
                 some_of(&peers)
@@ -268,17 +274,17 @@ fn overlapping_pools(snapshot: &Snapshot, proposal: &Proposal) -> Vec<Finding> {
         let is_applied = proposal.change.from.cidrs.contains(&range);
         // The pool that stays, or the one that this migration has added or asked for.
         let is_the_one = range == new && (is_applied || pool.owner.is_some() || selectors::is_split(&pool.selector));
-        let message = match is_the_one {
-            true if size == proposal.change.to.mask(family) => return None,
-            true => format!(
+        let message = if is_the_one {
+            if size == proposal.change.to.mask(family) {
+                return None;
+            }
+            format!(
                 "its blocks are /{size}, which cannot change: set nodeMaskSize{family} to {size}, or move to another range"
-            ),
-            false if is_applied => {
-                format!("{new} overlaps {range}, and pools cannot overlap: move to a range outside both first")
-            }
-            false => {
-                format!("{new} overlaps this pool, {range}: choose another range, or delete the pool if it is unused")
-            }
+            )
+        } else if is_applied {
+            format!("{new} overlaps {range}, and pools cannot overlap: move to a range outside both first")
+        } else {
+            format!("{new} overlaps this pool, {range}: choose another range, or delete the pool if it is unused")
         };
         Some(Reason::OverlapsPool.error(ObjectRef::new("IPPool", name), message))
     };

@@ -33,7 +33,7 @@ impl Tracker for Calico {
             report: None,
             own_report: None,
             updated,
-            outdated: Vec::from_iter(pod.filter(|_| !updated)),
+            outdated: if updated { Vec::new() } else { Vec::from_iter(pod) },
             working,
             routed: working || node.network_unavailable == Some(false),
             synced: true,
@@ -41,8 +41,7 @@ impl Tracker for Calico {
             packets: Packets::Unmeasured,
             cause: None,
         };
-        let idle = || unready(cluster, pod?).or_else(|| untunnelled(cluster, pod.filter(|_| lacks_tunnel)?));
-        let trouble = || pod_trouble(namespace, DAEMON_SET, pod).or_else(idle);
+        let trouble = || pod_trouble(namespace, DAEMON_SET, pod).or_else(|| idle(cluster, pod?, lacks_tunnel));
         member.cause = member.absence().or_else(trouble).or_else(|| member.not_current());
         member
     }
@@ -56,11 +55,18 @@ impl Tracker for Calico {
     }
 }
 
-fn untunnelled(cluster: &Cluster, (key, pod): KeyedPod) -> Option<Cause> {
+/// Why a node does not work although its pod runs.
+fn idle(cluster: &Cluster, (key, pod): KeyedPod, lacks_tunnel: bool) -> Option<Cause> {
+    if let Some(cause) = unready(cluster, (key, pod)) {
+        return Some(cause);
+    }
+    if !lacks_tunnel {
+        return None;
+    }
     let (namespace, name) = key.split_once('/')?;
+    if !elapsed(pod.since, cluster.now, GUEST_PATIENCE_SECONDS) {
+        return Some(Reason::AddonStarting.under_way(format!("{name} is starting")));
+    }
     let message = format!("Calico gave the node no tunnel address: see `kubectl -n {namespace} logs {name}`");
-    Some(match elapsed(pod.since, cluster.now, GUEST_PATIENCE_SECONDS) {
-        false => Reason::AddonStarting.under_way(format!("{name} is starting")),
-        true => Reason::NoTunnelAddress.fault(message),
-    })
+    Some(Reason::NoTunnelAddress.fault(message))
 }

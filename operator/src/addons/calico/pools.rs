@@ -111,20 +111,11 @@ fn switch(facts: &Facts, steps: &mut Steps) -> bool {
     if !machine::is_retiring(migration) && !keep_both(facts, steps) {
         return false;
     }
-    let label = Some(&migration.plan).filter(|_| migration.is_forward());
-    let is_switched = |node: &Node| node.labels.get(POOL_LABEL) == label;
-    let pending: Vec<(&str, &Node)> = snapshot.nodes.iter().filter(|(_, node)| !is_switched(node)).collect();
-    let is_changing = |member: &&Member| {
-        let is_waited_for = if migration.is_forward() { member.is_reachable() } else { member.working };
-        is_waited_for && is_switched(member.node) && facts.any_old(&member.node.tunnel_addresses)
-    };
-    let changing = facts.fleet.members.iter().filter(is_changing);
-    let changed = steps
-        .require(changing.map(|it| it.obstacle(Reason::Switching, "its tunnel address has not moved yet")).collect());
-    let is_restarting = |member: &&Member| !elapsed(member.node.tunnels_written, facts.cluster.now, RESTART_SECONDS);
-    let restarting = facts.fleet.members.iter().filter(is_restarting);
-    let restarting = restarting.map(|it| it.obstacle(Reason::Switching, "Felix restarts for its new tunnel address"));
-    let changed = nudge(facts, !changed, steps) && changed && steps.require(restarting.collect());
+    let label = if migration.is_forward() { Some(&migration.plan) } else { None };
+    let pending: Vec<(&str, &Node)> =
+        snapshot.nodes.iter().filter(|(_, node)| node.labels.get(POOL_LABEL) != label).collect();
+    let tunnels_moved = steps.require(old_tunnels(facts, label));
+    let changed = nudge(facts, !tunnels_moved, steps) && tunnels_moved && steps.require(restarting_felix(facts));
     if changed && !pending.is_empty() && checks::pass(facts, steps) {
         let step = pending.iter().take(facts.spec.max_concurrent_nodes.of(facts.fleet.members.len()));
         steps.actions.extend(step.map(|(name, node)| set_label(name, node, label)));
@@ -133,6 +124,29 @@ fn switch(facts: &Facts, steps: &mut Steps) -> bool {
     }
     let waits = |(name, _): &(&str, &Node)| Reason::Switching.at(ObjectRef::node(name), "it waits for its step");
     steps.require(pending.iter().map(waits).collect()) && changed
+}
+
+/// The nodes that have the `label` of the new pool, and still a tunnel address of the old.
+fn old_tunnels(facts: &Facts, label: Option<&String>) -> Vec<Obstacle> {
+    let mut obstacles = Vec::new();
+    for member in &facts.fleet.members {
+        let is_waited_for = if facts.migration.is_forward() { member.is_reachable() } else { member.working };
+        if is_waited_for && member.node.labels.get(POOL_LABEL) == label && facts.any_old(&member.node.tunnel_addresses)
+        {
+            obstacles.push(member.obstacle(Reason::Switching, "its tunnel address has not moved yet"));
+        }
+    }
+    obstacles
+}
+
+fn restarting_felix(facts: &Facts) -> Vec<Obstacle> {
+    let mut obstacles = Vec::new();
+    for member in &facts.fleet.members {
+        if !elapsed(member.node.tunnels_written, facts.cluster.now, RESTART_SECONDS) {
+            obstacles.push(member.obstacle(Reason::Switching, "Felix restarts for its new tunnel address"));
+        }
+    }
+    obstacles
 }
 
 /// calico-node reconsiders its tunnel address when a pool comes or goes, but not when a label or a selector changes. So

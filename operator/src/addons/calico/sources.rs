@@ -237,7 +237,10 @@ fn selector(text: &str) -> Selector {
         }
     };
     let is_plain = !text.contains("||") && !text.replace(' ', "").contains("!(");
-    Selector(Some(text.split("&&").filter(|_| is_plain).filter_map(term).collect()))
+    if !is_plain {
+        return Selector(Some(Default::default()));
+    }
+    Selector(Some(text.split("&&").filter_map(term).collect()))
 }
 
 #[cfg(test)]

@@ -37,9 +37,10 @@ async fn try_write_pool(writer: &Writer<'_>, write: &PoolWrite) -> kube::Result<
         Err(error) if status_code(&error) == Some(404) => false,
         found => found?.resources.iter().any(|resource| resource.name == "ippools"),
     };
-    let resource = match served {
-        true => ApiResource::from_gvk(&GroupVersionKind::gvk("projectcalico.org", "v3", "IPPool")),
-        false => ApiResource::erase::<Pool>(&()),
+    let resource = if served {
+        ApiResource::from_gvk(&GroupVersionKind::gvk("projectcalico.org", "v3", "IPPool"))
+    } else {
+        ApiResource::erase::<Pool>(&())
     };
     let pools: Api<DynamicObject> = Api::all_with(writer.client.clone(), &resource);
     match write {

@@ -46,7 +46,7 @@ impl Setup for External {
     fn guest<'a>(&self, snapshot: &'a Snapshot, settings: &'a Settings) -> Option<Guest<'a>> {
         let (kind, owners_field) = (AddonType::External, None);
         let named = |key| Guest { kind, key, set: snapshot.host_set(key), owners_field, blocks: Some(BTreeMap::new()) };
-        // A state that is rebuilt in a rollback has no spec to name it, but it is the one that goes by podnet's label.
+        // After a lost state is declared in a rollback, no spec names the guest, but it goes by podnet's label.
         let confined = || snapshot.host_sets.iter().map(|(key, _)| named(key)).find(is_confined);
         settings.guest.as_deref().map(named).or_else(confined).or_else(|| Some(named("")))
     }

@@ -72,29 +72,47 @@ fn report<'a>(member: &Member<'a>) -> Option<&'a RetuningReport> {
 
 /// The nodes that have not carried out this phase's orders, for all their pods.
 fn unconfirmed(facts: &Facts) -> Vec<Obstacle> {
-    let explain = |obstacle: Obstacle| {
-        let member = facts.fleet.get(&obstacle.object.key).filter(|_| obstacle.reason == Reason::RoutesPending);
-        let Some(member) = member.filter(|it| report(it).is_some_and(|it| it.resizing)) else { return obstacle };
-        let pod = AddonPod::on(facts.cluster, member.name, (names::NAMESPACE, names::RESIZER)).pod;
-        let trouble = pod_trouble(names::NAMESPACE, names::RESIZER, pod).map(|it| format!(": {}", it.message));
-        let message = format!("{} has not changed the node's pods yet{}", names::RESIZER, trouble.unwrap_or_default());
-        Reason::Resizing.at(obstacle.object, message)
-    };
-    let failures = facts.fleet.members.iter().filter(|_| facts.migration.is_forward()).filter_map(|member| {
-        let (why, node) =
-            (&report(member).filter(|it| !it.unresized.is_empty())?.unresized, ObjectRef::node(member.name));
-        let fix =
-            "move those pods off, or add PodNotResized to acceptedRisks: they then keep their MTU until they restart";
-        (!facts.accepts(&Reason::PodNotResized, &node)).then(|| Reason::PodNotResized.at(node, format!("{why}: {fix}")))
-    });
-    barriers::short_of_checkpoint(facts).into_iter().map(explain).chain(failures).collect()
+    let mut obstacles = Vec::new();
+    for obstacle in barriers::short_of_checkpoint(facts) {
+        obstacles.push(blame_resizer(facts, obstacle));
+    }
+    if facts.migration.is_forward() {
+        obstacles.extend(facts.fleet.members.iter().filter_map(|member| unresized(facts, member)));
+    }
+    obstacles
+}
+
+/// Names the resizer, where that is what a node's confirmation waits for.
+fn blame_resizer(facts: &Facts, obstacle: Obstacle) -> Obstacle {
+    let Some(member) = facts.fleet.get(&obstacle.object.key) else { return obstacle };
+    if obstacle.reason != Reason::RoutesPending || !report(member).is_some_and(|it| it.resizing) {
+        return obstacle;
+    }
+    let pod = AddonPod::on(facts.cluster, member.name, (names::NAMESPACE, names::RESIZER)).pod;
+    let trouble = pod_trouble(names::NAMESPACE, names::RESIZER, pod).map(|it| format!(": {}", it.message));
+    let message = format!("{} has not changed the node's pods yet{}", names::RESIZER, trouble.unwrap_or_default());
+    Reason::Resizing.at(obstacle.object, message)
+}
+
+/// A node with pods whose MTU could not be changed, unless the user accepts that.
+fn unresized(facts: &Facts, member: &Member) -> Option<Obstacle> {
+    let why = &report(member)?.unresized;
+    if why.is_empty() {
+        return None;
+    }
+    let node = ObjectRef::node(member.name);
+    if facts.accepts(&Reason::PodNotResized, &node) {
+        return None;
+    }
+    let fix = "move those pods off, or add PodNotResized to acceptedRisks: they then keep their MTU until they restart";
+    Some(Reason::PodNotResized.at(node, format!("{why}: {fix}")))
 }
 
 /// Whether every node's probes of the new kind and size have come back.
 fn passes_trial(facts: &Facts, steps: &mut Steps) -> bool {
     let (mut pending, mut losses, mut failed) = (Vec::new(), Vec::new(), Vec::new());
     for member in &facts.fleet.members {
-        let trial = report(member).and_then(|it| it.trial.as_ref()).filter(|_| member.agent.is_some());
+        let trial = if member.agent.is_some() { report(member).and_then(|it| it.trial.as_ref()) } else { None };
         if let Some(why) = trial.map(|it| &it.unavailable).filter(|why| !why.is_empty()) {
             failed.push(Reason::CheckFailed.at(ObjectRef::node(member.name), why));
         }

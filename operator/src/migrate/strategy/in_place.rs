@@ -36,21 +36,23 @@ impl Strategy for InPlace {
             from.families().into_iter().all(is_roomy) || probes::hosts_one(facts, member)
         };
         let is_sampled = facts.fleet.members.iter().any(|member| probes::moves(facts, member));
-        match is_sampled && facts.fleet.members.iter().any(|member| member.is_usable() && has_room(member)) {
-            true => probes::site(facts, Siting::default(), has_room),
-            false => Probes::default(),
+        if is_sampled && facts.fleet.members.iter().any(|member| member.is_usable() && has_room(member)) {
+            probes::site(facts, Siting::default(), has_room)
+        } else {
+            Probes::default()
         }
     }
 
     /// Every node gets a subnet of the target, and confirms its routes to all the others'.
     fn prepare(&self, facts: &Facts, steps: &mut Steps) -> bool {
-        steps.require(match facts.migration.is_forward() {
-            true => barriers::unprepared(facts, |pod| !facts.cluster.subnets(&pod.node).is_empty()),
-            false if facts.fleet.members.iter().any(|it| is_new_there(facts, it)) => {
-                barriers::short_of_checkpoint(facts)
-            }
-            false => Vec::new(),
-        })
+        let obstacles = if facts.migration.is_forward() {
+            barriers::unprepared(facts, |pod| !facts.cluster.subnets(&pod.node).is_empty())
+        } else if facts.fleet.members.iter().any(|it| is_new_there(facts, it)) {
+            barriers::short_of_checkpoint(facts)
+        } else {
+            Vec::new()
+        };
+        steps.require(obstacles)
     }
 
     /// Switch first, evict second: wherever a pod lands, it gets a new address, so it restarts once.

@@ -64,8 +64,12 @@ pub trait Strategy {
                 reached.pods_moved = may_move && self.move_pods(facts, steps) && proxy_ready;
                 let in_use =
                     || [self.still_used(facts), barriers::stale_endpoints(facts), barriers::starting(facts)].concat();
-                if let Some(release) = facts.probes().release.as_ref().filter(|_| reached.pods_moved) {
-                    checks::pass(facts, steps).then(|| steps.actions.push(release.clone()));
+                if let Some(release) = &facts.probes().release
+                    && reached.pods_moved
+                {
+                    if checks::pass(facts, steps) {
+                        steps.actions.push(release.clone());
+                    }
                 } else {
                     reached.old_unused = reached.pods_moved && steps.require(in_use());
                 }

@@ -86,8 +86,11 @@ impl Strategy for NodeByNode {
     /// The node whose turn it is gets a network.
     fn settle(&self, facts: &Facts) -> Steps {
         let mut steps = Steps::default();
-        let unsettled = facts.migration.turn().filter(|turn| turn.step != Step::Probing);
-        unsettled.inspect(|turn| self.go_on(facts, turn, &mut steps));
+        if let Some(turn) = facts.migration.turn()
+            && turn.step != Step::Probing
+        {
+            self.go_on(facts, turn, &mut steps);
+        }
         steps
     }
 }
@@ -98,38 +101,26 @@ impl NodeByNode {
     }
 
     fn begin_turn(&self, facts: &Facts, waiting: &[&Member], steps: &mut Steps) {
-        let has = |node: &str, like: &dyn Fn(KeyedPod) -> bool| facts.cluster.pods_on(node).any(like);
-        let rescues = |node: &str| has(node, &|pod| facts.needs_rescue(pod));
-        let workload = |pod: &Pod| facts.restarter().workloads.of(pod).map(|(index, _)| index);
-        let failing = facts.movers.iter().filter(|pod| facts.needs_rescue(**pod));
-        let failing = HashSet::<usize>::from_iter(failing.filter_map(|(_, pod)| workload(pod)));
-        let holds_up = |(_, pod): KeyedPod| pod.ready && workload(pod).is_some_and(|index| failing.contains(&index));
-        // A rescue comes first, above all one that leaves a failing workload its ready pods. Jobs get the time to
-        // finish, and the operator's own node goes last.
-        let place = |node: &&str| {
-            let has_job = has(node, &|pod| pod.1.is_addressed() && facts.is_left_to_finish(pod));
-            (
-                !rescues(node),
-                !failing.is_empty() && has(node, &holds_up),
-                has_job,
-                has(node, &|(_, pod)| pod.is(names::OPERATOR)),
-            )
+        let Some(node) = next_node(facts, waiting) else {
+            for member in waiting {
+                steps.blockers.push(facts.waits_for(member, Reason::AgentStarting, "its agent is not running yet"));
+            }
+            return;
         };
-        // A broken node must not hold up a rollback.
-        let able = waiting.iter().filter(|member| member.can_act() && !facts.is_starved(member.name));
-        let describe = |it: &&Member| facts.waits_for(it, Reason::AgentStarting, "its agent is not running yet");
-        match able.map(|member| member.name).min_by_key(place) {
-            Some(node) if !rescues(node) && !is_last_turn_over(facts, steps) => {}
-            Some(node) if self.may_start(facts, node, steps) => enter(facts, node, Some(Step::Draining), None, steps),
-            Some(_) => {}
-            None => steps.blockers.extend(waiting.iter().map(describe)),
+        if !has_pod_to_rescue(facts, node) && !is_last_turn_over(facts, steps) {
+            return;
+        }
+        if self.may_start(facts, node, steps) {
+            enter(facts, node, Some(Step::Draining), None, steps);
         }
     }
 
     /// Works on a turn's step, and once that is done begins the next.
     fn go_on(&self, facts: &Facts, turn: &Turn, steps: &mut Steps) {
         let (node, halted) = (turn.node.as_str(), facts.gives_up_turn());
-        if let Some(rehoming) = self.0.filter(|_| turn.step == Step::Recreating) {
+        if let Some(rehoming) = self.0
+            && turn.step == Step::Recreating
+        {
             // Draining runs the side that the node came from, so going back to it gives the node its network again.
             let back = rehoming.must_keep(facts, node);
             if back || rehoming.rehome(facts, node, steps) {
@@ -165,9 +156,41 @@ impl NodeByNode {
             (Step::Joining, _) => Some(Step::Probing),
             (Step::Probing, _) => None,
         };
-        let old_pod = member.addon_pod().filter(|_| next == Some(Step::Leaving)).map(|(_, pod)| pod.uid.to_string());
+        let old_pod = match member.addon_pod() {
+            Some((_, pod)) if next == Some(Step::Leaving) => Some(pod.uid.to_string()),
+            _ => None,
+        };
         enter(facts, node, next, old_pod, steps);
     }
+}
+
+fn has_pod_to_rescue(facts: &Facts, node: &str) -> bool {
+    facts.cluster.pods_on(node).any(|pod| facts.needs_rescue(pod))
+}
+
+/// The node whose turn is next, of those that can take one.
+fn next_node<'a>(facts: &Facts, waiting: &[&Member<'a>]) -> Option<&'a str> {
+    let mut failing = HashSet::new();
+    for &(key, pod) in facts.movers.iter() {
+        if facts.needs_rescue((key, pod))
+            && let Some((index, _)) = facts.restarter().workloads.of(pod)
+        {
+            failing.insert(index);
+        }
+    }
+    // A broken node must not hold up a rollback.
+    let able = waiting.iter().filter(|member| member.can_act() && !facts.is_starved(member.name));
+    able.map(|member| member.name).min_by_key(|node| place_in_line(facts, node, &failing))
+}
+
+/// A rescue comes first, above all one that leaves a `failing` workload its ready pods. Jobs get the time to finish,
+/// and the operator's own node goes last.
+fn place_in_line(facts: &Facts, node: &str, failing: &HashSet<usize>) -> (bool, bool, bool, bool) {
+    let is_failing = |pod: &Pod| facts.restarter().workloads.of(pod).is_some_and(|(index, _)| failing.contains(&index));
+    let holds_up = !failing.is_empty() && facts.cluster.pods_on(node).any(|(_, pod)| pod.ready && is_failing(pod));
+    let has_job = facts.cluster.pods_on(node).any(|pod| pod.1.is_addressed() && facts.is_left_to_finish(pod));
+    let has_operator = facts.cluster.pods_on(node).any(|(_, pod)| pod.is(names::OPERATOR));
+    (!has_pod_to_rescue(facts, node), holds_up, has_job, has_operator)
 }
 
 /// Whether the workloads have come back from the last turn, and its node is in the load balancers again.
@@ -252,6 +275,16 @@ fn unrouted(facts: &Facts, member: &Member) -> Vec<Obstacle> {
     behind.map(|other| other.obstacle(Reason::RoutesPending, &message)).collect()
 }
 
+/// The guest, for as long as it is invited to a node or has a pod there.
+fn staying_guest(facts: &Facts, member: &Member) -> Option<Obstacle> {
+    let guest = facts.fleet.guest.as_ref()?;
+    if !guest.is_invited(member.node) && !facts.cluster.pods_on(member.name).any(|(_, pod)| guest.owns(pod)) {
+        return None;
+    }
+    let fix = format!("if that lasts, confine it to {}={}", names::ADDON_LABEL, guest.label());
+    Some(Reason::Dismissing.at(ObjectRef::node(member.name), format!("{} has yet to leave it; {fix}", guest.key)))
+}
+
 /// Does one step's work. Returns whether it is done.
 fn finish(facts: &Facts, step: Step, turn: &Turn, member: &Member, steps: &mut Steps) -> bool {
     let wait = |reason: Reason, message: &str| -> Vec<Obstacle> { vec![member.obstacle(reason, message)] };
@@ -267,15 +300,7 @@ fn finish(facts: &Facts, step: Step, turn: &Turn, member: &Member, steps: &mut S
             drain(facts, member, steps)
                 && (settled || steps.require(wait(Reason::AddressInUse, "pod sandboxes remain on the host")))
         }
-        Step::Dismissing => {
-            let has_pod = |guest: &Guest| facts.cluster.pods_on(member.name).any(|(_, pod)| guest.owns(pod));
-            let staying = facts.fleet.guest.iter().filter(|guest| guest.is_invited(member.node) || has_pod(guest));
-            let describe = |guest: &Guest| {
-                let fix = format!("if that lasts, confine it to {}={}", names::ADDON_LABEL, guest.label());
-                Reason::Dismissing.at(ObjectRef::node(member.name), format!("{} has yet to leave it; {fix}", guest.key))
-            };
-            steps.require(staying.map(describe).collect())
-        }
+        Step::Dismissing => steps.require(Vec::from_iter(staying_guest(facts, member))),
         Step::Leaving | Step::Recreating => {
             // The addon's next pod cleans the host. An adopted pod would not know how.
             // Nor does one that started just before the order came, and so runs the old side again.
@@ -283,7 +308,11 @@ fn finish(facts: &Facts, step: Step, turn: &Turn, member: &Member, steps: &mut S
                 turn.old_pod.as_ref().is_some_and(|old| pod.uid == *old)
                     || !settled && elapsed(pod.created, facts.cluster.now, CLEANING_SECONDS)
             });
-            steps.actions.extend(old.filter(|_| !member.network.addon.is_guest()).map(Action::restart));
+            if let Some(old) = old
+                && !member.network.addon.is_guest()
+            {
+                steps.actions.push(Action::restart(old));
+            }
             settled && old.is_none()
                 || steps.require(wait(Reason::Leaving, "the old network is being taken off the host"))
         }

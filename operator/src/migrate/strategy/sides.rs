@@ -19,9 +19,12 @@ pub fn enroll(cluster: &Cluster, aim: &Aim, migration: &mut Migration, first: Ph
     let side = if migration.is_forward() && migration.phase >= first { Side::To } else { Side::From };
     let (nodes, Migration { from, to, drain: Some(drain), .. }) = (&cluster.snapshot.nodes, migration) else { return };
     // One that went before it had any record is known only by its pods.
-    let may_return = |node: &str| match cluster.holdings.contains_key(node) {
-        true => !cluster.is_released(node),
-        false => cluster.pods_on(node).next().is_some(),
+    let may_return = |node: &str| {
+        if cluster.holdings.contains_key(node) {
+            !cluster.is_released(node)
+        } else {
+            cluster.pods_on(node).next().is_some()
+        }
     };
     drain.sides.retain(|node, _| nodes.get(node).is_some() || may_return(node));
     drain.turn.take_if(|turn| !drain.sides.contains_key(&turn.node));
