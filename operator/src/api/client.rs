@@ -2,6 +2,11 @@
 
 use std::path::PathBuf;
 
+use k8s_openapi::Resource;
+use k8s_openapi::api::authorization::v1::{
+    ResourceAttributes, SelfSubjectAccessReview, SelfSubjectAccessReviewSpec, SubjectAccessReview,
+    SubjectAccessReviewSpec,
+};
 use kube::api::{ApiResource, DeleteParams, DynamicObject, GroupVersionKind, Patch};
 use kube::config::{KubeConfigOptions, Kubeconfig};
 use kube::{Api, Client, Config};
@@ -146,14 +151,29 @@ pub async fn may_roll_out(client: &Client, for_operator: bool) -> kube::Result<b
 
 /// The same for any right in the whole cluster.
 pub async fn may(client: &Client, verb: &str, group: &str, resource: &str, for_operator: bool) -> kube::Result<bool> {
-    let mut spec = json!({"resourceAttributes": {"verb": verb, "group": group, "resource": resource}});
-    if for_operator {
-        spec["user"] = format!("system:serviceaccount:{}:{}", names::NAMESPACE, names::OPERATOR).into();
-        spec["groups"] = json!(["system:serviceaccounts", format!("system:serviceaccounts:{}", names::NAMESPACE)]);
+    let resource_attributes = Some(ResourceAttributes {
+        verb: Some(verb.into()),
+        group: Some(group.into()),
+        resource: Some(resource.into()),
+        ..Default::default()
+    });
+    let (plural, mut review) = if for_operator {
+        let spec = SubjectAccessReviewSpec {
+            resource_attributes,
+            user: Some(format!("system:serviceaccount:{}:{}", names::NAMESPACE, names::OPERATOR)),
+            groups: Some(vec!["system:serviceaccounts".into(), format!("system:serviceaccounts:{}", names::NAMESPACE)]),
+            ..Default::default()
+        };
+        (SubjectAccessReview::URL_PATH_SEGMENT, json!(SubjectAccessReview { spec, ..Default::default() }))
+    } else {
+        let spec = SelfSubjectAccessReviewSpec { resource_attributes, ..Default::default() };
+        (SelfSubjectAccessReview::URL_PATH_SEGMENT, json!(SelfSubjectAccessReview { spec, ..Default::default() }))
+    };
+    // A review has no metadata, and the type always writes that field.
+    if let Some(fields) = review.as_object_mut() {
+        fields.remove("metadata");
     }
-    let kind = if for_operator { "SubjectAccessReview" } else { "SelfSubjectAccessReview" };
-    let review = json!({"apiVersion": "authorization.k8s.io/v1", "kind": kind, "spec": spec});
-    let path = format!("/apis/authorization.k8s.io/v1/{}s", kind.to_lowercase());
+    let path = format!("/apis/{}/{plural}", SubjectAccessReview::API_VERSION);
     let request = kube::core::Request::new(path).create(&Default::default(), review.to_string().into_bytes());
     let answer: Value = client.request(request.map_err(kube::Error::BuildRequest)?).await?;
     Ok(answer["status"]["allowed"] == true)

@@ -125,10 +125,7 @@ impl Cache {
     }
 
     fn observe<K: Source>(&self, object: Compacted<K>, exists: bool) -> bool {
-        match exists {
-            true => self.fold(object, |store, it| store.observe(&it.key, it.version, Some(it.value))),
-            false => self.fold(object, |store, it| store.observe(&it.key, it.version, None)),
-        }
+        self.fold(object, |store, it| store.observe(&it.key, it.version, exists.then_some(it.value)))
     }
 
     /// Lists one kind once, a page at a time. Returns the version that a watch would go on from.

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use k8s_openapi::api::core::v1::ConfigMap;
-use kube::api::{DeleteParams, Patch, PatchParams, PostParams, Preconditions};
+use kube::api::{DeleteParams, ObjectMeta, Patch, PatchParams, PostParams, Preconditions};
 use kube::{Api, Client};
 
 use super::{Cache, Election, Health, Source, describe, is_throttled, status_code, timed};
@@ -101,9 +101,10 @@ impl Writer<'_> {
     }
 
     /// Creates or replaces one of podnet's ConfigMaps.
-    pub async fn put_map(&self, name: &str, at: Option<Version>, data: Data, mut labels: Value) -> kube::Result<()> {
-        labels["app.kubernetes.io/part-of"] = "podnet".into();
-        self.put::<ConfigMap>(name, at, json!({"metadata": {"labels": labels}, "data": data})).await
+    pub async fn put_map(&self, name: &str, at: Option<Version>, data: Data, mut labels: Labels) -> kube::Result<()> {
+        labels.insert("app.kubernetes.io/part-of".into(), "podnet".into());
+        let metadata = ObjectMeta { labels: Some(labels), ..Default::default() };
+        self.put::<ConfigMap>(name, at, json!(ConfigMap { metadata, data: Some(data), ..Default::default() })).await
     }
 
     /// Keeps the API server's objection to an object, for the status.

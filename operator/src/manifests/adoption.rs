@@ -5,6 +5,7 @@
 
 use serde_json::Map;
 
+use super::append;
 use crate::prelude::*;
 
 /// Fields of a DaemonSet's spec that `spec.rollout` stands for.
@@ -90,10 +91,10 @@ impl<'a> Adoption<'a> {
         let (holder, mut kept) = (format!("its container {}", name(container)), Map::new());
         check_rights(&holder, &container["securityContext"])?;
         for (field, value) in fields(container).filter(|(field, _)| !is_among(READ, field)) {
-            match CARRIED.contains(&field) {
-                true => kept.insert(field.into(), value.clone()),
-                false => return Err(unknown(&holder, field)),
-            };
+            if !CARRIED.contains(&field) {
+                return Err(unknown(&holder, field));
+            }
+            kept.insert(field.into(), value.clone());
         }
         for variable in container["env"].items() {
             let mut sources = ["secretKeyRef", "configMapKeyRef"].iter().map(|kind| &variable["valueFrom"][kind]);
@@ -184,10 +185,10 @@ impl<'a> Adoption<'a> {
         }
         check_rights("its pod", &pod["securityContext"])?;
         for (field, value) in fields(pod).filter(|(field, _)| !is_among(POD_REPLACED, field)) {
-            match is_among(POD_CARRIED, field) {
-                true => self.carried.pod.insert(field.into(), value.clone()),
-                false => return Err(unknown("its pod", field)),
-            };
+            if !is_among(POD_CARRIED, field) {
+                return Err(unknown("its pod", field));
+            }
+            self.carried.pod.insert(field.into(), value.clone());
         }
         let [labels, annotations] = ["labels", "annotations"].map(|field| {
             serde_json::from_value::<Labels>(spec["template"]["metadata"][field].clone()).unwrap_or_default()
@@ -203,7 +204,6 @@ impl<'a> Adoption<'a> {
 
 /// Gives the pod spec that podnet has rendered what an adopted install had.
 pub fn carry_over(carried: &Carried, pod: &mut Value) {
-    let append = |list: &mut Value, more: &[Value]| *list = list.items().chain(more).cloned().collect();
     for container in pod["containers"].as_array_mut().into_iter().flatten() {
         for (field, value) in carried.containers.get(name(container)).into_iter().flatten() {
             match field.as_str() {

@@ -1,5 +1,9 @@
 //! Which nodes the agent and the addon run on.
 
+use k8s_openapi::api::core::v1::{
+    self as corev1, Affinity, NodeAffinity, NodeSelector, NodeSelectorRequirement, NodeSelectorTerm,
+};
+
 use crate::prelude::*;
 
 pub const OS_LABEL: &str = "kubernetes.io/os";
@@ -48,15 +52,27 @@ pub(super) fn tolerates(toleration: &Toleration, taint: &Taint) -> bool {
         && (toleration.operator == TolerationOperator::Exists || toleration.value == taint.value)
 }
 
+pub(super) fn tolerate_everything() -> corev1::Toleration {
+    corev1::Toleration { operator: Some("Exists".into()), ..Default::default() }
+}
+
+fn tolerate(key: &str, effect: Option<&str>) -> corev1::Toleration {
+    corev1::Toleration { key: Some(key.into()), effect: effect.map(String::from), ..tolerate_everything() }
+}
+
+fn require(key: &str, value: &str) -> NodeSelectorRequirement {
+    NodeSelectorRequirement { key: key.into(), operator: "In".into(), values: Some(vec![value.into()]) }
+}
+
 /// Adds what [`selects`] describes to a pod spec.
 pub fn place(template: &Template, pod: &mut Value) {
     let mut selector = template.node_selector.clone();
     selector.insert(OS_LABEL.into(), "linux".into());
     pod["nodeSelector"] = json!(selector);
     pod["tolerations"] = if template.tolerations.is_empty() {
-        json!([{"operator": "Exists"}])
+        json!([tolerate_everything()])
     } else {
-        let always = ALWAYS_TOLERATED.iter().map(|key| json!({"key": key, "operator": "Exists"}));
+        let always = ALWAYS_TOLERATED.iter().map(|key| json!(tolerate(key, None)));
         always.chain(template.tolerations.iter().map(|toleration| json!(toleration))).collect()
     };
 }
@@ -74,24 +90,27 @@ pub fn stay_on(workload: &mut Workload, template: &Template, nodes: &[Occupied])
     let Some(pod) = (!nodes.is_empty()).then(|| workload.pod_template()).flatten().map(|pod| &mut pod["spec"]) else {
         return;
     };
-    let by_name =
-        |it: &Occupied| json!({"matchFields": [{"key": "metadata.name", "operator": "In", "values": [it.name]}]});
-    let mut terms: Vec<Value> = nodes.iter().filter(|it| !has_labels(template, it.node)).map(by_name).collect();
+    let by_name = |it: &Occupied| NodeSelectorTerm {
+        match_fields: Some(vec![require("metadata.name", it.name)]),
+        match_expressions: None,
+    };
+    let mut terms: Vec<_> = nodes.iter().filter(|it| !has_labels(template, it.node)).map(by_name).collect();
     if !terms.is_empty() {
-        let labels = template.node_selector.iter();
-        let labels: Value =
-            labels.map(|(key, value)| json!({"key": key, "operator": "In", "values": [value]})).collect();
-        terms.insert(0, json!({"matchExpressions": labels}));
+        let labels = template.node_selector.iter().map(|(key, value)| require(key, value)).collect();
+        terms.insert(0, NodeSelectorTerm { match_expressions: Some(labels), match_fields: None });
+        let affinity = NodeAffinity {
+            required_during_scheduling_ignored_during_execution: Some(NodeSelector { node_selector_terms: terms }),
+            ..Default::default()
+        };
         pod["nodeSelector"] = json!({OS_LABEL: "linux"});
-        pod["affinity"] =
-            json!({"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": terms}}});
+        pod["affinity"] = json!(Affinity { node_affinity: Some(affinity), ..Default::default() });
     }
     let in_the_way = nodes.iter().flat_map(|it| {
         let matters = |taint: &&Taint| (it.lacks_pod || taint.effect == "NoExecute") && !is_tolerated(template, taint);
         it.node.taints.iter().filter(matters).map(|taint| (&taint.key, &taint.effect))
     });
     if let Some(tolerations) = pod["tolerations"].as_array_mut() {
-        let toleration = |(key, effect)| json!({"key": key, "operator": "Exists", "effect": effect});
-        tolerations.extend(in_the_way.collect::<BTreeSet<_>>().into_iter().map(toleration));
+        let distinct: BTreeSet<_> = in_the_way.collect();
+        tolerations.extend(distinct.into_iter().map(|(key, effect)| json!(tolerate(key, Some(effect)))));
     }
 }

@@ -1,43 +1,60 @@
 //! The pods that check the network, for a migration or for a command.
 
-use super::{image, labels, pull_policy, pull_secrets};
+use k8s_openapi::api::batch::v1::{Job, JobSpec};
+use k8s_openapi::api::core::v1::{
+    self as corev1, Container, PodSecurityContext, PodSpec, PodTemplateSpec, SecurityContext, ServicePort, ServiceSpec,
+    Sysctl,
+};
+
+use super::{
+    default_seccomp, metadata, namespaced_metadata, only_capabilities, podnet_container, pull_secrets,
+    tolerate_everything,
+};
 use crate::prelude::*;
 
+fn container(template: &Template, verb: &str, capabilities: &[&str]) -> Container {
+    let context = SecurityContext {
+        allow_privilege_escalation: Some(false),
+        read_only_root_filesystem: Some(true),
+        capabilities: Some(only_capabilities(capabilities)),
+        ..Default::default()
+    };
+    Container { security_context: Some(context), ..podnet_container(template, "probe", &["podnet", "probe", verb]) }
+}
+
+fn unprivileged(sysctls: Vec<Sysctl>) -> PodSecurityContext {
+    PodSecurityContext {
+        run_as_non_root: Some(true),
+        run_as_user: Some(65532),
+        run_as_group: Some(65532),
+        seccomp_profile: Some(default_seccomp()),
+        sysctls: Some(sysctls),
+        ..Default::default()
+    }
+}
+
+fn pod_spec(template: &Template, node: &str, context: PodSecurityContext, container: Container) -> PodSpec {
+    PodSpec {
+        node_name: Some(node.into()),
+        tolerations: Some(vec![tolerate_everything()]),
+        automount_service_account_token: Some(false),
+        enable_service_links: Some(false),
+        termination_grace_period_seconds: Some(1),
+        image_pull_secrets: Some(pull_secrets(template, &[])),
+        security_context: Some(context),
+        containers: vec![container],
+        ..Default::default()
+    }
+}
+
 /// An unprivileged pod on the pod network of `node`. It has no priority, so it never displaces a workload.
-pub fn probe_pod(template: &Template, revision: &str, name: &str, node: &str, annotations: &Labels) -> Value {
-    let mut labels = labels(name);
-    labels[names::REVISION_LABEL] = revision.into();
-    json!({
-        "apiVersion": "v1",
-        "kind": "Pod",
-        "metadata": {"name": name, "namespace": names::NAMESPACE, "labels": labels, "annotations": annotations},
-        "spec": {
-            "nodeName": node,
-            "tolerations": [{"operator": "Exists"}],
-            "automountServiceAccountToken": false,
-            "enableServiceLinks": false,
-            "terminationGracePeriodSeconds": 1,
-            "imagePullSecrets": pull_secrets(template, &[]),
-            "securityContext": {
-                "runAsNonRoot": true,
-                "runAsUser": 65532,
-                "runAsGroup": 65532,
-                "seccompProfile": {"type": "RuntimeDefault"},
-                "sysctls": [{"name": "net.ipv4.ping_group_range", "value": "65532 65532"}],
-            },
-            "containers": [{
-                "name": "probe",
-                "image": image(template),
-                "imagePullPolicy": pull_policy(template),
-                "command": ["podnet", "probe", "serve"],
-                "securityContext": {
-                    "allowPrivilegeEscalation": false,
-                    "readOnlyRootFilesystem": true,
-                    "capabilities": {"drop": ["ALL"]},
-                },
-            }],
-        },
-    })
+pub fn probe_pod(template: &Template, revision: &str, name: &str, node: &str, annotations: &Labels) -> corev1::Pod {
+    let mut metadata = namespaced_metadata(name);
+    metadata.labels.get_or_insert_default().insert(names::REVISION_LABEL.into(), revision.into());
+    metadata.annotations = Some(annotations.clone());
+    let ping = Sysctl { name: "net.ipv4.ping_group_range".into(), value: "65532 65532".into() };
+    let spec = pod_spec(template, node, unprivileged(vec![ping]), container(template, "serve", &[]));
+    corev1::Pod { metadata, spec: Some(spec), status: None }
 }
 
 /// The kinds of pod that a command runs.
@@ -51,35 +68,50 @@ pub enum Visitor {
     Inspector,
 }
 
+fn visitor_spec(template: &Template, kind: Visitor, node: &str) -> PodSpec {
+    let (context, container) = match kind {
+        Visitor::Pod => (unprivileged(Vec::new()), container(template, "serve", &[])),
+        Visitor::Host => (unprivileged(Vec::new()), container(template, "wait", &[])),
+        Visitor::Inspector => (
+            PodSecurityContext { run_as_user: Some(0), seccomp_profile: Some(default_seccomp()), ..Default::default() },
+            container(template, "wait", &["NET_ADMIN", "NET_RAW"]),
+        ),
+    };
+    PodSpec {
+        restart_policy: Some("Never".into()),
+        host_network: (kind != Visitor::Pod).then_some(true),
+        ..pod_spec(template, node, context, container)
+    }
+}
+
 /// A pod of a command's own.
 pub fn visitor_pod(template: &Template, name: &str, kind: Visitor, node: &str) -> Value {
-    let mut pod = probe_pod(template, "", name, node, &Labels::new());
-    pod["metadata"]["labels"] = labels(name);
+    let mut metadata = namespaced_metadata(name);
     // A mesh's sidecar would change the path that is tested.
-    pod["metadata"]["labels"]["sidecar.istio.io/inject"] = "false".into();
-    pod["metadata"]["annotations"]["linkerd.io/inject"] = "disabled".into();
-    let spec = &mut pod["spec"];
-    (spec["restartPolicy"], spec["securityContext"]["sysctls"]) = ("Never".into(), json!([]));
-    if kind != Visitor::Pod {
-        (spec["hostNetwork"], spec["containers"][0]["command"][2]) = (true.into(), "wait".into());
-    }
-    if kind == Visitor::Inspector {
-        spec["securityContext"] = json!({"runAsUser": 0, "seccompProfile": {"type": "RuntimeDefault"}});
-        spec["containers"][0]["securityContext"]["capabilities"]["add"] = json!(["NET_ADMIN", "NET_RAW"]);
-    }
-    pod
+    metadata.labels.get_or_insert_default().insert("sidecar.istio.io/inject".into(), "false".into());
+    metadata.annotations = Some([("linkerd.io/inject".into(), "disabled".into())].into());
+    json!(corev1::Pod { metadata, spec: Some(visitor_spec(template, kind, node)), status: None })
 }
 
 /// A Service with one such pod as its backend.
 pub fn visitor_service(pod: &str) -> Value {
-    let spec = json!({"selector": {names::NAME_LABEL: pod}, "ports": [{"port": ECHO_PORT}], "ipFamilyPolicy": "PreferDualStack"});
-    json!({"apiVersion": "v1", "kind": "Service", "metadata": {"name": pod, "labels": labels(pod)}, "spec": spec})
+    let spec = ServiceSpec {
+        selector: Some([(names::NAME_LABEL.into(), pod.into())].into()),
+        ports: Some(vec![ServicePort { port: ECHO_PORT.into(), ..Default::default() }]),
+        ip_family_policy: Some("PreferDualStack".into()),
+        ..Default::default()
+    };
+    json!(corev1::Service { metadata: metadata(pod), spec: Some(spec), status: None })
 }
 
 /// A Job that runs nothing and owns the rest. It deletes itself after `seconds`, so even a killed command leaves nothing.
 pub fn caretaker(template: &Template, name: &str, seconds: u64) -> Value {
-    let pod = json!({"spec": visitor_pod(template, name, Visitor::Pod, "")["spec"]});
-    let spec =
-        json!({"parallelism": 0, "activeDeadlineSeconds": seconds, "ttlSecondsAfterFinished": 0, "template": pod});
-    json!({"apiVersion": "batch/v1", "kind": "Job", "metadata": {"name": name, "labels": labels(name)}, "spec": spec})
+    let spec = JobSpec {
+        parallelism: Some(0),
+        active_deadline_seconds: Some(seconds.try_into().unwrap_or(i64::MAX)),
+        ttl_seconds_after_finished: Some(0),
+        template: PodTemplateSpec { metadata: None, spec: Some(visitor_spec(template, Visitor::Pod, "")) },
+        ..Default::default()
+    };
+    json!(Job { metadata: metadata(name), spec: Some(spec), status: None })
 }

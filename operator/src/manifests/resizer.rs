@@ -1,5 +1,9 @@
 //! The DaemonSet that changes the MTU inside running pods.
 
+use k8s_openapi::api::apps::v1::{DaemonSetUpdateStrategy, RollingUpdateDaemonSet};
+use k8s_openapi::api::core::v1::{Container, PodSpec, SecurityContext, VolumeMount};
+use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
+
 use super::parts::*;
 use crate::prelude::*;
 
@@ -12,43 +16,36 @@ pub const RESIZER_DIR: &str = "/run/podnet/mtu";
 /// no token, and no priority with which it could displace a workload.
 pub fn resizer_workload(template: &Template) -> Workload {
     let directories = [("orders", RESIZER_DIR), ("cni-cache", CNI_CACHE_DIR), ("namespaces", NAMESPACES_DIR)];
-    let mount = |(name, path): (&str, &str)| {
-        let mut mount =
-            json!({"name": name, "mountPath": format!("{HOST_ROOT}{path}"), "readOnly": path != RESIZER_DIR});
-        if path == NAMESPACES_DIR {
-            mount["mountPropagation"] = "HostToContainer".into();
-        }
-        mount
+    let mount = |(name, path): (&str, &str)| VolumeMount {
+        read_only: Some(path != RESIZER_DIR),
+        mount_propagation: (path == NAMESPACES_DIR).then(|| "HostToContainer".into()),
+        ..volume_mount(name, &format!("{HOST_ROOT}{path}"))
     };
-    let volume =
-        |(name, path): (&str, &str)| json!({"name": name, "hostPath": {"path": path, "type": "DirectoryOrCreate"}});
-    let pod = json!({
-        "automountServiceAccountToken": false,
-        "enableServiceLinks": false,
-        "hostNetwork": true,
-        "terminationGracePeriodSeconds": 2,
-        "imagePullSecrets": pull_secrets(template, &[]),
-        "containers": [{
-            "name": "mtu",
-            "image": image(template),
-            "imagePullPolicy": pull_policy(template),
-            "command": ["podnet", "resize"],
-            "terminationMessagePolicy": "FallbackToLogsOnError",
-            "securityContext": {
-                "runAsUser": 0,
-                "readOnlyRootFilesystem": true,
-                "capabilities": {"drop": ["ALL"], "add": ["NET_ADMIN", "SYS_ADMIN"]},
-                "seccompProfile": {"type": "RuntimeDefault"},
-                "seLinuxOptions": {"type": "spc_t"},
-            },
-            "volumeMounts": directories.map(mount),
-        }],
-        "volumes": directories.map(volume),
+    let container = Container {
+        termination_message_policy: Some("FallbackToLogsOnError".into()),
+        security_context: Some(SecurityContext {
+            read_only_root_filesystem: Some(true),
+            ..root_context(&["NET_ADMIN", "SYS_ADMIN"])
+        }),
+        volume_mounts: Some(directories.map(mount).into()),
+        ..podnet_container(template, "mtu", &["podnet", "resize"])
+    };
+    let pod = json!(PodSpec {
+        automount_service_account_token: Some(false),
+        enable_service_links: Some(false),
+        host_network: Some(true),
+        termination_grace_period_seconds: Some(2),
+        image_pull_secrets: Some(pull_secrets(template, &[])),
+        containers: vec![container],
+        volumes: Some(directories.map(|(name, path)| host_volume(name, path, "DirectoryOrCreate")).into()),
+        ..Default::default()
     });
     let mut workload = daemon_set(template, (names::NAME_LABEL, names::RESIZER), digest(pod.to_string(), 10), pod);
     // No traffic depends on these pods, so a corrected image reaches them all at once.
+    let at_once = RollingUpdateDaemonSet { max_unavailable: Some(IntOrString::String("100%".into())), max_surge: None };
+    let strategy = DaemonSetUpdateStrategy { type_: Some("RollingUpdate".into()), rolling_update: Some(at_once) };
     for set in workload.manifests.iter_mut() {
-        set["spec"]["updateStrategy"] = json!({"type": "RollingUpdate", "rollingUpdate": {"maxUnavailable": "100%"}});
+        set["spec"]["updateStrategy"] = json!(strategy);
     }
     workload
 }

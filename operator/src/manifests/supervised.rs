@@ -1,6 +1,11 @@
 //! The pods of an addon that podnet runs. Their containers start through a copy of the podnet binary, the supervisor.
 
-use super::{IPTABLES_LOCK, Label, STATE_DIR, api_env, carry_over, daemon_set, image, pull_policy};
+use k8s_openapi::api::core::v1::{Container, EmptyDirVolumeSource, PodSpec, SecurityContext, Volume, VolumeMount};
+
+use super::{
+    IPTABLES_LOCK, Label, STATE_DIR, api_env, append, carry_over, daemon_set, host_volume, image, only_capabilities,
+    podnet_container, pull_policy, volume_mount,
+};
 use crate::prelude::*;
 
 /// Where podnet's image has the binary with its libraries and their loader, and where an addon's pod has the copy.
@@ -41,55 +46,71 @@ pub fn host_paths(addon: AddonType, own: &[(&'static str, &str, &str)]) -> Vec<H
 }
 
 /// The volumes for some paths, and the one that the pod's containers share.
-pub fn volumes(paths: &[HostPath]) -> Vec<Value> {
-    let on_host =
-        paths.iter().map(|(name, path, _, kind)| json!({"name": name, "hostPath": {"path": path, "type": kind}}));
-    on_host.chain([json!({"name": "pod", "emptyDir": {}})]).collect()
+pub fn volumes(paths: &[HostPath]) -> Vec<Volume> {
+    let shared = Volume { name: "pod".into(), empty_dir: Some(EmptyDirVolumeSource::default()), ..Default::default() };
+    paths.iter().map(|(name, path, _, kind)| host_volume(name, path, kind)).chain([shared]).collect()
+}
+
+/// Mounts the volume that the pod's containers share.
+pub(crate) fn shared_mount() -> VolumeMount {
+    volume_mount("pod", "/pod")
 }
 
 /// Gives an addon's `own` container its supervisor and its mounts. Its `args` go to the addon.
+///
+/// The container is JSON, since all or part of it may come from an adopted install.
 pub fn supervised(template: &Template, addon: AddonType, mode: Mode, paths: &[HostPath], own: Value) -> Value {
     let mut container = own;
     // The addon's image has another C library, or none.
     let start = format!("{SUPERVISOR_COPY}/ld.so --library-path {SUPERVISOR_COPY} {SUPERVISOR_COPY}/podnet");
-    let mounts =
-        paths.iter().map(|(name, _, path, kind)| json!({"name": name, "mountPath": path, "readOnly": kind.is_empty()}));
-    let api =
-        api_env(template).into_iter().filter(|ours| container["env"].items().all(|it| it["name"] != ours["name"]));
-    container["env"] = api.chain(container["env"].items().cloned()).collect();
+    let mounts = paths
+        .iter()
+        .map(|(name, _, path, kind)| VolumeMount { read_only: Some(kind.is_empty()), ..volume_mount(name, path) });
+    let api = api_env(template).into_iter().filter(|ours| container["env"].items().all(|it| it["name"] != ours.name));
+    container["env"] = api.map(|ours| json!(ours)).chain(container["env"].items().cloned()).collect();
     container["command"] = format!("{start} supervise {} {mode} --", folder(addon)).split(' ').collect();
-    container["volumeMounts"] = mounts.chain([json!({"name": "pod", "mountPath": "/pod"})]).collect();
+    container["volumeMounts"] = mounts.chain([shared_mount()]).map(|mount| json!(mount)).collect();
     container["imagePullPolicy"] = pull_policy(template).into();
     container["terminationMessagePolicy"] = "FallbackToLogsOnError".into();
     container
 }
 
 /// The init container that copies the supervisor into the pod.
-pub fn installer(template: &Template) -> Value {
-    json!({
-        "name": INSTALLER,
-        "image": image(template),
-        "imagePullPolicy": pull_policy(template),
-        "command": ["podnet", "supervise"],
-        "securityContext": {"runAsUser": 65532, "allowPrivilegeEscalation": false, "capabilities": {"drop": ["ALL"]}},
-        "volumeMounts": [{"name": "pod", "mountPath": "/pod"}],
-    })
+pub fn installer(template: &Template) -> Container {
+    Container {
+        security_context: Some(SecurityContext {
+            run_as_user: Some(65532),
+            allow_privilege_escalation: Some(false),
+            capabilities: Some(only_capabilities(&[])),
+            ..Default::default()
+        }),
+        volume_mounts: Some(vec![shared_mount()]),
+        ..podnet_container(template, INSTALLER, &["podnet", "supervise"])
+    }
 }
 
 /// An addon's `rights` and DaemonSet. The supervisor is no part of the revision, so a new podnet restarts no addon.
+///
+/// The pod's `containers` come from [`supervised`].
 pub fn addon_workload(
     template: &Template,
     addon: AddonType,
     label: Label,
-    mut pod: Value,
+    pod: PodSpec,
+    containers: Vec<Value>,
     carried: &Carried,
     rights: Vec<Value>,
 ) -> Workload {
-    (pod["priorityClassName"], pod["hostNetwork"]) = ("system-node-critical".into(), true.into());
-    pod["enableServiceLinks"] = false.into();
+    let mut pod = json!(PodSpec {
+        priority_class_name: Some("system-node-critical".into()),
+        host_network: Some(true),
+        enable_service_links: Some(false),
+        ..pod
+    });
+    pod["containers"] = containers.into();
     carry_over(carried, &mut pod);
     let revision = digest(pod.to_string(), 10);
-    pod["initContainers"] = pod["initContainers"].items().cloned().chain([installer(template)]).collect();
+    append(&mut pod["initContainers"], &[json!(installer(template))]);
     let mut workload = daemon_set(template, label, revision, pod);
     carried.selector.iter().for_each(|selector| workload.manifests[0]["spec"]["selector"] = selector.clone());
     let metadata = &mut workload.manifests[0]["spec"]["template"]["metadata"];

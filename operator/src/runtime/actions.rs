@@ -30,9 +30,8 @@ pub async fn act(writer: &Writer<'_>, checker: &Checker, scans: &Scans, action: 
         }
         Action::DeleteNodeNetwork { node, version } => writer.delete::<GuardedNodeNetwork>(node, *version).await,
         Action::Publish { part, lineage, version } => {
-            writer
-                .put_map(&part.name(), *version, lineage.attach_to(part.encode()), json!({names::PEERS_LABEL: "true"}))
-                .await
+            let labels = [(names::PEERS_LABEL.into(), "true".into())].into();
+            writer.put_map(&part.name(), *version, lineage.attach_to(part.encode()), labels).await
         }
         Action::MirrorSubnets { node, uid, subnets } => {
             let text = Some(subnets_to_text(subnets)).filter(|text| !text.is_empty());
@@ -121,7 +120,6 @@ pub async fn act(writer: &Writer<'_>, checker: &Checker, scans: &Scans, action: 
         Action::DeleteProbe { key, uid } => remove_pod(writer, key, uid, Removal::DeleteAtOnce).await,
         Action::CreateProbe { name, node, template, annotations } => {
             let pod = probe_pod(template, &addons::agent(template).revision, name, node, annotations);
-            let pod = serde_json::from_value(pod).map_err(kube::Error::SerdeError)?;
             let created =
                 writer.send(Api::<Pod>::namespaced(writer.client.clone(), NAMESPACE).create(&posted(), &pod)).await;
             writer.note_refusal(name, created.map(|pod| writer.cache.learn(pod)))

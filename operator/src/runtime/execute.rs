@@ -91,7 +91,10 @@ impl<'a> Executor<'a> {
         if let Some(state) = &decision.state {
             let data = state.encode();
             for (name, version) in &basis.state_maps {
-                self.succeeded("store the state", self.writer.put_map(name, *version, data.clone(), json!({})).await)?;
+                self.succeeded(
+                    "store the state",
+                    self.writer.put_map(name, *version, data.clone(), Labels::new()).await,
+                )?;
             }
             self.writer.cache.lock().memory.state = Some(state.clone());
         }

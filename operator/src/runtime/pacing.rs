@@ -51,9 +51,10 @@ impl Pacing {
 
     /// For how long this pass may start actions.
     pub fn work(&self, is_urgent: bool) -> Duration {
-        match is_urgent || self.sequels > 0 {
-            true => (self.interval(is_urgent) - self.thinking).max(LEAST_WORK),
-            false => self.leisurely().max(TICK),
+        if is_urgent || self.sequels > 0 {
+            (self.interval(is_urgent) - self.thinking).max(LEAST_WORK)
+        } else {
+            self.leisurely().max(TICK)
         }
     }
 }

@@ -2,6 +2,8 @@
 
 use chrono::Utc;
 use k8s_openapi::api::core::v1::Pod;
+use k8s_openapi::api::policy::v1::Eviction;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{self as meta, DeleteOptions, ObjectMeta};
 use kube::Api;
 use kube::api::{DeleteParams, ListParams, Patch, PostParams, Preconditions};
 
@@ -20,6 +22,15 @@ pub enum Removal {
     DeleteAtOnce,
 }
 
+fn eviction(name: &str, uid: &str, dry_run: bool) -> Eviction {
+    let options = DeleteOptions {
+        dry_run: dry_run.then(|| vec!["All".into()]),
+        preconditions: Some(meta::Preconditions { uid: Some(uid.into()), resource_version: None }),
+        ..Default::default()
+    };
+    Eviction { metadata: ObjectMeta { name: Some(name.into()), ..Default::default() }, delete_options: Some(options) }
+}
+
 /// Takes away the pod with this UID, and no successor of the same name.
 pub async fn remove_pod(writer: &Writer<'_>, key: &str, uid: &str, removal: Removal) -> kube::Result<()> {
     let (namespace, name) = key.split_once('/').unwrap_or_default();
@@ -32,9 +43,8 @@ pub async fn remove_pod(writer: &Writer<'_>, key: &str, uid: &str, removal: Remo
         Removal::Evict | Removal::Rehearse => {
             // Admission webhooks see only the request's own flag.
             let post = PostParams { dry_run: removal == Removal::Rehearse, ..posted() };
-            let params = DeleteParams { dry_run: post.dry_run, ..params };
-            let eviction = json!({"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": name}, "deleteOptions": params});
-            writer.send(pods.create_subresource::<Value, Value>("eviction", name, &post, &eviction)).await.map(drop)
+            let eviction = eviction(name, uid, post.dry_run);
+            writer.send(pods.create_subresource::<_, Value>("eviction", name, &post, &eviction)).await.map(drop)
         }
     };
     let answer = match &result {

@@ -19,8 +19,10 @@ impl Scans {
     pub fn start(&self, writer: &Writer, order: &ScanOrder) {
         let mut running = self.0.lock();
         let snapshot = writer.cache.lock();
-        let is_running = running.as_ref().is_some_and(|(own, keep)| own == order && !keep.is_closed());
-        let Some(spec) = snapshot.spec().filter(|_| !is_running) else { return };
+        if running.as_ref().is_some_and(|(own, keep)| own == order && !keep.is_closed()) {
+            return;
+        }
+        let Some(spec) = snapshot.spec() else { return };
         let scanner = Scanner::new(&snapshot, &Change::new(order.from.clone(), order.to.clone(), spec));
         let (keep, dropped) = oneshot::channel();
         *running = Some((order.clone(), keep));

@@ -1,9 +1,12 @@
 //! The RBAC and DaemonSet of the policy engine, which is kube-router with only its firewall turned on.
 
+use k8s_openapi::api::core::v1::{Container, PodSpec, SecurityContext};
+
 use super::Builtin;
 use crate::addons::Manifests;
 use crate::manifests::{
-    Cleaner, Mode, addon_workload, field_env, host_paths, pull_secrets, rbac, resizer_workload, supervised, volumes,
+    Cleaner, Mode, addon_workload, field_env, host_paths, policy_rule, pull_secrets, rbac, requests, resizer_workload,
+    root_context, strings, supervised, volumes,
 };
 use crate::prelude::*;
 
@@ -42,37 +45,34 @@ pub fn workload(template: &Template, image: &str) -> Workload {
         // It also puts back what a firewall's reload has removed.
         "--iptables-sync-period=1m",
     ];
-    let container = json!({
-        "name": "kube-router",
-        "image": image,
-        "args": args,
-        "env": [field_env("NODE_NAME", "spec.nodeName")],
-        "resources": {"requests": {"cpu": "20m", "memory": "64Mi"}},
+    let container = Container {
+        name: "kube-router".into(),
+        image: Some(image.into()),
+        args: Some(strings(&args)),
+        env: Some(vec![field_env("NODE_NAME", "spec.nodeName")]),
+        resources: Some(requests(&[("cpu", "20m"), ("memory", "64Mi")])),
         // Its image chooses between iptables' backends by replacing its own links, so its files stay writable.
-        "securityContext": {
-            "runAsUser": 0,
-            "allowPrivilegeEscalation": false,
-            "capabilities": {"drop": ["ALL"], "add": ["NET_ADMIN", "NET_RAW"]},
-            "seccompProfile": {"type": "RuntimeDefault"},
-            "seLinuxOptions": {"type": "spc_t"},
-        },
-    });
+        security_context: Some(SecurityContext {
+            allow_privilege_escalation: Some(false),
+            ..root_context(&["NET_ADMIN", "NET_RAW"])
+        }),
+        ..Default::default()
+    };
     let paths = host_paths(AddonType::Builtin, &[]);
-    let pod = json!({
-        "serviceAccountName": names::POLICY,
-        "terminationGracePeriodSeconds": 5,
-        "imagePullSecrets": pull_secrets(template, &[]),
-        "containers": [supervised(template, AddonType::Builtin, Mode::Follow, &paths, container)],
-        "volumes": volumes(&paths),
-    });
-    let read =
-        |group: &str, kinds: &[&str]| json!({"apiGroups": [group], "resources": kinds, "verbs": ["list", "watch"]});
-    let rights = json!([
-        read("", &["namespaces", "nodes", "pods", "services"]),
-        read("discovery.k8s.io", &["endpointslices"]),
-        read("networking.k8s.io", &["networkpolicies"]),
-        {"apiGroups": [""], "resources": ["nodes"], "verbs": ["get"]},
-    ]);
-    let (label, rights) = ((names::NAME_LABEL, names::POLICY), rbac(names::POLICY, rights, Value::Null));
-    addon_workload(template, AddonType::Builtin, label, pod, &Carried::default(), rights)
+    let containers = vec![supervised(template, AddonType::Builtin, Mode::Follow, &paths, json!(container))];
+    let pod = PodSpec {
+        service_account_name: Some(names::POLICY.into()),
+        termination_grace_period_seconds: Some(5),
+        image_pull_secrets: Some(pull_secrets(template, &[])),
+        volumes: Some(volumes(&paths)),
+        ..Default::default()
+    };
+    let rules = vec![
+        policy_rule("", &["namespaces", "nodes", "pods", "services"], &["list", "watch"]),
+        policy_rule("discovery.k8s.io", &["endpointslices"], &["list", "watch"]),
+        policy_rule("networking.k8s.io", &["networkpolicies"], &["list", "watch"]),
+        policy_rule("", &["nodes"], &["get"]),
+    ];
+    let (label, rights) = ((names::NAME_LABEL, names::POLICY), rbac(names::POLICY, rules, Vec::new()));
+    addon_workload(template, AddonType::Builtin, label, pod, containers, &Carried::default(), rights)
 }

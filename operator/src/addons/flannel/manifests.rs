@@ -1,11 +1,13 @@
 //! Flannel's RBAC and DaemonSet.
 
+use k8s_openapi::api::core::v1::{Capabilities, Container, PodSpec, SecurityContext};
+
 use super::Flannel;
 use super::settings::{HAS_POLICY, HEALTH_PORT, LEASE_DIR, NAME, with};
 use crate::addons::Manifests;
 use crate::manifests::{
-    AddonDir, CNI_CACHE_DIR, Cleaner, HostPath, Mode, addon_workload, field_env, host_paths, pull_policy, pull_secrets,
-    rbac, supervised, volumes,
+    AddonDir, CNI_CACHE_DIR, Cleaner, HostPath, Mode, addon_workload, append, field_env, host_paths, literal_env,
+    policy_rule, pull_policy, pull_secrets, rbac, shared_mount, strings, supervised, volumes,
 };
 use crate::prelude::*;
 
@@ -35,18 +37,28 @@ fn paths(layout: &Layout) -> Vec<HostPath> {
 
 fn container(template: &Template, settings: &FlannelSettings, name: &str, mode: Mode) -> Value {
     // Kubernetes would expand `$(...)` in a value.
-    let literal = |(name, value): (&str, &Value)| json!({"name": name, "value": value.to_string().replace('$', "$$")});
-    let files = [("NET_CONF", &settings.net_conf), ("CNI_CONF", &settings.cni_conf)].map(literal);
+    let file = |name: &str, content: &Value| literal_env(name, &content.to_string().replace('$', "$$"));
+    let mut env = vec![
+        field_env("NODE_NAME", "spec.nodeName"),
+        file("NET_CONF", &settings.net_conf),
+        file("CNI_CONF", &settings.cni_conf),
+    ];
+    if settings.policy.is_some() {
+        env.push(literal_env(HAS_POLICY, "1"));
+    }
     let health = ["--healthz-ip=127.0.0.1".to_owned(), format!("--healthz-port={HEALTH_PORT}")];
-    let policy = Vec::from_iter(settings.policy.iter().map(|_| json!({"name": HAS_POLICY, "value": "1"})));
-    let container = json!({
-        "name": name,
-        "image": settings.image,
-        "args": settings.args.iter().chain(&health).collect::<Vec<_>>(),
-        "env": ([&[field_env("NODE_NAME", "spec.nodeName")][..], &files, &policy, &settings.env].concat()),
-        "resources": settings.resources,
-        "securityContext": {"capabilities": {"add": ["NET_ADMIN", "NET_RAW"]}},
+    let capabilities = Capabilities { add: Some(strings(&["NET_ADMIN", "NET_RAW"])), drop: None };
+    let mut container = json!(Container {
+        name: name.into(),
+        image: Some(settings.image.clone()),
+        args: Some(settings.args.iter().cloned().chain(health).collect()),
+        env: Some(env),
+        security_context: Some(SecurityContext { capabilities: Some(capabilities), ..Default::default() }),
+        ..Default::default()
     });
+    // These may be an adopted install's.
+    append(&mut container["env"], &settings.env);
+    container["resources"] = settings.resources.clone();
     supervised(template, AddonType::Flannel, mode, &paths(&template.layout), container)
 }
 
@@ -56,37 +68,36 @@ pub fn workload(template: &Template, settings: &FlannelSettings) -> Workload {
         own["name"] = "kube-network-policies".into();
         supervised(template, AddonType::Flannel, Mode::Follow, &host_paths(AddonType::Flannel, &[]), own)
     });
-    let pod = json!({
-        "serviceAccountName": NAME,
-        "terminationGracePeriodSeconds": 2,
-        "imagePullSecrets": pull_secrets(template, &settings.pull_secrets),
-        "initContainers": [{
-            "name": "plugin",
-            "image": settings.plugin_image,
-            "imagePullPolicy": pull_policy(template),
-            "command": ["cp", "/flannel", "/pod/flannel"],
-            "volumeMounts": [{"name": "pod", "mountPath": "/pod"}],
-        }],
-        "containers": Vec::from_iter([container(template, settings, "flannel", Mode::Lead)].into_iter().chain(policy)),
-        "volumes": volumes(&paths(&template.layout)),
-    });
-    let mut rules = vec![
-        json!({"apiGroups": [""], "resources": ["nodes"], "verbs": ["get", "list", "watch"]}),
-        json!({"apiGroups": [""], "resources": ["nodes/status"], "verbs": ["patch"]}),
-    ];
-    let read = [
-        ("", ["namespaces", "pods"].as_slice()),
-        ("networking.k8s.io", &["networkpolicies"]),
-        (
-            "policy.networking.k8s.io",
-            &["adminnetworkpolicies", "baselineadminnetworkpolicies", "clusternetworkpolicies"],
-        ),
-    ];
-    let rule = |(group, resources)| json!({"apiGroups": [group], "resources": resources, "verbs": ["list", "watch"]});
-    rules.extend(read.into_iter().filter(|_| settings.policy.is_some()).map(rule));
-    let rights = rbac(NAME, rules.into(), Value::Null);
-    let mut workload =
-        addon_workload(template, AddonType::Flannel, (names::NAME_LABEL, NAME), pod, &settings.carried, rights);
+    let mut containers = vec![container(template, settings, "flannel", Mode::Lead)];
+    containers.extend(policy);
+    let plugin = Container {
+        name: "plugin".into(),
+        image: Some(settings.plugin_image.clone()),
+        image_pull_policy: Some(pull_policy(template).into()),
+        command: Some(strings(&["cp", "/flannel", "/pod/flannel"])),
+        volume_mounts: Some(vec![shared_mount()]),
+        ..Default::default()
+    };
+    let pod = PodSpec {
+        service_account_name: Some(NAME.into()),
+        termination_grace_period_seconds: Some(2),
+        image_pull_secrets: Some(pull_secrets(template, &settings.pull_secrets)),
+        init_containers: Some(vec![plugin]),
+        volumes: Some(volumes(&paths(&template.layout))),
+        ..Default::default()
+    };
+    let mut rules =
+        vec![policy_rule("", &["nodes"], &["get", "list", "watch"]), policy_rule("", &["nodes/status"], &["patch"])];
+    if settings.policy.is_some() {
+        let admin_policies = ["adminnetworkpolicies", "baselineadminnetworkpolicies", "clusternetworkpolicies"];
+        rules.extend([
+            policy_rule("", &["namespaces", "pods"], &["list", "watch"]),
+            policy_rule("networking.k8s.io", &["networkpolicies"], &["list", "watch"]),
+            policy_rule("policy.networking.k8s.io", &admin_policies, &["list", "watch"]),
+        ]);
+    }
+    let (label, rights) = ((names::NAME_LABEL, NAME), rbac(NAME, rules, Vec::new()));
+    let mut workload = addon_workload(template, AddonType::Flannel, label, pod, containers, &settings.carried, rights);
     workload.note_settings(&json!(settings));
     workload
 }
