@@ -5,7 +5,7 @@ TARGET := $(abspath $(or $(CARGO_TARGET_DIR),target))
 OUT := $(TARGET)/$(if $(filter dev,$(PROFILE)),debug,$(PROFILE))
 WITH_TOOLS := PATH="$$(e2e/cluster/cluster path):$$PATH"
 
-.PHONY: build tools demo test-programs later-programs test-quick test lint image generate simulate fuzz mutants bench
+.PHONY: build tools demo test-programs releases test-quick test lint image generate simulate fuzz mutants bench
 
 build:
 	cargo build $(CARGO) --workspace --bins
@@ -13,36 +13,37 @@ build:
 tools:
 	e2e/cluster/cluster tools
 
-demo: tools build
-	$(OUT)/demo
+# Optimising is most of a build, and three nodes do not need it.
+demo: tools
+	cargo build --locked --workspace --bins
+	$(TARGET)/debug/demo
 
-# Optimising is most of a build. Only the program that clusters run and the simulation need it.
+# Only the program that clusters run and the simulation are optimised.
 HARNESS := --config profile.$(PROFILE).package.podnet-e2e.opt-level=0
+TEST := $(WITH_TOOLS) cargo test $(CARGO) $(HARNESS) --workspace --no-fail-fast
 # The quick tests share the dependencies, and keep their own `podnet` away from the clusters.
-QUICK := $(HARNESS) --config profile.$(PROFILE).package.podnet.opt-level=0 \
-	--config 'build.build-dir="$(TARGET)"' --target-dir "$(TARGET)/quick" --workspace --tests
-RUN_QUICK := $(WITH_TOOLS) cargo test $(CARGO) $(QUICK) --no-fail-fast -- --skip schedules_keep
+QUICK := --config profile.$(PROFILE).package.podnet.opt-level=0 \
+	--config 'build.build-dir="$(TARGET)"' --target-dir "$(TARGET)/quick"
 
-HEAVY := --test simulation --test chart --test promises --test cluster
+# Any other test is a quick one.
+SLOW_TESTS := simulation chart promises cluster
+ALL_TESTS := $(basename $(notdir $(wildcard */tests/*.rs) $(patsubst %/main.rs,%,$(wildcard */tests/*/main.rs))))
+
+test-quick:
+	$(TEST) $(QUICK) --lib $(addprefix --test=,$(filter-out $(SLOW_TESTS),$(ALL_TESTS)))
 
 test-programs:
-	cargo test $(CARGO) $(HARNESS) --workspace --no-run $(HEAVY)
+	$(TEST) --no-run $(addprefix --test=,$(SLOW_TESTS))
 
-# Only the last tests need these.
-later-programs:
+releases:
 	for commit in $$(cat e2e/releases); do e2e/released $$commit || exit; done
-	cargo test $(CARGO) $(QUICK) --no-run
 
-test-quick: tools
-	$(RUN_QUICK)
-
-# Everything is built first, so that no cluster has to compete with a compiler.
-test: tools test-programs later-programs
-	$(WITH_TOOLS) cargo test $(CARGO) $(HARNESS) --workspace --no-fail-fast $(HEAVY) \
-		-- --include-ignored --test-threads=2 --skip real_
-	$(RUN_QUICK)
-	$(WITH_TOOLS) cargo test $(CARGO) $(HARNESS) --workspace --test cluster -- real_ --test-threads=1 \
-		$(if $(PODNET_ADDONS),--ignored)
+# Everything is built before the first cluster starts, so that none has to compete with a compiler.
+# The harness decides how many clusters run at once.
+test: test-quick test-programs releases tools
+	$(TEST) --test=simulation --test=chart --test=promises -- --include-ignored
+	$(TEST) --test=cluster -- --include-ignored --test-threads=100 --skip real_
+	$(TEST) --test=cluster -- real_ --test-threads=1 $(if $(PODNET_ADDONS),--ignored)
 
 lint: tools
 	cargo fmt --check
