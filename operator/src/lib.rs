@@ -19,7 +19,6 @@ pub mod model;
 pub mod names;
 pub mod observe;
 pub mod plan;
-mod prelude;
 #[cfg(target_os = "linux")]
 mod probe;
 mod runtime;

@@ -3,15 +3,18 @@
 //! The operator and `podnet plan` both scan here.
 
 use std::cell::RefCell;
+use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::time::Duration;
 
 use futures::StreamExt;
 use kube::Client;
 use kube::api::ListParams;
+use serde_json::{Value, json};
 
-use crate::addons;
 use crate::api::{AT_ONCE, describe, may, status_code, stream, timed};
+use crate::model::{CONFIG, Finding, Items, Map, Mentions, ObjectRef, Reason, Snapshot, some_of};
 use crate::plan::{Change, Dependents};
-use crate::prelude::*;
+use crate::{addons, names};
 
 /// The most namespaces that are tried one by one, for a kind that the user may not list in all at once.
 const NAMESPACE_LIMIT: usize = 50;
@@ -257,6 +260,7 @@ mod tests {
     use kube::client::Body;
 
     use super::*;
+    use podnet_crds::{Network, NetworkConfigSpec};
 
     /// Scans a server that has ConfigMaps and Widgets, and fails for the lists whose path ends in `failing`.
     async fn scan(failing: &'static str, earlier: Vec<Finding>) -> kube::Result<Vec<Finding>> {

@@ -7,10 +7,9 @@ use std::path::Path;
 use regex::Regex;
 
 /// A module imports only those in the rows before its own.
-const LAYERS: [&[&str]; 12] = [
+const LAYERS: [&[&str]; 11] = [
     &["names"],
     &["model"],
-    &["prelude"],
     &["api", "manifests"],
     &["host", "fleet"],
     &["plan"],

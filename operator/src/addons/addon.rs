@@ -1,13 +1,20 @@
 //! What podnet asks of an addon. Every method has an answer for one that has nothing to say.
 
+use std::net::IpAddr;
+
+use ipnet::IpNet;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use podnet_crds::{AddonType, Network, NetworkConfigSpec};
 
 use super::Program;
 use crate::fleet::{Aim, Fleet, Tracker};
 use crate::manifests::{AddonDir, Cleaner};
 use crate::migrate::{Rehoming, Strategy};
+use crate::model::{
+    Action, Cluster, Finding, Founding, Guest, Migration, ObjectRef, Reason, Seen, Settings, Snapshot, State, Template,
+    Time, Workload,
+};
 use crate::plan::Advisor;
-use crate::prelude::*;
 
 /// One addon: its parts, each behind a small trait.
 pub struct Addon {

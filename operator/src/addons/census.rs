@@ -1,9 +1,12 @@
 //! Finds every addon and policy engine that runs on a cluster.
 
+use podnet_crds::AddonType;
+use serde_json::Value;
+
 use super::others::{OTHERS, SETTINGS, embedded};
 use super::{Addon, Program, Sighting};
 use crate::manifests::is_live;
-use crate::prelude::*;
+use crate::model::{Data, ObjectRef, Running, Snapshot};
 
 /// Every program, with the addon that it is part of.
 pub type Programs = Vec<(Option<AddonType>, &'static Program)>;

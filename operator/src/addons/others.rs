@@ -1,7 +1,9 @@
 //! The addons that podnet recognises and cannot move, and the engines that enforce policy beside an addon.
 
+use serde_json::Value;
+
 use super::{Program, Sighting};
-use crate::prelude::*;
+use crate::model::{Enforcement, ObjectRef, Record, Running, Snapshot, flag, variable};
 
 /// The keys that are kept of ConfigMaps in podnet's namespace. One that has the first key of a row is an addon's.
 pub const SETTINGS: [&[&str]; 2] = [

@@ -1,6 +1,8 @@
 //! How a network addon or a policy engine is recognised: by what its containers run.
 
-use crate::prelude::*;
+use serde_json::Value;
+
+use crate::model::{Enforcement, Items, ObjectRef, Record, Running, Snapshot, command_words, flag, runs};
 
 /// One that podnet knows.
 pub struct Program {

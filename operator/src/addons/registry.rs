@@ -2,13 +2,20 @@
 
 use std::cell::RefCell;
 
+use ipnet::IpNet;
+use podnet_crds::{AddonType, NetworkConfigSpec};
+use serde_json::Value;
+
 use super::{Addon, Manifests, builtin, calico, census, external, flannel, weave};
 use crate::api::Visitor;
 use crate::fleet::{Aim, Fleet, guests, paths};
 use crate::manifests::{AddonDir, agent_workload, cleanup_daemon_set};
 use crate::migrate::{DatapathSwitch, InPlace, NodeByNode, Replacement, Strategy, aim_of};
+use crate::model::{
+    Action, CONFIG, Cluster, Finding, Install, Migration, MigrationKind, Reason, Running, Settings, Snapshot, State,
+    Survey, Template, Workload,
+};
 use crate::plan::{Change, Pair, Proposal, examine};
-use crate::prelude::*;
 
 // The writes that only one addon asks for.
 pub use calico::writes::write_pool;
@@ -193,6 +200,7 @@ pub fn cleanup(template: &Template) -> Value {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use podnet_crds::Addressing;
 
     #[test]
     fn each_addon_has_the_parts_that_its_abilities_need() {

@@ -4,9 +4,15 @@
 //! routed until the table lists it again or the operator says to forget it. All this is on disk, since a restore
 //! often restarts the agent.
 
+use std::collections::{BTreeMap, BTreeSet};
+
+use ipnet::IpNet;
+use podnet_crds::{LostHost, Restored, cidr};
+use serde_json::json;
+
 use crate::host::{Disk, names_in, remove};
 use crate::manifests::STATE_DIR;
-use crate::prelude::*;
+use crate::model::{Data, Header, Lineage, Map, Part, Peer, Shard, Store, Table, Version, shard_name};
 
 const PARTS: &str = "table";
 const LOST: &str = "lost";
@@ -168,6 +174,7 @@ mod tests {
     use podnet_crds::cidr::{join, split};
 
     use super::*;
+    use crate::model::Time;
 
     fn maps(parts: [(Version, &Part); 2], lineage: &Lineage) -> Store<Map> {
         let mut maps = Store::default();

@@ -5,21 +5,29 @@
 pub mod history;
 mod sync;
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
+use anyhow::Context;
 use futures::FutureExt;
 use futures::future::OptionFuture;
+use history::History;
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::api::{ListParams, PatchParams};
 use kube::{Api, Client};
+use podnet_crds::NodeNetworkStatus;
+use serde_json::json;
+use sync::Node;
 use tracing::Instrument;
 
 use crate::api::{Cache, GuardedNodeNetwork, Health, Source, set_at, succeeded, timed};
 use crate::host::{Disk, Keeper, Orders, Pods, Resident, netlink, plugins};
 use crate::manifests::{HEALTH_PORT, HOST_ROOT};
-use crate::prelude::*;
-use history::History;
-use sync::Node;
+use crate::model::{
+    AGENT_PROTOCOL, BIN_DIR, CONF_DIR, ENFORCES_POLICY, Map, NodeNetwork, Part, Table, Version, digest,
+};
+use crate::names;
 
 /// Where the image has the CNI plugins.
 const IMAGE_PLUGINS: &str = "/usr/lib/cni";

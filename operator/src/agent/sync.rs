@@ -1,5 +1,9 @@
 //! One pass of the agent: reads the host, makes the changes, and says how the node stands.
 
+use anyhow::Context;
+use ipnet::IpNet;
+use podnet_crds::{AddonReport, AddonType, Addressing, NodeNetworkStatus, Remnant, cidr};
+
 use crate::addons;
 use crate::host::flows::Flows;
 use crate::host::paths::Paths;
@@ -7,7 +11,7 @@ use crate::host::{
     Host, Keeper, OrderFile, Orders, PRIMARY, Pods, Resident, Serving, Setback, TRANSIT, cni, containerd,
     guest_configs, host_ports, host_routes, plugins, transit,
 };
-use crate::prelude::*;
+use crate::model::{Duty, Problem, Reason, Role, clip};
 
 /// The most addresses that an agent reports, as its NodeNetwork's schema has it.
 const CLAIM_LIMIT: usize = 512;

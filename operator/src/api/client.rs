@@ -1,7 +1,9 @@
 //! Connects to the API server the way kubectl does.
 
 use std::path::PathBuf;
+use std::time::Duration;
 
+use anyhow::Context;
 use k8s_openapi::Resource;
 use k8s_openapi::api::authorization::v1::{
     ResourceAttributes, SelfSubjectAccessReview, SelfSubjectAccessReviewSpec, SubjectAccessReview,
@@ -10,9 +12,10 @@ use k8s_openapi::api::authorization::v1::{
 use kube::api::{ApiResource, DeleteParams, DynamicObject, GroupVersionKind, Patch};
 use kube::config::{KubeConfigOptions, Kubeconfig};
 use kube::{Api, Client, Config};
+use serde_json::{Value, json};
 
-use crate::names::RESTART_ANNOTATION;
-use crate::prelude::*;
+use crate::model::{Time, Version};
+use crate::names::{self, RESTART_ANNOTATION};
 
 /// How long one request may take.
 pub const REQUEST_TIMEOUT: Duration = Duration::from_secs(15);

@@ -1,12 +1,13 @@
 //! Runs a program in a pod. That goes by way of kubelet, so it works even when the pod network is what is broken.
 
+use anyhow::{Context, anyhow, ensure};
 use k8s_openapi::api::core::v1::Pod;
 use kube::Api;
 use kube::api::AttachParams;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 
 use super::{describe, timed};
-use crate::prelude::*;
+use crate::model::{Attempt, Failures};
 
 /// The most that is read of a program's output.
 const OUTPUT_BYTES: u64 = 32 << 20;

@@ -3,6 +3,8 @@
 //! The Lease crates report leadership as a flag that a background task updates. A process that was frozen wakes with
 //! that flag still set. Here each write first compares a deadline with the monotonic clock.
 
+use std::time::{Duration, Instant};
+
 use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
 use k8s_openapi::jiff::Timestamp;
@@ -11,7 +13,8 @@ use kube::{Api, Client, ResourceExt};
 use parking_lot::Mutex;
 
 use super::{Health, describe, status_code};
-use crate::prelude::*;
+use crate::model::{Time, Version};
+use crate::names;
 
 /// How long others wait after the last renewal that they saw.
 const LEASE: Duration = Duration::from_secs(15);
@@ -173,6 +176,7 @@ impl Election {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use serde_json::json;
 
     #[test]
     fn the_next_holder_knows_of_a_restore_that_the_last_one_saw() {

@@ -4,7 +4,7 @@ use chrono::DateTime;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1 as meta;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 
-use crate::prelude::*;
+use crate::model::{Owner, Selector, Time};
 
 /// The one place where Kubernetes' timestamps become ours.
 pub fn instant(stamp: Option<&meta::Time>) -> Option<Time> {

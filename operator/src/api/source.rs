@@ -7,8 +7,9 @@ use kube::api::ListParams;
 use kube::{Api, Client, Resource};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
+use serde_json::Value;
 
-use crate::prelude::*;
+use crate::model::{Index, Snapshot, Store, Version};
 
 /// A kind of object that feeds the snapshot.
 pub trait Source: Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned + Send + Sync + 'static {
@@ -99,8 +100,8 @@ macro_rules! source {
             $(fn scope(client: kube::Client) -> kube::Api<Self> {
                 kube::Api::namespaced(client, $namespace)
             })?
-            fn store(snapshot: &mut Snapshot) -> &mut Store<$compact, Self::Index> {
-                ($store as fn(&mut Snapshot) -> &mut Store<$compact, Self::Index>)(snapshot)
+            fn store(snapshot: &mut $crate::model::Snapshot) -> &mut $crate::model::Store<$compact, Self::Index> {
+                ($store as fn(&mut $crate::model::Snapshot) -> &mut $crate::model::Store<$compact, Self::Index>)(snapshot)
             }
             fn compact(self) -> $compact {
                 ($read as fn(Self) -> $compact)(self)

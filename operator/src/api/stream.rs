@@ -2,17 +2,18 @@
 
 use std::io::{BufReader, Read};
 use std::pin::Pin;
+use std::time::Duration;
 
 use futures::{AsyncRead, AsyncReadExt};
 use kube::Client;
 use kube::api::ListParams;
 use kube::core::{ListMeta, Request};
 use serde::de::{DeserializeSeed, Deserializer, Error, IgnoredAny, MapAccess, SeqAccess, Visitor};
+use serde_json::Value;
 use tokio::runtime::Handle;
 use tokio::sync::mpsc::{Sender, channel};
 
 use super::{REQUEST_TIMEOUT, is_throttled};
-use crate::prelude::*;
 
 /// How many lists are under way at a time.
 pub const AT_ONCE: usize = 4;

@@ -1,18 +1,21 @@
 //! Keeps a [`Snapshot`] current from lists and watches.
 
 use std::any::type_name;
+use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use futures::StreamExt;
 use kube::Api;
 use kube::api::{ListParams, ObjectList, WatchEvent, WatchParams};
 use kube::core::Request;
 use parking_lot::{Mutex, MutexGuard};
+use serde_json::Value;
 use tokio::sync::{Notify, watch};
 
 use super::compacted::Compacted;
 use super::{REQUEST_TIMEOUT, Source, WATCH_SECONDS, describe, is_throttled, read_into, status_code, stream, timed};
-use crate::prelude::*;
+use crate::model::{Sight, Snapshot, Store, Version};
 
 /// How long the API server must refuse a kind before that is reported. It refuses everything for a moment as it starts.
 const REFUSAL: Duration = Duration::from_secs(10);

@@ -2,14 +2,16 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
 
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::api::{DeleteParams, ObjectMeta, Patch, PatchParams, PostParams, Preconditions};
 use kube::{Api, Client};
+use serde_json::{Value, json};
 
 use super::{Cache, Election, Health, Source, describe, is_throttled, status_code, timed};
+use crate::model::{Data, Labels, Version};
 use crate::names::MANAGER;
-use crate::prelude::*;
 
 /// How many requests are in flight at once.
 pub const CONCURRENCY: usize = 32;

@@ -3,9 +3,12 @@
 use std::io::Read;
 use std::path::Path;
 
+use anyhow::{Context, anyhow, bail, ensure};
+use podnet_crds::{CONFIG_NAME, Network, NetworkConfigSpec};
 use regex::Regex;
+use serde_json::Value;
 
-use crate::prelude::*;
+use crate::model::{Items, clip};
 
 const MOST_BYTES: u64 = 4 << 20;
 const API_VERSION: &str = "podnet.dev/v1alpha1";

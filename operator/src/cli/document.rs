@@ -1,9 +1,11 @@
 //! A document for people, as plain text or as Markdown. Whatever is put into it stays text.
 
+use std::time::Duration;
+
 use clap::ValueEnum;
+use serde_json::Value;
 
 use super::output::{Format, print, table};
-use crate::prelude::*;
 
 /// The forms of output of a command whose result can go into a ticket.
 #[derive(Clone, Copy, PartialEq, ValueEnum)]

@@ -20,11 +20,12 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand, ValueEnum};
+use output::{Exit, print};
+use podnet_crds::{Network, to_yaml};
 
 use crate::api::Connection;
-use crate::prelude::*;
+use crate::model::Install;
 use crate::{addons, runtime};
-use output::{Exit, print};
 
 /// Runs a cluster's pod network, and moves it to a new range without dropping connections.
 #[derive(Parser)]

@@ -1,10 +1,11 @@
 //! The commands that podnet's own pods run.
 
+use anyhow::Context;
+
 use super::{LogFormat, start_logging};
 use crate::api::Connection;
 use crate::host::{install_supervisor, resizer, supervise};
 use crate::manifests::{Mode, folder};
-use crate::prelude::*;
 use crate::{addons, agent, probe, runtime};
 
 #[derive(clap::Subcommand)]

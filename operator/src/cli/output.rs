@@ -2,10 +2,12 @@
 
 use std::io::Write;
 
+use anyhow::anyhow;
 use clap::ValueEnum;
+use podnet_crds::to_yaml;
+use serde_json::Value;
 
 use crate::api::describe;
-use crate::prelude::*;
 
 /// How a command ended. The numbers are API; 1 is any failure and 2 a usage error.
 #[derive(Clone, Copy, Debug, PartialEq)]

@@ -1,13 +1,19 @@
 //! `podnet report`: the record of the running or the last migration, from the stored state.
 
+use std::collections::BTreeSet;
+
+use anyhow::{Context, bail};
 use chrono::SecondsFormat;
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::{Api, Client};
+use podnet_crds::{DatapathChange, Direction, Network, Phase};
+use serde_json::{Value, json};
 
 use super::document::{Document, DocumentFormat, span};
 use super::output::explained;
 use crate::api::timed;
-use crate::prelude::*;
+use crate::model::{Items, Migration, State, Stored, Time};
+use crate::names;
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -3,14 +3,17 @@
 use std::io::IsTerminal;
 use std::sync::Arc;
 
+use anyhow::{Context, anyhow};
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
 use kube::Client;
 use kube::api::ListParams;
+use podnet_crds::{Phase, SubnetState};
+use serde_json::json;
 
 use super::output::{Format, print, table};
 use super::view::{self, Row};
 use crate::api::{Cache, GuardedConfig, Source, describe, status_code};
-use crate::prelude::*;
+use crate::model::Config;
 
 #[derive(clap::Args)]
 pub struct Args {

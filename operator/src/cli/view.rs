@@ -7,12 +7,12 @@ use k8s_openapi::api::apps::v1::DaemonSet;
 use k8s_openapi::api::core::v1::{ConfigMap, Node, Pod};
 use kube::Client;
 use kube::api::ListParams;
-use podnet_crds::{Finding, Obstacle};
+use podnet_crds::{Finding, Obstacle, Phase, Subnet};
 use serde::Serialize;
 
 use crate::addons;
 use crate::api::{Cache, GuardedNodeNetwork, Source, Visitor};
-use crate::prelude::*;
+use crate::model::{Cluster, Config, KeyedNode, Kubelet, Need, ObjectRef, Reason, Sight, Snapshot};
 
 /// One node's readiness.
 #[derive(Serialize)]

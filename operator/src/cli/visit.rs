@@ -1,14 +1,20 @@
 //! The pods that a command runs on some nodes for a moment, and their removal.
 
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, anyhow};
 use futures::{StreamExt, TryStreamExt};
 use k8s_openapi::api::core::v1::Pod as PodObject;
 use kube::api::{DeleteParams, ListParams, PostParams};
 use kube::{Api, Client, ResourceExt};
+use serde_json::{Value, json};
 
 use super::output::explained;
 use crate::api::{Source, delete_manifest, describe, locate, timed};
 use crate::manifests::{DEFAULT_IMAGE, Visitor, caretaker, visitor_pod};
-use crate::prelude::*;
+use crate::model::{Hitch, Pod, State, Template};
+use crate::names;
 
 /// How long a run may take beyond the wait for its pods, before the cluster itself removes them.
 const LIFETIME: Duration = Duration::from_secs(600);

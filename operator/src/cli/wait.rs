@@ -1,7 +1,9 @@
 //! `podnet wait`.
 
 use std::sync::Arc;
+use std::time::Duration;
 
+use anyhow::bail;
 use kube::Client;
 use kube::api::ListParams;
 use podnet_crds::Obstacle;
@@ -9,7 +11,7 @@ use podnet_crds::Obstacle;
 use super::output::{Exit, print};
 use super::view;
 use crate::api::{Cache, GuardedConfig, Source};
-use crate::prelude::*;
+use crate::model::Snapshot;
 
 #[derive(clap::Args)]
 pub struct Args {

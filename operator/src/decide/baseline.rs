@@ -1,9 +1,12 @@
 //! The state to start from: an adopted addon's, or a fresh one.
 
+use podnet_crds::{Network, NetworkConfigSpec};
+
 use crate::addons::{self, Addon, Found};
 use crate::manifests::{is_confined, named_secrets, selects, wider_placement};
+use crate::model::{Cluster, Finding, Guest, Install, Reason, Settings, Snapshot, State, Template};
+use crate::names;
 use crate::plan::{clashes, occupants, unmovable};
-use crate::prelude::*;
 
 /// The state that a spec asks for, with nothing adopted.
 pub fn fresh(spec: &NetworkConfigSpec, applied: Network, install: &Install) -> State {

@@ -1,6 +1,8 @@
 //! What a decision asks for.
 
-use crate::prelude::*;
+use podnet_crds::NetworkConfigStatus;
+
+use crate::model::{Action, Snapshot, State, Symptom};
 
 /// The result of one pass.
 #[derive(Debug, Default)]

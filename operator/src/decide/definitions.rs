@@ -1,6 +1,8 @@
 //! Keeps the CRDs current, since Helm installs them and never upgrades them.
 
-use crate::prelude::*;
+use podnet_crds::SCHEMA_REVISION;
+
+use crate::model::{Action, Snapshot};
 
 const NAMES: [&str; 2] = ["networkconfigs.podnet.dev", "nodenetworks.podnet.dev"];
 

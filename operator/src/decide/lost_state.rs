@@ -1,10 +1,17 @@
 //! What happens once every copy of the stored state is lost: nothing, until the user has said what the nodes run.
 
+use ipnet::IpNet;
+use podnet_crds::{Addressing, Direction, Network, NetworkConfigSpec, Phase, SubnetState, cidr};
+use serde_json::json;
+
 use super::baseline::fresh;
-use crate::addons;
 use crate::fleet::layout;
+use crate::model::{
+    Cluster, Declared, Duty, Finding, Install, Migration, MigrationKind, ObjectRef, Reason, Side, State, Step, Stored,
+    Turn, clip,
+};
 use crate::plan::Change;
-use crate::prelude::*;
+use crate::{addons, names};
 
 /// The applied network, and the one that a migration under way began to move to.
 type Ends = (Network, Option<Network>);

@@ -1,13 +1,18 @@
 //! Reads the user's spec: accepts it, refuses it, proposes a migration, or starts a rollback.
 
+use podnet_crds::{Datapath, Direction, Network, NetworkConfigSpec, Phase, Severity, Window};
+
 use super::baseline::{first_install, forget_others, fresh};
 use super::lost_state;
 use super::scans::{self, Haste};
-use crate::addons;
 use crate::fleet::layout;
 use crate::migrate::machine::{self, Milestones};
+use crate::model::{
+    Action, CONFIG, Cluster, Finding, History, Install, Migration, MigrationKind, Need, ObjectRef, Reason, Refusals,
+    Settings, Standing, State, Stored, Template,
+};
 use crate::plan::{Change, Proposal, blindness, clashes, codes, halt, standing_findings, unaccepted, unobserved};
-use crate::prelude::*;
+use crate::{addons, names};
 
 /// What the spec means for the network.
 #[derive(Default)]

@@ -1,8 +1,10 @@
 //! When the cluster is scanned for what depends on a range, and whether the latest scan can be gone by.
 
+use podnet_crds::MigrationSpec;
+
 use crate::migrate::SCANNING;
+use crate::model::{Action, Cluster, Reason, Scan, ScanFailure, ScanOrder, Snapshot, Standing, elapsed};
 use crate::plan::Change;
-use crate::prelude::*;
 
 /// How long after a scan's end a migration may begin on it.
 const FRESH_SECONDS: i64 = 15;

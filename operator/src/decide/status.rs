@@ -1,13 +1,16 @@
 //! Puts the config's status together. The conditions follow kstatus, which Flux and Helm read.
 
 use chrono::SubsecRound;
+use podnet_crds::{Condition, MigrationStatus, NetworkConfigStatus, NodeCounts, Phase, Severity};
 
 use super::review::Review;
 use super::{Decision, Event, Readings};
 use crate::fleet::{Fleet, Member, Packets, paths, usage};
 use crate::migrate::{Course, Steps};
+use crate::model::{
+    Action, Cluster, Config, Finding, Level, Migration, Obstacle, Reason, Snapshot, Standing, State, Time, clip,
+};
 use crate::plan::{Waves, blindness};
-use crate::prelude::*;
 
 /// The most entries in a list.
 const LIST_LIMIT: usize = 12;

@@ -1,7 +1,10 @@
 //! Where the nodes should be, and what each is told. A migration's strategy sets that for each phase.
 
+use ipnet::IpNet;
+use podnet_crds::{Addressing, Datapath, Network};
+
 use super::is_agent;
-use crate::prelude::*;
+use crate::model::{Cluster, Drain, Duty, Migration, Peer, Retuning, Role, Side, State, Step, all_active};
 
 /// When the peer table carries a phase's checkpoint.
 #[derive(Clone, Copy, Debug, PartialEq)]

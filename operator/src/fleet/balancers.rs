@@ -1,8 +1,11 @@
 //! Takes the node whose turn it is out of external load balancers, and puts it back.
 
+use std::collections::HashSet;
+use std::net::IpAddr;
+
 use super::Aim;
-use crate::names::UNBALANCED_LABEL;
-use crate::prelude::*;
+use crate::model::{Action, Cluster, Node, Snapshot, Time, elapsed};
+use crate::names::{self, UNBALANCED_LABEL};
 
 /// How long load balancers are given to drop a node, or to take it in again. Nothing in the cluster shows when they have.
 const SETTLE_SECONDS: i64 = 30;

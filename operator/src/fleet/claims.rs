@@ -1,6 +1,9 @@
 //! Which addresses the transit sends to a node whose addon gives them out by itself.
 
-use crate::prelude::*;
+use ipnet::IpNet;
+use podnet_crds::{AddonReport, Network, cidr};
+
+use crate::model::{ByNode, Cluster, Duty, Kubelet, Peer, Role};
 
 /// The addresses on a node that its subnets do not account for: what its addon says it owns, and any pod beyond that.
 pub fn of(cluster: &Cluster, network: &Network, node: &str) -> Vec<IpNet> {

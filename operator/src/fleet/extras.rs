@@ -1,8 +1,14 @@
 //! The subnets that a node gets beyond its first: another when it is full, and a sample of an added range.
 
+use std::net::IpAddr;
+
+use ipnet::IpNet;
+use podnet_crds::cidr::{self, Family};
+use podnet_crds::{Addressing, Network};
+
 use super::restore::Lost;
 use super::{Aim, Fleet, Member};
-use crate::prelude::*;
+use crate::model::{Cluster, Pod, all_active, home, is_switched, speaks_protocol};
 
 /// The most subnets of one family that a node serves from. Two networks of two families then fit its NodeNetwork.
 const MOST_SUBNETS: usize = 4;

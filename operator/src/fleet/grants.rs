@@ -1,9 +1,15 @@
 //! Finds the subnets that nodes lack: first those that a node has a claim to, and then free ones.
 
+use std::collections::BTreeSet;
+
+use ipnet::IpNet;
+use podnet_crds::cidr::{self, Family};
+use podnet_crds::{Addressing, Network, Subnet, SubnetState};
+
 use super::extras::{self, Extra};
 use super::restore::{self, Lost};
 use super::{Aim, Fleet, Member};
-use crate::prelude::*;
+use crate::model::{Cluster, Holdings, Pool, SUBNET_LIMIT, Settings, State, elapsed, home};
 
 /// How long a new Node is given to get its `podCIDR` from the controller manager.
 const POD_CIDR_SECONDS: i64 = 3;

@@ -1,9 +1,16 @@
 //! The nodes of an addon that podnet does not install: the label that lets it on, and the addresses that it holds.
 
+use std::collections::BTreeSet;
+use std::net::IpAddr;
+
+use ipnet::IpNet;
+use podnet_crds::cidr;
+
 use super::claims::is_single;
 use super::{Aim, Fleet};
 use crate::manifests::is_confined;
-use crate::prelude::*;
+use crate::model::{Action, Cluster, Guest, Map, Role, Step, Workload};
+use crate::names;
 
 /// Gives the label to the nodes that are to run the guest, and takes it from the others.
 ///

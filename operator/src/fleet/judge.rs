@@ -1,8 +1,14 @@
 //! Judges a node by its agent's word.
 
+use podnet_crds::{Addressing, NodeNetworkStatus};
+
 use super::{AddonPod, Aim, Member, Packets, belongs, is_partial, layout, pod_trouble, reason_of, unready};
 use crate::manifests::image;
-use crate::prelude::*;
+use crate::model::{
+    Cause, Cluster, Guest, KeyedPod, Node, Pod, Presence, Reason, State, Workload, active, digest, elapsed, some_of,
+    speaks_protocol,
+};
+use crate::names;
 
 /// How long a step that takes a moment may take before it counts as a fault.
 const PATIENCE_SECONDS: i64 = 20;

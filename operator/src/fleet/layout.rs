@@ -2,8 +2,10 @@
 //!
 //! That file may not be the one in force, so it never moves anything that is seen to work.
 
+use podnet_crds::{Cni, NetworkConfigSpec};
+
 use crate::manifests::selects;
-use crate::prelude::*;
+use crate::model::{BIN_DIR, CONF_DIR, Cluster, Kubelet, Layout, Node, Template, elapsed};
 
 /// How long kubelet may take to notice a CNI config, and a pod to get its address.
 const PATIENCE_SECONDS: i64 = 15;

@@ -1,8 +1,11 @@
 //! What podnet keeps on Node objects: the copy of their subnets, `NetworkUnavailable`, its taints and its cordon.
 
+use ipnet::IpNet;
+use podnet_crds::Addressing;
+
 use super::{Aim, Fleet, Member, guests, is_partial, reason_of};
+use crate::model::{Action, Cluster, Cordon, Node, Reason, State, Step, active, allocating_managers};
 use crate::names::{MOVING_TAINT, STARTUP_TAINT, UNMOVED_TAINT};
-use crate::prelude::*;
 
 /// Brings what podnet keeps on every Node up to date, apart from the taints.
 pub fn keep(cluster: &Cluster, aim: &Aim, fleet: &Fleet) -> Vec<Action> {

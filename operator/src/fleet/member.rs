@@ -1,6 +1,11 @@
 //! One node, and why it is or is not ready.
 
-use crate::prelude::*;
+use podnet_crds::{Addressing, Network, NodeNetworkStatus, Subnet};
+
+use crate::model::{
+    Cause, Cluster, Hitch, KeyedPod, Kubelet, Node, ObjectRef, Obstacle, Pod, Presence, Reason, Symptom, elapsed,
+};
+use crate::names;
 
 /// How long a guest's pod may take to turn ready. Such manifests probe it about every ten seconds.
 pub const GUEST_PATIENCE_SECONDS: i64 = 40;

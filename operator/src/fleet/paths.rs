@@ -1,7 +1,13 @@
 //! Judges the nodes by their standing checks, which no one node's report can do.
 
+use std::collections::BTreeSet;
+
+use podnet_crds::{AddonType, PathReport};
+
 use super::{Aim, Fleet, Member, Packets};
-use crate::prelude::*;
+use crate::model::{
+    CONFIG, Cluster, Finding, Kubelet, Loss, Node, Reason, State, blame, elapsed, explain, some_of, speaks_protocol,
+};
 
 /// How long after its pods start a node's losses may still be left over from their restart.
 const GRACE_SECONDS: i64 = 15;

@@ -1,8 +1,19 @@
 //! Keeps the peer table equal to the nodes' holdings.
 
+use std::collections::BTreeSet;
+use std::net::IpAddr;
+
+use ipnet::IpNet;
+use podnet_crds::cidr::Family;
+use podnet_crds::{Addressing, SubnetState};
+
 use super::{Aim, Due, Fleet, Member, claims, guests, is_agent, restore};
 use crate::manifests::selects;
-use crate::prelude::*;
+use crate::model::{
+    Action, ByNode, Cluster, Duty, GUEST_TRANSIT_PORT, Guest, Header, KeyedPod, Lineage, Map, Migration, Part, Peer,
+    PolicyTerms, Pool, Presence, Role, Shard, ShardSize, Stage, State, Step, Turn, home,
+};
+use crate::names;
 
 /// The most namespaces that the header names, since every agent gets each change of it.
 const NAMESPACE_LIMIT: usize = 500;

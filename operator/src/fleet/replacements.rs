@@ -1,7 +1,9 @@
 //! Chooses the nodes whose outdated pods of the agent and the addon are replaced, no faster than is safe.
 
+use podnet_crds::{Addressing, Rollout};
+
 use super::{Fleet, Member, Packets, is_agent};
-use crate::prelude::*;
+use crate::model::{Cluster, KeyedPod, Presence, Reason, Symptom, elapsed, runs_policy_engine};
 
 /// How long the first node must run a new revision before others follow, to catch a crash just after start.
 const SOAK_SECONDS: i64 = 5;

@@ -3,9 +3,14 @@
 //! Each agent goes on routing what it routed before, and reports it. The operator gives none of it to another node, and
 //! tells the agents to forget it once no host can be using it. No node is ever told to route on another's word.
 
+use std::collections::{BTreeMap, BTreeSet};
+
+use ipnet::IpNet;
+use podnet_crds::{Restored, cidr};
+
 use super::{Fleet, Member};
+use crate::model::{Cluster, Finding, Header, Kubelet, ObjectRef, Presence, Reason, State, elapsed};
 use crate::names::GONE_ANNOTATION;
-use crate::prelude::*;
 
 /// How the checkpoints begin that ask every agent for its word.
 const ROLL_CALL: &str = "restore/";

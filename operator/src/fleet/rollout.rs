@@ -1,9 +1,15 @@
 //! Applies the DaemonSets of the agent and the addon, and says how their rollout stands.
 
+use podnet_crds::Rollout;
+
 use super::replacements::choose;
 use super::{Fleet, Member, is_agent};
 use crate::manifests::selects;
-use crate::prelude::*;
+use crate::model::{
+    Action, Cluster, ObjectRef, Obstacle, Presence, Progress, Reason, Snapshot, Standing, State, Template, Workload,
+    runs_policy_engine, speaks_protocol,
+};
+use crate::names;
 
 /// The nodes whose agent is of another release, or has yet to be told to enforce policy. No move goes on with those.
 pub fn outdated_agents(cluster: &Cluster, template: &Template) -> Vec<Obstacle> {

@@ -1,8 +1,13 @@
 //! The nodes that should have the pod network.
 
+use std::collections::BTreeSet;
+
+use ipnet::IpNet;
+use podnet_crds::Network;
+
 use super::{Aim, Member, belongs, judge};
 use crate::manifests::{Occupied, keep_supervisor, selects, stay_on};
-use crate::prelude::*;
+use crate::model::{Action, Cluster, Guest, KeyedNode, Node, Presence, Reason, State, Workload};
 
 /// Stands in for the agent with an addon that podnet does not run.
 pub trait Tracker {

@@ -1,8 +1,13 @@
 //! The allocator: which subnets each node should hold, and in which state.
 
+use std::collections::BTreeSet;
+
+use podnet_crds::cidr::Family;
+use podnet_crds::{Subnet, SubnetState};
+
 use super::grants::grant;
 use super::{Aim, Fleet, Member, publish};
-use crate::prelude::*;
+use crate::model::{Action, Cluster, active, home};
 
 /// What the allocator decided.
 #[derive(Default)]

@@ -1,7 +1,13 @@
 //! How much of each range is left.
 
+use std::collections::BTreeSet;
+
+use ipnet::IpNet;
+use podnet_crds::cidr::Family;
+use podnet_crds::{Network, RangeUse};
+
 use super::{Fleet, remedy};
-use crate::prelude::*;
+use crate::model::{CONFIG, Cluster, Finding, Reason, State};
 
 /// The share of a family's subnets, in percent, beyond which it is nearly full.
 const NEARLY_FULL: u64 = 85;

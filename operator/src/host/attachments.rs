@@ -2,13 +2,15 @@
 //!
 //! containerd and CRI-O both keep a file for each, until they have torn it down.
 
+use std::collections::BTreeMap;
+use std::net::IpAddr;
 use std::path::PathBuf;
 
+use ipnet::IpNet;
 use serde::Deserialize;
 
 use super::{Disk, Host, Link, LinkKind, names_in};
 use crate::manifests::CNI_CACHE_DIR;
-use crate::prelude::*;
 
 /// One pod's place on one network.
 #[derive(Debug, Default, Deserialize)]

@@ -3,9 +3,11 @@
 use std::fs;
 use std::os::unix::fs::MetadataExt;
 
+use serde_json::{Value, json};
+
 use super::{Disk, names_in, remove};
 use crate::manifests::{FIRST_CONF_DIR, RUN_DIR};
-use crate::prelude::*;
+use crate::model::CONF_DIR;
 
 /// How the name of the hold ends.
 const HOLD: &str = "podnet-hold.conflist";

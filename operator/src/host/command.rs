@@ -1,11 +1,13 @@
 //! Runs programs, and reads the connections that the kernel tracks.
 
+use std::collections::BTreeSet;
+use std::net::IpAddr;
 use std::process::Stdio;
+use std::time::Duration;
 
+use anyhow::{Context, ensure};
 use tokio::io::AsyncWriteExt;
 use tokio::process::Command;
-
-use crate::prelude::*;
 
 /// A program that ended badly.
 #[derive(Debug, thiserror::Error)]

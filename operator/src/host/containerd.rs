@@ -2,10 +2,12 @@
 
 use std::sync::LazyLock;
 
+use podnet_crds::{Cni, DIRECTORY_PATTERN};
 use regex::Regex;
+use serde_json::Value;
 
 use super::Disk;
-use crate::prelude::*;
+use crate::model::{BIN_DIR, CONF_DIR, CONTAINERD_DIR, Items};
 
 /// The plugin that has the settings, in each version of the config.
 const PLUGINS: [&str; 3] = ["io.containerd.cri.v1.runtime", "io.containerd.grpc.v1.cri", "cri"];

@@ -1,9 +1,12 @@
 //! What the host's network should be, and the changes that get it there. No I/O.
 
-use std::net::Ipv6Addr;
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::{IpAddr, Ipv6Addr};
+
+use ipnet::IpNet;
 
 use super::{Change, Entry, Hop, Host, Link, Mac};
-use crate::prelude::*;
+use crate::model::{Peer, Problem, Reason, hash, tunnel_mtu};
 
 /// The host's network as it should be.
 #[derive(Debug)]

@@ -4,14 +4,17 @@
 //! while a node accepts both backends, its main table has the direct routes, which suits the node's own link. What comes
 //! by the tunnel is marked, and finds its way back in the second table. No setting of the host's own link changes.
 
+use anyhow::{Context, ensure};
+use ipnet::IpNet;
 use netlink_packet_netfilter::nftables::InetHookNumber;
+use podnet_crds::Backend;
+use podnet_crds::cidr::Family;
 use rtnetlink::packet_route::rule::RuleAttribute;
 
 use super::paths::wire::FROM_PORT;
 use super::{
     Chain, DETOUR, Desired, Effect, Keeper, PRIMARY, Plane, Rule, TAP, Test, UDP, not, of_family, routing_rules, sysctl,
 };
-use crate::prelude::*;
 
 const TABLE: &str = "podnet-detour";
 /// kube-proxy, portmap and kube-router use higher bits.

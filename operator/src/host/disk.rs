@@ -5,8 +5,11 @@ use std::io::{ErrorKind, Write};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
+use anyhow::Context;
+use serde_json::Value;
+
 use crate::manifests::{RUN_DIR, STATE_DIR};
-use crate::prelude::*;
+use crate::model::CONF_DIR;
 
 /// The host's files. The CNI directories are mounted where they usually are, wherever the host has them.
 #[derive(Default)]

@@ -3,9 +3,14 @@
 //! The kernel chooses a flow's source address once, and a sender with a fixed port keeps its entry alive for ever. Without
 //! the entry, its next datagram begins a new flow.
 
+use std::collections::BTreeSet;
+use std::net::IpAddr;
+
+use ipnet::IpNet;
+use podnet_crds::cidr;
+
 use super::command::{self, Failed};
 use super::{Hop, Host, LinkKind};
-use crate::prelude::*;
 
 /// What flows were last checked against: the addresses on the host's virtual links, and whether it routes by a tunnel.
 #[derive(Default)]

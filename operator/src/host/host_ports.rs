@@ -3,11 +3,16 @@
 //! portmap writes its rules once, as a pod starts, so a reload of the firewall ends them for good. These come after
 //! portmap's, and so see only the connections that it no longer translates.
 
+use std::net::IpAddr;
+
+use ipnet::IpNet;
 use netlink_packet_netfilter::nftables::InetHookNumber;
+use podnet_crds::cidr::Family;
+use serde_json::Value;
 
 use super::attachments::{Attachment, HostPort};
 use super::{Chain, Effect, Rule, SCTP, TCP, Test, UDP};
-use crate::prelude::*;
+use crate::model::Items;
 
 pub const TABLE: &str = "podnet-host-ports";
 

@@ -1,7 +1,12 @@
 //! Other people's routes that clash with a pod range, or would with a new one.
 
+use std::collections::BTreeSet;
+
+use ipnet::IpNet;
+use podnet_crds::HostRoute;
+
 use super::{Host, PRIMARY, TRANSIT};
-use crate::prelude::*;
+use crate::model::{Header, Problem, Reason};
 
 const LIMIT: usize = 64;
 

@@ -1,13 +1,14 @@
 //! Asks an addon on the same host.
 
+use std::time::Duration;
+
+use anyhow::{Context, anyhow, ensure};
 use http_body_util::{BodyExt, Empty, Limited};
 use hyper::body::Bytes;
 use hyper::header::ACCEPT;
 use hyper::{Method, Request, StatusCode};
 use hyper_util::client::legacy::Client;
 use hyper_util::rt::TokioExecutor;
-
-use crate::prelude::*;
 
 /// An answer that is no success.
 #[derive(Debug, PartialEq, thiserror::Error)]

@@ -1,6 +1,12 @@
 //! Keeps the parts of the host that every addon relies on, and counts what had to be put back.
 
+use std::collections::BTreeSet;
+use std::net::IpAddr;
+
+use ipnet::IpNet;
 use netlink_packet_netfilter::nftables::InetHookNumber;
+use podnet_crds::Uplink;
+use podnet_crds::cidr::Family;
 
 use super::forward::Forwarding;
 use super::netlink::Netlink;
@@ -12,7 +18,7 @@ use super::{
     has_link, mac, not, outer_address, remove, sysctl, transit, underlay,
 };
 use crate::manifests::RUN_DIR;
-use crate::prelude::*;
+use crate::model::{Peer, Problem, Repair};
 
 /// The table that refuses calls to unused addresses.
 const UNUSED_TABLE: &str = "podnet-unused";

@@ -1,9 +1,13 @@
 //! The agent beside a guest: an addon that podnet does not install, and that keeps the host by itself.
 
+use std::collections::BTreeSet;
+use std::net::IpAddr;
 use std::os::unix::fs::MetadataExt;
 use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
+use ipnet::IpNet;
+use podnet_crds::cidr;
 
 use super::paths::{Access, Attachment};
 use super::{
@@ -11,7 +15,7 @@ use super::{
     remove, remove_links,
 };
 use crate::manifests::STATE_DIR;
-use crate::prelude::*;
+use crate::model::{CONF_DIR, Reason};
 
 /// The state file with the CNI configs that the host had before the guest came, each with the time at which it was
 /// written. It is there for as long as a move lasts.
@@ -125,6 +129,7 @@ mod tests {
     use std::time::UNIX_EPOCH;
 
     use super::*;
+    use serde_json::json;
 
     #[test]
     fn a_config_is_the_guests_if_it_is_new_or_rewritten_or_came_since_the_boot_of_a_node_without_a_turn() {

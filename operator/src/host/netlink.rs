@@ -1,9 +1,11 @@
 //! Reads and changes links, addresses, routes and neighbours over netlink.
 
-use std::net::{Ipv4Addr, Ipv6Addr};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::sync::Arc;
 
+use anyhow::Context;
 use futures::{StreamExt, TryStreamExt};
+use ipnet::IpNet;
 use rtnetlink::packet_core::{
     NLM_F_DUMP, NLM_F_REQUEST, NetlinkBuffer, NetlinkDeserializable, NetlinkHeader, NetlinkMessage, NetlinkPayload,
     NetlinkSerializable,
@@ -23,7 +25,7 @@ use rtnetlink::{Handle, LinkBridge, LinkUnspec, LinkVxlan, MulticastGroup, Neigh
 use tokio::sync::Notify;
 
 use super::{Change, DETOUR, Entry, Hop, Host, Link, LinkKind, Mac, PRIMARY, Plane, TAP, TRANSIT};
-use crate::prelude::*;
+use crate::model::LARGEST_MTU;
 
 /// The kernel's limit on one part of a dump.
 const LARGEST_DATAGRAM: usize = 32 * 1024;

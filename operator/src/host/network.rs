@@ -1,6 +1,10 @@
 //! The host's network as plain values, and the changes that can be made to it.
 
-use crate::prelude::*;
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::IpAddr;
+
+use ipnet::IpNet;
+use podnet_crds::cidr;
 
 /// A device, with the routes that go with it.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]

@@ -3,8 +3,10 @@
 //! The `nft` program is not used: it parses every set on the host, and crashes on those that a later version wrote.
 //! That rules out the `nftables` crate, which runs it; and `rustables` is under the GPL.
 
+use std::collections::BTreeMap;
 use std::io::ErrorKind;
 
+use anyhow::Context;
 use netlink_packet_netfilter::nftables::{
     ChainAttribute, ChainMessage, GenAttribute, GenMessage, Hook, NfTablesMessage as Message, RuleAttribute,
     RuleMessage, TableAttribute, TableMessage,
@@ -19,7 +21,6 @@ use rtnetlink::sys::{Socket, SocketAddr};
 
 use super::netlink::{ask, serialize};
 use super::{Chain, Rule};
-use crate::prelude::*;
 
 /// The number of the nftables subsystem, which a batch names.
 const SUBSYSTEM: u16 = 10;

@@ -3,9 +3,12 @@
 use std::fs;
 use std::path::PathBuf;
 
+use ipnet::IpNet;
+use podnet_crds::{AddonType, Subnet, cidr};
+
 use super::{Disk, update};
 use crate::manifests::{STATE_DIR, folder};
-use crate::prelude::*;
+use crate::model::{Header, Peer, Role, Table};
 
 /// What the operator has asked of this node.
 pub struct Orders<'a> {

@@ -7,9 +7,11 @@ use std::fs;
 use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
 
+use anyhow::Context;
+
 use super::{Disk, names_in, remove, replace};
 use crate::manifests::LINKED_BIN_DIR;
-use crate::prelude::*;
+use crate::model::{BIN_DIR, digest};
 
 /// The plugins that podnet brings.
 pub const PLUGINS: [&str; 5] = ["ptp", "bridge", "host-local", "portmap", "loopback"];

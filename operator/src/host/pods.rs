@@ -1,13 +1,19 @@
 //! What each running pod needs on the host: its link, its gateway, its route, its lease and its host ports.
 
+use std::collections::BTreeMap;
+use std::net::IpAddr;
+use std::time::{Duration, Instant};
+
 use anyhow::Result;
+use ipnet::IpNet;
+use podnet_crds::cidr;
 
 use super::attachments::{Attachment, Attachments};
 use super::cni::{self, NETWORK};
 use super::paths::Occupancy;
 use super::{Change, Disk, Host, Keeper, LinkKind, Profile, host_ports, replace};
 use crate::manifests::RUN_DIR;
-use crate::prelude::*;
+use crate::model::{Problem, Reason, Repair, some_of};
 
 /// How long something must be missing before it is put back. A pod that is being torn down loses one thing at a time.
 const TEARDOWN: Duration = Duration::from_secs(2);

@@ -1,8 +1,10 @@
 //! Tells a repair from an ordinary change, and logs and counts each.
 
+use std::collections::BTreeMap;
 use std::hash::{BuildHasher, Hash, RandomState};
+use std::time::{Duration, Instant};
 
-use crate::prelude::*;
+use crate::model::{Repair, some_of};
 
 /// The least time between two reports. Something that fights the agent must not make it write all the time.
 const REPORT_INTERVAL: Duration = Duration::from_secs(10);

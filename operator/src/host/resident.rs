@@ -1,10 +1,14 @@
 //! What the agent asks of an addon on its host.
 
+use std::net::IpAddr;
+
 use async_trait::async_trait;
+use ipnet::IpNet;
+use podnet_crds::{AddonReport, NodeNetworkStatus, Subnet};
 
 use super::paths::Access;
 use super::{Disk, Host, Keeper, Orders, Supervisor};
-use crate::prelude::*;
+use crate::model::Problem;
 
 /// What an addon has on a host.
 #[derive(Default)]

@@ -2,20 +2,25 @@
 //!
 //! What a pod accepts is the MTU of its link. What it sends is that of its routes, where they have one.
 
+use std::collections::HashMap;
 use std::fs::File;
+use std::net::IpAddr;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
+use anyhow::Context;
 use futures::TryStreamExt;
 use nix::sched::{CloneFlags, setns};
 use rtnetlink::packet_route::route::{RouteAttribute, RouteHeader, RouteMessage};
 use rtnetlink::{LinkUnspec, RouteMessageBuilder};
 use serde::{Deserialize, Serialize};
+use serde_json::json;
 
 use super::attachments::{Attachment, Attachments};
 use super::netlink::{Netlink, mtu_of_route};
 use super::{Disk, Host, Link, cni, remove, update};
 use crate::manifests::{HOST_ROOT, NAMESPACES_DIR, RESIZER_DIR};
-use crate::prelude::*;
+use crate::model::{BIN_DIR, CONF_DIR, clip, some_of};
 
 /// How often it looks for a new order and new pods, and how often while some pod has failed.
 const POLL: Duration = Duration::from_millis(100);

@@ -1,10 +1,9 @@
 //! The rules that send some packets to a routing table of podnet's own. Each has its table's number as its priority.
 
 use futures::TryStreamExt;
+use podnet_crds::cidr::Family;
 use rtnetlink::packet_route::rule::{RuleAction, RuleAttribute, RuleMessage};
 use rtnetlink::{Handle, IpVersion};
-
-use crate::prelude::*;
 
 async fn find(handle: &Handle, family: Family, table: u32) -> anyhow::Result<Option<RuleMessage>> {
     let version = if family == Family::V4 { IpVersion::V4 } else { IpVersion::V6 };

@@ -1,14 +1,14 @@
 //! nftables rules as typed values, and the kernel's expressions for them. No I/O, and no text that could become a rule.
 
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 
+use ipnet::IpNet;
 use netlink_packet_netfilter::nftables::{
     Bitwise, Cmp, DataAttribute, Expressions, Immediate, InetHookNumber, Meta, MetaKey, Operator, Payload, Register,
     Verdict, VerdictAttribute,
 };
+use podnet_crds::cidr::Family;
 use rtnetlink::packet_core::DefaultNla;
-
-use crate::prelude::*;
 
 /// IP protocol numbers.
 pub const TCP: u8 = 6;

@@ -3,12 +3,14 @@
 //! So one DaemonSet serves both sides of a migration. The programs that it calls are those of the addon's image.
 
 use std::path::Path;
+use std::time::Duration;
 
+use anyhow::Context;
 use async_trait::async_trait;
+use ipnet::IpNet;
 
 use super::{Order, OrderFile, command, has_link, remove, replace, update};
 use crate::manifests::{Mode, ORDERS_DIR, SUPERVISOR_COPY, SUPERVISOR_SOURCE};
-use crate::prelude::*;
 
 /// How often the orders are read.
 pub const POLL: Duration = Duration::from_millis(200);

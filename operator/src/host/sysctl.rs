@@ -2,9 +2,11 @@
 
 use std::fs;
 
+use anyhow::Context;
+use ipnet::IpNet;
+
 use super::{Disk, Link, names_in};
 use crate::manifests::SYSCTL_DIR;
-use crate::prelude::*;
 
 fn is(disk: &Disk, setting: &str, value: &str) -> bool {
     fs::read_to_string(disk.path(SYSCTL_DIR, setting)).is_ok_and(|found| found.trim() == value)

@@ -1,11 +1,11 @@
 //! Takes what another program has left off the host, without that program.
 
+use anyhow::Context;
 use netlink_packet_netfilter::nftables::ChainAttribute;
 
 use super::nftables::{self, Place};
 use super::supervisor::BUILT_IN_CHAINS;
 use super::{Disk, remove, remove_links, remove_rules, remove_sets};
-use crate::prelude::*;
 
 /// What a program puts on a host.
 pub struct Traces {

@@ -1,12 +1,17 @@
 //! The tunnel between the two sides of a node-by-node migration. It knows sides and addresses, and no addon.
 
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::IpAddr;
+
+use ipnet::IpNet;
 use netlink_packet_netfilter::nftables::InetHookNumber;
+use podnet_crds::cidr::Family;
 
 use super::{
     Chain, Desired, Effect, Entry, Hop, Host, Link, LinkKind, Mac, Orders, Rule, TRANSIT, Test, VXLAN_PORT,
     first_of_each_family, mac, next_hop, not, of_family, tunnel_end,
 };
-use crate::prelude::*;
+use crate::model::{Header, Problem, Role};
 
 pub const TABLE: &str = "podnet-transit";
 

@@ -3,10 +3,11 @@
 //! The addon claims the containers that it knows, and removes the fields that it has read. What is left is carried only
 //! if it is listed here, so a field that a later Kubernetes adds refuses.
 
-use serde_json::Map;
+use serde_json::{Map, Value};
 
 use super::append;
-use crate::prelude::*;
+use crate::model::{BIN_DIR, CONF_DIR, Carried, HostSet, Items, Labels, Owner, digest, on_host};
+use crate::names;
 
 /// Fields of a DaemonSet's spec that `spec.rollout` stands for.
 const ROLLOUT: [&str; 5] = ["selector", "template", "updateStrategy", "minReadySeconds", "revisionHistoryLimit"];

@@ -2,10 +2,12 @@
 
 use k8s_openapi::api::core::v1::{Container, HTTPGetAction, PodSpec, Probe, SecurityContext, Volume, VolumeMount};
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
+use serde_json::{Value, json};
 
 use super::parts::*;
 use super::{Cleaner, installer, volumes};
-use crate::prelude::*;
+use crate::model::{BIN_DIR, CONF_DIR, CONTAINERD_DIR, Layout, Template, Workload, digest};
+use crate::names;
 
 /// The port on 127.0.0.1 where the agent answers kubelet's probes.
 pub const HEALTH_PORT: u16 = 9742;

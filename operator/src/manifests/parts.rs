@@ -1,5 +1,7 @@
 //! What every workload is made of.
 
+use std::collections::BTreeSet;
+
 use k8s_openapi::Resource;
 use k8s_openapi::api::apps::v1::{self as apps, DaemonSetSpec, DaemonSetUpdateStrategy};
 use k8s_openapi::api::core::v1::{
@@ -10,9 +12,11 @@ use k8s_openapi::api::core::v1::{
 use k8s_openapi::api::rbac::v1::{ClusterRole, ClusterRoleBinding, PolicyRule, Role, RoleBinding, RoleRef, Subject};
 use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{LabelSelector, ObjectMeta};
+use serde_json::{Value, json};
 
 use super::place;
-use crate::prelude::*;
+use crate::model::{Items, Labels, Template, Workload};
+use crate::names;
 
 /// The image used when neither the spec nor the chart names one: what `make image` builds.
 pub const DEFAULT_IMAGE: &str = "podnet:dev";

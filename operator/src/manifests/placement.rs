@@ -1,10 +1,15 @@
 //! Which nodes the agent and the addon run on.
 
+use std::collections::BTreeSet;
+
 use k8s_openapi::api::core::v1::{
     self as corev1, Affinity, NodeAffinity, NodeSelector, NodeSelectorRequirement, NodeSelectorTerm,
 };
+use podnet_crds::{Toleration, TolerationOperator};
+use serde_json::{Value, json};
 
-use crate::prelude::*;
+use crate::model::{Node, Taint, Template, Workload};
+use crate::names;
 
 pub const OS_LABEL: &str = "kubernetes.io/os";
 

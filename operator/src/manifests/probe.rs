@@ -5,12 +5,14 @@ use k8s_openapi::api::core::v1::{
     self as corev1, Container, PodSecurityContext, PodSpec, PodTemplateSpec, SecurityContext, ServicePort, ServiceSpec,
     Sysctl,
 };
+use serde_json::{Value, json};
 
 use super::{
     default_seccomp, metadata, namespaced_metadata, only_capabilities, podnet_container, pull_secrets,
     tolerate_everything,
 };
-use crate::prelude::*;
+use crate::model::{ECHO_PORT, Labels, Template};
+use crate::names;
 
 fn container(template: &Template, verb: &str, capabilities: &[&str]) -> Container {
     let context = SecurityContext {

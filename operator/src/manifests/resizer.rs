@@ -3,9 +3,11 @@
 use k8s_openapi::api::apps::v1::{DaemonSetUpdateStrategy, RollingUpdateDaemonSet};
 use k8s_openapi::api::core::v1::{Container, PodSpec, SecurityContext, VolumeMount};
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
+use serde_json::json;
 
 use super::parts::*;
-use crate::prelude::*;
+use crate::model::{Template, Workload, digest};
+use crate::names;
 
 /// Where container runtimes mount the pods' network namespaces.
 pub const NAMESPACES_DIR: &str = "/var/run/netns";

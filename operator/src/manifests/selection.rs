@@ -1,7 +1,11 @@
 //! Which nodes someone else's DaemonSet runs on, and whether podnet's would run on the same.
 
+use podnet_crds::Toleration;
+use serde_json::{Value, json};
+
 use super::{OS_LABEL, selects, tolerates, tolerates_all};
-use crate::prelude::*;
+use crate::model::{Cordon, Guest, HostSet, Items, Node, NodeLabels, Snapshot, Taint, Template};
+use crate::names;
 
 const REQUIRED: &str = "requiredDuringSchedulingIgnoredDuringExecution";
 

@@ -1,12 +1,15 @@
 //! The pods of an addon that podnet runs. Their containers start through a copy of the podnet binary, the supervisor.
 
 use k8s_openapi::api::core::v1::{Container, EmptyDirVolumeSource, PodSpec, SecurityContext, Volume, VolumeMount};
+use podnet_crds::AddonType;
+use serde_json::{Value, json};
 
 use super::{
     IPTABLES_LOCK, Label, STATE_DIR, api_env, append, carry_over, daemon_set, host_volume, image, only_capabilities,
     podnet_container, pull_policy, volume_mount,
 };
-use crate::prelude::*;
+use crate::model::{Carried, Items, Template, Workload, digest};
+use crate::names;
 
 /// Where podnet's image has the binary with its libraries and their loader, and where an addon's pod has the copy.
 pub const SUPERVISOR_SOURCE: &str = "/usr/lib/podnet";

@@ -1,8 +1,14 @@
 //! The facts about nodes and endpoints that end a phase, each as the list of what is still missing.
 
+use std::collections::HashMap;
+use std::net::IpAddr;
+
+use ipnet::IpNet;
+use podnet_crds::{Network, SubnetUse};
+
 use super::Facts;
 use crate::fleet::Member;
-use crate::prelude::*;
+use crate::model::{ObjectRef, Obstacle, Pod, Reason, elapsed, home};
 
 /// kubelet gives up on a sandbox that takes longer than this.
 const SANDBOX_SECONDS: i64 = 240;

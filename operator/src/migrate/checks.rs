@@ -1,10 +1,21 @@
 //! Chooses the connectivity checks, and has them run.
 
+use std::collections::{BTreeSet, HashSet};
+use std::net::IpAddr;
+
+use ipnet::IpNet;
+use podnet_crds::Addressing;
+use podnet_crds::cidr::Family;
+
 use super::machine::{self, Checks};
 use super::verdict::{answers_pings, judge};
 use super::{Facts, Steps};
 use crate::fleet::{Member, Packets, paths};
-use crate::prelude::*;
+use crate::model::{
+    Action, Attempt, CONFIG, Check, Endpoints, KeyedPod, Obstacle, Prober, Reason, Report, Round, Subject, elapsed,
+    spare_address,
+};
+use crate::names;
 
 const API_SERVICE: &str = "default/kubernetes";
 /// How long a pass is good for.

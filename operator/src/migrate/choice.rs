@@ -1,10 +1,14 @@
 //! What to do about one pod that has to restart.
 
+use podnet_crds::Severity;
+
 use super::Facts;
 use super::rollouts::Route;
 use super::rules::{Rules, Tally, unaccepted};
+use crate::model::{
+    Action, Answer, Disruption, Finding, KeyedPod, ObjectRef, Obstacle, Pod, Reason, Solitude, elapsed,
+};
 use crate::plan::{held, is_alone, left_to_finish, single_replica};
-use crate::prelude::*;
 
 /// How long Services are given to drop a withdrawn pod. kube-proxy writes its rules at most once a second.
 const WITHDRAW_SECONDS: i64 = 2;

@@ -1,7 +1,11 @@
 //! Writes what a pass has seen into the migration's record.
 
+use std::collections::BTreeMap;
+
+use podnet_crds::MOST_ACCEPTED_RISKS;
+
 use super::{Facts, Steps};
-use crate::prelude::*;
+use crate::model::{Action, Departures, Ending, History, Level, ObjectRef, Pod, Standing, WORKLOAD_LIMIT};
 
 /// How many pods each workload has left to move.
 fn remaining(facts: &Facts) -> BTreeMap<String, u32> {

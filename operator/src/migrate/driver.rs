@@ -1,10 +1,13 @@
 //! One pass over a running migration: asks its strategy for the steps and the machine for the next phase.
 
+use podnet_crds::{Phase, WaveStatus};
+
 use super::machine::{self, Milestones, Wait};
 use super::{Facts, Steps, Strategy, chronicle, kube_proxy, switchover, waves};
 use crate::fleet::rollout::outdated_agents;
+use crate::model::{Action, CONFIG, Migration, Progress, Reason, Signals, Standing, State};
+use crate::names;
 use crate::plan::halt;
-use crate::prelude::*;
 
 /// What is said while a migration waits for a scan.
 pub const SCANNING: &str = "podnet is searching the cluster for what depends on either range";

@@ -1,11 +1,13 @@
 //! Chooses the pods to restart: a batch of nodes at a time, within budgets, and never by force.
 
+use std::collections::{BTreeSet, HashMap};
+
 use super::choice::{Choice, choose, is_lone_server, kept_wait, removal};
 use super::health::lingers;
 use super::rollouts::{self, Route};
 use super::rules::{Rules, Tally, Terms};
 use super::{Facts, Steps, switchover};
-use crate::prelude::*;
+use crate::model::{Action, Answer, CONFIG, KeyedPod, ObjectRef, Obstacle, Reason};
 
 /// How many pods are named for each kind of wait. Naming all 150,000 would take more memory than knowing them.
 const NAMED_LIMIT: usize = 64;

@@ -1,7 +1,12 @@
 //! Whether a policy accounts for a failed check. It does only if it is enforced, and surely denies that very path.
 
+use std::net::IpAddr;
+
+use podnet_crds::cidr::Family;
+
 use super::Facts;
-use crate::prelude::*;
+use crate::model::{Attempt, Check, ECHO_PORT, PathEnd, Permit, Policy, Prober, Ruling, Subject, Traffic};
+use crate::names;
 
 /// What the policies that select `own` make of traffic in one direction.
 fn at_end(

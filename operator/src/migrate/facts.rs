@@ -1,13 +1,22 @@
 //! What a strategy is given in one pass, and what it returns.
 
 use std::cell::OnceCell;
+use std::collections::HashSet;
+use std::net::IpAddr;
+
+use ipnet::IpNet;
+use podnet_crds::cidr::{self, Family};
+use podnet_crds::{AddonType, MigrationSpec, NetworkConfigSpec, Opening, Target, Window};
 
 use super::machine::{self, Milestones};
 use super::recovery::{Recovery, Restarts};
 use crate::fleet::subnets::{self, Allocation};
 use crate::fleet::{Aim, Fleet, Member, range_full};
+use crate::model::{
+    Action, CONFIG, Cluster, Drain, Finding, KeyedBudget, KeyedPod, Migration, MigrationKind, ObjectRef, Obstacle,
+    Pool, Prober, Reason, Side, Signals, Step,
+};
 use crate::plan::{Restarter, has_one_open_node};
-use crate::prelude::*;
 
 /// The facts of one pass.
 pub struct Facts<'a> {

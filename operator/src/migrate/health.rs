@@ -1,6 +1,6 @@
 //! How the pods of each workload stand: available, on their way, or plainly failing.
 
-use crate::prelude::*;
+use crate::model::{Cluster, KeyedPod, Pod, Replicas, Time, Touched, Workloads, elapsed};
 
 /// How long a pod may go without a node, or without being created, once nothing of podnet's doing is in its way.
 pub const PLACING_SECONDS: i64 = 20;

@@ -1,8 +1,13 @@
 //! `kubeProxy: Managed`: clears kube-proxy's range for the migration, then sets the new one or restores the old.
 
+use podnet_crds::{KubeProxyMode, cidr};
+
 use super::{Facts, Steps, machine};
+use crate::model::{
+    Action, ObjectRef, ProxyOriginal, ProxyRecord, Reason, has_other_families, manageable_proxy, misses,
+    one_for_each_family, with_proxy_range,
+};
 use crate::names::KUBE_PROXY;
-use crate::prelude::*;
 
 /// kubeadm's kube-proxy has no readiness probe, so without a wait a crash would roll across every node.
 const MIN_READY_SECONDS: i32 = 3;

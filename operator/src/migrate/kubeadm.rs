@@ -1,9 +1,11 @@
 //! `kubeProxy: Managed`: puts the new range into kubeadm's record, so that the next upgrade does not bring the old back.
 
+use podnet_crds::KubeProxyMode;
+
 use super::{Facts, Steps};
-use crate::names::KUBEADM_MAP;
+use crate::model::{Action, ObjectRef, Reason};
+use crate::names::{self, KUBEADM_MAP};
 use crate::plan::KubeadmEdit;
-use crate::prelude::*;
 
 /// Makes that edit, once there is no way back. Returns whether nothing is left to do.
 pub fn step(facts: &Facts, steps: &mut Steps) -> bool {

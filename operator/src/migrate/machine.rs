@@ -1,6 +1,8 @@
 //! The migration's state machine: which phase follows which, and on what fact.
 
-use crate::prelude::*;
+use podnet_crds::{Datapath, Direction, MigrationSpec, NetworkConfigSpec, PausePoint, Phase};
+
+use crate::model::{Migration, Side, Time};
 
 /// What has been observed. Each phase reads only the facts that end it.
 #[derive(Clone, Copy, Debug, Default)]

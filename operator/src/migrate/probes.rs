@@ -3,11 +3,15 @@
 //! The control probe starts on the old range and the canary on the new, so that a failure of the new range can be told
 //! from something that was always filtered. The canary's node gives out new addresses only until the canary has one.
 
+use podnet_crds::PausePoint;
+
 use super::machine::{self, Checks};
 use super::{Facts, Probes};
 use crate::fleet::Member;
-use crate::names::{CANARY_PROBE, CONTROL_PROBE};
-use crate::prelude::*;
+use crate::model::{
+    Action, Cluster, Hitch, KeyedPod, Labels, ObjectRef, Obstacle, Prober, Reason, State, elapsed, is_switched,
+};
+use crate::names::{self, CANARY_PROBE, CONTROL_PROBE};
 
 /// How long a probe pod that kubelet turned away is left before the next try.
 const RETRY_SECONDS: i64 = 5;

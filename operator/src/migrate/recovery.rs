@@ -1,7 +1,12 @@
 //! Follows each workload that podnet has taken a pod from: whether it has come back, and how many more it may lose.
 
+use std::collections::{BTreeMap, HashMap};
+
 use super::health::{self, Health, PLACING_SECONDS, STARTING_SECONDS};
-use crate::prelude::*;
+use crate::model::{
+    Action, Cluster, Controller, KeyedPod, Migration, ObjectRef, Obstacle, Reason, Replicas, Time, Touched, Update,
+    Workloads, elapsed,
+};
 
 /// The most workloads that are followed. Each takes room in the stored state.
 const FOLLOWED_LIMIT: usize = 1000;

@@ -1,8 +1,10 @@
 //! Follows the rolling updates with which Deployments restart their own pods.
 
+use podnet_crds::RestartMode;
+
 use super::Facts;
+use crate::model::{Action, Cluster, Pod, Update, elapsed};
 use crate::plan::SURGE_SECONDS;
-use crate::prelude::*;
 
 /// What is to become of a Deployment's pods.
 #[derive(Clone)]

@@ -1,8 +1,10 @@
 //! What holds a pod back from its restart: its node, its Risks, its budgets and its peers.
 
+use std::collections::{HashMap, HashSet};
+
 use super::Facts;
+use crate::model::{Answer, Finding, KeyedPod, Pod, Reason, Uid, Workloads, elapsed, ordinal};
 use crate::plan::comeback_risks;
-use crate::prelude::*;
 
 /// How long a container runtime may take to load a new CNI config.
 const RELOAD_SECONDS: i64 = 15;

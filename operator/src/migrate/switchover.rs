@@ -2,9 +2,11 @@
 //!
 //! Some operators act on a cordon of the pod's node, and others on a request to evict it, which their budget refuses.
 
+use std::collections::{BTreeMap, HashSet};
+
 use super::rules::Rules;
 use super::{Facts, Steps};
-use crate::prelude::*;
+use crate::model::{Action, Budget, KeyedPod, ObjectRef, Pod, Reason, Signal, Signals, Uid, elapsed};
 
 /// The longest that a node stays cordoned for one pod. Other pods may need that node to start again.
 const CORDON_SECONDS: i64 = 300;

@@ -1,8 +1,15 @@
 //! Judges a round of checks. Whatever has not shown a working path halts the migration, unless it is excused or accepted.
 
+use std::collections::{HashMap, HashSet};
+use std::net::IpAddr;
+
+use podnet_crds::cidr::{self, Family};
+
 use super::{Facts, Steps, excuses};
 use crate::fleet::paths;
-use crate::prelude::*;
+use crate::model::{
+    Attempt, CONFIG, Check, KeyedPod, ObjectRef, Obstacle, Prober, Reason, Report, Ruling, Subject, some_of,
+};
 
 /// One check, with each probe pod's failure.
 struct Row<'a> {

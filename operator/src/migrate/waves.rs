@@ -2,9 +2,11 @@
 
 use std::borrow::Cow;
 
+use podnet_crds::WaveStatus;
+
 use super::{Facts, Steps, machine};
+use crate::model::{CONFIG, History, KeyedPod, Obstacle, Reason};
 use crate::plan::Waves;
-use crate::prelude::*;
 
 /// The pods that may restart now. `None` while the migration is between two waves.
 pub fn due<'f, 'a>(facts: &'f Facts<'a>, steps: &mut Steps) -> Option<Cow<'f, [KeyedPod<'a>]>> {

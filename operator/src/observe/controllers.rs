@@ -3,10 +3,11 @@
 use k8s_openapi::api::apps::v1::{ReplicaSet, StatefulSet};
 use k8s_openapi::api::core::v1::{PodTemplateSpec, ReplicationController};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use serde_json::{Value, json};
 
 use super::restarts;
 use crate::api::{Raw, annotation, controller, count, foreign, source};
-use crate::prelude::*;
+use crate::model::{Controller, Items, NextPod, clip, share};
 
 source!(ReplicaSet => replica_sets: Controller = replica_set);
 source!(ReplicationController => replication_controllers: Controller = replication_controller);

@@ -1,10 +1,13 @@
 //! Deployments, and the namespaces and quotas that bear on their restart.
 
 use k8s_openapi::api::core::v1::{Namespace, ResourceQuota};
+use podnet_crds::Amount;
+use serde_json::{Value, json};
 
 use super::controllers::{number, refusal};
 use crate::api::{Raw, controller, foreign, quantity, source};
-use crate::prelude::*;
+use crate::model::{Controller, Items, Labels, NextPod, Quantities, RESOURCES, Rolling, Time, Update, share};
+use crate::names;
 
 foreign!(Deployment = "apps", "Deployment", "deployments"; |it| &mut it.deployments => Controller = deployment);
 source!(Namespace => namespaces: Labels = |it| it.metadata.labels.unwrap_or_default());

@@ -2,10 +2,11 @@
 
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::core::ObjectMeta;
+use serde_json::Value;
 
-use crate::addons;
 use crate::api::{last_write, source};
-use crate::prelude::*;
+use crate::model::{Data, Items, Kubeadm, Lineage, Map, Mention, Mentions, Part, ProxyConfig, State, with_proxy_range};
+use crate::{addons, names};
 
 source!(ConfigMap => maps: Map = map, in names::NAMESPACE);
 

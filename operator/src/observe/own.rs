@@ -5,6 +5,7 @@ use std::sync::{Arc, LazyLock};
 use k8s_openapi::api::core::v1 as core;
 use kube::Resource;
 use kube::core::ObjectMeta;
+use podnet_crds::SCHEMA_REVISION_ANNOTATION;
 
 use super::shared::{Shared, share};
 use crate::addons;
@@ -12,8 +13,11 @@ use crate::api::{
     DefinitionMeta, GuardedConfig, GuardedNodeNetwork, annotation, instant, last_write, quantity, source,
 };
 use crate::manifests::OS_LABEL;
-use crate::names::{CUT_OFF_ANNOTATION, GONE_ANNOTATION, SUBNETS_ANNOTATION};
-use crate::prelude::*;
+use crate::model::{
+    CONTAINERD_DIR, Config, Cordon, Definition, Kubelet, Node, NodeLabels, NodeNetwork, Server, SharedLabel, Taint,
+    Time, clip, subnets_from_text, urgency,
+};
+use crate::names::{self, CUT_OFF_ANNOTATION, GONE_ANNOTATION, SUBNETS_ANNOTATION};
 
 static LABELS: Shared<SharedLabel> = LazyLock::new(Default::default);
 

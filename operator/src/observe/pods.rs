@@ -6,13 +6,17 @@ use arcstr::ArcStr;
 use k8s_openapi::api::core::v1 as core;
 use kube::core::ObjectMeta;
 use parking_lot::Mutex;
+use serde_json::json;
 
 use super::restarts;
 use super::shared::{Shared, share};
 use crate::addons;
 use crate::api::{annotation, controller, count, instant, source};
-use crate::names::NAMESPACE;
-use crate::prelude::*;
+use crate::model::{
+    Component, ConfigSource, Hitch, Labels, Mention, Mentions, Pod, PodIndex, Shape, Stamp, Waiting, clip,
+    command_words, config_file, flag,
+};
+use crate::names::{self, NAMESPACE};
 
 static SHAPES: Shared<Arc<Shape>> = LazyLock::new(Mutex::default);
 static NODES: Shared<ArcStr> = LazyLock::new(Mutex::default);

@@ -1,11 +1,13 @@
 //! NetworkPolicies.
 
+use std::collections::BTreeMap;
+
 use k8s_openapi::api::networking::v1::{NetworkPolicy, NetworkPolicyPeer, NetworkPolicyPort};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 
 use crate::api::{selector, source};
-use crate::prelude::*;
+use crate::model::{IpBlock, NAMESPACE_LABEL, Party, Permit, Policy, stored_range};
 
 source!(NetworkPolicy => policies: Policy = policy);
 

@@ -1,11 +1,14 @@
 //! What a pod's or a budget's own fields say about a restart.
 
+use std::collections::BTreeMap;
+
 use k8s_openapi::api::core::v1::{Container, PodSpec};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{LabelSelector, ObjectMeta};
+use serde_json::{Value, json};
 
-use crate::addons;
 use crate::api::{annotation, controller};
-use crate::prelude::*;
+use crate::model::{Items, Solitude, digest, is_image_of};
+use crate::{addons, names};
 
 /// Injectors that fill their own volumes again: the start of an annotation that each leaves on the pod, and the starts of
 /// those volumes' names.

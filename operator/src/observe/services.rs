@@ -2,6 +2,7 @@
 
 use std::net::SocketAddr;
 
+use ipnet::IpNet;
 use k8s_openapi::api::admissionregistration::v1::{
     MutatingWebhookConfiguration, ValidatingWebhookConfiguration, WebhookClientConfig,
 };
@@ -9,10 +10,12 @@ use k8s_openapi::api::core::v1 as core;
 use k8s_openapi::api::discovery::v1::EndpointSlice;
 use k8s_openapi::api::networking::v1::ServiceCIDR;
 use kube::ResourceExt;
+use podnet_crds::cidr::Family;
+use serde_json::json;
 
 use crate::api::source;
+use crate::model::{Endpoints, Mentions, Service, Webhook, stored_range};
 use crate::names::NAMESPACE;
-use crate::prelude::*;
 
 fn ranges(texts: Option<Vec<String>>) -> Vec<IpNet> {
     texts.iter().flatten().filter_map(|text| stored_range(text)).collect()

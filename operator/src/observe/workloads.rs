@@ -4,11 +4,12 @@ use k8s_openapi::api::apps::v1 as apps;
 use k8s_openapi::api::policy::v1::PodDisruptionBudget;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
+use podnet_crds::Amount;
 
 use super::{pods, restarts};
-use crate::addons;
 use crate::api::{Raw, annotation, controller, count, foreign, instant, selector, source};
-use crate::prelude::*;
+use crate::model::{Budget, Component, DaemonSet, HostSet};
+use crate::{addons, names};
 
 source!(apps::DaemonSet => daemon_sets: DaemonSet = daemon_set, in names::NAMESPACE);
 foreign!(AnyDaemonSet = "apps", "DaemonSet", "daemonsets"; |it| &mut it.host_sets => Option<HostSet> = host_set);

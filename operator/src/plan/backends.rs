@@ -1,9 +1,11 @@
 //! Which Services send to a pod, and whether another pod could take those calls.
 
 use std::cell::RefCell;
+use std::collections::{HashMap, HashSet};
+use std::net::IpAddr;
 use std::rc::Rc;
 
-use crate::prelude::*;
+use crate::model::{KeyedPod, Pod, Snapshot, Uid};
 
 /// The pods behind Services that have a cluster IP. Each namespace is read when it is first asked about.
 pub struct Backends<'a> {

@@ -1,9 +1,12 @@
 //! How many nodes and pods a network has room for.
 
+use ipnet::IpNet;
+use podnet_crds::cidr::{self, Family};
+use podnet_crds::{Network, NetworkConfigSpec};
 use serde::Serialize;
 
 use crate::manifests::selects;
-use crate::prelude::*;
+use crate::model::{Cluster, Install, Pool, Template, all_active};
 
 /// How a cluster fits into one range.
 #[derive(Debug, Serialize)]

@@ -1,6 +1,13 @@
 //! A change of the network as a value: what differs, and the strategy that it needs.
 
-use crate::prelude::*;
+use std::collections::BTreeMap;
+use std::net::IpAddr;
+
+use ipnet::IpNet;
+use podnet_crds::cidr::{self, Family};
+use podnet_crds::{Addressing, Datapath, DatapathChange, Direction, MigrateBy, Network, NetworkConfigSpec, Phase};
+
+use crate::model::{Drain, History, Migration, MigrationKind, Pace, Scan, Snapshot, Time, digest};
 
 /// One way in which two networks differ.
 #[derive(Clone, Copy, Debug, PartialEq)]

@@ -2,7 +2,7 @@
 
 use super::Restarter;
 use crate::manifests::can_land_on;
-use crate::prelude::*;
+use crate::model::{Finding, Node, Owner, Pod, Reason, Snapshot, Solitude, some_of};
 
 /// Every such Risk of a pod, apart from the downtime of a workload's only pod.
 pub fn comeback_risks(restarter: &Restarter, key: &str, pod: &Pod) -> Vec<Finding> {

@@ -1,7 +1,14 @@
 //! Findings about kube-proxy and the controller manager, which each have their own idea of the pod range.
 
+use ipnet::IpNet;
+use podnet_crds::{KubeProxyMode, Network, NetworkConfigSpec, cidr};
+
 use super::{Change, Difference};
-use crate::prelude::*;
+use crate::model::{
+    Cluster, Component, Finding, ObjectRef, Reason, Snapshot, allocating_managers, flag, has_other_families,
+    manageable_proxy, misses, one_for_each_family, some_of,
+};
+use crate::names;
 
 /// Stands for a controller manager that cannot be seen.
 pub const MANAGER: ObjectRef = ObjectRef::fixed("Pod", "kube-system/kube-controller-manager");

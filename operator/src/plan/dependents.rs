@@ -1,9 +1,17 @@
 //! What depends on a range, both ways: what names the old one, and what already lives in the new one.
 
-use podnet_crds::cidr::overlaps;
+use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::net::IpAddr;
+
+use ipnet::IpNet;
+use podnet_crds::cidr::{self, overlaps};
+use podnet_crds::{NetworkConfigSpec, Severity};
 
 use super::Change;
-use crate::prelude::*;
+use crate::model::{
+    CONFIG, Cluster, Finding, Mention, ObjectRef, Reason, Running, Settings, Snapshot, Survey, Workloads, some_of,
+};
+use crate::names;
 
 /// The most objects that are reported with one code and severity. The rest are counted.
 const LIMIT: usize = 1000;

@@ -1,11 +1,16 @@
 //! Runs every check of a change, the addons' own among them.
 
+use podnet_crds::{Network, NetworkConfigSpec};
+
 use super::{
     Change, Proposal, capacity, clashes, components, controller_manager, dependents, families, guests, neighbours,
     pods, policies, ranges, records, sides, unused, waves,
 };
 use crate::fleet::rollout::outdated_agents;
-use crate::prelude::*;
+use crate::model::{
+    Cluster, Finding, Guest, Install, KeyedPod, MigrationKind, Obstacle, Reason, Running, Snapshot, State, Survey,
+    Template, some_of,
+};
 
 /// Examines a change. The operator and `podnet plan` both do so here.
 pub fn examine<'a>(cluster: &Cluster<'a>, spec: &NetworkConfigSpec, change: Change, pair: Pair) -> Proposal<'a> {

@@ -1,7 +1,9 @@
 //! Findings about adding or removing an IP family that hold on any host.
 
+use podnet_crds::cidr::Family;
+
 use super::Change;
-use crate::prelude::*;
+use crate::model::{CONFIG, Cluster, Finding, ObjectRef, Reason, Service};
 
 /// Whether the change can be made at all, and what it means for Services.
 pub fn findings(cluster: &Cluster, change: &Change) -> Vec<Finding> {

@@ -1,8 +1,14 @@
 //! What a move to an addon that podnet does not install asks of that install.
 
+use podnet_crds::NetworkConfigSpec;
+use serde_json::json;
+
 use crate::manifests::{is_confined, selects, would_run};
+use crate::model::{
+    CONFIG, Cluster, Finding, GUEST_TRANSIT_PORT, Guest, Install, KeyedNode, ObjectRef, Owner, Reason, Side, Template,
+    some_of,
+};
 use crate::names::{ADDON_LABEL, MOVING_TAINT};
-use crate::prelude::*;
 
 /// Refuses an install that is missing, or that could start on a node before that node's turn.
 pub fn confinement(guest: &Guest) -> Option<Finding> {

@@ -2,9 +2,15 @@
 //!
 //! With a `podSubnet`, an upgrade has the controller manager allocate from it, and fills an empty `clusterCIDR`.
 
+use ipnet::IpNet;
+use podnet_crds::cidr::{self, Family};
+use podnet_crds::{AddonType, Addressing, Network, Severity};
+use serde_json::{Value, json};
+
 use super::components::{pod_cidrs, setting};
 use crate::fleet::Aim;
-use crate::prelude::*;
+use crate::model::{Cluster, Finding, Kubeadm, Map, ObjectRef, Reason, one_for_each_family};
+use crate::names;
 
 const ALLOCATION_FLAG: &str = "allocate-node-cidrs";
 

@@ -1,7 +1,9 @@
 //! Findings about the addons that run, other than the one that is to move.
 
+use std::collections::HashSet;
+
 use super::Change;
-use crate::prelude::*;
+use crate::model::{Finding, Guest, Reason, Running};
 
 /// What to tell someone whose pods get their addresses from an addon that podnet is not going to run.
 pub fn unmovable(other: &Running) -> String {

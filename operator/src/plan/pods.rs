@@ -1,7 +1,12 @@
 //! Findings about the pods that must restart.
 
+use std::collections::{BTreeMap, HashSet};
+use std::net::IpAddr;
+
+use podnet_crds::NetworkConfigSpec;
+
 use super::{Proposal, Restarter, comeback};
-use crate::prelude::*;
+use crate::model::{Budget, Cluster, Finding, ObjectRef, Reason, share};
 
 /// The fix for a budget that allows no eviction even with every pod healthy.
 fn never_allows(budget: &Budget) -> Option<&'static str> {

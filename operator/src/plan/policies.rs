@@ -1,9 +1,11 @@
 //! What a move does to NetworkPolicy: rules that mean something else in the new range, and engines that stop.
 
-use podnet_crds::cidr::overlaps;
+use ipnet::IpNet;
+use podnet_crds::cidr::{Family, overlaps};
 
 use super::{Change, unreadable};
-use crate::prelude::*;
+use crate::model::{CONFIG, Cluster, Enforcement, Finding, IpBlock, ObjectRef, Reason, Running, some_of};
+use crate::names;
 
 #[derive(Clone, Copy, Debug, PartialEq, PartialOrd)]
 enum Allows {

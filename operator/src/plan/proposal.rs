@@ -1,7 +1,7 @@
 //! What the checks of a change are given, and what they come to.
 
 use super::{Capacity, Change};
-use crate::prelude::*;
+use crate::model::{Finding, KeyedPod};
 
 /// A change, examined.
 pub struct Proposal<'a> {

@@ -1,9 +1,13 @@
 //! Findings about the range itself: what it overlaps, and whether the cluster fits in it.
 
-use podnet_crds::cidr::overlaps;
+use std::collections::BTreeMap;
+
+use ipnet::IpNet;
+use podnet_crds::cidr::{self, Family, overlaps};
+use podnet_crds::{HostRoute, Network, NetworkConfigSpec, Severity};
 
 use super::{Capacity, Change, Proposal, pods_per_node};
-use crate::prelude::*;
+use crate::model::{CONFIG, Cluster, Finding, KeyedPod, ObjectRef, Reason, Settings, some_of};
 
 /// Overlaps with Service ranges, reserved ranges and node addresses.
 pub fn clashes(cluster: &Cluster, spec: &NetworkConfigSpec, network: &Network) -> Vec<Finding> {

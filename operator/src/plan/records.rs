@@ -1,8 +1,19 @@
 //! Where a cluster records its pod range, and whether the records, the Nodes and the pods agree.
 
+use std::collections::HashMap;
+use std::net::IpAddr;
+
+use ipnet::IpNet;
+use podnet_crds::Network;
+use podnet_crds::cidr::{self, Family};
+
 use super::Change;
 use super::components::proxy_settings;
-use crate::prelude::*;
+use crate::model::{
+    Cluster, Component, Finding, Map, ObjectRef, Pod, Pool, Reason, Record, Running, Snapshot, State, flag, misses,
+    some_of,
+};
+use crate::names;
 
 /// What k3s and RKE2 use without `--cluster-cidr`.
 const SERVER_DEFAULT: &str = "10.42.0.0/16";

@@ -1,10 +1,17 @@
 //! How each workload is restarted. The plan and the migration both ask here.
 
 use std::cell::OnceCell;
+use std::collections::{HashMap, HashSet};
+use std::net::IpAddr;
+
+use podnet_crds::{MigrationSpec, NetworkConfigSpec, RestartMode};
 
 use super::backends::Backends;
 use super::{Proposal, has_one_open_node};
-use crate::prelude::*;
+use crate::model::{
+    CONFIG, Cluster, Finding, Install, KeyedPod, Labels, Node, ObjectRef, Owner, Pod, RESOURCES, Reason, Rolling,
+    Template, Time, Uid, Update, Workloads, elapsed,
+};
 
 /// How long a pod may go without a node, or be refused, before there is taken to be no room. A cluster autoscaler needs
 /// about this long.

@@ -1,10 +1,11 @@
 //! Whether two networks can run side by side, and what a node-by-node move costs.
 
-use podnet_crds::cidr::overlaps;
+use podnet_crds::NetworkConfigSpec;
+use podnet_crds::cidr::{self, Family, overlaps};
 
 use super::Proposal;
 use crate::manifests::selects;
-use crate::prelude::*;
+use crate::model::{CONFIG, Cluster, Finding, Install, MigrationKind, Node, Presence, Reason, Template};
 
 /// Whether at most one node takes ordinary pods, so that draining it leaves them nowhere to go.
 pub fn has_one_open_node(cluster: &Cluster, template: &Template) -> bool {

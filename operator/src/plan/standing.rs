@@ -1,9 +1,12 @@
 //! Findings that hold whatever the spec asks for: what the network in force leaves exposed.
 
+use ipnet::IpNet;
+use podnet_crds::{Network, cidr};
+
 use super::components::{pod_cidrs, proxy_settings, restart_advice, setting};
 use super::kubeadm::KubeadmEdit;
 use crate::fleet::{Aim, occupied, restore};
-use crate::prelude::*;
+use crate::model::{Cluster, Finding, ObjectRef, Reason, misses};
 
 /// The findings about the network in force.
 pub fn standing_findings(cluster: &Cluster, aim: &Aim) -> Vec<Finding> {

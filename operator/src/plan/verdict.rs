@@ -1,6 +1,10 @@
 //! What findings mean for the work: which must be accepted, and how things stand while they stop it.
 
-use crate::prelude::*;
+use std::collections::BTreeSet;
+
+use podnet_crds::Severity;
+
+use crate::model::{CONFIG, Finding, ObjectRef, Reason, Refusals, Standing, covers};
 
 /// Risks that only a running migration can raise.
 const LATER: [Reason; 5] = [

@@ -1,7 +1,11 @@
 //! Sorts pods into the spec's waves.
 
+use std::collections::HashMap;
+
+use podnet_crds::{MigrationSpec, Wave, WaveStatus};
+
 use super::Proposal;
-use crate::prelude::*;
+use crate::model::{CONFIG, Finding, KeyedPod, Pod, Reason, Snapshot, some_of};
 
 /// The name of the last wave, whose pods no other selects. No wave of a spec can have it.
 const OTHERS: &str = "(others)";

@@ -1,21 +1,22 @@
 //! Makes one attempt, once.
 
-use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 
-use anyhow::Result;
+use anyhow::{Context, Result, ensure};
 use http_body_util::Empty;
 use hyper::body::Bytes;
 use hyper::header::USER_AGENT;
 use hyper_util::client::legacy::Client;
 use hyper_util::rt::TokioExecutor;
 use kube::client::ConfigExt;
+use podnet_crds::cidr::Family;
 use rustix::net::sockopt;
 use socket2::{Domain, Protocol, SockRef, Socket, Type};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::{TcpStream, UdpSocket};
 
 use crate::host::paths::wire::{Message, POD_PORTS, TO_PORT};
-use crate::prelude::*;
+use crate::model::{Attempt, ECHO_PORT};
 
 /// Enough for several full segments at any MTU in use.
 pub const ECHO_BYTES: usize = 32 * 1024;

@@ -3,14 +3,15 @@
 mod calls;
 
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::time::Duration;
 
+use calls::ECHO_BYTES;
 use futures::StreamExt;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpListener;
 use tokio::time::timeout;
 
-use crate::prelude::*;
-use calls::ECHO_BYTES;
+use crate::model::{Attempt, ECHO_PORT, Failures, clip};
 
 /// Each try's deadline in milliseconds. Only an attempt that fails them all has failed.
 const TRIES: [u64; 3] = [300, 700, 2000];

@@ -5,6 +5,7 @@ use k8s_openapi::api::apps::v1::DaemonSet;
 use k8s_openapi::api::core::v1::{ConfigMap, Node, Pod};
 use kube::Api;
 use kube::api::{DeleteParams, Patch, Preconditions};
+use serde_json::json;
 
 use super::apply::{apply_addon, apply_definition};
 use super::pods::{Removal, remove_pod, withdraw};
@@ -16,9 +17,9 @@ use crate::api::{
     proxy_config_patch, proxy_restart_patch, remove_taint, set_at, unbalance_patch,
 };
 use crate::manifests::probe_pod;
-use crate::names::{KUBE_PROXY, NAMESPACE};
+use crate::model::{Action, subnets_to_text};
+use crate::names::{self, KUBE_PROXY, NAMESPACE};
 use crate::observe::Deployment;
-use crate::prelude::*;
 
 pub async fn act(writer: &Writer<'_>, checker: &Checker, scans: &Scans, action: &Action) -> kube::Result<()> {
     let patch_node = async |node: &str, patch| writer.patch::<Node>(node, by_podnet(), patch).await.map(drop);

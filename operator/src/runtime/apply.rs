@@ -2,10 +2,11 @@
 
 use k8s_openapi::api::apps::v1::DaemonSet;
 use kube::api::{Patch, PatchParams};
+use serde_json::json;
 
 use crate::api::{DefinitionMeta, Source, Writer, by_podnet, json_patch, locate};
+use crate::model::{Applied, Workload};
 use crate::names::MANAGER;
-use crate::prelude::*;
 
 fn note_applied(writer: &Writer<'_>, name: &str, object: &impl Source, digest: String) {
     let meta = object.meta();

@@ -2,10 +2,13 @@
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
+use std::time::Instant;
 
 use futures::{FutureExt, StreamExt};
 use kube::Resource;
 use kube::runtime::events::{self, EventType, Recorder};
+use podnet_crds::{CONFIG_NAME, NetworkConfig};
+use serde_json::json;
 use tracing::{Instrument, Span};
 
 use super::actions::act;
@@ -16,7 +19,8 @@ use super::probes::Checker;
 use super::scans::Scans;
 use crate::api::{CONCURRENCY, GuardedConfig, Source, Writer, set_at, status_code, succeeded};
 use crate::decide::{Decision, Event};
-use crate::prelude::*;
+use crate::model::{Labels, Snapshot, Version, clip};
+use crate::names;
 
 /// How a pass went.
 #[derive(Clone, Copy, Debug, PartialEq)]

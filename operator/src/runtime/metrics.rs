@@ -1,6 +1,10 @@
 //! The operator's Prometheus metrics. No label names a pod or a node, so their number does not grow with the cluster.
 
+use std::collections::BTreeMap;
+use std::time::Duration;
+
 use parking_lot::Mutex;
+use podnet_crds::{Phase, RangeUse};
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
@@ -10,7 +14,7 @@ use smart_default::SmartDefault;
 use strum::VariantArray;
 
 use crate::decide::Readings;
-use crate::prelude::*;
+use crate::model::{Attempt, Repair, Report, Snapshot, Symptom};
 
 type Labels = Vec<(&'static str, String)>;
 

@@ -11,20 +11,21 @@ mod scans;
 
 use std::net::SocketAddr;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use chrono::Utc;
+use execute::{Executor, Outcome};
 use kube::Client;
+use metrics::Metrics;
+use pacing::{Pacing, TICK};
 use tokio::net::TcpListener;
 use tokio::task::JoinSet;
 use tracing::Instrument;
 
 use crate::api::{Cache, DefinitionMeta, Election, Health, Scrape, Source, Visitor, Writer};
 use crate::decide::decide;
-use crate::prelude::*;
+use crate::model::{Install, State};
 use crate::{addons, observe};
-use execute::{Executor, Outcome};
-use metrics::Metrics;
-use pacing::{Pacing, TICK};
 
 /// The pause between passes when nothing depends on the clock.
 const IDLE_TICK: Duration = Duration::from_secs(10);

@@ -6,10 +6,11 @@ use k8s_openapi::api::policy::v1::Eviction;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{self as meta, DeleteOptions, ObjectMeta};
 use kube::Api;
 use kube::api::{DeleteParams, ListParams, Patch, PostParams, Preconditions};
+use serde_json::{Value, json};
 
 use crate::api::{Writer, by_podnet, describe, is_throttled, posted, status_code, stream};
 use crate::decide::Absence;
-use crate::prelude::*;
+use crate::model::{Answer, Items};
 
 /// How a pod is taken away.
 #[derive(Clone, Copy, Debug, PartialEq)]

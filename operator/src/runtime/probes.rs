@@ -1,6 +1,7 @@
 //! Runs a round of checks in the probe pods.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures::FutureExt;
 use kube::{Api, Client};
@@ -10,7 +11,8 @@ use tokio::task::JoinSet;
 use super::metrics::Metrics;
 use crate::api::Writer;
 use crate::api::exec::ask;
-use crate::prelude::*;
+use crate::model::{Attempt, Report, Round};
+use crate::names;
 
 const ROUND_TIMEOUT: Duration = Duration::from_secs(120);
 

@@ -6,8 +6,8 @@ use tokio::runtime::Handle;
 use tokio::sync::oneshot;
 
 use crate::api::{Writer, describe};
+use crate::model::{Scan, ScanFailure, ScanOrder};
 use crate::plan::Change;
-use crate::prelude::*;
 use crate::scan::Scanner;
 
 /// The scan in progress. It ends when its sender is dropped, as at the end of a term.

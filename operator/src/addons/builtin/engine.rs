@@ -1,6 +1,9 @@
 //! The RBAC and DaemonSet of the policy engine, which is kube-router with only its firewall turned on.
 
+use ipnet::IpNet;
 use k8s_openapi::api::core::v1::{Container, PodSpec, SecurityContext};
+use podnet_crds::{AddonType, DatapathChange, NetworkConfigSpec};
+use serde_json::json;
 
 use super::Builtin;
 use crate::addons::Manifests;
@@ -8,7 +11,8 @@ use crate::manifests::{
     Cleaner, Mode, addon_workload, field_env, host_paths, policy_rule, pull_secrets, rbac, requests, resizer_workload,
     root_context, strings, supervised, volumes,
 };
-use crate::prelude::*;
+use crate::model::{Carried, Migration, Template, Workload};
+use crate::names;
 
 /// The port on 127.0.0.1 where the engine tells the agent how it is.
 pub const HEALTH_PORT: u16 = 9741;

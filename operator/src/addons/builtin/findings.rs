@@ -1,11 +1,18 @@
 //! Builtin's findings.
 
-use super::{Builtin, uplinks, widened::widened};
+use podnet_crds::cidr::Family;
+use podnet_crds::{AddonType, Backend, DatapathChange, Network, NetworkConfigSpec};
+
+use super::widened::widened;
+use super::{Builtin, uplinks};
 use crate::addons::others::embedded;
 use crate::manifests::selects;
 use crate::migrate::machine;
+use crate::model::{
+    CONFIG, Cluster, Finding, Install, KeyedNode, Migration, ObjectRef, Reason, Snapshot, State, Template, carrier,
+};
+use crate::names;
 use crate::plan::{Advisor, Change, Proposal, controller_manager, services_in_removed_family, unused_pod_cidrs};
-use crate::prelude::*;
 
 impl Advisor for Builtin {
     fn carrier(&self, state: &State) -> String {

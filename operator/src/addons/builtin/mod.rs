@@ -7,10 +7,13 @@ mod host;
 mod uplinks;
 mod widened;
 
+use podnet_crds::{AddonType, NetworkConfigSpec};
+
 use super::{Addon, Setup, remove_unused};
 use crate::fleet::Fleet;
 use crate::manifests::resizer_workload;
-use crate::prelude::*;
+use crate::model::{Action, Cluster, Settings, Snapshot, State, Template};
+use crate::names;
 
 /// Implements each of its parts.
 struct Builtin;

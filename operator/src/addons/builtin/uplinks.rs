@@ -1,8 +1,15 @@
 //! Whether the hosts' links and kernels can carry a new backend, MTU or family, by what their agents report.
 
+use std::collections::BTreeMap;
+use std::net::IpAddr;
+
+use ipnet::IpNet;
+use podnet_crds::cidr::{self, Family};
+use podnet_crds::{Backend, Datapath, NetworkConfigSpec, Severity, Uplink};
+
 use crate::manifests::selects;
+use crate::model::{Cluster, Finding, Install, Node, ObjectRef, Reason, State, Template, pod_mtus, some_of};
 use crate::plan::Change;
-use crate::prelude::*;
 
 /// A node that has the network, with its agent's word on its host.
 struct Site<'a> {

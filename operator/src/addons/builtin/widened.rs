@@ -1,6 +1,8 @@
 //! The policies under which kube-router lets through more than Kubernetes does.
 
-use crate::prelude::*;
+use podnet_crds::NetworkConfigSpec;
+
+use crate::model::{Finding, Labels, NAMESPACE_LABEL, ObjectRef, Party, Permit, Reason, Snapshot};
 
 /// Where no pod has any of a rule's named ports, kube-router takes the rule for one without ports.
 const NAMED_PORTS: &str = "a rule gives its ports only by name, and while no pod has such a port, the policy engine opens \

@@ -1,11 +1,16 @@
 //! Calico as the target of a move from another addon.
 
-use podnet_crds::cidr::overlaps;
+use std::collections::BTreeMap;
+
+use ipnet::IpNet;
+use podnet_crds::cidr::{self, Family, overlaps};
+use podnet_crds::{AddonType, Network};
+use serde_json::json;
 
 use super::objects::{DAEMON_SET, IpPool, Stores};
 use super::selectors;
+use crate::model::{Finding, Guest, Items, ObjectRef, Reason, Snapshot, State, stored_range, variable};
 use crate::plan::Change;
-use crate::prelude::*;
 
 /// Its install, or where its manifest would put one.
 pub fn guest(snapshot: &Snapshot) -> Guest<'_> {

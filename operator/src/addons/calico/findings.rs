@@ -1,12 +1,20 @@
 //! Compares the spec with Calico's install and pools, and finds what is tied to the old pool.
 
-use podnet_crds::cidr::overlaps;
+use std::collections::BTreeMap;
+use std::net::IpAddr;
+
+use ipnet::IpNet;
+use podnet_crds::cidr::{self, Family, overlaps};
+use podnet_crds::{AddonType, Network, NetworkConfigSpec, Severity};
 
 use super::objects::{DAEMON_SET, IpPool, PoolOwner, Stores};
 use super::{Calico, arrival, selectors};
 use crate::addons::{Found, Setup, Sighting};
+use crate::model::{
+    CONFIG, Cluster, Finding, Guest, MigrationKind, ObjectRef, Reason, Record, Running, Settings, Snapshot, State,
+    some_of, variable,
+};
 use crate::plan::{Advisor, Change, Proposal, changes_meaning, confinement, controller_manager, unreadable};
-use crate::prelude::*;
 
 impl Advisor for Calico {
     fn enforces_policy(&self, _: &State) -> bool {

@@ -9,8 +9,10 @@ mod selectors;
 pub mod sources;
 pub mod writes;
 
+use podnet_crds::AddonType;
+
 use super::{Addon, Program};
-use crate::prelude::*;
+use crate::model::{BIN_DIR, CONF_DIR};
 
 /// Implements each of its parts.
 struct Calico;

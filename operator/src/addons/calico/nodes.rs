@@ -1,9 +1,13 @@
 //! A node's readiness, from its calico-node pod and its tunnel address.
 
+use ipnet::IpNet;
+use podnet_crds::cidr::Family;
+
 use super::objects::{DAEMON_SET, Stores};
 use super::{Calico, pools, selectors};
 use crate::fleet::{AddonPod, GUEST_PATIENCE_SECONDS, Member, Packets, Tracker, pod_trouble, unready};
-use crate::prelude::*;
+use crate::model::{Action, Cause, Cluster, KeyedPod, Kubelet, Node, Presence, Reason, State, elapsed};
+use crate::names;
 
 impl Tracker for Calico {
     fn judge<'a>(&self, cluster: &'a Cluster<'a>, state: &'a State, name: &'a str, node: &'a Node) -> Member<'a> {

@@ -1,8 +1,12 @@
 //! Calico's objects, cut down to what decisions need.
 
+use std::net::IpAddr;
 use std::sync::LazyLock;
 
-use crate::prelude::*;
+use ipnet::IpNet;
+use serde_json::Value;
+
+use crate::model::{Policy, Snapshot, Store, Time};
 
 /// Calico's DaemonSet, in whichever namespace.
 pub const DAEMON_SET: &str = "calico-node";

@@ -1,12 +1,18 @@
 //! Moves the cluster from one pool to another: add the new one, switch nodes in steps, and remove the old one.
 
+use std::net::IpAddr;
+
+use ipnet::IpNet;
+use podnet_crds::cidr::Family;
+use serde_json::{Value, json};
+
 use super::objects::{IpPool, PoolOwner, Stores};
 use super::writes::POOL_WRITES;
 use super::{findings, selectors};
 use crate::fleet::Member;
 use crate::migrate::{Facts, Probes, Steps, Strategy, barriers, checks, in_place, machine};
+use crate::model::{Action, CONFIG, Node, ObjectRef, Obstacle, PoolWrite, Reason, Snapshot, Version, elapsed};
 use crate::names::POOL_LABEL;
-use crate::prelude::*;
 
 /// How long Felix is given to restart after its tunnel address has moved. Nothing in the API shows that restart, and
 /// during it the node programs no route or policy for a new pod.

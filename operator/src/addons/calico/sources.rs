@@ -1,12 +1,18 @@
 //! Calico's objects. They are read where Calico stores them, since its own API server is optional.
 
+use std::net::IpAddr;
+
+use ipnet::IpNet;
 use kube::core::{Expression, ObjectMeta};
+use podnet_crds::AddonType;
+use podnet_crds::cidr::Family;
+use serde_json::Value;
 
 use super::Calico;
 use super::objects::{Block, CniConfig, DAEMON_SET, Install, IpPool, PoolOwner, Stores};
 use crate::addons::Objects;
 use crate::api::{Raw, Visitor, annotation, foreign, instant};
-use crate::prelude::*;
+use crate::model::{IpBlock, Items, Need, Policy, Seen, Selector, Snapshot, Time, stored_range};
 
 /// The group of the CRDs that Calico stores its objects in.
 pub const GROUP: &str = "crd.projectcalico.org";

@@ -1,13 +1,17 @@
 //! Writes Calico's pools: through its own API where that is served, and otherwise with the checks that it would do.
 
+use std::collections::HashMap;
+
 use futures::{StreamExt, TryStreamExt};
+use ipnet::IpNet;
 use kube::api::{ApiResource, DynamicObject, GroupVersionKind, ListParams, Patch};
 use kube::{Api, ResourceExt};
 use podnet_crds::cidr::overlaps;
+use serde_json::{Value, json};
 
 use super::sources::{self, Affinity, IpamBlock, Pool};
 use crate::api::{CONCURRENCY, Source, Writer, by_podnet, describe, posted, status_code, stream, unless_changed};
-use crate::prelude::*;
+use crate::model::{PoolWrite, Version};
 
 /// The key under which the last objection to a [`PoolWrite`] is remembered.
 pub const POOL_WRITES: &str = "calico-pools";

@@ -1,9 +1,16 @@
 //! An addon that podnet does not know. Its DaemonSet, its pods and packets are all that there is to go by.
 
+use std::collections::BTreeMap;
+
+use ipnet::IpNet;
+use podnet_crds::{AddonType, Network, NetworkConfigSpec, cidr};
+
 use super::{Addon, Found, Setup};
 use crate::manifests::is_confined;
+use crate::model::{
+    CONFIG, Cluster, Finding, Guest, ObjectRef, Pod, Reason, Settings, Snapshot, State, Template, some_of,
+};
 use crate::plan::{Advisor, Change, confinement};
-use crate::prelude::*;
 
 /// Implements each of its parts.
 struct External;

@@ -1,8 +1,13 @@
 //! Reads a Flannel that podnet did not install.
 
+use ipnet::IpNet;
+use serde_json::{Value, json};
+
 use super::sources::{DELETABLE, File};
 use crate::manifests::{Adoption, IPTABLES_LOCK, OwnMount, named_secrets};
-use crate::prelude::*;
+use crate::model::{
+    BIN_DIR, CONF_DIR, FlannelSettings, HostSet, Items, Snapshot, command_words, flag, runs, stored_range,
+};
 
 /// How flanneld's container is known, and that of the policy controller in Flannel's chart.
 pub const DAEMON: &[&str] = &["flannel", "flanneld", "kube-flannel"];

@@ -1,11 +1,15 @@
 //! Flannel's findings.
 
+use podnet_crds::{AddonType, MigrateBy, Network, NetworkConfigSpec, NodeAllocator, cidr};
+
 use super::Flannel;
 use super::recreation::recreation_hazard;
 use super::settings::{backend, is_adopted, wanted};
 use super::sources::installs;
+use crate::model::{
+    CONFIG, Cluster, Component, Finding, ObjectRef, Obstacle, Reason, Snapshot, State, allocating_managers,
+};
 use crate::plan::{Advisor, Change, MANAGER, Proposal};
-use crate::prelude::*;
 
 const HAND_OVER: &str = "set --allocate-node-cidrs=false on every controller manager, leaving --cluster-cidr as it is, \
                          then set spec.addon.flannel.nodeAllocator to Podnet";

@@ -1,6 +1,9 @@
 //! Flannel's RBAC and DaemonSet.
 
+use ipnet::IpNet;
 use k8s_openapi::api::core::v1::{Capabilities, Container, PodSpec, SecurityContext};
+use podnet_crds::{AddonType, NetworkConfigSpec};
+use serde_json::{Value, json};
 
 use super::Flannel;
 use super::settings::{HAS_POLICY, HEALTH_PORT, LEASE_DIR, NAME, with};
@@ -9,7 +12,8 @@ use crate::manifests::{
     AddonDir, CNI_CACHE_DIR, Cleaner, HostPath, Mode, addon_workload, append, field_env, host_paths, literal_env,
     policy_rule, pull_policy, pull_secrets, rbac, shared_mount, strings, supervised, volumes,
 };
-use crate::prelude::*;
+use crate::model::{BIN_DIR, CONF_DIR, FlannelSettings, Layout, Template, Workload};
+use crate::names;
 
 impl Manifests for Flannel {
     fn begin(&self, spec: &NetworkConfigSpec, template: &mut Template) {

@@ -10,13 +10,19 @@ pub mod settings;
 pub mod sources;
 pub mod writes;
 
-use super::{Addon, Found, Program, Setup, Sighting, next_settings, remove_unused};
-use crate::fleet::Fleet;
-use crate::prelude::*;
 use adoption::{DAEMON, installed, take_ranges};
+use ipnet::IpNet;
 use manifests::workload;
+use podnet_crds::cidr::{self, Family};
+use podnet_crds::{AddonType, Network, NetworkConfigSpec};
 use settings::{NAME, is_adopted, wanted};
 use sources::{File, PROGRAM, installs};
+
+use super::{Addon, Found, Program, Setup, Sighting, next_settings, remove_unused};
+use crate::fleet::Fleet;
+use crate::model::{
+    Action, Cluster, KeyedPod, Node, ObjectRef, Record, Running, Settings, Snapshot, State, Template, misses,
+};
 
 /// Implements each of its parts.
 struct Flannel;

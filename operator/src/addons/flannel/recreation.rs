@@ -1,9 +1,13 @@
 //! Gives a drained Flannel node the `podCIDR` of its new side.
 
+use ipnet::IpNet;
+use podnet_crds::cidr;
+
 use super::Flannel;
 use crate::manifests::selects;
 use crate::migrate::{Facts, Rehoming, Steps};
-use crate::prelude::*;
+use crate::model::{Action, Cluster, Kubelet, Migration, Node, ObjectRef, Obstacle, Reason, State, Step, home};
+use crate::names;
 
 /// The taints that the chart's operator tolerates, beside podnet's own.
 const OPERATOR_TOLERATES: [&str; 4] = [

@@ -1,6 +1,9 @@
 //! The settings that a spec asks of Flannel.
 
-use crate::prelude::*;
+use podnet_crds::{Backend, NetworkConfigSpec};
+use serde_json::json;
+
+use crate::model::{FlannelSettings, HostSet, State};
 
 /// The DaemonSet, its ServiceAccount and its roles.
 pub const NAME: &str = "podnet-flannel";

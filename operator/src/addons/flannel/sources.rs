@@ -2,11 +2,14 @@
 
 use std::sync::LazyLock;
 
+use serde_json::Value;
+
 use super::Flannel;
 use crate::addons::Objects;
 use crate::api::{Visitor, foreign};
 use crate::manifests::is_live;
-use crate::prelude::*;
+use crate::model::{HostSet, Need, Seen, Snapshot, Store, command_words, config_file, flag};
+use crate::names;
 
 /// Its name among the programs of a DaemonSet.
 pub const PROGRAM: &str = "Flannel";

@@ -1,11 +1,15 @@
 //! Re-creates a Node with another `podCIDR`, which cannot be changed in place.
 
+use std::time::Duration;
+
+use ipnet::IpNet;
 use k8s_openapi::api::core::v1::{ConfigMap, Node};
 use kube::api::{DeleteParams, Patch, PatchParams, PostParams, Preconditions};
+use podnet_crds::cidr;
+use serde_json::{Value, json};
 
 use crate::api::{Writer, status_code};
 use crate::names::{MANAGER, NAMESPACE, SAVED_NODE_MAP};
-use crate::prelude::*;
 
 /// How long to stay with a deleted Node, so that its replacement follows at once. A later pass carries on after that.
 const LINGER_POLLS: u32 = 100;

@@ -1,8 +1,12 @@
 //! Reads a Weave that runs already.
 
+use ipnet::IpNet;
+use serde_json::{Value, json};
+
 use super::settings::NAME;
 use crate::manifests::{Adoption, IPTABLES_LOCK, OwnMount, is_live, named_secrets};
-use crate::prelude::*;
+use crate::model::{HostSet, Items, Snapshot, WeaveSettings, command_words, stored_range};
+use crate::names;
 
 /// Its name among the programs of a DaemonSet.
 pub const PROGRAM: &str = "Weave Net";

@@ -1,10 +1,14 @@
 //! Weave's findings.
 
+use std::collections::BTreeSet;
+
+use podnet_crds::{AddonType, Network, NetworkConfigSpec};
+
 use super::Weave;
 use super::adoption::running;
 use super::settings::{fixed_change, object, wanted};
+use crate::model::{CONFIG, Cluster, Finding, ObjectRef, Reason, State};
 use crate::plan::{Advisor, Proposal};
-use crate::prelude::*;
 
 impl Advisor for Weave {
     fn carrier(&self, _: &State) -> String {

@@ -1,8 +1,12 @@
 //! Names the nodes that may start a mesh's address ring.
 
+use std::collections::BTreeSet;
+
+use podnet_crds::{Network, cidr};
+
 use crate::fleet::{Aim, Member, reason_of};
 use crate::manifests::selects;
-use crate::prelude::*;
+use crate::model::{Cluster, Duty, Founding, Pod, Reason, Role, State, elapsed};
 
 /// How long a founder with a quorum may go without a ring before its pod is restarted.
 const FOUNDING_SECONDS: i64 = 30;

@@ -1,7 +1,10 @@
 //! Weave's RBAC and DaemonSet.
 
+use ipnet::IpNet;
 use k8s_openapi::api::core::v1::{Container, EnvVar, EnvVarSource, PodSpec, SecretKeySelector, SecurityContext};
 use k8s_openapi::api::rbac::v1::PolicyRule;
+use podnet_crds::{AddonType, NetworkConfigSpec, SecretKey, cidr};
+use serde_json::{Value, json};
 
 use super::Weave;
 use super::settings::{NAME, with};
@@ -10,7 +13,7 @@ use crate::manifests::{
     Cleaner, HostPath, Mode, addon_workload, append, field_env, host_paths, literal_env, policy_rule, pull_secrets,
     rbac, requests, supervised, volumes,
 };
-use crate::prelude::*;
+use crate::model::{Items, Layout, Template, WeaveSettings, Workload};
 
 /// The ServiceAccount and its roles.
 const ACCOUNT: &str = "podnet-weave";

@@ -8,12 +8,17 @@ pub mod host;
 mod manifests;
 pub mod settings;
 
+use adoption::{DEFAULT_RANGE, PROGRAM, running};
+use ipnet::IpNet;
+use manifests::workload;
+use podnet_crds::{AddonType, Network, NetworkConfigSpec};
+use settings::{NAME, wanted};
+
 use super::{Addon, Found, Program, Setup, next_settings, remove_unused};
 use crate::fleet::{Aim, Fleet, Member};
-use crate::prelude::*;
-use adoption::{DEFAULT_RANGE, PROGRAM, running};
-use manifests::workload;
-use settings::{NAME, wanted};
+use crate::model::{
+    Action, Adopted, Cluster, Founding, Items, Migration, Settings, Snapshot, State, Template, variable,
+};
 
 /// Implements each of its parts.
 struct Weave;

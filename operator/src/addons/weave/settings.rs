@@ -1,6 +1,10 @@
 //! The settings that a spec asks of Weave.
 
-use crate::prelude::*;
+use podnet_crds::NetworkConfigSpec;
+use serde_json::{Value, json};
+
+use crate::model::{ObjectRef, State, WeaveSettings};
+use crate::names;
 
 /// The DaemonSet. It has the name and selector of the usual install, so that adopting one keeps its pods.
 pub const NAME: &str = "weave-net";

@@ -3,11 +3,12 @@
 use std::fs::File;
 use std::path::Path;
 
+use anyhow::Context;
 use flate2::Compression;
 use flate2::write::GzEncoder;
+use serde_json::Value;
 
 use super::redact::Redactor;
-use crate::prelude::*;
 
 pub struct Archive {
     tar: tar::Builder<GzEncoder<File>>,

@@ -3,21 +3,24 @@
 mod archive;
 mod redact;
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 
+use anyhow::Context;
+use archive::Archive;
 use futures::{AsyncReadExt, StreamExt};
 use k8s_openapi::api::core::v1::{ConfigMap, Node as NodeObject, Pod as PodObject};
 use kube::api::{ListParams, LogParams};
 use kube::{Api, Client, ResourceExt};
+use serde_json::{Value, json};
 
 use super::output::{explained, print};
 use super::view::{sample, section};
 use super::visit::{self, Visit};
-use crate::addons;
 use crate::api::{Cache, GuardedConfig, REQUEST_TIMEOUT, Source, exec, locate, timed};
 use crate::manifests::Visitor;
-use crate::prelude::*;
-use archive::Archive;
+use crate::model::{KeyedNode, Kubelet, Snapshot};
+use crate::{addons, names};
 
 /// How many nodes or logs are read at once.
 const CONCURRENCY: usize = 8;

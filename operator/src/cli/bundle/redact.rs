@@ -1,8 +1,9 @@
 //! Takes passwords and tokens out of what goes into a support bundle. No I/O.
 
-use regex::Regex;
+use std::collections::BTreeSet;
 
-use crate::prelude::*;
+use regex::Regex;
+use serde_json::Value;
 
 const GONE: &str = "REDACTED";
 /// The words that mark a field, a variable or a flag as secret.
@@ -95,6 +96,7 @@ impl Redactor {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use serde_json::json;
 
     #[test]
     fn a_secret_goes_wherever_it_is_written_and_the_rest_stays() {

@@ -1,13 +1,15 @@
 //! From the trials of `podnet check` to what failed, and the likely cause. No I/O.
 
+use std::collections::{BTreeMap, HashSet};
 use std::fmt;
 
+use podnet_crds::cidr::Family;
 use serde::Serialize;
 use strum::VariantArray;
 
 use super::trials::{Kind, Site, Trial};
 use crate::cli::output::table;
-use crate::prelude::*;
+use crate::model::{Loss, Snapshot, Symptom, blame, explain, some_of};
 
 /// The most failures of one kind and cause in the text.
 const ROWS: usize = 4;

@@ -3,22 +3,26 @@
 mod diagnosis;
 mod trials;
 
+use std::collections::BTreeMap;
 use std::io::IsTerminal;
+use std::time::Duration;
 
+use anyhow::{Context, ensure};
 use futures::StreamExt;
 use indicatif::{ProgressBar, ProgressStyle};
 use k8s_openapi::api::core::v1::{ConfigMap, Node as NodeObject, Service as ServiceObject};
 use k8s_openapi::api::networking::v1::NetworkPolicy;
 use kube::api::ListParams;
 use kube::{Api, Client};
+use serde_json::json;
+use trials::{Site, Trial};
 
 use super::output::{Exit, Format, explained};
 use super::visit::{self, Visit};
-use crate::addons;
 use crate::api::{Cache, GuardedConfig, Source, exec, status_code};
 use crate::manifests::{Visitor, selects, visitor_service};
-use crate::prelude::*;
-use trials::{Site, Trial};
+use crate::model::{Items, KeyedNode, Kubelet, Snapshot};
+use crate::{addons, names};
 
 /// How often what has failed is tried. kube-proxy and a policy engine take a moment to learn of new pods.
 const ROUNDS: u32 = 3;

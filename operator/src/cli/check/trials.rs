@@ -1,8 +1,11 @@
 //! What `podnet check` tries, and from where. No I/O.
 
+use std::net::IpAddr;
+
+use podnet_crds::cidr::Family;
 use serde::Serialize;
 
-use crate::prelude::*;
+use crate::model::{Attempt, ECHO_PORT, KUBELET_PORT, Pod, Snapshot};
 
 /// How many other nodes each node calls. That covers both directions between every pair of up to nine.
 const PEERS: usize = 8;

@@ -1,8 +1,15 @@
 //! Finds the addon and the pod range of a cluster that podnet does not run. Kubernetes has no API for either.
 
+use std::collections::BTreeSet;
+
+use anyhow::{Context, bail, ensure};
+use ipnet::IpNet;
+use podnet_crds::cidr::Family;
+use podnet_crds::{Addressing, Network};
+
 use crate::addons;
+use crate::model::{Node, Record, Running, Settings, Snapshot, some_of};
 use crate::plan::records;
-use crate::prelude::*;
 
 /// The widest IPv4 and IPv6 range that is guessed from addresses alone.
 const WIDEST_GUESS: (u8, u8) = (16, 48);

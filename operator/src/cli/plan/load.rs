@@ -1,13 +1,16 @@
 //! Lists, once, what the operator watches.
 
+use std::collections::BTreeSet;
+
+use anyhow::anyhow;
 use futures::future::LocalBoxFuture;
 use futures::{FutureExt, StreamExt, TryStreamExt};
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::{Api, Client};
 
 use crate::api::{AT_ONCE, Cache, Source, Visitor, describe, status_code, timed};
-use crate::prelude::*;
-use crate::{addons, observe};
+use crate::model::{Items, Map, Snapshot, Version};
+use crate::{addons, names, observe};
 
 struct Loads<'a> {
     client: &'a Client,

@@ -1,10 +1,15 @@
 //! A plan for a pull request or a change ticket.
 
+use std::collections::BTreeSet;
+
+use podnet_crds::{DatapathChange, MOST_ACCEPTED_RISKS, PausePoint, Severity, Window};
+use serde_json::json;
+
 use super::outcome::{Outcome, Verdict};
 use super::schedule::{Estimate, Restart};
 use crate::cli::document::{Document, span};
+use crate::model::{Finding, Time};
 use crate::plan::{codes, unaccepted};
-use crate::prelude::*;
 
 /// The most workloads, and the most Notes, that are listed. Every Error and Risk is.
 const ROWS: usize = 200;

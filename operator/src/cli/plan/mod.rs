@@ -9,17 +9,21 @@ mod schedule;
 use std::fmt::Write;
 use std::path::PathBuf;
 
+use anyhow::anyhow;
+use ipnet::IpNet;
 use kube::Client;
+use outcome::{Outcome, Verdict, Wish, outcome};
+use podnet_crds::{DatapathChange, RestartMode, WaveStatus, cidr};
+use serde_json::{Value, json};
 
 use super::document::DocumentFormat;
 use super::output::Exit;
 use super::{config_file, view};
 use crate::addons;
 use crate::api::{Connection, describe, may_roll_out, timed};
+use crate::model::{Cluster, Reason, Running, Snapshot};
 use crate::plan::{Capacity, Dependents, Proposal, SCANNED, Waves, codes, unaccepted, unused};
-use crate::prelude::*;
 use crate::scan::Scanner;
-use outcome::{Outcome, Verdict, Wish, outcome};
 
 const PODS_SHOWN: usize = 20;
 const NO_APPROVAL: &str = "This needs no approval: it begins when you apply the spec.";

@@ -1,13 +1,18 @@
 //! What a plan comes to: the operator's own findings, with those that only an outsider can make. No I/O.
 
+use std::collections::HashSet;
+
+use ipnet::IpNet;
+use podnet_crds::cidr::{self, Family};
+use podnet_crds::{Addressing, Datapath, Network, NetworkConfigSpec, Severity};
 use serde::Serialize;
 
 use super::discover::{self, Origin};
 use crate::addons;
 use crate::decide::{first_install, fresh};
 use crate::migrate::machine;
+use crate::model::{Cluster, Finding, Install, Migration, Reason, Running, Side, Snapshot, State};
 use crate::plan::{Change, Proposal, clashes, conflicts, disagreements, enforcement, strays, unaccepted, unmovable};
-use crate::prelude::*;
 
 #[derive(Clone, Copy, PartialEq, Serialize)]
 pub enum Verdict {

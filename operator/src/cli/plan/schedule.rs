@@ -1,9 +1,12 @@
 //! What restarts in which wave, and about how long that takes. No I/O.
 
+use std::collections::{BTreeMap, HashSet};
+
+use podnet_crds::{MigrationSpec, NetworkConfigSpec};
 use serde::Serialize;
 
+use crate::model::{Cluster, KeyedPod, MigrationKind, ObjectRef, Pod};
 use crate::plan::{Proposal, Restarter, Waves};
-use crate::prelude::*;
 
 /// What is assumed for a pod to stop, and to start where no running pod shows how long that takes.
 const STOP_SECONDS: i64 = 10;

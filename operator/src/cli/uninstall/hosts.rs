@@ -1,16 +1,22 @@
 //! The uninstall's work on the hosts and their Nodes.
 
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::{Duration, Instant};
+
+use anyhow::{anyhow, ensure};
 use k8s_openapi::api::apps::v1::DaemonSet;
 use k8s_openapi::api::core::v1::{Node, Pod};
 use kube::api::{ListParams, Patch, PatchParams};
 use kube::{Api, Client};
+use podnet_crds::AddonType;
+use serde_json::{Value, json};
 
+use crate::addons;
 use crate::api::{Cache, Source, annotate, delete_manifest, describe, remove_taint, status_code, timed};
 use crate::cli::output::explained;
 use crate::manifests::Label;
-use crate::names::{CLEANUP, CLEANUP_LABEL, NAME_LABEL, NAMESPACE};
-use crate::prelude::*;
-use crate::{addons, model};
+use crate::model::{self, Cordon, CutOff, Kubelet, Pods, Snapshot, Template, some_of};
+use crate::names::{self, CLEANUP, CLEANUP_LABEL, NAME_LABEL, NAMESPACE};
 
 /// How many of the nodes that are waited for are asked about in each round.
 const ASKED: usize = 5;

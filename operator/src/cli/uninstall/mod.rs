@@ -2,24 +2,27 @@
 
 mod hosts;
 
+use std::collections::BTreeSet;
 use std::io::{BufRead, IsTerminal};
+use std::time::Duration;
 
+use anyhow::{bail, ensure};
+use hosts::Teardown;
 use k8s_openapi::api::apps::v1::DaemonSet;
 use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::api::core::v1::{ConfigMap, Node};
 use kube::api::{ListParams, Patch, PatchParams};
 use kube::{Api, Client};
+use serde_json::json;
 
-use super::output::explained;
-use super::output::print;
+use super::output::{explained, print};
+use crate::addons;
 use crate::api::{
     Cache, Source, annotate, delete_manifest, proxy_config_patch, proxy_restart_patch, status_code, timed,
 };
 use crate::manifests::supervisor_image;
-use crate::names::{AGENT, KUBE_PROXY, NAME_LABEL, NAMESPACE, OPERATOR, UNINSTALL_MAP};
-use crate::prelude::*;
-use crate::{addons, model};
-use hosts::Teardown;
+use crate::model::{self, Map, Snapshot, State, Stored, shard_index, some_of, with_proxy_range};
+use crate::names::{self, AGENT, KUBE_PROXY, NAME_LABEL, NAMESPACE, OPERATOR, UNINSTALL_MAP};
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -1,6 +1,7 @@
 //! Works out how a chain has to change. No I/O.
 
-use crate::prelude::*;
+use ipnet::IpNet;
+use podnet_crds::cidr::Family;
 
 /// How each of podnet's rules is known, whatever has saved and restored it.
 const COMMENT: &str = "podnet accepts ";

@@ -2,9 +2,11 @@
 
 use std::fmt::Write;
 
+use ipnet::IpNet;
+use podnet_crds::cidr::Family;
+
 use super::edit::{Accept, Found, Outcome, plan};
 use crate::host::command::{Failed, run};
-use crate::prelude::*;
 
 /// The exit code with which iptables says that it could not get its lock.
 const BUSY: i32 = 4;

@@ -7,11 +7,17 @@ mod edit;
 mod legacy;
 mod nft;
 
+use std::collections::BTreeSet;
+use std::net::IpAddr;
+use std::time::{Duration, Instant};
+
+use edit::Outcome;
+use ipnet::IpNet;
 use netlink_packet_netfilter::NetfilterProtoFamily as Proto;
+use podnet_crds::cidr;
 
 use super::{command, nftables};
-use crate::prelude::*;
-use edit::Outcome;
+use crate::model::{Problem, Reason, digest};
 
 /// The least time between two looks. kube-proxy can have a hundred thousand chains.
 const INTERVAL: Duration = Duration::from_secs(4);

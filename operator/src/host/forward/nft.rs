@@ -2,17 +2,18 @@
 
 use std::io::ErrorKind;
 
+use ipnet::IpNet;
 use netlink_packet_netfilter::NetfilterProtoFamily;
 use netlink_packet_netfilter::nftables::{
     ChainAttribute, Cmp, DataAttribute, ExpressionAttribute, Expressions, Hook, Immediate, InetHookNumber,
     ListAttribute, Payload, RuleAttribute, RuleMessage, Verdict, VerdictAttribute,
 };
+use podnet_crds::cidr::Family;
 use rtnetlink::packet_core::{DefaultNla, Nla};
 
 use super::edit::{Accept, Found, Outcome, plan};
 use crate::host::nftables::{self, Place};
 use crate::host::{ACCEPT, DROP, Effect, NETWORK_HEADER, Rule, Test, octets};
-use crate::prelude::*;
 
 /// Where IPv4 and IPv6 have their source and destination, in the network header.
 const ADDRESS_OFFSETS: [u32; 4] = [12, 16, 8, 24];

@@ -2,13 +2,14 @@
 //!
 //! They cross the addon's routes and tunnel, but not the hosts' forwarding.
 
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 
+use anyhow::Context;
 use futures::FutureExt;
+use podnet_crds::cidr::Family;
 use tokio::net::UdpSocket;
 
 use super::wire::{End, Frame, Message, TO_PORT};
-use crate::prelude::*;
 
 /// The size of an Ethernet header, which a frame has before the packet.
 const LINK_HEADER: usize = 14;

@@ -1,9 +1,15 @@
 //! Chooses each next probe, answers those of others, and sums up what was found. No I/O.
 
+use std::net::IpAddr;
+use std::time::{Duration, Instant};
+
+use podnet_crds::cidr::{self, Family};
+use podnet_crds::{PathFault, PathReport};
+
 use super::outlook::{Course, GROUP, Outlook};
 use super::tally::Tally;
 use super::wire::{End, FROM_PORT, Frame, Message, POD_PORTS};
-use crate::prelude::*;
+use crate::model::spare_address;
 
 /// The least time between two probes. It keeps them, and the knocks that go with some, under ten a second.
 pub const TICK: Duration = Duration::from_millis(150);
@@ -170,6 +176,7 @@ impl Lookout {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use std::collections::BTreeSet;
 
     /// Node `n` of `size`, in both families, which watches the next four.
     fn node(n: usize, size: usize, mtu: u16, now: Instant) -> Lookout {

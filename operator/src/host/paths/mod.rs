@@ -7,16 +7,20 @@ mod tally;
 mod tap;
 pub mod wire;
 
+use std::net::IpAddr;
 use std::sync::Arc;
+use std::time::Instant;
 
+use anyhow::{Context, ensure};
+use lookout::{Lookout, TICK};
 use parking_lot::Mutex;
+use podnet_crds::PathReport;
 use tokio::sync::Notify;
 use tokio::task::JoinSet;
 use tokio::time::MissedTickBehavior;
 
 use super::{Host, Keeper, Orders};
-use crate::prelude::*;
-use lookout::{Lookout, TICK};
+use crate::model::{Header, Stage, clip};
 pub use outlook::{Access, Attachment, Occupancy, Trial};
 
 /// Where probes come and go.

@@ -1,10 +1,14 @@
 //! Works out whom a node probes, and with which addresses. No I/O.
 
-use std::net::Ipv4Addr;
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::{IpAddr, Ipv4Addr};
+
+use ipnet::IpNet;
+use podnet_crds::cidr::{self, Family};
 
 use super::wire::{FROM_PORT, TO_PORT};
 use crate::host::{Mac, Orders, first_of_each_family, mac, octets};
-use crate::prelude::*;
+use crate::model::{LARGEST_MTU, Peer, TRIED_PEERS, hash, spare_address};
 
 /// How many peers a node probes, and so how many probe it. That covers every pair of up to nine nodes.
 const WATCHED: usize = 4;

@@ -1,6 +1,6 @@
 //! Counts the probes of one path, and says when it is lost. No I/O.
 
-use crate::prelude::*;
+use crate::model::Symptom;
 
 /// How many probes in a row must go unanswered. With 1% loss each way, chance does that once in 10^17 tries.
 const SILENCE: u32 = 10;

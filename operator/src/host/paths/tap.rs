@@ -3,9 +3,14 @@
 //! It takes no address from the pods. A routing rule turns only the probes' ports towards it.
 
 use std::io::ErrorKind;
+use std::net::IpAddr;
 use std::os::fd::AsRawFd;
+use std::time::Duration;
 
+use anyhow::{Context, ensure};
+use ipnet::IpNet;
 use nix::sys::socket::{self, AddressFamily, MsgFlags, SockFlag, SockProtocol, SockType};
+use podnet_crds::cidr::Family;
 use rtnetlink::packet_route::IpProtocol;
 use rtnetlink::packet_route::route::{RouteProtocol, RouteScope};
 use rtnetlink::packet_route::rule::{RuleAttribute, RulePortRange};
@@ -15,7 +20,7 @@ use tokio::net::UdpSocket;
 use super::outlook::Attachment;
 use super::wire::{FROM_PORT, POD_PORTS, TO_PORT};
 use crate::host::{Host, Keeper, Link, PRIMARY, TAP, mac, routing_rules, sysctl};
-use crate::prelude::*;
+use crate::model::KUBELET_PORT;
 
 /// The agent's end.
 const FAR_END: &str = "podnet-check1";

@@ -1,11 +1,11 @@
 //! The probes as bytes. No I/O.
 
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 
 use etherparse::{LaxNetSlice, LaxSlicedPacket, LinkSlice, PacketBuilder, UdpHeaderSlice};
+use podnet_crds::cidr::Family;
 
 use crate::host::Mac;
-use crate::prelude::*;
 
 /// The UDP port that agents send from, answers included. No probe is thus a reply in conntrack's eyes, and a firewall
 /// that accepts established connections first still judges each one as it would a pod's new connection.

@@ -1,9 +1,14 @@
 //! The change of the backend or the MTU: every node accepts both, probes try the new, nodes send by it, and the old goes.
 
+use podnet_crds::{PathFault, Phase, RetuningReport};
+
 use crate::fleet::{AddonPod, Aim, Due, Member, pod_trouble};
 use crate::migrate::probes::{self, Siting};
 use crate::migrate::{Facts, Probes, Steps, Strategy, barriers, checks};
-use crate::prelude::*;
+use crate::model::{
+    Loss, Migration, ObjectRef, Obstacle, Reason, Retuning, Stage, TRIED_PEERS, blame, carrier, explain,
+};
+use crate::names;
 
 pub struct DatapathSwitch;
 

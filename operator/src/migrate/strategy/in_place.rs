@@ -1,10 +1,16 @@
 //! The move in which every node holds a subnet of both networks, and its pods restart from the one into the other.
 
+use std::collections::HashSet;
+use std::net::IpAddr;
+
+use podnet_crds::cidr::Family;
+use podnet_crds::{Addressing, Network, Phase, SubnetState};
+
 use crate::fleet::{Aim, Member, free_addresses};
 use crate::migrate::probes::{self, Siting};
 use crate::migrate::rules::Terms;
 use crate::migrate::{Facts, Probes, Steps, Strategy, barriers, checks, eviction, machine, waves};
-use crate::prelude::*;
+use crate::model::{KeyedPod, Labels, Migration, Reason, elapsed, is_switched};
 
 /// How long a connection from an old address is given to end by itself.
 const CONNECTION_SECONDS: i64 = 30;

@@ -1,9 +1,11 @@
 //! What every kind of move has to say, and the order in which it is asked.
 
+use podnet_crds::{Addressing, Phase};
+
 use crate::fleet::{Aim, Due};
 use crate::migrate::machine::{self, Milestones};
 use crate::migrate::{Facts, Probes, Steps, barriers, checks, kube_proxy, kubeadm};
-use crate::prelude::*;
+use crate::model::{Cluster, Migration, Obstacle};
 
 /// One kind of move. It gets facts and returns steps. A method for a phase says whether that phase's work is done.
 pub trait Strategy {

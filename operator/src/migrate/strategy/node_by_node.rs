@@ -1,11 +1,19 @@
 //! The move in which each node in turn is drained, leaves its network, joins the other and is probed.
 
+use std::collections::HashSet;
+
+use podnet_crds::Phase;
+
 use super::sides;
 use crate::fleet::{Aim, Member, balancers, pod_trouble};
 use crate::migrate::probes::{self, Siting};
 use crate::migrate::rules::Terms;
 use crate::migrate::{Facts, Probes, Steps, Strategy, checks, eviction, machine};
-use crate::prelude::*;
+use crate::model::{
+    Action, CONFIG, Cluster, KeyedPod, Migration, ObjectRef, Obstacle, Pod, Reason, State, Step, Turn, elapsed,
+    is_switched,
+};
+use crate::names;
 
 /// How long a new pod of the addon is given to clean the host.
 const CLEANING_SECONDS: i64 = 60;

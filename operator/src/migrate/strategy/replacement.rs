@@ -1,10 +1,12 @@
 //! The move in which no node changes: new nodes join on the new side, and the user removes the others.
 
+use podnet_crds::Phase;
+
 use super::sides;
 use crate::fleet::{Aim, Member};
 use crate::migrate::probes::{self, Siting};
 use crate::migrate::{Facts, Probes, Steps, Strategy, checks, machine};
-use crate::prelude::*;
+use crate::model::{CONFIG, Cluster, KeyedPod, Migration, ObjectRef, Obstacle, Reason};
 
 pub struct Replacement;
 

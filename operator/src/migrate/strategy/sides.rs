@@ -1,9 +1,12 @@
 //! What the moves have in common in which each node is on one of two sides, with a tunnel between those.
 
+use podnet_crds::{Addressing, Network, Phase, cidr};
+
 use crate::fleet::Aim;
 use crate::manifests::selects;
 use crate::migrate::{Facts, Steps, barriers, machine};
-use crate::prelude::*;
+use crate::model::{Cluster, KeyedNode, Migration, Side};
+use crate::names;
 
 /// Has each node serve from its own side.
 pub fn aim<'a>(migration: &'a Migration, aim: Aim<'a>) -> Aim<'a> {

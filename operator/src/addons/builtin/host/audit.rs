@@ -1,8 +1,14 @@
 //! What still depends on something that a migration is about to remove. The host knows before the API server does.
 
+use std::net::IpAddr;
+
+use ipnet::IpNet;
+use podnet_crds::cidr::{self, Family};
+use podnet_crds::{Backend, SubnetUse};
+
 use super::config::by_family;
 use crate::host::{Host, command};
-use crate::prelude::*;
+use crate::model::{Header, Peer};
 
 const CONNECTION_LIMIT: usize = 256;
 

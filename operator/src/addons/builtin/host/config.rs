@@ -1,10 +1,16 @@
 //! Builtin's CNI config.
 
+use std::net::IpAddr;
+
+use ipnet::IpNet;
+use podnet_crds::cidr::{self, Family};
+use serde_json::{Value, json};
+
 use crate::host::cni::{self, NETWORK, VERSION, leases};
 use crate::host::plugins::PLUGINS;
 use crate::host::{Disk, names_in, replace};
 use crate::manifests::{RUN_DIR, STATE_DIR};
-use crate::prelude::*;
+use crate::model::Items;
 
 /// Builtin's config.
 pub const CONFIG: &str = "10-podnet.conflist";

@@ -1,5 +1,9 @@
 //! Makes Builtin's device and routes, at rest and in a change of the backend or the MTU.
 
+use ipnet::IpNet;
+use podnet_crds::{Backend, PathReport, RetuningReport};
+use serde_json::json;
+
 use super::nat;
 use super::retuning::{Progress, Setting, Way};
 use super::routes::{self, Identity, choose_mtu};
@@ -7,7 +11,7 @@ use crate::host::paths::Trial;
 use crate::host::resizer::Mailbox;
 use crate::host::{Desired, Detour, Host, Keeper, Orders, PRIMARY, SPARE, remove, update};
 use crate::manifests::RUN_DIR;
-use crate::prelude::*;
+use crate::model::{Problem, Retuning, Stage, clip, some_of};
 
 /// The file that says what the host sends by during a change.
 const SENT: &str = "sent-by";

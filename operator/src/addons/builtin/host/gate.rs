@@ -3,10 +3,14 @@
 //! The engine learns a pod's address from the API server, a second or two after the pod has started. Until then it would let
 //! everything through. What is held back is dropped in silence, so that TCP tries again.
 
+use std::collections::BTreeSet;
+use std::net::IpAddr;
+
+use ipnet::IpNet;
 use netlink_packet_netfilter::nftables::InetHookNumber;
+use podnet_crds::cidr::Family;
 
 use crate::host::{Chain, Effect, Rule, TAP, Test, not};
-use crate::prelude::*;
 
 pub const TABLE: &str = "podnet-policy";
 /// The mark that the engine puts on a packet once the rules of a pod at either end have allowed it.

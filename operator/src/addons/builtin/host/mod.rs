@@ -10,15 +10,17 @@ mod retuning;
 mod routes;
 
 use async_trait::async_trait;
+use config::CONFIG;
+use datapath::Built;
+use ipnet::IpNet;
+use podnet_crds::{Subnet, cidr};
 
 use super::Builtin;
 use crate::host::paths::{Access, Attachment};
 use crate::host::{
     Disk, Hop, Host, Keeper, Orders, Profile, Resident, Served, Serving, Setback, cni, host_routes, remove,
 };
-use crate::prelude::*;
-use config::CONFIG;
-use datapath::Built;
+use crate::model::{CONF_DIR, Reason, Repair, serves_as, serving, some_of};
 
 #[async_trait(?Send)]
 impl Resident for Builtin {

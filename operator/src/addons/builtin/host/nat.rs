@@ -1,9 +1,11 @@
 //! Builtin's address translation. No I/O.
 
+use ipnet::IpNet;
 use netlink_packet_netfilter::nftables::InetHookNumber;
+use podnet_crds::cidr::{self, Family};
 
 use crate::host::{Chain, Effect, PRIMARY, Rule, Test, not, of_family};
-use crate::prelude::*;
+use crate::model::Header;
 
 /// The table that translates addresses.
 pub const TABLE: &str = "podnet";

@@ -1,7 +1,15 @@
 //! Runs the policy engine: the agent's orders to it, the supervisor that follows them, and the removal of its rules.
 
+use std::collections::BTreeSet;
+use std::net::IpAddr;
+use std::time::Duration;
+
+use anyhow::{Context, bail};
 use async_trait::async_trait;
 use hyper::Method;
+use ipnet::IpNet;
+use podnet_crds::AddonType;
+use podnet_crds::cidr::{self, Family};
 
 use super::gate::{self, Gate};
 use crate::addons::builtin::Builtin;
@@ -11,7 +19,7 @@ use crate::host::{
     Host, Keeper, Order, OrderFile, Orders, POLL, Supervisor, Traces, addresses_in, remove as remove_file, update,
 };
 use crate::manifests::{Mode, RUN_DIR};
-use crate::prelude::*;
+use crate::model::{Problem, Reason};
 
 /// The chain in which the engine has two rules for each pod of the node.
 const CHAIN: &str = "KUBE-ROUTER-FORWARD";

@@ -1,8 +1,10 @@
 //! What a host is to be at one stage of a change of the backend or the MTU. No I/O.
 
+use podnet_crds::{Backend, PathReport, RetuningReport};
+
 use crate::host::paths::Trial;
 use crate::host::resizer::{Answer, Sizes};
-use crate::prelude::*;
+use crate::model::{Retuning, Stage};
 
 /// A backend, with the MTU that pods get with it on this host.
 #[derive(Clone, Copy, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
@@ -75,6 +77,7 @@ impl Setting {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use podnet_crds::Datapath;
 
     const TUNNEL: Way = Way { backend: Backend::Vxlan, mtu: 1450 };
     const SMALL: Way = Way { backend: Backend::Vxlan, mtu: 1300 };

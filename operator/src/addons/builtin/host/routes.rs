@@ -1,9 +1,15 @@
 //! The devices and routes that Builtin needs on a host. No I/O.
 
+use std::collections::BTreeSet;
+
+use ipnet::IpNet;
+use podnet_crds::cidr::Family;
+use podnet_crds::{AddonType, Backend, Datapath};
+
 use crate::host::{
     Desired, Entry, Hop, Host, Link, LinkKind, PRIMARY, VXLAN_PORT, mac, next_hop, outer_address, underlay,
 };
-use crate::prelude::*;
+use crate::model::{Peer, Problem, Reason, Table, pod_mtus};
 
 /// Who is asking, and with which settings.
 #[derive(Clone, Copy)]

@@ -1,6 +1,7 @@
 //! What flanneld says of itself in `subnet.env`. No I/O.
 
-use crate::prelude::*;
+use ipnet::IpNet;
+use podnet_crds::cidr;
 
 /// A node's lease. What the file lacks is empty.
 #[derive(Debug, PartialEq)]

@@ -3,8 +3,13 @@
 pub mod lease;
 mod supervisor;
 
+use std::collections::HashSet;
+
 use async_trait::async_trait;
 use hyper::{Method, StatusCode};
+use ipnet::IpNet;
+use lease::Lease;
+use podnet_crds::{AddonType, cidr};
 
 use super::Flannel;
 use super::settings::{HEALTH_PORT, LEASE_DIR};
@@ -13,8 +18,7 @@ use crate::host::paths::{Access, Attachment};
 use crate::host::{
     Host, Keeper, LinkKind, OrderFile, Orders, Profile, Resident, Served, Serving, Setback, host_routes,
 };
-use crate::prelude::*;
-use lease::Lease;
+use crate::model::{Reason, some_of};
 
 /// Flannel's CNI config.
 pub const CONFIG: &str = "10-flannel.conflist";

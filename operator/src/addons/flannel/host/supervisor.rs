@@ -3,8 +3,12 @@
 use std::os::unix::process::CommandExt;
 use std::path::Path;
 
+use anyhow::{Context, bail};
 use async_trait::async_trait;
+use ipnet::IpNet;
+use podnet_crds::cidr::{self, Family};
 use rustix::process::{Pid, Signal, kill_process};
+use serde_json::{Value, json};
 
 use super::CONFIG;
 use crate::addons::flannel::Flannel;
@@ -13,7 +17,7 @@ use crate::host::{
     Order, OrderFile, POLL, Supervisor, command, of_family, remove, remove_links, remove_rules, replace, update,
 };
 use crate::manifests::Mode;
-use crate::prelude::*;
+use crate::model::{CONF_DIR, flag};
 
 const PLUGIN: &str = "/opt/cni/bin/flannel";
 const LEASES: [&str; 3] = ["/run/flannel/subnet.env", "/var/lib/cni/flannel", "/var/lib/cni/networks/cbr0"];

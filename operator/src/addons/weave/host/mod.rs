@@ -3,9 +3,17 @@
 pub mod report;
 mod supervisor;
 
+use std::net::IpAddr;
+use std::time::Duration;
+
+use anyhow::Context;
 use async_trait::async_trait;
 use hyper::Method;
+use ipnet::IpNet;
 use netlink_packet_netfilter::nftables::InetHookNumber;
+use podnet_crds::cidr::{self, Family};
+use podnet_crds::{AddonReport, AddonType};
+use report::judge;
 
 use super::Weave;
 use crate::host::http::request;
@@ -14,8 +22,7 @@ use crate::host::{
     Chain, Disk, Effect, Host, Keeper, Order, OrderFile, Orders, Profile, Resident, Rule, Served, Serving, Setback,
     TCP, Test, not,
 };
-use crate::prelude::*;
-use report::judge;
+use crate::model::{Problem, Reason, Role};
 
 /// The CNI config that Weave writes.
 pub const CONFIG: &str = "10-weave.conflist";

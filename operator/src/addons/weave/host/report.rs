@@ -1,11 +1,13 @@
 //! Judges Weave by what it says of itself. No I/O.
 
+use std::collections::BTreeSet;
 use std::net::Ipv4Addr;
 
-use ipnet::Ipv4Subnets;
+use ipnet::{IpNet, Ipv4Subnets};
+use podnet_crds::{AddonReport, cidr};
 use serde::Deserialize;
 
-use crate::prelude::*;
+use crate::model::{Problem, Reason, Role, clip, some_of};
 
 const CLAIM_LIMIT: usize = 512;
 

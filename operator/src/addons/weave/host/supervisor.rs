@@ -4,7 +4,9 @@ use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::Command;
 
+use anyhow::{Context, ensure};
 use async_trait::async_trait;
+use ipnet::IpNet;
 
 use super::CONFIG;
 use crate::addons::weave::Weave;
@@ -13,7 +15,7 @@ use crate::host::{
     update,
 };
 use crate::manifests::{HOST_ROOT, Mode};
-use crate::prelude::*;
+use crate::model::{BIN_DIR, CONF_DIR};
 
 /// The rules that Weave adds to built-in chains. The last drops what an encrypted mesh would have sent in the clear.
 const MARKS: [&str; 4] = ["-i weave ", "-o weave ", "Weave Net", "--pol none -m mark --mark 0x20000/0x20000 -j DROP"];
