@@ -105,7 +105,7 @@ impl AddonType {
     }
 
     /// Whether something other than podnet installs it.
-    pub fn is_guest(self) -> bool {
+    pub fn is_unmanaged(self) -> bool {
         self.abilities().management != Management::Managed
     }
 

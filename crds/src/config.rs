@@ -174,6 +174,19 @@ pub enum AddonType {
     External,
 }
 
+impl AddonType {
+    /// Its spelling in plan ids, roles and labels, which no release may change.
+    pub const fn id(self) -> &'static str {
+        match self {
+            Self::Builtin => "Builtin",
+            Self::Weave => "Weave",
+            Self::Flannel => "Flannel",
+            Self::Calico => "Calico",
+            Self::External => "External",
+        }
+    }
+}
+
 /// An absolute path, with no `..` and nothing that a shell or a mount would read as more than a name.
 pub const DIRECTORY_PATTERN: &str = "^(/[.]?[A-Za-z0-9_@+-][A-Za-z0-9._@+-]*)+/?$";
 
@@ -298,6 +311,16 @@ pub enum Backend {
     #[serde(rename = "VXLAN")]
     Vxlan,
     HostGateway,
+}
+
+impl Backend {
+    /// Its spelling in plan ids, which no release may change.
+    pub const fn id(self) -> &'static str {
+        match self {
+            Self::Vxlan => "Vxlan",
+            Self::HostGateway => "HostGateway",
+        }
+    }
 }
 
 /// A taint that the addon's pods put up with.

@@ -39,6 +39,17 @@ pub enum SubnetState {
     Draining,
 }
 
+impl SubnetState {
+    /// Its spelling in annotations, which no release may change.
+    pub const fn id(self) -> &'static str {
+        match self {
+            Self::Staged => "Staged",
+            Self::Active => "Active",
+            Self::Draining => "Draining",
+        }
+    }
+}
+
 /// What the node's agent last saw. It is written only on a change.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]

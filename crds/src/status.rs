@@ -213,8 +213,34 @@ pub enum Phase {
     Completed,
 }
 
+impl Phase {
+    /// Its spelling in checkpoints, Events and metrics, which no release may change.
+    pub const fn id(self) -> &'static str {
+        match self {
+            Self::Preflight => "Preflight",
+            Self::AwaitingApproval => "AwaitingApproval",
+            Self::Preparing => "Preparing",
+            Self::Canary => "Canary",
+            Self::Moving => "Moving",
+            Self::Verifying => "Verifying",
+            Self::Retiring => "Retiring",
+            Self::Completed => "Completed",
+        }
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub enum Direction {
     Forward,
     Rollback,
+}
+
+impl Direction {
+    /// Its spelling in checkpoints and annotations, which no release may change.
+    pub const fn id(self) -> &'static str {
+        match self {
+            Self::Forward => "Forward",
+            Self::Rollback => "Rollback",
+        }
+    }
 }

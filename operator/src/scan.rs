@@ -163,7 +163,7 @@ impl Scanner {
 
     /// A user's, who may have rights in only some namespaces, or more rights than the operator.
     pub fn for_user(snapshot: &Snapshot, change: &Change, own_namespace: &str) -> Self {
-        let mut namespaces = BTreeSet::from_iter(snapshot.pods.values().map(|pod| pod.shape.namespace.as_str()));
+        let mut namespaces = BTreeSet::from_iter(snapshot.pods.values().map(|pod| pod.template.namespace.as_str()));
         if namespaces.len() > NAMESPACE_LIMIT {
             namespaces.clear();
         }

@@ -133,7 +133,13 @@ fn an_addon_is_named_only_in_its_folder_the_registry_and_the_stored_format() {
     let files = sources();
     let addons = files.keys().filter_map(|path| path.strip_prefix("addons/")?.strip_suffix("/mod.rs"));
     for addon in addons.filter(|name| !name.contains('/')) {
-        let allowed = ["addons/mod.rs", "addons/registry.rs", "addons/others.rs", "model/state.rs", "model/addons.rs"];
+        let allowed = [
+            "addons/mod.rs",
+            "addons/registry.rs",
+            "addons/others.rs",
+            "model/state/stored.rs",
+            "model/state/addons.rs",
+        ];
         let others = files.iter().filter(|(path, _)| !path.starts_with(&format!("addons/{addon}/")));
         // A message may name a field of the spec, or a way out. Kubernetes has its own uses for one word.
         let advice =

@@ -9,7 +9,7 @@ use k8s_openapi::api::core::v1::ConfigMap;
 use kube::api::{Patch, PatchParams};
 use kube::runtime::{WatchStreamExt, watcher};
 use kube::{Api, Client, ResourceExt};
-use podnet::model::sealed::digest;
+use podnet::model::common::sealed::digest;
 use podnet::model::{Part, Table};
 use podnet_crds::{NodeNetwork, Subnet, SubnetState};
 use podnet_e2e::{AuditTail, Cluster, secs, wait_for};

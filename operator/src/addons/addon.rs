@@ -7,14 +7,14 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use podnet_crds::{AddonType, Network, NetworkConfigSpec};
 
 use super::Program;
-use crate::fleet::{Aim, Fleet, Tracker};
+use crate::fleet::{DesiredNetwork, Fleet, Tracker};
 use crate::manifests::{AddonDir, Cleaner};
-use crate::migrate::{Rehoming, Strategy};
+use crate::migrate::{NodeRecreation, Strategy};
 use crate::model::{
-    Action, Cluster, Finding, Founding, Guest, Migration, ObjectRef, Reason, Seen, Settings, Snapshot, State, Template,
-    Time, Workload,
+    Action, Cluster, Finding, Founding, Migration, ObjectRef, Reason, Settings, Snapshot, State, Template, Time,
+    UnmanagedAddon, WatchedKind, Workload,
 };
-use crate::plan::Advisor;
+use crate::plan::Preflight;
 
 /// One addon: its parts, each behind a small trait.
 pub struct Addon {
@@ -25,7 +25,7 @@ pub struct Addon {
     pub programs: &'static [Program],
     /// Its controllers that are built to run alone, by their container's or their image's name.
     pub lone_controllers: &'static [&'static str],
-    pub advisor: &'static dyn Advisor,
+    pub preflight: &'static dyn Preflight,
     pub setup: &'static dyn Setup,
     pub objects: &'static dyn Objects,
     /// Set if podnet runs pods of it.
@@ -34,28 +34,28 @@ pub struct Addon {
     pub tracker: Option<&'static dyn Tracker>,
     /// Set if it gives out addresses from pools: how pods move between those.
     pub pool_strategy: Option<fn() -> Box<dyn Strategy>>,
-    pub rehoming: Option<&'static dyn Rehoming>,
+    pub node_recreation: Option<&'static dyn NodeRecreation>,
     #[cfg(target_os = "linux")]
-    pub resident: Option<&'static dyn crate::host::Resident>,
+    pub driver: Option<&'static dyn crate::host::HostDriver>,
 }
 
 impl Addon {
     /// One with findings and no other part.
-    pub const fn new(kind: AddonType, advisor: &'static dyn Advisor) -> Self {
+    pub const fn new(kind: AddonType, preflight: &'static dyn Preflight) -> Self {
         Self {
             kind,
             daemon_set: None,
             programs: &[],
             lone_controllers: &[],
-            advisor,
+            preflight,
             setup: &(),
             objects: &(),
             manifests: None,
             tracker: None,
             pool_strategy: None,
-            rehoming: None,
+            node_recreation: None,
             #[cfg(target_os = "linux")]
-            resident: None,
+            driver: None,
         }
     }
 }
@@ -68,7 +68,7 @@ pub trait Setup {
     }
 
     /// Its install, if something else makes that.
-    fn guest<'a>(&self, _snapshot: &'a Snapshot, _settings: &'a Settings) -> Option<Guest<'a>> {
+    fn unmanaged<'a>(&self, _snapshot: &'a Snapshot, _settings: &'a Settings) -> Option<UnmanagedAddon<'a>> {
         None
     }
 
@@ -86,7 +86,7 @@ pub trait Setup {
     fn configure(&self, _spec: &NetworkConfigSpec, _last: &State, _settings: &mut Settings, _template: &mut Template) {}
 
     /// The founders of a mesh of its own that has no ring. They are stored before any node hears.
-    fn founding(&self, _cluster: &Cluster, _aim: &Aim) -> Option<Founding> {
+    fn founding(&self, _cluster: &Cluster, _desired: &DesiredNetwork) -> Option<Founding> {
         None
     }
 
@@ -101,7 +101,7 @@ impl Setup for () {}
 /// Its own objects, and its marks on Kubernetes'.
 pub trait Objects {
     /// The kinds that it reads. `is_named` says that the spec or the state names this addon.
-    fn kinds<'a>(&self, _snapshot: &'a Snapshot, _is_named: bool) -> Vec<Seen<'a>> {
+    fn kinds<'a>(&self, _snapshot: &'a Snapshot, _is_named: bool) -> Vec<WatchedKind<'a>> {
         Vec::new()
     }
 

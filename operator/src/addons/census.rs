@@ -4,7 +4,7 @@ use podnet_crds::AddonType;
 use serde_json::Value;
 
 use super::others::{OTHERS, SETTINGS, embedded};
-use super::{Addon, Program, Sighting};
+use super::{Addon, Program, ProgramContainer};
 use crate::manifests::is_live;
 use crate::model::{Data, ObjectRef, Running, Snapshot};
 
@@ -48,7 +48,7 @@ pub fn take(programs: &Programs, snapshot: &Snapshot) -> Vec<Running> {
                 possible: program.possible,
                 record: None,
             };
-            (program.inspect)(&Sighting { snapshot, key, pod: set.pod(), container }, &mut running);
+            (program.inspect)(&ProgramContainer { snapshot, key, pod: set.pod(), container }, &mut running);
             all.push(running);
         }
     }

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::{Program, Sighting};
+use super::{Program, ProgramContainer};
 use crate::model::{Enforcement, ObjectRef, Record, Running, Snapshot, flag, variable};
 
 /// The keys that are kept of ConfigMaps in podnet's namespace. One that has the first key of a row is an addon's.
@@ -62,13 +62,13 @@ fn is_on(flag: Option<String>, default: bool) -> bool {
     flag.map_or(default, |value| matches!(&*value.to_lowercase(), "true" | "t" | "1"))
 }
 
-fn aws_policy_agent(it: &Sighting, found: &mut Running) {
+fn aws_policy_agent(it: &ProgramContainer, found: &mut Running) {
     if !is_on(it.flag("enable-network-policy"), false) {
         found.enforces = None;
     }
 }
 
-fn canal(it: &Sighting, found: &mut Running) {
+fn canal(it: &ProgramContainer, found: &mut Running) {
     let maps = it.snapshot.maps.in_namespace(it.namespace()).filter(|(key, _)| key.contains("canal"));
     found.record = maps.into_iter().find_map(|(key, _)| {
         let config: Value = serde_json::from_str(it.snapshot.addon_setting(key, "net-conf.json")?).ok()?;
@@ -77,7 +77,7 @@ fn canal(it: &Sighting, found: &mut Running) {
     });
 }
 
-fn cilium(it: &Sighting, found: &mut Running) {
+fn cilium(it: &ProgramContainer, found: &mut Running) {
     let map = format!("{}/cilium-config", it.namespace());
     let setting = |key| it.snapshot.addon_setting(&map, key).unwrap_or_default();
     found.is_network = matches!(setting("cni-chaining-mode"), "" | "none" | "portmap");
@@ -92,7 +92,7 @@ fn cilium(it: &Sighting, found: &mut Running) {
     found.is_independent = false;
 }
 
-fn kube_router(it: &Sighting, found: &mut Running) {
+fn kube_router(it: &ProgramContainer, found: &mut Running) {
     found.is_network = is_on(it.flag("run-router"), true);
     if !is_on(it.flag("run-firewall"), true) {
         found.enforces = None;

@@ -15,11 +15,11 @@ pub struct Program {
     pub enforces: Option<Enforcement>,
     pub possible: &'static str,
     /// Corrects the above from the settings of one install, and finds its record of the range.
-    pub inspect: fn(&Sighting, &mut Running),
+    pub inspect: fn(&ProgramContainer, &mut Running),
 }
 
 /// A container that runs a program.
-pub struct Sighting<'a> {
+pub struct ProgramContainer<'a> {
     pub snapshot: &'a Snapshot,
     /// The key of its DaemonSet.
     pub key: &'a str,
@@ -52,7 +52,7 @@ impl Program {
     }
 }
 
-impl Sighting<'_> {
+impl ProgramContainer<'_> {
     /// The namespace of its DaemonSet.
     pub fn namespace(&self) -> &str {
         self.key.split('/').next().unwrap_or_default()

@@ -8,12 +8,12 @@ use serde_json::Value;
 
 use super::{Addon, Manifests, builtin, calico, census, external, flannel, weave};
 use crate::api::Visitor;
-use crate::fleet::{Aim, Fleet, guests, paths};
+use crate::fleet::{DesiredNetwork, Fleet, paths, unmanaged_addons};
 use crate::manifests::{AddonDir, agent_workload, cleanup_daemon_set};
-use crate::migrate::{DatapathSwitch, InPlace, NodeByNode, Replacement, Strategy, aim_of};
+use crate::migrate::{DatapathSwitch, InPlace, NodeByNode, Replacement, Strategy, desired_of};
 use crate::model::{
     Action, CONFIG, Cluster, Finding, Install, Migration, MigrationKind, Reason, Running, Settings, Snapshot, State,
-    Survey, Template, Workload,
+    Template, WatchHealth, Workload,
 };
 use crate::plan::{Change, Pair, Proposal, examine};
 
@@ -63,7 +63,7 @@ pub fn strategy(migration: &Migration) -> Box<dyn Strategy> {
         MigrationKind::InPlace => Box::new(InPlace),
         // Only a state that was written by hand names pools for an addon without them.
         MigrationKind::Pools => of(migration.from.addon).pool_strategy.unwrap_or(|| Box::new(InPlace))(),
-        MigrationKind::NodeByNode => Box::new(NodeByNode(of(migration.target().addon).rehoming)),
+        MigrationKind::NodeByNode => Box::new(NodeByNode(of(migration.target().addon).node_recreation)),
         MigrationKind::Replacement => Box::new(Replacement),
         MigrationKind::DatapathSwitch => Box::new(DatapathSwitch),
     }
@@ -93,50 +93,51 @@ pub fn running(snapshot: &Snapshot) -> Vec<Running> {
 }
 
 /// How well every kind is known.
-pub fn survey(snapshot: &Snapshot) -> Survey<'_> {
+pub fn watch_health(snapshot: &Snapshot) -> WatchHealth<'_> {
     let named = [snapshot.state().map(|state| state.applied.addon), snapshot.spec().map(|spec| spec.addon.kind)];
-    Survey::new(snapshot, all().flat_map(|addon| addon.objects.kinds(snapshot, named.contains(&Some(addon.kind)))))
+    WatchHealth::new(snapshot, all().flat_map(|addon| addon.objects.kinds(snapshot, named.contains(&Some(addon.kind)))))
 }
 
 /// Examines a change.
 pub fn propose<'a>(cluster: &Cluster<'a>, spec: &NetworkConfigSpec, change: Change) -> Proposal<'a> {
     let Change { from, to, .. } = &change;
-    let (origin, target) = (of(from.addon).advisor, of(to.addon).advisor);
-    let (survey, running) = (survey(cluster.snapshot), running(cluster.snapshot));
+    let (origin, target) = (of(from.addon).preflight, of(to.addon).preflight);
+    let (watch_health, running) = (watch_health(cluster.snapshot), running(cluster.snapshot));
     let (refusal, settings) = (unsupported(from.addon, to.addon), Settings::from_spec(spec));
     let changes_addon = refusal.is_none() && from.addon != to.addon;
-    let guest = if changes_addon { of(to.addon).setup.guest(cluster.snapshot, &settings) } else { None };
-    let pair = Pair { origin, target, refusal, guest, survey, running };
+    let unmanaged = if changes_addon { of(to.addon).setup.unmanaged(cluster.snapshot, &settings) } else { None };
+    let pair = Pair { origin, target, refusal, unmanaged, watch_health, running };
     examine(cluster, spec, change, pair)
 }
 
 /// Where a state has the nodes be.
-pub fn aim(state: &State) -> Aim<'_> {
-    let rest = Aim::at_rest(state);
-    state.running().map_or(rest, |migration| aim_of(&*strategy(migration), migration, rest))
+pub fn desired(state: &State) -> DesiredNetwork<'_> {
+    let rest = DesiredNetwork::at_rest(state);
+    state.running().map_or(rest, |migration| desired_of(&*strategy(migration), migration, rest))
 }
 
 /// Judges every node.
-pub fn fleet<'a>(cluster: &'a Cluster<'a>, aim: &Aim<'a>) -> Fleet<'a> {
-    judge_nodes(cluster, aim, all_workloads(aim.state))
+pub fn fleet<'a>(cluster: &'a Cluster<'a>, desired: &DesiredNetwork<'a>) -> Fleet<'a> {
+    judge_nodes(cluster, desired, all_workloads(desired.state))
 }
 
 /// The same by the revisions that the DaemonSets have, which an operator of another release may have rendered.
-pub fn fleet_as_deployed<'a>(cluster: &'a Cluster<'a>, aim: &Aim<'a>) -> Fleet<'a> {
-    let mut workloads = all_workloads(aim.state);
+pub fn fleet_as_deployed<'a>(cluster: &'a Cluster<'a>, desired: &DesiredNetwork<'a>) -> Fleet<'a> {
+    let mut workloads = all_workloads(desired.state);
     for workload in &mut workloads {
         if let Some(revision) = cluster.snapshot.daemon_set(workload.name).and_then(|set| set.revision.clone()) {
             workload.revision = revision;
         }
     }
-    judge_nodes(cluster, aim, workloads)
+    judge_nodes(cluster, desired, workloads)
 }
 
-fn judge_nodes<'a>(cluster: &'a Cluster<'a>, aim: &Aim<'a>, workloads: Vec<Workload>) -> Fleet<'a> {
-    let State { applied, settings, .. } = aim.state;
-    let guest = of(aim.state.running().map_or(applied, |it| &it.to).addon).setup.guest(cluster.snapshot, settings);
-    let mut fleet = Fleet::new(cluster, aim, workloads, of(applied.addon).tracker, guest);
-    paths::judge(cluster, aim, &mut fleet, |addon| of(addon).advisor.carrier(aim.state));
+fn judge_nodes<'a>(cluster: &'a Cluster<'a>, desired: &DesiredNetwork<'a>, workloads: Vec<Workload>) -> Fleet<'a> {
+    let State { applied, settings, .. } = desired.state;
+    let unmanaged =
+        of(desired.state.running().map_or(applied, |it| &it.to).addon).setup.unmanaged(cluster.snapshot, settings);
+    let mut fleet = Fleet::new(cluster, desired, workloads, of(applied.addon).tracker, unmanaged);
+    paths::judge(cluster, desired, &mut fleet, |addon| of(addon).preflight.carrier(desired.state));
     fleet
 }
 
@@ -147,7 +148,7 @@ pub fn chores(cluster: &Cluster, state: &State, fleet: &Fleet) -> Vec<Action> {
     let own = all().flat_map(|addon| addon.setup.chores(cluster, state, fleet));
     match fleet.tracker {
         None => own.collect(),
-        Some(_) if has_arrived => own.chain(guests::vacate(cluster, || agent(&state.template))).collect(),
+        Some(_) if has_arrived => own.chain(unmanaged_addons::vacate(cluster, || agent(&state.template))).collect(),
         Some(_) => Vec::new(),
     }
 }
@@ -207,9 +208,9 @@ mod tests {
         for addon in all() {
             let (kind, addressing) = (addon.kind, addon.kind.addressing());
             assert_eq!(addon.pool_strategy.is_some(), addressing == Addressing::Pools, "{kind:?}");
-            assert_eq!(addon.rehoming.is_some(), addressing == Addressing::PodCidr, "{kind:?}");
+            assert_eq!(addon.node_recreation.is_some(), addressing == Addressing::PodCidr, "{kind:?}");
             assert_eq!(addon.tracker.is_some(), kind.is_tracked(), "{kind:?}");
-            assert_eq!(addon.manifests.is_none(), kind.is_guest(), "{kind:?}");
+            assert_eq!(addon.manifests.is_none(), kind.is_unmanaged(), "{kind:?}");
         }
     }
 }

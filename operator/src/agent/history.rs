@@ -22,7 +22,7 @@ const LIMIT: usize = 64;
 
 /// What the agent remembers of the table.
 #[derive(Default)]
-pub struct History {
+pub struct TableHistory {
     /// The version of each part on disk, and its last write.
     versions: BTreeMap<String, (Version, Option<i64>)>,
     /// The peers with subnets that the table has lost, with only those subnets.
@@ -35,7 +35,7 @@ fn read_part(disk: &Disk, name: &str) -> Option<(Version, Data)> {
     serde_json::from_str(&disk.read_state(&format!("{PARTS}/{name}"))?).ok()
 }
 
-impl History {
+impl TableHistory {
     /// Reads what an earlier run in the same `cluster` left. `kubeadm reset` leaves another cluster's on the host.
     pub fn load(disk: &Disk, cluster: &str) -> anyhow::Result<Self> {
         if disk.read_state(CLUSTER).as_deref() != Some(cluster) {
@@ -201,8 +201,11 @@ mod tests {
             (created_again, false),
         ] {
             let (_directory, disk) = Disk::scratch();
-            History::load(&disk, "ours").unwrap().follow(&disk, &maps([(8, &header), (9, &with)], &joined)).unwrap();
-            let mut history = History::load(&disk, "ours").unwrap();
+            TableHistory::load(&disk, "ours")
+                .unwrap()
+                .follow(&disk, &maps([(8, &header), (9, &with)], &joined))
+                .unwrap();
+            let mut history = TableHistory::load(&disk, "ours").unwrap();
             history.follow(&disk, &maps([(1_000_008, &header), (1_000_009, &without)], &lineage)).unwrap();
             assert_eq!(history.report("a", &Table::default()).is_some(), is_restored, "{lineage:?}");
         }
@@ -216,7 +219,7 @@ mod tests {
             Part::Header(Header { forget: forget.into(), ..Header::default() }),
             Part::Shard(0, peers.iter().map(peer).collect()),
         ];
-        let mut history = History::load(disk, "ours").unwrap();
+        let mut history = TableHistory::load(disk, "ours").unwrap();
         history.follow(disk, &maps([(header, &parts[0]), (shard, &parts[1])], &Lineage::default())).unwrap();
         let report = history.report("a", &Table::new(&parts))?;
         Some(format!(
@@ -248,7 +251,7 @@ mod tests {
         assert_eq!(show(&disk, (1, ""), 5, &[("a", "10.0.1.0/24"), ("b", "10.0.2.0/24")]).unwrap(), "10.0.2.0/24 of c");
         let earlier = Peer { subnets: split("10.0.2.0/24"), ..Peer::default() };
         let parts = [Part::Header(Header::default()), Part::Shard(0, [("b".into(), earlier)].into())];
-        let (_, peers) = History::load(&disk, "ours").unwrap().overlay(&Table::new(&parts)).unwrap();
+        let (_, peers) = TableHistory::load(&disk, "ours").unwrap().overlay(&Table::new(&parts)).unwrap();
         assert_eq!([join(&peers["b"].subnets), join(&peers["c"].subnets)], ["", "10.0.2.0/24"]);
     }
 

@@ -12,17 +12,19 @@ use std::time::{Duration, Instant};
 use anyhow::Context;
 use futures::FutureExt;
 use futures::future::OptionFuture;
-use history::History;
+use history::TableHistory;
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::api::{ListParams, PatchParams};
 use kube::{Api, Client};
 use podnet_crds::NodeNetworkStatus;
 use serde_json::json;
-use sync::Node;
+use sync::LocalNode;
 use tracing::Instrument;
 
 use crate::api::{Cache, GuardedNodeNetwork, Health, Source, set_at, succeeded, timed};
-use crate::host::{Disk, Keeper, Orders, Pods, Resident, netlink, plugins};
+use crate::host::cni::plugins;
+use crate::host::net::netlink;
+use crate::host::{Disk, HostDriver, HostReconciler, Orders, PodRepairs};
 use crate::manifests::{HEALTH_PORT, HOST_ROOT};
 use crate::model::{
     AGENT_PROTOCOL, BIN_DIR, CONF_DIR, ENFORCES_POLICY, Map, NodeNetwork, Part, Table, Version, digest,
@@ -45,7 +47,7 @@ const CLUSTER_CA: &str = "/var/run/secrets/kubernetes.io/serviceaccount/ca.crt";
 
 // What the agent is told of its host.
 #[derive(clap::Args)]
-pub struct Settings {
+pub struct AgentSettings {
     /// The Node that this host is
     #[arg(long, env = "PODNET_NODE_NAME")]
     node_name: String,
@@ -63,20 +65,20 @@ pub struct Settings {
     cni_conf_dir: String,
 }
 
-async fn start(settings: Settings) -> anyhow::Result<(Node, Health)> {
+async fn start(settings: AgentSettings) -> anyhow::Result<(LocalNode, Health)> {
     let listener = tokio::net::TcpListener::bind(("127.0.0.1", HEALTH_PORT)).await;
     let listener = listener.with_context(|| format!("cannot listen on 127.0.0.1:{HEALTH_PORT}: free that port"))?;
     let health = Health::default();
     tokio::spawn(health.clone().serve(listener, None));
     let mut disk = Disk::new(HOST_ROOT, &settings.cni_bin_dir, &settings.cni_conf_dir);
-    for profile in sync::residents().map(Resident::profile) {
+    for profile in sync::drivers().map(HostDriver::profile) {
         disk.networks.extend(Some(profile.network).filter(|name| !name.is_empty()));
         disk.addon_plugins.extend(profile.plugins);
     }
     let (netlink, plugins) = (netlink::Netlink::new()?, plugins::Bundle::find(IMAGE_PLUGINS)?);
     let (tables, forwarding, repairs) = Default::default();
-    let Settings { node_name: name, mtu, network_policy: enforces, .. } = settings;
-    let keeper = Keeper {
+    let AgentSettings { node_name: name, mtu, network_policy: enforces, .. } = settings;
+    let reconciler = HostReconciler {
         name,
         mtu,
         enforces,
@@ -87,15 +89,20 @@ async fn start(settings: Settings) -> anyhow::Result<(Node, Health)> {
         plugins,
         repairs,
         lacks_detour: false,
-        guest_dismissed: None,
+        unmanaged_dismissed: None,
     };
-    let node =
-        Node { keeper, pods: Pods::default(), paths: Default::default(), flows: Default::default(), had_pods: false };
+    let node = LocalNode {
+        reconciler,
+        pods: PodRepairs::default(),
+        paths: Default::default(),
+        flows: Default::default(),
+        had_pods: false,
+    };
     Ok((node, health))
 }
 
 /// Removes podnet from the host, then reports ready until stopped.
-pub async fn clean_up(settings: Settings) -> anyhow::Result<()> {
+pub async fn clean_up(settings: AgentSettings) -> anyhow::Result<()> {
     let (mut node, health) = start(settings).await?;
     node.clean_up().await?;
     loop {
@@ -105,24 +112,25 @@ pub async fn clean_up(settings: Settings) -> anyhow::Result<()> {
 }
 
 /// Runs the agent, as the pod `pod_uid`.
-pub async fn run(client: Client, settings: Settings, pod_uid: String) -> anyhow::Result<()> {
+pub async fn run(client: Client, settings: AgentSettings, pod_uid: String) -> anyhow::Result<()> {
     let (node, health) = start(settings).await?;
     // Two caches, because the NodeNetwork's CRD may be gone while the table, and the network, live on.
     let (table, own) = (Arc::new(Cache::default()), Arc::new(Cache::default()));
     let (config, api) = (ListParams::default(), GuardedNodeNetwork::scope(client.clone()));
     tokio::spawn(table.clone().follow(ConfigMap::scope(client), config.clone().labels(names::PEERS_LABEL)));
-    tokio::spawn(own.clone().follow(api.clone(), config.fields(&format!("metadata.name={}", node.keeper.name))));
+    tokio::spawn(own.clone().follow(api.clone(), config.fields(&format!("metadata.name={}", node.reconciler.name))));
     let news = netlink::news()?;
     let netlink::News { disturbance, arrival } = &*news;
     let mut capabilities = vec![AGENT_PROTOCOL.to_owned()];
-    if node.keeper.enforces {
+    if node.reconciler.enforces {
         capabilities.push(ENFORCES_POLICY.into());
     }
     let status = NodeNetworkStatus { agent_uid: pod_uid, capabilities, ..NodeNetworkStatus::default() };
-    let history = History::load(&node.keeper.disk, &digest(std::fs::read(CLUSTER_CA).unwrap_or_default(), 16))?;
+    let history =
+        TableHistory::load(&node.reconciler.disk, &digest(std::fs::read(CLUSTER_CA).unwrap_or_default(), 16))?;
     let mut agent =
-        Agent { node, api, table, own, parts: BTreeMap::new(), whole: None, history, status, follows_pods: false };
-    let span = tracing::info_span!("node", node = %agent.node.keeper.name);
+        AgentLoop { node, api, table, own, parts: BTreeMap::new(), whole: None, history, status, follows_pods: false };
+    let span = tracing::info_span!("node", node = %agent.node.reconciler.name);
     let mut last_arrival: Option<Instant> = None;
     loop {
         let (ready, urgent) = agent.pass().instrument(span.clone()).await;
@@ -141,8 +149,8 @@ pub async fn run(client: Client, settings: Settings, pod_uid: String) -> anyhow:
     }
 }
 
-struct Agent {
-    node: Node,
+struct AgentLoop {
+    node: LocalNode,
     api: Api<GuardedNodeNetwork>,
     table: Arc<Cache>,
     own: Arc<Cache>,
@@ -150,13 +158,13 @@ struct Agent {
     parts: BTreeMap<String, Part>,
     /// Whether they were all there when last listed.
     whole: Option<bool>,
-    history: History,
+    history: TableHistory,
     status: NodeNetworkStatus,
     /// A new pod's traffic waits for the agent, to report its address or to open the policy engine's gate.
     follows_pods: bool,
 }
 
-impl Agent {
+impl AgentLoop {
     /// Takes in the table's present parts. Returns whether that was possible: it is not while they are being listed.
     fn read_table(&mut self) -> bool {
         let snapshot = self.table.lock();
@@ -164,7 +172,7 @@ impl Agent {
             return false;
         }
         if *self.whole.insert(snapshot.table().is_whole()) {
-            if let Err(error) = self.history.follow(&self.node.keeper.disk, &snapshot.maps) {
+            if let Err(error) = self.history.follow(&self.node.reconciler.disk, &snapshot.maps) {
                 tracing::warn!("{error:#}");
             }
             self.parts.retain(|key, _| snapshot.maps.get(key).is_some());
@@ -184,21 +192,21 @@ impl Agent {
         let (is_current, whole) = (self.read_table(), self.whole);
         let network: Option<(NodeNetwork, Version)> = {
             let networks = &self.own.lock().node_networks;
-            networks.get(&self.node.keeper.name).cloned().zip(networks.version(&self.node.keeper.name))
+            networks.get(&self.node.reconciler.name).cloned().zip(networks.version(&self.node.reconciler.name))
         };
         let mut table = Table::new(self.parts.values());
         let (is_listed, kept) =
-            (table.peers.contains_key(self.node.keeper.name.as_str()), self.history.overlay(&table));
-        self.status.restored = self.history.report(&self.node.keeper.name, &table);
+            (table.peers.contains_key(self.node.reconciler.name.as_str()), self.history.overlay(&table));
+        self.status.restored = self.history.report(&self.node.reconciler.name, &table);
         if let Some((header, peers)) = &kept {
             table.header = Some(header);
             table.peers.extend(peers.iter().map(|(name, peer)| (name.as_str(), peer)));
         }
-        let own = if is_listed { table.peers.get(self.node.keeper.name.as_str()).copied() } else { None };
+        let own = if is_listed { table.peers.get(self.node.reconciler.name.as_str()).copied() } else { None };
         let (Some(header), Some(own)) = (table.header, own) else {
             // A whole table without this node means that its subnet may go to another.
             if whole == Some(true) {
-                let _ = self.node.keeper.close().inspect_err(|error| tracing::warn!("{error:#}"));
+                let _ = self.node.reconciler.close().inspect_err(|error| tracing::warn!("{error:#}"));
             }
             return (false, false);
         };
@@ -207,7 +215,7 @@ impl Agent {
         }
         let spec = network.as_ref().map(|(network, _)| (network.generation, network.subnets.as_slice()));
         let (before, role) = (self.status.clone(), own.role.clone().unwrap_or_default());
-        self.follows_pods = self.node.keeper.enforces || header.transit && role.addon.is_guest();
+        self.follows_pods = self.node.reconciler.enforces || header.transit && role.addon.is_unmanaged();
         let orders = Orders { table, header, own, role: &role, whole: whole == Some(true), spec };
         // A confirmation must not carry over to a re-created NodeNetwork, whose generations start again.
         self.status.observed_generation =
@@ -241,7 +249,7 @@ impl Agent {
     async fn report(&self, version: Version) -> kube::Result<()> {
         let patch = set_at(version, "/status", json!(self.status))?;
         let _no_lists = self.own.hold_lists().await;
-        timed(self.api.patch_status(&self.node.keeper.name, &PatchParams::default(), &patch))
+        timed(self.api.patch_status(&self.node.reconciler.name, &PatchParams::default(), &patch))
             .await
             .map(|object| self.own.learn(object))
     }

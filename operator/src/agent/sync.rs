@@ -5,11 +5,15 @@ use ipnet::IpNet;
 use podnet_crds::{AddonReport, AddonType, Addressing, NodeNetworkStatus, Remnant, cidr};
 
 use crate::addons;
-use crate::host::flows::Flows;
-use crate::host::paths::Paths;
+use crate::host::cni::{configs, containerd, plugins};
+use crate::host::firewall::host_ports;
+use crate::host::net::flows::Flows;
+use crate::host::net::host_routes;
+use crate::host::probes::Paths;
+use crate::host::tunnels::transit;
 use crate::host::{
-    Host, Keeper, OrderFile, Orders, PRIMARY, Pods, Resident, Serving, Setback, TRANSIT, cni, containerd,
-    guest_configs, host_ports, host_routes, plugins, transit,
+    Host, HostDriver, HostReconciler, OrderFile, Orders, PRIMARY, PodRepairs, Serving, SyncError, TRANSIT,
+    unmanaged_configs,
 };
 use crate::model::{Duty, Problem, Reason, Role, clip};
 
@@ -17,9 +21,9 @@ use crate::model::{Duty, Problem, Reason, Role, clip};
 const CLAIM_LIMIT: usize = 512;
 
 /// One host.
-pub struct Node {
-    pub keeper: Keeper,
-    pub pods: Pods,
+pub struct LocalNode {
+    pub reconciler: HostReconciler,
+    pub pods: PodRepairs,
     pub paths: Paths,
     pub flows: Flows,
     /// The last pass found pods on the host.
@@ -29,14 +33,14 @@ pub struct Node {
 /// The pods that are attached to the host.
 struct Attached {
     count: usize,
-    /// With a guest addon, their addresses.
-    of_guest: Option<Vec<IpNet>>,
+    /// With an unmanaged addon addon, their addresses.
+    of_unmanaged: Option<Vec<IpNet>>,
     /// Set if some are in a subnet that a restore of etcd has lost.
     unrecorded: Option<Problem>,
 }
 
 /// What came of the addon's part of a pass.
-struct Outcome {
+struct DriverOutcome {
     report: AddonReport,
     /// What is wrong with the node's network.
     network: Option<Problem>,
@@ -46,16 +50,16 @@ struct Outcome {
 }
 
 /// The addons that have a side on the host.
-pub fn residents() -> impl Iterator<Item = &'static dyn Resident> {
-    addons::all().filter_map(|addon| addon.resident)
+pub fn drivers() -> impl Iterator<Item = &'static dyn HostDriver> {
+    addons::all().filter_map(|addon| addon.driver)
 }
 
-impl Node {
+impl LocalNode {
     /// Brings the host in line. `status` keeps its earlier confirmations wherever this pass earns none.
     pub async fn sync(&mut self, orders: &Orders<'_>, status: &mut NodeNetworkStatus) {
         let problem = self.converge(orders, status).await.err();
-        self.keeper.repairs.report(&mut status.repairs);
-        status.runtime_cni = containerd::directories(&self.keeper.disk);
+        self.reconciler.repairs.report(&mut status.repairs);
+        status.runtime_cni = containerd::directories(&self.reconciler.disk);
         status.ready = problem.is_none();
         (status.reason, status.message) =
             problem.map(|it| (it.reason.to_string(), clip(&it.message, 1000))).unwrap_or_default();
@@ -63,43 +67,43 @@ impl Node {
 
     async fn converge(&mut self, orders: &Orders<'_>, status: &mut NodeNetworkStatus) -> Result<(), Problem> {
         let Role { addon, duty, .. } = *orders.role;
-        let resident =
-            addons::of(addon).resident.with_context(|| format!("the agent has no part in {addon:?}'s network"))?;
-        let config = self.config_name(addon, resident);
-        // Outside a move, all of a guest's host is its own.
-        let only_watches = addon.is_guest() && !orders.header.transit && duty == Duty::Serve;
+        let driver =
+            addons::of(addon).driver.with_context(|| format!("the agent has no part in {addon:?}'s network"))?;
+        let config = self.config_name(addon, driver);
+        // Outside a move, all of an unmanaged addon's host is its own.
+        let only_watches = addon.is_unmanaged() && !orders.header.transit && duty == Duty::Serve;
 
         if duty != Duty::Serve {
-            cni::hold(&self.keeper.disk, &config, duty == Duty::Hold || self.had_pods)?;
+            configs::hold(&self.reconciler.disk, &config, duty == Duty::Hold || self.had_pods)?;
         }
-        let host = self.keeper.netlink.observe(PRIMARY).await?;
+        let host = self.reconciler.netlink.observe(PRIMARY).await?;
         if !only_watches {
-            self.keeper.keep_basics(orders, &host)?;
+            self.reconciler.keep_basics(orders, &host)?;
             // A removed address or route wakes the agent, so this sees what the last pass did.
             if let Err(error) = self.flows.sweep(&host, &orders.header.pod_ranges).await {
                 tracing::warn!("cannot end stale UDP flows: {error:#}");
             }
         }
-        let attached = self.survey(orders, &host, status);
+        let attached = self.watch_health(orders, &host, status);
 
         let outcome = if duty == Duty::Leave {
-            self.obey_leave(resident, orders, &host, attached.count, status).await?
+            self.obey_leave(driver, orders, &host, attached.count, status).await?
         } else if let Some(remnant) = &status.remnant {
             return Err(wrong_network(remnant));
         } else {
-            self.serve(resident, orders, host, &attached, status).await?
+            self.serve(driver, orders, host, &attached, status).await?
         };
-        let Outcome { mut report, network, detached, transit } = outcome;
-        let problem = network.or(self.keeper.forwarding.problem()).or(detached).or(attached.unrecorded);
+        let DriverOutcome { mut report, network, detached, transit } = outcome;
+        let problem = network.or(self.reconciler.forwarding.problem()).or(detached).or(attached.unrecorded);
 
         if !only_watches {
-            cni::renew_copy(&self.keeper.disk, &config)?;
+            configs::renew_copy(&self.reconciler.disk, &config)?;
         }
-        if !addon.is_guest() {
-            cni::remove_first_config(&self.keeper.disk, &config)?;
+        if !addon.is_unmanaged() {
+            configs::remove_first_config(&self.reconciler.disk, &config)?;
         }
         if duty == Duty::Serve {
-            cni::release(&self.keeper.disk)?;
+            configs::release(&self.reconciler.disk)?;
         }
 
         if !orders.header.transit && addon.addressing() != Addressing::PodCidr {
@@ -112,7 +116,7 @@ impl Node {
             status.checkpoint.clone_from(&orders.header.checkpoint);
         }
         if let Some((generation, subnets)) = orders.spec
-            && (duty == Duty::Leave || resident.has_in_force(&self.keeper.disk, subnets))
+            && (duty == Duty::Leave || driver.has_in_force(&self.reconciler.disk, subnets))
         {
             status.observed_generation = generation;
         }
@@ -123,66 +127,66 @@ impl Node {
     }
 
     /// The file name of the addon's CNI config.
-    fn config_name(&self, addon: AddonType, resident: &dyn Resident) -> String {
-        if !addon.is_guest() {
-            return resident.profile().config.into();
+    fn config_name(&self, addon: AddonType, driver: &dyn HostDriver) -> String {
+        if !addon.is_unmanaged() {
+            return driver.profile().config.into();
         }
-        // Until a guest has written its config, the hold has to sort before any that it might.
-        guest_configs(&self.keeper.disk).into_iter().next().unwrap_or_else(|| "00".into())
+        // Until an unmanaged addon has written its config, the hold has to sort before any that it might.
+        unmanaged_configs(&self.reconciler.disk).into_iter().next().unwrap_or_else(|| "00".into())
     }
 
     /// Reports what is on the host whatever its orders, and finds its pods.
-    fn survey(&mut self, orders: &Orders, host: &Host, status: &mut NodeNetworkStatus) -> Attached {
+    fn watch_health(&mut self, orders: &Orders, host: &Host, status: &mut NodeNetworkStatus) -> Attached {
         let addon = orders.role.addon;
-        let mut count: usize = residents().map(|it| it.sandboxes(host, &orders.own.subnets)).sum();
-        let mut of_guest = None;
-        if addon.is_guest() {
+        let mut count: usize = drivers().map(|it| it.sandboxes(host, &orders.own.subnets)).sum();
+        let mut of_unmanaged = None;
+        if addon.is_unmanaged() {
             (status.host_routes, status.host_routes_omitted) = Default::default();
-            count += of_guest.insert(self.pods.holding(&self.keeper.disk, host, &orders.role.ranges)).len();
+            count += of_unmanaged.insert(self.pods.holding(&self.reconciler.disk, host, &orders.role.ranges)).len();
         } else {
             (status.host_routes, status.host_routes_omitted) = host_routes::report(host, orders.header);
         }
         self.had_pods = count > 0;
         let remnant = self.remnant(orders.own.role.as_deref(), addon);
         status.remnant = remnant.map(|(addon, ranges)| Remnant { addon, ranges, unused: count == 0 });
-        Attached { count, of_guest, unrecorded: unrecorded_pods(&self.keeper.name, host, status) }
+        Attached { count, of_unmanaged, unrecorded: unrecorded_pods(&self.reconciler.name, host, status) }
     }
 
     /// Has the node's network run. An error means that the pass confirms nothing.
     async fn serve(
         &mut self,
-        resident: &dyn Resident,
+        driver: &dyn HostDriver,
         orders: &Orders<'_>,
         host: Host,
         attached: &Attached,
         status: &mut NodeNetworkStatus,
-    ) -> Result<Outcome, Problem> {
-        let (addon, profile) = (orders.role.addon, resident.profile());
+    ) -> Result<DriverOutcome, Problem> {
+        let (addon, profile) = (orders.role.addon, driver.profile());
         let is_own_network = addon.addressing() == Addressing::Agent;
         // What an addon last said stands while it restarts.
         let mut report = if is_own_network { AddonReport::default() } else { status.addon.clone().unwrap_or_default() };
         report.settled = orders.role.duty == Duty::Hold && attached.count == 0;
 
         if !profile.filters {
-            self.keeper.keep_ranges(&orders.header.pod_ranges, &host, orders.whole).await?;
+            self.reconciler.keep_ranges(&orders.header.pod_ranges, &host, orders.whole).await?;
         }
-        let detached = self.pods.keep(&mut self.keeper, &profile, &host).await?;
+        let detached = self.pods.keep(&mut self.reconciler, &profile, &host).await?;
         // An addon may refuse to start while a route elsewhere covers its range, so the transit turns round first.
         let mut transit = if is_own_network { None } else { self.keep_transit(orders).await };
 
         let links = Host { links: host.links.clone(), tapped: host.tapped.clone(), ..Host::default() };
-        let pods = if self.keeper.enforces { self.pods.namespaces(&host) } else { Vec::new() };
+        let pods = if self.reconciler.enforces { self.pods.namespaces(&host) } else { Vec::new() };
         let mut access = None;
         self.paths.end_trial(orders.header);
         let serving = Serving { node: status, addon: &mut report, access: &mut access, pods: &pods };
-        let served = resident.serve(&mut self.keeper, orders, host, serving).await;
-        status.paths = self.paths.keep(&self.keeper, orders, &links, access, &self.pods.occupancy(&links)).await;
+        let served = driver.serve(&mut self.reconciler, orders, host, serving).await;
+        status.paths = self.paths.keep(&self.reconciler, orders, &links, access, &self.pods.occupancy(&links)).await;
         if let Some(retuning) = status.retuning.as_mut().filter(|it| it.trial.is_none()) {
             retuning.trial = self.paths.trial(status.paths.as_ref());
         }
         let network = match served {
-            Err(Setback::Unfinished(problem)) => return Err(problem),
-            Err(Setback::Faulty(problem)) => Some(problem),
+            Err(SyncError::Unfinished(problem)) => return Err(problem),
+            Err(SyncError::Faulty(problem)) => Some(problem),
             Ok(()) => None,
         };
 
@@ -190,24 +194,24 @@ impl Node {
         if is_own_network {
             transit = self.keep_transit(orders).await;
         }
-        if is_own_network || addon.is_guest() {
+        if is_own_network || addon.is_unmanaged() {
             self.drop_addon_tables().await?;
         }
-        if let Some(addresses) = &attached.of_guest {
+        if let Some(addresses) = &attached.of_unmanaged {
             report.claims = addresses.iter().copied().take(CLAIM_LIMIT).collect();
         }
-        Ok(Outcome { report, network, detached, transit })
+        Ok(DriverOutcome { report, network, detached, transit })
     }
 
     /// Takes the node's network off the host, unless pods are attached.
     async fn obey_leave(
         &mut self,
-        resident: &dyn Resident,
+        driver: &dyn HostDriver,
         orders: &Orders<'_>,
         host: &Host,
         pods: usize,
         status: &mut NodeNetworkStatus,
-    ) -> anyhow::Result<Outcome> {
+    ) -> anyhow::Result<DriverOutcome> {
         let mut report = AddonReport::default();
         // The order may be older than the pods, as after a restore of etcd.
         let problem = if pods > 0 {
@@ -215,18 +219,18 @@ impl Node {
                 .problem(format!("the network stays on the host for as long as {pods} pods are attached to it"))
         } else {
             status.paths = None;
-            report.settled = self.leave(resident, &cidr::join(&orders.role.ranges), host).await?;
+            report.settled = self.leave(driver, &cidr::join(&orders.role.ranges), host).await?;
             match &status.remnant {
                 Some(remnant) => wrong_network(remnant),
                 None => Reason::Moving.problem("the node is changing its network"),
             }
         };
-        Ok(Outcome { report, network: Some(problem), detached: None, transit: None })
+        Ok(DriverOutcome { report, network: Some(problem), detached: None, transit: None })
     }
 
     /// Returns why the transit does not work.
     async fn keep_transit(&mut self, orders: &Orders<'_>) -> Option<Problem> {
-        let Problem { message, .. } = self.keeper.keep_transit(orders).await.err()?;
+        let Problem { message, .. } = self.reconciler.keep_transit(orders).await.err()?;
         Some(
             Reason::TransitFailed
                 .problem(format!("{message}: it needs VXLAN and UDP {}", transit::port(orders.header))),
@@ -235,10 +239,10 @@ impl Node {
 
     /// A CNI config that new pods would use instead of the addon's own.
     fn foreign_config(&self, orders: &Orders, own: &str) -> Option<Problem> {
-        if orders.role.duty == Duty::Leave || orders.role.addon.is_guest() {
+        if orders.role.duty == Duty::Leave || orders.role.addon.is_unmanaged() {
             return None;
         }
-        let file = cni::foreign_config(&self.keeper.disk, own)?;
+        let file = configs::foreign_config(&self.reconciler.disk, own)?;
         Some(Reason::ForeignCNIConfig.problem(format!(
             "{file} sorts before {own}, so new pods use it: remove it, or if it is Multus's, restart Multus"
         )))
@@ -253,42 +257,40 @@ impl Node {
             .filter(|it| it.manifests.is_some() && it.kind.addressing() != Addressing::Agent)
             .map(|it| it.kind)
             .find_map(|kind| {
-                let present = OrderFile::of(&self.keeper.disk, kind).present()?;
+                let present = OrderFile::of(&self.reconciler.disk, kind).present()?;
                 let continues = |old: &IpNet| ranges.iter().any(|new| cidr::overlaps(*old, *new));
                 (is_answer || kind != addon || !present.iter().all(continues)).then_some((kind, present))
             })
     }
 
     /// Takes an addon's network off the host. Returns whether it is gone.
-    async fn leave(&mut self, resident: &dyn Resident, ranges: &str, host: &Host) -> anyhow::Result<bool> {
-        self.paths.remove(&self.keeper, host).await?;
-        self.keeper.keep_ranges(&[], host, true).await?;
-        self.keeper.keep_table(host_ports::TABLE, Vec::new()).await?;
-        resident.leave(&mut self.keeper, ranges).await
+    async fn leave(&mut self, driver: &dyn HostDriver, ranges: &str, host: &Host) -> anyhow::Result<bool> {
+        self.paths.remove(&self.reconciler, host).await?;
+        self.reconciler.keep_ranges(&[], host, true).await?;
+        self.reconciler.keep_table(host_ports::TABLE, Vec::new()).await?;
+        driver.leave(&mut self.reconciler, ranges).await
     }
 
     async fn drop_addon_tables(&mut self) -> anyhow::Result<()> {
-        for table in residents().filter_map(|it| it.profile().table) {
-            self.keeper.keep_table(table, Vec::new()).await?;
+        for table in drivers().filter_map(|it| it.profile().table) {
+            self.reconciler.keep_table(table, Vec::new()).await?;
         }
         Ok(())
     }
 
     /// Removes everything that podnet put on the host.
     pub async fn clean_up(&mut self) -> anyhow::Result<()> {
-        let host = self.keeper.netlink.observe(PRIMARY).await?;
+        let host = self.reconciler.netlink.observe(PRIMARY).await?;
         // The other addons clean up before this, in containers of their own.
-        for resident in
-            addons::all().filter(|it| it.kind.addressing() == Addressing::Agent).filter_map(|it| it.resident)
-        {
-            self.leave(resident, "", &host).await?;
+        for driver in addons::all().filter(|it| it.kind.addressing() == Addressing::Agent).filter_map(|it| it.driver) {
+            self.leave(driver, "", &host).await?;
         }
-        cni::release(&self.keeper.disk)?;
-        plugins::clean_up(&self.keeper.disk)?;
-        self.keeper.disk.clear_state()?;
+        configs::release(&self.reconciler.disk)?;
+        plugins::clean_up(&self.reconciler.disk)?;
+        self.reconciler.disk.clear_state()?;
         self.drop_addon_tables().await?;
-        self.keeper.keep_table(transit::TABLE, Vec::new()).await?;
-        self.keeper.dismantle(TRANSIT).await
+        self.reconciler.keep_table(transit::TABLE, Vec::new()).await?;
+        self.reconciler.dismantle(TRANSIT).await
     }
 }
 

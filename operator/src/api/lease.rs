@@ -29,21 +29,21 @@ pub struct Election {
     identity: String,
     valid_until: Mutex<Instant>,
     /// The other holder's last version, and when it was first seen. Their clock is never trusted.
-    sighting: Mutex<(Option<String>, Instant)>,
+    container: Mutex<(Option<String>, Instant)>,
     /// The first and the last failure of the latest run of failed attempts.
     outage: Mutex<Option<(Instant, Instant)>>,
-    history: Mutex<History>,
+    history: Mutex<LeaseHistory>,
 }
 
 /// What the Lease has shown of the store.
 #[derive(Default)]
-struct History {
+struct LeaseHistory {
     newest: Option<Version>,
     /// When it last looked as if etcd had been restored.
     restored_at: Option<Time>,
 }
 
-impl History {
+impl LeaseHistory {
     /// Notes a version of the Lease. Returns whether the store has gone back since the last.
     ///
     /// The time goes on the Lease: the write that takes it wipes out the hint, and the next holder must wait no less.
@@ -70,7 +70,7 @@ impl Election {
     pub fn new(client: Client, identity: String) -> Self {
         let (api, now) = (Api::namespaced(client, names::NAMESPACE), Instant::now());
         let (outage, history) = Default::default();
-        Self { api, identity, valid_until: Mutex::new(now), sighting: Mutex::new((None, now)), outage, history }
+        Self { api, identity, valid_until: Mutex::new(now), container: Mutex::new((None, now)), outage, history }
     }
 
     /// Whether this process may write.
@@ -151,13 +151,13 @@ impl Election {
         let spec = lease.spec.get_or_insert_default();
         let holder = spec.holder_identity.replace(self.identity.clone()).unwrap_or_default();
         if holder != self.identity {
-            let mut sighting = self.sighting.lock();
+            let mut container = self.container.lock();
             // A Lease that was deleted under its holder still has to run out.
-            let vacant = holder.is_empty() && (version.is_some() || sighting.0.is_none());
-            if version.is_some() && sighting.0 != version {
-                *sighting = (version.clone(), Instant::now());
+            let vacant = holder.is_empty() && (version.is_some() || container.0.is_none());
+            if version.is_some() && container.0 != version {
+                *container = (version.clone(), Instant::now());
             }
-            if !vacant && sighting.1.elapsed() < LEASE {
+            if !vacant && container.1.elapsed() < LEASE {
                 return Ok(false);
             }
             spec.acquire_time = Some(now.clone());
@@ -184,15 +184,15 @@ mod tests {
         let spec = json!({"holderIdentity": "a", "renewTime": "1970-01-01T00:01:40.000000Z"});
         let mut lease: Lease =
             serde_json::from_value(json!({"metadata": {"resourceVersion": "5"}, "spec": spec})).unwrap();
-        let mut first = History { newest: Some(9), restored_at: None };
+        let mut first = LeaseHistory { newest: Some(9), restored_at: None };
         assert!(first.see(&mut lease, at(101)));
-        let mut second = History::default();
+        let mut second = LeaseHistory::default();
         assert!(!second.see(&mut lease.clone(), at(103)));
         assert_eq!([first.restored_at, second.restored_at], [Some(at(101)); 2]);
 
         lease.metadata.annotations = None;
         for (now, expected) in [(110, None), (130, Some(at(130)))] {
-            let mut newcomer = History::default();
+            let mut newcomer = LeaseHistory::default();
             newcomer.see(&mut lease.clone(), at(now));
             assert_eq!(newcomer.restored_at, expected);
         }

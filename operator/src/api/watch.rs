@@ -15,7 +15,7 @@ use tokio::sync::{Notify, watch};
 
 use super::compacted::Compacted;
 use super::{REQUEST_TIMEOUT, Source, WATCH_SECONDS, describe, is_throttled, read_into, status_code, stream, timed};
-use crate::model::{Sight, Snapshot, Store, Version};
+use crate::model::{Snapshot, Store, Version, WatchState};
 
 /// How long the API server must refuse a kind before that is reported. It refuses everything for a moment as it starts.
 const REFUSAL: Duration = Duration::from_secs(10);
@@ -280,7 +280,8 @@ impl Cache {
     /// Without the CRDs, nothing is known of a kind that depends on one.
     fn share_refusal<K: Source>(&self) {
         let mut snapshot = self.lock();
-        let why = if let Sight::Refused(why) = snapshot.definitions.sight() { Some(why.to_owned()) } else { None };
+        let why =
+            if let WatchState::Refused(why) = snapshot.definitions.watch_state() { Some(why.to_owned()) } else { None };
         if K::store(&mut snapshot).refuse(why) {
             self.touch();
         }

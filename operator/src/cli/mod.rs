@@ -86,7 +86,7 @@ enum Command {
     },
     #[cfg(target_os = "linux")]
     #[command(flatten)]
-    OnNode(on_node::Command),
+    OnNode(on_node::NodeCommand),
 }
 
 /// What the chart passes on to the agent.

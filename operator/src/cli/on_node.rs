@@ -9,11 +9,11 @@ use crate::manifests::{Mode, folder};
 use crate::{addons, agent, probe, runtime};
 
 #[derive(clap::Subcommand)]
-pub enum Command {
+pub enum NodeCommand {
     /// Run the node agent. The operator starts it
     Agent {
         #[command(flatten)]
-        settings: agent::Settings,
+        settings: agent::AgentSettings,
         /// The UID of the agent's pod
         #[arg(long, env = "PODNET_POD_UID")]
         pod_uid: String,
@@ -47,23 +47,22 @@ async fn until_stopped(format: LogFormat, work: impl Future<Output = anyhow::Res
     }
 }
 
-pub async fn run(command: Command, connection: &Connection) -> anyhow::Result<()> {
+pub async fn run(command: NodeCommand, connection: &Connection) -> anyhow::Result<()> {
     match command {
-        Command::Agent { settings, clean_up: true, log_format, .. } => {
+        NodeCommand::Agent { settings, clean_up: true, log_format, .. } => {
             until_stopped(log_format, agent::clean_up(settings)).await
         }
-        Command::Agent { settings, pod_uid, log_format, .. } => {
+        NodeCommand::Agent { settings, pod_uid, log_format, .. } => {
             until_stopped(log_format, agent::run(connection.client().await?, settings, pod_uid)).await
         }
-        Command::Supervise { addon: Some(name), mode: Some(mode), args } => {
-            let addon =
-                addons::all().find(|it| folder(it.kind) == name).and_then(|it| it.resident?.profile().supervisor);
+        NodeCommand::Supervise { addon: Some(name), mode: Some(mode), args } => {
+            let addon = addons::all().find(|it| folder(it.kind) == name).and_then(|it| it.driver?.profile().supervisor);
             until_stopped(LogFormat::Text, supervise(addon.context("podnet runs no such addon")?, mode, &args)).await
         }
-        Command::Supervise { .. } => install_supervisor(),
-        Command::Resize => until_stopped(LogFormat::Text, resizer::run()).await,
-        Command::Probe { mode } if mode == "run" => probe::run().await,
-        Command::Probe { mode } if mode == "wait" => until_stopped(LogFormat::Text, std::future::pending()).await,
-        Command::Probe { .. } => until_stopped(LogFormat::Text, probe::serve()).await,
+        NodeCommand::Supervise { .. } => install_supervisor(),
+        NodeCommand::Resize => until_stopped(LogFormat::Text, resizer::run()).await,
+        NodeCommand::Probe { mode } if mode == "run" => probe::run().await,
+        NodeCommand::Probe { mode } if mode == "wait" => until_stopped(LogFormat::Text, std::future::pending()).await,
+        NodeCommand::Probe { .. } => until_stopped(LogFormat::Text, probe::serve()).await,
     }
 }

@@ -12,7 +12,7 @@ use serde::Serialize;
 
 use crate::addons;
 use crate::api::{Cache, GuardedNodeNetwork, Source, Visitor};
-use crate::model::{Cluster, Config, KeyedNode, Kubelet, Need, ObjectRef, Reason, Sight, Snapshot};
+use crate::model::{Cluster, Config, KeyedNode, Kubelet, Need, ObjectRef, Reason, Snapshot, WatchState};
 
 /// One node's readiness.
 #[derive(Serialize)]
@@ -77,11 +77,14 @@ pub fn rows(snapshot: &Snapshot) -> Option<Vec<Row>> {
     }
     let state = snapshot.state()?;
     let kinds = addons::of(state.applied.addon).objects.kinds(snapshot, true);
-    if kinds.iter().any(|(_, sight, needs)| *sight != Sight::Listed && needs.contains(&Need::Readiness)) {
+    if kinds
+        .iter()
+        .any(|(_, watch_state, needs)| *watch_state != WatchState::Listed && needs.contains(&Need::Readiness))
+    {
         return None;
     }
     let cluster = Cluster::new(snapshot, chrono::Utc::now());
-    let fleet = addons::fleet_as_deployed(&cluster, &addons::aim(state));
+    let fleet = addons::fleet_as_deployed(&cluster, &addons::desired(state));
     // Only the operator knows that a range is full.
     let known =
         snapshot.config().and_then(|config| config.status.nodes.as_ref()).map_or(&[][..], |nodes| &nodes.not_ready);

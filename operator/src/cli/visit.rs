@@ -12,8 +12,8 @@ use serde_json::{Value, json};
 
 use super::output::explained;
 use crate::api::{Source, delete_manifest, describe, locate, timed};
-use crate::manifests::{DEFAULT_IMAGE, Visitor, caretaker, visitor_pod};
-use crate::model::{Hitch, Pod, State, Template};
+use crate::manifests::{CommandPod, DEFAULT_IMAGE, caretaker, visitor_pod};
+use crate::model::{Pod, State, Template, WaitingReason};
 use crate::names;
 
 /// How long a run may take beyond the wait for its pods, before the cluster itself removes them.
@@ -86,12 +86,12 @@ impl Visit {
     /// Runs a pod for each name, kind and node. Returns each by name, or why it did not start.
     pub async fn start(
         &mut self,
-        wanted: &[(String, Visitor, &str)],
+        wanted: &[(String, CommandPod, &str)],
     ) -> anyhow::Result<BTreeMap<String, Result<Pod, String>>> {
         let lifetime = self.timeout.saturating_add(LIFETIME).as_secs().min(86_400);
         let job = self.create(caretaker(&self.template, &self.name, lifetime)).await?;
         self.owner = job["metadata"]["uid"].as_str().map(String::from);
-        let create = async |(name, kind, node): &(String, Visitor, &str)| {
+        let create = async |(name, kind, node): &(String, CommandPod, &str)| {
             let pod = serde_json::from_value(self.adopt(visitor_pod(&self.template, name, *kind, node)))?;
             explained(timed(self.pods.create(&PostParams::default(), &pod)).await).context("cannot create a pod")
         };
@@ -112,11 +112,11 @@ impl Visit {
 
     fn trouble(&self, pod: Option<&Pod>) -> String {
         let Some(pod) = pod else { return "something deleted its pod".into() };
-        match pod.waiting.as_deref().map(|waiting| (waiting.hitch(), waiting)) {
-            Some((Hitch::Image, it)) => {
+        match pod.waiting.as_deref().map(|waiting| (waiting.cause(), waiting)) {
+            Some((WaitingReason::Image, it)) => {
                 format!("{}: give --image, such as {DEFAULT_IMAGE}, with one that the nodes can pull", it.reason)
             }
-            Some((Hitch::Starting, _)) => {
+            Some((WaitingReason::Starting, _)) => {
                 "its pod got no network in time: see the node's kubelet log, and its addon's pod".into()
             }
             Some((_, it)) => {

@@ -4,7 +4,7 @@ use podnet_crds::{Network, NetworkConfigSpec};
 
 use crate::addons::{self, Addon, Found};
 use crate::manifests::{is_confined, named_secrets, selects, wider_placement};
-use crate::model::{Cluster, Finding, Guest, Install, Reason, Settings, Snapshot, State, Template};
+use crate::model::{Cluster, Finding, Install, Reason, Settings, Snapshot, State, Template, UnmanagedAddon};
 use crate::names;
 use crate::plan::{clashes, occupants, unmovable};
 
@@ -14,23 +14,23 @@ pub fn fresh(spec: &NetworkConfigSpec, applied: Network, install: &Install) -> S
     State { applied, settings: Settings::from_spec(spec), template, ..State::default() }
 }
 
-/// Whether a guest has yet to be installed, or waits for some node's label.
-fn is_waiting(snapshot: &Snapshot, template: &Template, guest: &Guest) -> bool {
+/// Whether an unmanaged addon has yet to be installed, or waits for some node's label.
+fn is_waiting(snapshot: &Snapshot, template: &Template, unmanaged: &UnmanagedAddon) -> bool {
     let mut nodes = snapshot.nodes.values().filter(|node| selects(template, node));
-    guest.set.is_none() || is_confined(guest) && nodes.any(|node| !guest.is_invited(node))
+    unmanaged.set.is_none() || is_confined(unmanaged) && nodes.any(|node| !unmanaged.is_invited(node))
 }
 
 /// The addon that runs already: the one that the spec names, or else another.
 fn running_addon(snapshot: &Snapshot, named: &Addon, state: &State) -> Option<Found> {
     let find = |addon: &Addon| addon.setup.find(snapshot, &state.applied.cidrs, &state.settings);
     // A tracked addon that the spec does not name may be there only to enforce policy.
-    let others = || addons::all().filter(|addon| !addon.kind.is_guest());
-    // A guest that waits is where the cluster is going, if another addon runs now.
-    if let Some(guest) = named.setup.guest(snapshot, &state.settings)
-        && is_waiting(snapshot, &state.template, &guest)
+    let others = || addons::all().filter(|addon| !addon.kind.is_unmanaged());
+    // An unmanaged addon that waits is where the cluster is going, if another addon runs now.
+    if let Some(unmanaged) = named.setup.unmanaged(snapshot, &state.settings)
+        && is_waiting(snapshot, &state.template, &unmanaged)
     {
         for found in others().filter_map(find) {
-            if found.key.as_deref() != Some(guest.key) {
+            if found.key.as_deref() != Some(unmanaged.key) {
                 return Some(found);
             }
         }
@@ -49,7 +49,7 @@ pub fn first_install(cluster: &Cluster, spec: &NetworkConfigSpec, mut state: Sta
                 clashes(cluster, spec, &state.applied),
                 Vec::from_iter(other.map(|it| Reason::ForeignNetwork.error(it.object.clone(), unmovable(&it)))),
                 occupants(cluster),
-                named.advisor.check_install(cluster, spec),
+                named.preflight.check_install(cluster, spec),
             ]
             .concat()
         }
@@ -66,7 +66,7 @@ pub fn first_install(cluster: &Cluster, spec: &NetworkConfigSpec, mut state: Sta
             state.settings.sets_pod_cidrs = false;
             forget_others(&mut state);
             addons::of(state.applied.addon).setup.take_over(snapshot, &mut state);
-            named.advisor.fixed_settings(spec, &state)
+            named.preflight.fixed_settings(spec, &state)
         }
     };
     (state, findings)

@@ -58,7 +58,7 @@ impl Decision {
             let kind = if migration.is_forward() { "Migration" } else { "Rollback" };
             let verb = if migration.is_running() { "move to" } else { "are in" };
             let message = format!("plan {}: pods {verb} {}", migration.plan, migration.ends()[1]);
-            events.push(Event { warning: false, reason: format!("{kind}{:?}", migration.phase), message });
+            events.push(Event { warning: false, reason: format!("{kind}{}", migration.phase.id()), message });
         }
         Self { events, state: Some(state), ..Self::default() }
     }

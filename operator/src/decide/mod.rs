@@ -10,7 +10,7 @@ mod status;
 
 use crate::addons;
 use crate::fleet::{Fleet, balancers, marks, rollout, subnets};
-use crate::migrate::{Conditions, Course, Facts, PlaceProbes, drive, probes, rollouts};
+use crate::migrate::{Conditions, MigrationContext, MigrationStanding, PlaceProbes, drive, probes, rollouts};
 use crate::model::{Action, Cluster, Install, Need, Refusals, Snapshot, State, Step, Time};
 use crate::plan::unobserved;
 use review::Review;
@@ -21,7 +21,7 @@ pub use decision::*;
 /// What to do next. Call [`Snapshot::remember`] first.
 pub fn decide(snapshot: &Snapshot, install: &Install, now: Time) -> Decision {
     let mut actions = definitions::keep_current(snapshot);
-    let Some(refusals) = addons::survey(snapshot).refusals() else {
+    let Some(refusals) = addons::watch_health(snapshot).refusals() else {
         // Some kind is still being listed.
         return Decision { actions, ..Decision::default() };
     };
@@ -57,18 +57,25 @@ fn carry_out(
     refusals: &Refusals,
     mut actions: Vec<Action>,
 ) -> Decision {
-    let (aim, mut next) = (addons::aim(state), state.clone());
-    let mut fleet = addons::fleet(cluster, &aim);
+    let (desired, mut next) = (addons::desired(state), state.clone());
+    let mut fleet = addons::fleet(cluster, &desired);
 
-    let mut course: Option<Course> = None;
+    let mut progress: Option<MigrationStanding> = None;
     let allocation = match state.running() {
-        None => subnets::allocate(cluster, &fleet, &aim),
+        None => subnets::allocate(cluster, &fleet, &desired),
         Some(migration) => {
             let strategy = addons::strategy(migration);
-            let place_probes: PlaceProbes = &|facts| strategy.probes(facts);
-            let facts = Facts::new(cluster, aim, migration, &fleet, place_probes, conditions(cluster, state, review));
-            course = Some(drive(&*strategy, &facts, &mut next, &mut actions));
-            facts.into_allocation()
+            let place_probes: PlaceProbes = &|context| strategy.probes(context);
+            let context = MigrationContext::new(
+                cluster,
+                desired,
+                migration,
+                &fleet,
+                place_probes,
+                conditions(cluster, state, review),
+            );
+            progress = Some(drive(&*strategy, &context, &mut next, &mut actions));
+            context.into_allocation()
         }
     };
     if has_moved_on(state, &next) {
@@ -78,13 +85,13 @@ fn carry_out(
     actions.splice(..0, restore_node(cluster, state).chain(allocation.actions));
     fleet.mark_starved(&allocation.starved, state.target());
 
-    actions.extend(marks::taints(cluster, &aim, &fleet));
+    actions.extend(marks::taints(cluster, &desired, &fleet));
     actions.extend(marks::cordons(cluster, &next));
-    actions.extend(balancers::labels(cluster, &aim));
-    if course.is_some() || review.proposal.is_some() {
+    actions.extend(balancers::labels(cluster, &desired));
+    if progress.is_some() || review.proposal.is_some() {
         actions.extend(rollouts::review_rights(cluster));
     }
-    actions.extend(marks::keep(cluster, &aim, &fleet));
+    actions.extend(marks::keep(cluster, &desired, &fleet));
     actions.extend(probes::remove_stray_probes(cluster, state));
 
     let standing = match &review.blind {
@@ -95,7 +102,7 @@ fn carry_out(
         }
     };
     let decision = Decision { state: (next != *state).then_some(next), actions, ..Decision::default() };
-    status::conclude(cluster, review, Some((&fleet, standing)), course, decision)
+    status::conclude(cluster, review, Some((&fleet, standing)), progress, decision)
 }
 
 /// What the review and the addons say of the running migration.
@@ -103,8 +110,8 @@ fn conditions<'a>(cluster: &Cluster, state: &State, review: &'a Review) -> Condi
     Conditions {
         halts: &review.halts,
         awaits_scan: review.awaits_scan,
-        holdups: addons::of(state.applied.addon).advisor.holdups(cluster.snapshot, state),
-        enforcing: addons::all().filter(|it| it.advisor.enforces_policy(state)).map(|it| it.kind).collect(),
+        holdups: addons::of(state.applied.addon).preflight.holdups(cluster.snapshot, state),
+        enforcing: addons::all().filter(|it| it.preflight.enforces_policy(state)).map(|it| it.kind).collect(),
     }
 }
 
@@ -117,21 +124,21 @@ fn has_moved_on(state: &State, next: &State) -> bool {
 fn enroll(cluster: &Cluster, state: &mut State) {
     let mut migration = state.migration.take();
     if let Some(running) = migration.as_mut().filter(|migration| migration.is_running()) {
-        addons::strategy(running).enroll(cluster, &addons::aim(state), running);
+        addons::strategy(running).enroll(cluster, &addons::desired(state), running);
     }
     state.migration = migration;
-    state.founding = addons::all().find_map(|addon| addon.setup.founding(cluster, &addons::aim(state)));
+    state.founding = addons::all().find_map(|addon| addon.setup.founding(cluster, &addons::desired(state)));
 }
 
-/// What the end of a guest's dismissal rests on. One that still ran would put back all that the agent takes off the host.
+/// What the end of an unmanaged addon's dismissal rests on. One that still ran would put back all that the agent takes off the host.
 fn dismissal(state: &State, fleet: &Fleet) -> Option<Absence> {
     let turn = state.running()?.turn().filter(|turn| turn.step == Step::Dismissing)?;
-    let (namespace, daemon_set) = fleet.guest.as_ref()?.place();
+    let (namespace, daemon_set) = fleet.unmanaged.as_ref()?.place();
     Some(Absence { node: turn.node.clone(), namespace: namespace.into(), daemon_set: daemon_set.into() })
 }
 
 fn restore_node(cluster: &Cluster, state: &State) -> impl Iterator<Item = Action> {
-    addons::all().filter_map(move |addon| addon.rehoming?.restore(cluster, state))
+    addons::all().filter_map(move |addon| addon.node_recreation?.restore(cluster, state))
 }
 
 /// What can be done without knowing the pods: joining nodes get their subnets, and a deleted Node comes back.
@@ -143,7 +150,7 @@ fn without_readiness(cluster: &Cluster, refusals: &Refusals) -> Vec<Action> {
     if state.running().is_some() {
         return restore_node(cluster, state).collect();
     }
-    let aim = addons::aim(state);
-    let fleet = addons::fleet(cluster, &aim);
-    [subnets::allocate(cluster, &fleet, &aim).actions, marks::record_subnets(cluster, &aim, &fleet)].concat()
+    let desired = addons::desired(state);
+    let fleet = addons::fleet(cluster, &desired);
+    [subnets::allocate(cluster, &fleet, &desired).actions, marks::record_subnets(cluster, &desired, &fleet)].concat()
 }

@@ -4,7 +4,7 @@ use podnet_crds::{Datapath, Direction, Network, NetworkConfigSpec, Phase, Severi
 
 use super::baseline::{first_install, forget_others, fresh};
 use super::lost_state;
-use super::scans::{self, Haste};
+use super::scans::{self, ScanUrgency};
 use crate::fleet::layout;
 use crate::migrate::machine::{self, Milestones};
 use crate::model::{
@@ -42,7 +42,7 @@ pub fn review<'a>(cluster: &Cluster<'a>, install: &Install, refusals: &Refusals)
     let mut review = read_spec(cluster, install, if refusals.hold(Need::Moves) { unseen.clone() } else { Vec::new() });
     review.blind = blindness(&unseen);
     // These stand whatever the spec asks for, and hold nothing back.
-    let standing = review.state.iter().flat_map(|state| standing_findings(cluster, &addons::aim(state)));
+    let standing = review.state.iter().flat_map(|state| standing_findings(cluster, &addons::desired(state)));
     for finding in unseen.into_iter().chain(standing).collect::<Vec<_>>() {
         if !review.findings.iter().any(|other| (&other.code, &other.object) == (&finding.code, &finding.object)) {
             review.findings.push(finding);
@@ -81,13 +81,13 @@ fn read_spec<'a>(cluster: &Cluster<'a>, install: &Install, halts: Vec<Finding>) 
     forget_others(&mut state);
     state.spent_approval.take_if(|plan| plan != spec.migration.approved_plan());
     addons::of(state.applied.addon).setup.adopt(cluster.snapshot, spec, &mut state);
-    let (fixed, last) = (addons::of(spec.addon.kind).advisor.fixed_settings(spec, &state), state.clone());
+    let (fixed, last) = (addons::of(spec.addon.kind).preflight.fixed_settings(spec, &state), state.clone());
     let change =
         Change::new(last.applied.clone(), wanted, spec).with_datapaths(last.datapath(), Datapath::from_spec(spec));
     review = match state.running_mut() {
         Some(migration) => review.refused(fixed).steer(cluster, spec, &change, migration),
         None if change.differences.is_empty() => {
-            let own = addons::of(change.to.addon).advisor.check_at_rest(cluster, spec, &change.to);
+            let own = addons::of(change.to.addon).preflight.check_at_rest(cluster, spec, &change.to);
             review.refused([clashes(cluster, spec, &change.to), own, fixed].concat())
         }
         None => review.refused(fixed).propose(cluster, spec, change, &mut state),
@@ -140,20 +140,20 @@ impl<'a> Review<'a> {
         let (change, scanning) = (&proposal.change, scans::awaited(cluster, &spec.migration));
         let is_approved = is_free || given == plan && !spent;
         if review.standing.is_none() {
-            let haste = if is_approved && !risks.is_empty() { Haste::ToMend } else { Haste::None };
-            review.scan = scans::due(cluster, change, haste);
+            let urgency = if is_approved && !risks.is_empty() { ScanUrgency::ToMend } else { ScanUrgency::None };
+            review.scan = scans::due(cluster, change, urgency);
             // The status asks for an approval only once it has all the findings.
             if change.needs_scan() && change.scan(cluster.snapshot).is_none() {
                 review.standing = Some(scanning.clone());
             }
         }
-        let facts = Milestones {
+        let reached = Milestones {
             no_error: review.standing.is_none() && review.halts.is_empty(),
             approved: is_approved,
             risks_accepted: risks.is_empty(),
             ..Milestones::default()
         };
-        let next = |phase| machine::next(phase, Direction::Forward, &facts, &spec.migration);
+        let next = |phase| machine::next(phase, Direction::Forward, &reached, &spec.migration);
         let phase = next(Phase::Preflight).unwrap_or(Phase::Preflight);
         if phase == Phase::AwaitingApproval {
             let approve = format!("set spec.migration.approval.plan to {plan}");
@@ -168,8 +168,8 @@ impl<'a> Review<'a> {
                 Ok(_) if let Some(opening) = Window::next_opening(&spec.migration.windows, cluster.now) => {
                     Reason::OutsideWindow.waiting(format!("the plan {plan} is approved, and {opening}"))
                 }
-                Ok(_) if !scans::is_fresh(cluster, change, Haste::ToBegin) => {
-                    review.scan = scans::due(cluster, change, Haste::ToBegin);
+                Ok(_) if !scans::is_fresh(cluster, change, ScanUrgency::ToBegin) => {
+                    review.scan = scans::due(cluster, change, ScanUrgency::ToBegin);
                     scanning
                 }
                 Ok(_) => {
@@ -181,14 +181,14 @@ impl<'a> Review<'a> {
                 Err(_) if spent => Reason::AwaitingApproval.waiting(format!(
                     "the approval is left from an earlier run: remove it, apply that, then {approve} again"
                 )),
-                Err(_) if !facts.approved => {
+                Err(_) if !reached.approved => {
                     let codes = codes(&risks);
                     let accept =
                         if risks.is_empty() { codes } else { format!(", and fix or accept the risks {codes}") };
                     let (pods, [_, to]) = (proposal.pods.len(), proposal.change.begin(cluster.now).ends());
                     Reason::AwaitingApproval.waiting(format!("moving to {to} restarts {pods} pods: {approve}{accept}"))
                 }
-                Err(_) if !facts.risks_accepted => halt(&risks),
+                Err(_) if !reached.risks_accepted => halt(&risks),
                 Err(_) => Reason::MigrationPaused.waiting("set spec.migration.paused to false to begin"),
             });
         }
@@ -211,7 +211,7 @@ impl<'a> Review<'a> {
                 migration.kind = change.strategy;
             }
             // Risks matter until the first eviction. From then on only a clash of ranges or a certain crash is a reason to stop.
-            let target = addons::of(change.to.addon).advisor;
+            let target = addons::of(change.to.addon).preflight;
             let has_evicted = addons::strategy(migration).has_evicted(migration);
             let found = if has_evicted {
                 [clashes(cluster, spec, &change.to), target.check_running(cluster, &change)].concat()
@@ -223,8 +223,8 @@ impl<'a> Review<'a> {
             review.halts.extend(errors.cloned().chain(unaccepted(&found, &accepted)));
             review.findings.extend(found);
             if !has_evicted {
-                let haste = if review.halts.is_empty() { Haste::None } else { Haste::ToMend };
-                review.scan = scans::due(cluster, &change, haste);
+                let urgency = if review.halts.is_empty() { ScanUrgency::None } else { ScanUrgency::ToMend };
+                review.scan = scans::due(cluster, &change, urgency);
                 review.awaits_scan = !scans::is_current(cluster.snapshot, &change);
             }
         }

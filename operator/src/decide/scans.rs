@@ -13,7 +13,7 @@ const RETRY_SECONDS: i64 = 5;
 
 /// How soon a scan is repeated.
 #[derive(Clone, Copy)]
-pub enum Haste {
+pub enum ScanUrgency {
     /// The migration would begin but for a fresh one.
     ToBegin,
     /// A Risk stops an approved migration, and the user may be mending it.
@@ -52,13 +52,13 @@ pub fn awaited(cluster: &Cluster, spec: &MigrationSpec) -> Standing {
 }
 
 /// Whether the latest scan can still be gone by. The longer one takes, the more seldom it is repeated.
-pub fn is_fresh(cluster: &Cluster, change: &Change, haste: Haste) -> bool {
+pub fn is_fresh(cluster: &Cluster, change: &Change, urgency: ScanUrgency) -> bool {
     let is_recent = |scan: &Scan| {
         let took = (scan.ended - scan.began).num_seconds();
-        let pause = match haste {
-            Haste::ToBegin => FRESH_SECONDS,
-            Haste::ToMend => (10 * took).clamp(5, 300),
-            Haste::None => (50 * took).clamp(30, 1800),
+        let pause = match urgency {
+            ScanUrgency::ToBegin => FRESH_SECONDS,
+            ScanUrgency::ToMend => (10 * took).clamp(5, 300),
+            ScanUrgency::None => (50 * took).clamp(30, 1800),
         };
         !elapsed(scan.ended, cluster.now, pause)
     };
@@ -66,9 +66,9 @@ pub fn is_fresh(cluster: &Cluster, change: &Change, haste: Haste) -> bool {
 }
 
 /// The scan that is due.
-pub fn due(cluster: &Cluster, change: &Change, haste: Haste) -> Option<Action> {
+pub fn due(cluster: &Cluster, change: &Change, urgency: ScanUrgency) -> Option<Action> {
     let failure = failure(cluster.snapshot);
-    if is_fresh(cluster, change, haste) || failure.is_some_and(|it| !elapsed(it.last, cluster.now, RETRY_SECONDS)) {
+    if is_fresh(cluster, change, urgency) || failure.is_some_and(|it| !elapsed(it.last, cluster.now, RETRY_SECONDS)) {
         return None;
     }
     let (plan, from, to) = (change.plan(), change.from.clone(), change.to.clone());

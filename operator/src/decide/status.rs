@@ -6,7 +6,7 @@ use podnet_crds::{Condition, MigrationStatus, NetworkConfigStatus, NodeCounts, P
 use super::review::Review;
 use super::{Decision, Event, Readings};
 use crate::fleet::{Fleet, Member, Packets, paths, usage};
-use crate::migrate::{Course, Steps};
+use crate::migrate::{MigrationStanding, PhaseOutcome};
 use crate::model::{
     Action, Cluster, Config, Finding, Level, Migration, Obstacle, Reason, Snapshot, Standing, State, Time, clip,
 };
@@ -23,7 +23,7 @@ pub fn conclude(
     cluster: &Cluster,
     review: &Review,
     fleet: Option<(&Fleet, Standing)>,
-    course: Option<Course>,
+    course: Option<MigrationStanding>,
     mut decision: Decision,
 ) -> Decision {
     let state = decision.state.as_ref().or(review.state.as_ref());
@@ -40,7 +40,7 @@ pub fn conclude(
     let (Some(config), Some(worst)) = (cluster.snapshot.config(), worst) else { return decision };
 
     let mut findings = review.findings.clone();
-    findings.extend(course.iter().flat_map(|course| course.steps.notes.iter().cloned()));
+    findings.extend(course.iter().flat_map(|course| course.outcome.notes.iter().cloned()));
     let (unmeasured_nodes, unmeasured) =
         fleet.zip(state).map(|(fleet, state)| paths::unmeasured(fleet, state)).unwrap_or_default();
     findings.extend(unmeasured);
@@ -197,7 +197,7 @@ fn migrating(state: Option<&State>, review: &Review) -> Aspect {
     let verb = if migration.is_forward() { "moving" } else { "rolling back" };
     let [origin, target] = migration.ends();
     let message = format!("{verb} from {origin} to {target}{queued}");
-    ("Migrating", Some(true), format!("{:?}", migration.phase).as_str().into(), message)
+    ("Migrating", Some(true), migration.phase.id().into(), message)
 }
 
 fn node_counts(fleet: &Fleet) -> NodeCounts {
@@ -221,7 +221,7 @@ fn migration(
     snapshot: &Snapshot,
     state: Option<&State>,
     review: &Review,
-    course: Option<Course>,
+    course: Option<MigrationStanding>,
 ) -> Option<MigrationStatus> {
     let proposed = review.proposal.as_ref().map(|(proposal, phase)| Migration {
         phase: *phase,
@@ -233,10 +233,12 @@ fn migration(
         proposed.or(state?.migration.clone())?;
     let planned = review.proposal.as_ref().zip(snapshot.spec());
     let planned = planned.map(|((it, _), spec)| Waves::planned(snapshot, &spec.migration, it).count(&it.pods));
-    let (pods_remaining, waves, steps) = course
-        .map_or((waiting, planned.unwrap_or_default(), Steps::default()), |it| (it.pods_remaining, it.waves, it.steps));
-    let (blockers, omitted) = cap(steps.blockers, |obstacle| &mut obstacle.message);
-    let blockers_omitted = steps.unnamed_blockers + omitted;
+    let (pods_remaining, waves, outcome) = course
+        .map_or((waiting, planned.unwrap_or_default(), PhaseOutcome::default()), |it| {
+            (it.pods_remaining, it.waves, it.outcome)
+        });
+    let (blockers, omitted) = cap(outcome.blockers, |obstacle| &mut obstacle.message);
+    let blockers_omitted = outcome.unnamed_blockers + omitted;
     Some(MigrationStatus {
         plan,
         phase,

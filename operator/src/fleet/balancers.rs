@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 use std::net::IpAddr;
 
-use super::Aim;
+use super::DesiredNetwork;
 use crate::model::{Action, Cluster, Node, Snapshot, Time, elapsed};
 use crate::names::{self, UNBALANCED_LABEL};
 
@@ -11,10 +11,10 @@ use crate::names::{self, UNBALANCED_LABEL};
 const SETTLE_SECONDS: i64 = 30;
 
 /// Labels the node whose turn it is, and takes podnet's label off every other. Someone else's label is left alone.
-pub fn labels(cluster: &Cluster, aim: &Aim) -> Vec<Action> {
+pub fn labels(cluster: &Cluster, desired: &DesiredNetwork) -> Vec<Action> {
     let mut actions = Vec::new();
     for (name, node) in cluster.snapshot.nodes.iter() {
-        let is_wanted = aim.step(name).is_some() && can_spare(cluster.snapshot, name);
+        let is_wanted = desired.step(name).is_some() && can_spare(cluster.snapshot, name);
         // The taint is added on condition of the Node's version, so it goes first.
         let is_tainted = || node.taints.iter().any(|taint| taint.key == names::MOVING_TAINT);
         let since = match is_wanted {

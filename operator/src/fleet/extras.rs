@@ -7,8 +7,8 @@ use podnet_crds::cidr::{self, Family};
 use podnet_crds::{Addressing, Network};
 
 use super::restore::Lost;
-use super::{Aim, Fleet, Member};
-use crate::model::{Cluster, Pod, all_active, home, is_switched, speaks_protocol};
+use super::{DesiredNetwork, Fleet, Member};
+use crate::model::{Cluster, Pod, all_active, is_switched, primary_subnet, speaks_protocol};
 
 /// The most subnets of one family that a node serves from. Two networks of two families then fit its NodeNetwork.
 const MOST_SUBNETS: usize = 4;
@@ -29,7 +29,7 @@ pub fn free_addresses(cluster: &Cluster, member: &Member, family: Family) -> u64
     let subnets = || all_active(member.subnets).filter(move |subnet| Family::of_range(*subnet) == family);
     let is_inside = |address: &IpAddr| subnets().any(|subnet| subnet.contains(address));
     let takes =
-        |pod: &Pod| !pod.shape.host_network && (pod.addresses.is_empty() || pod.addresses.iter().any(is_inside));
+        |pod: &Pod| !pod.template.host_network && (pod.addresses.is_empty() || pod.addresses.iter().any(is_inside));
     let pods = cluster.pods_on(member.name).filter(|(_, pod)| takes(pod));
     subnets().map(cidr::pod_addresses).sum::<u64>().saturating_sub(pods.count() as u64)
 }
@@ -51,34 +51,40 @@ fn full_families(cluster: &Cluster, member: &Member, network: &Network) -> Vec<F
 }
 
 /// The extra subnets that are wanted now.
-pub fn wanted<'a>(cluster: &Cluster, fleet: &Fleet<'a>, aim: &Aim<'a>) -> Vec<Extra<'a>> {
+pub fn wanted<'a>(cluster: &Cluster, fleet: &Fleet<'a>, desired: &DesiredNetwork<'a>) -> Vec<Extra<'a>> {
     let mut extras = Vec::new();
     for member in fleet.with_nodes().filter(|member| member.addressing() == Addressing::Agent) {
-        let (node, network) = (member.name, aim.serving_now(member.name));
+        let (node, network) = (member.name, desired.serving_now(member.name));
         let families = full_families(cluster, member, network).into_iter();
         extras.extend(families.map(|family| Extra { node, network, family, sampled: None }));
     }
     let is_added = |range: &&IpNet| {
-        aim.samples_beyond.is_some_and(|from| from.cidrs.iter().all(|old| !cidr::overlaps(*old, **range)))
+        desired.samples_beyond.is_some_and(|from| from.cidrs.iter().all(|old| !cidr::overlaps(*old, **range)))
     };
-    for range in aim.target.cidrs.iter().filter(is_added).copied() {
-        let (family, network) = (Family::of_range(range), aim.target);
+    for range in desired.target.cidrs.iter().filter(is_added).copied() {
+        let (family, network) = (Family::of_range(range), desired.target);
         let has_one = |member: &&Member| member.subnets.iter().any(|subnet| range.contains(&subnet.cidr));
         // Half of the range stays free for the nodes that need it.
         let most = (network.subnet_count(range) / 2).clamp(1, MOST_SAMPLES) as usize;
         let room = most.saturating_sub(fleet.members.iter().filter(has_one).count());
-        let hosts = fleet.with_nodes().filter(|it| !has_one(it) && home(it.subnets, network, family).is_some());
+        let hosts =
+            fleet.with_nodes().filter(|it| !has_one(it) && primary_subnet(it.subnets, network, family).is_some());
         extras.extend(hosts.take(room).map(|host| Extra { node: host.name, network, family, sampled: Some(range) }));
     }
     extras
 }
 
 /// The extra subnets that a restore of etcd has lost the record of, each with the node that still has it.
-pub fn forgotten<'a>(cluster: &Cluster, fleet: &Fleet<'a>, aim: &Aim, lost: &Lost) -> Vec<(&'a str, IpNet)> {
+pub fn forgotten<'a>(
+    cluster: &Cluster,
+    fleet: &Fleet<'a>,
+    desired: &DesiredNetwork,
+    lost: &Lost,
+) -> Vec<(&'a str, IpNet)> {
     let had = lost.hosts.iter().filter_map(|(node, subnets)| Some((fleet.get(node)?, subnets)));
     let had = had.flat_map(|(member, subnets)| subnets.iter().map(move |subnet| (member, *subnet)));
     let is_extra = |(member, subnet): &(&Member, IpNet)| {
-        let network = aim.serving_on(member.name);
+        let network = desired.serving_on(member.name);
         let is_able = member.addressing() == Addressing::Agent && member.report.is_some_and(speaks_protocol);
         is_able && network.fits(*subnet) && is_switched(member.subnets, network) && !cluster.taken.overlaps(*subnet)
     };

@@ -8,14 +8,14 @@ use podnet_crds::{Addressing, Network, Subnet, SubnetState};
 
 use super::extras::{self, Extra};
 use super::restore::{self, Lost};
-use super::{Aim, Fleet, Member};
-use crate::model::{Cluster, Holdings, Pool, SUBNET_LIMIT, Settings, State, elapsed, home};
+use super::{DesiredNetwork, Fleet, Member};
+use crate::model::{Cluster, Holdings, Pool, SUBNET_LIMIT, Settings, State, elapsed, primary_subnet};
 
 /// How long a new Node is given to get its `podCIDR` from the controller manager.
 const POD_CIDR_SECONDS: i64 = 3;
 
 /// A node that must have a subnet of one family in one network.
-struct Need<'f, 'a> {
+struct SubnetNeed<'f, 'a> {
     member: &'f Member<'a>,
     network: &'a Network,
     family: Family,
@@ -23,7 +23,7 @@ struct Need<'f, 'a> {
     is_bound: bool,
 }
 
-impl Need<'_, '_> {
+impl SubnetNeed<'_, '_> {
     fn is_met_by(&self, subnet: IpNet) -> bool {
         Family::of_range(subnet) == self.family && self.network.fits(subnet)
     }
@@ -43,16 +43,26 @@ impl Need<'_, '_> {
 }
 
 /// The holdings with the subnets that nodes lack, and the nodes for which the target has none left.
-pub fn grant<'a>(cluster: &Cluster<'a>, fleet: &Fleet<'a>, aim: &Aim<'a>) -> (Holdings<'a>, BTreeSet<String>) {
-    let (needs, extras, lost) = (unmet_needs(fleet, aim), extras::wanted(cluster, fleet, aim), Lost::new(cluster));
-    let forgotten = extras::forgotten(cluster, fleet, aim, &lost);
+pub fn grant<'a>(
+    cluster: &Cluster<'a>,
+    fleet: &Fleet<'a>,
+    desired: &DesiredNetwork<'a>,
+) -> (Holdings<'a>, BTreeSet<String>) {
+    let (needs, extras, lost) =
+        (unmet_needs(fleet, desired), extras::wanted(cluster, fleet, desired), Lost::new(cluster));
+    let forgotten = extras::forgotten(cluster, fleet, desired, &lost);
     let is_idle = needs.is_empty() && extras.is_empty() && forgotten.is_empty();
-    if is_idle || restore::holds_allocation(cluster, aim.state, fleet) {
+    if is_idle || restore::holds_allocation(cluster, desired.state, fleet) {
         return (cluster.holdings.clone(), BTreeSet::new());
     }
     let listed = cluster.snapshot.spec().map(|spec| cidr::split(&spec.pod_network.cidrs.join(",")));
-    let mut grants =
-        Grants { cluster, aim, listed, holdings: cluster.holdings.clone(), pool: off_limits(cluster, aim.state) };
+    let mut grants = Grants {
+        cluster,
+        desired,
+        listed,
+        holdings: cluster.holdings.clone(),
+        pool: off_limits(cluster, desired.state),
+    };
     grants.give_back(&needs, &lost, forgotten);
     grants.give_claimed(&needs);
     let starved = grants.give_free(fleet, &needs);
@@ -63,18 +73,18 @@ pub fn grant<'a>(cluster: &Cluster<'a>, fleet: &Fleet<'a>, aim: &Aim<'a>) -> (Ho
 }
 
 /// A node needs subnets where it serves from, and where it is going.
-fn unmet_needs<'f, 'a>(fleet: &'f Fleet<'a>, aim: &Aim<'a>) -> Vec<Need<'f, 'a>> {
+fn unmet_needs<'f, 'a>(fleet: &'f Fleet<'a>, desired: &DesiredNetwork<'a>) -> Vec<SubnetNeed<'f, 'a>> {
     let mut needs = Vec::new();
     for member in fleet.with_nodes() {
-        let networks = [aim.serving_on(member.name), aim.target];
-        let awaits_podnets_cidr = member.node.pod_cidrs.is_empty() && aim.state.settings.sets_pod_cidrs;
-        for &network in &networks[..if aim.all_move { 2 } else { 1 }] {
+        let networks = [desired.serving_on(member.name), desired.target];
+        let awaits_podnets_cidr = member.node.pod_cidrs.is_empty() && desired.state.settings.sets_pod_cidrs;
+        for &network in &networks[..if desired.all_move { 2 } else { 1 }] {
             // On the other side, podnet creates the Node again with a podCIDR of its own choice.
-            let is_own_side = aim.sides.is_none() || network == member.network;
+            let is_own_side = desired.sides.is_none() || network == member.network;
             let is_bound = network.addon.addressing() == Addressing::PodCidr && !awaits_podnets_cidr && is_own_side;
             for family in network.subnet_families() {
-                let need = Need { member, network, family, is_bound };
-                if home(member.subnets, network, family).is_none() || need.unheld_pod_cidr().is_some() {
+                let need = SubnetNeed { member, network, family, is_bound };
+                if primary_subnet(member.subnets, network, family).is_none() || need.unheld_pod_cidr().is_some() {
                     needs.push(need);
                 }
             }
@@ -86,7 +96,7 @@ fn unmet_needs<'f, 'a>(fleet: &'f Fleet<'a>, aim: &Aim<'a>) -> Vec<Need<'f, 'a>>
 /// One pass's grants so far.
 struct Grants<'g, 'a> {
     cluster: &'g Cluster<'a>,
-    aim: &'g Aim<'a>,
+    desired: &'g DesiredNetwork<'a>,
     /// The spec's ranges, in its order.
     listed: Option<Vec<IpNet>>,
     holdings: Holdings<'a>,
@@ -99,12 +109,12 @@ impl<'a> Grants<'_, 'a> {
         self.holdings.entry(node).or_default()
     }
 
-    fn is_met(&mut self, need: &Need<'_, 'a>) -> bool {
-        home(self.subnets(need.member.name), need.network, need.family).is_some()
+    fn is_met(&mut self, need: &SubnetNeed<'_, 'a>) -> bool {
+        primary_subnet(self.subnets(need.member.name), need.network, need.family).is_some()
     }
 
     /// Meets a need with the first of `candidates` that suits it and is free.
-    fn give_first(&mut self, need: &Need<'_, 'a>, candidates: impl Iterator<Item = IpNet>) {
+    fn give_first(&mut self, need: &SubnetNeed<'_, 'a>, candidates: impl Iterator<Item = IpNet>) {
         if self.is_met(need) {
             return;
         }
@@ -116,7 +126,7 @@ impl<'a> Grants<'_, 'a> {
     }
 
     /// After a restore of etcd, a host gets back what it had, and nobody else gets that.
-    fn give_back(&mut self, needs: &[Need<'_, 'a>], lost: &Lost, forgotten_extras: Vec<(&'a str, IpNet)>) {
+    fn give_back(&mut self, needs: &[SubnetNeed<'_, 'a>], lost: &Lost, forgotten_extras: Vec<(&'a str, IpNet)>) {
         for need in needs {
             let had = lost.hosts.get(need.member.name).into_iter().flatten().copied();
             self.give_first(need, had.filter(|cidr| !need.is_bound || need.pod_cidrs().any(|own| own == *cidr)));
@@ -132,7 +142,7 @@ impl<'a> Grants<'_, 'a> {
     }
 
     /// Gives nodes their `podCIDRs` and the subnets that their pods are in, so that no other node takes those.
-    fn give_claimed(&mut self, needs: &[Need<'_, 'a>]) {
+    fn give_claimed(&mut self, needs: &[SubnetNeed<'_, 'a>]) {
         for need in needs {
             if let Some(cidr) = need.unheld_pod_cidr()
                 && self.pool.claim(cidr)
@@ -148,16 +158,16 @@ impl<'a> Grants<'_, 'a> {
     }
 
     /// Meets the other needs from what no pod uses. Returns the nodes for which the target has nothing left.
-    fn give_free(&mut self, fleet: &Fleet, needs: &[Need<'_, 'a>]) -> BTreeSet<String> {
-        let (cluster, aim) = (self.cluster, self.aim);
+    fn give_free(&mut self, fleet: &Fleet, needs: &[SubnetNeed<'_, 'a>]) -> BTreeSet<String> {
+        let (cluster, desired) = (self.cluster, self.desired);
         for pod in cluster.snapshot.pods.unordered().filter(|pod| pod.is_addressed()) {
             for address in &pod.addresses {
                 self.pool.block(*address);
             }
         }
-        let fits = |text: &String| cidr::parse(text).is_ok_and(|cidr| aim.serving.fits(cidr));
+        let fits = |text: &String| cidr::parse(text).is_ok_and(|cidr| desired.serving.fits(cidr));
         let kubernetes_allocates =
-            !aim.state.settings.sets_pod_cidrs && fleet.members.iter().any(|it| it.node.pod_cidrs.iter().any(fits));
+            !desired.state.settings.sets_pod_cidrs && fleet.members.iter().any(|it| it.node.pod_cidrs.iter().any(fits));
         let mut starved = BTreeSet::new();
         for need in needs {
             let Member { name, node, subnets, .. } = *need.member;
@@ -168,7 +178,7 @@ impl<'a> Grants<'_, 'a> {
             }
             if let Some(cidr) = self.take_free(need.network, need.family) {
                 self.subnets(name).push(Subnet { cidr, state: SubnetState::Staged });
-            } else if need.network == aim.target {
+            } else if need.network == desired.target {
                 starved.insert(name.to_owned());
             }
         }
@@ -189,21 +199,27 @@ impl<'a> Grants<'_, 'a> {
     }
 
     fn take_free(&mut self, network: &Network, family: Family) -> Option<IpNet> {
-        let ranges = sources(self.cluster, self.aim, self.listed.as_deref(), network, family);
+        let ranges = sources(self.cluster, self.desired, self.listed.as_deref(), network, family);
         ranges.into_iter().find_map(|range| self.pool.allocate(range, network.mask(family)))
     }
 }
 
 /// The ranges that a subnet of `network` may come from, best first. `listed` is the spec's order.
-fn sources(cluster: &Cluster, aim: &Aim, listed: Option<&[IpNet]>, network: &Network, family: Family) -> Vec<IpNet> {
+fn sources(
+    cluster: &Cluster,
+    desired: &DesiredNetwork,
+    listed: Option<&[IpNet]>,
+    network: &Network,
+    family: Family,
+) -> Vec<IpNet> {
     // Where the target lies inside the serving range, one subnet can serve in both.
     let is_inner = |inner: &IpNet| {
-        aim.target.mask(family) == network.mask(family) && network.cidrs.iter().any(|range| range.contains(inner))
+        desired.target.mask(family) == network.mask(family) && network.cidrs.iter().any(|range| range.contains(inner))
     };
-    let mut ranges = Vec::from_iter(aim.target.ranges(family).filter(is_inner).chain(network.ranges(family)));
+    let mut ranges = Vec::from_iter(desired.target.ranges(family).filter(is_inner).chain(network.ranges(family)));
     // A range that was just added waits until those in use are full, wherever the spec lists it.
     let place = |range: &IpNet| listed.and_then(|listed| listed.iter().position(|it| it == range));
-    ranges.sort_by_key(|range| (!aim.target.cidrs.contains(range), !cluster.taken.overlaps(*range), place(range)));
+    ranges.sort_by_key(|range| (!desired.target.cidrs.contains(range), !cluster.taken.overlaps(*range), place(range)));
     ranges
 }
 

@@ -2,11 +2,11 @@
 
 use podnet_crds::{Addressing, NodeNetworkStatus};
 
-use super::{AddonPod, Aim, Member, Packets, belongs, is_partial, layout, pod_trouble, reason_of, unready};
+use super::{AddonPod, DesiredNetwork, Member, Packets, belongs, is_partial, layout, pod_trouble, reason_of, unready};
 use crate::manifests::image;
 use crate::model::{
-    Cause, Cluster, Guest, KeyedPod, Node, Pod, Presence, Reason, State, Workload, active, digest, elapsed, some_of,
-    speaks_protocol,
+    Cause, Cluster, KeyedPod, Node, Pod, Presence, Reason, State, UnmanagedAddon, Workload, active, digest, elapsed,
+    some_of, speaks_protocol,
 };
 use crate::names;
 
@@ -16,16 +16,16 @@ const PATIENCE_SECONDS: i64 = 20;
 /// Judges a node by its agent's word.
 pub fn by_agent<'a>(
     cluster: &'a Cluster,
-    aim: &Aim<'a>,
+    desired: &DesiredNetwork<'a>,
     workloads: &[Workload],
-    guest: Option<&Guest<'a>>,
+    unmanaged: Option<&UnmanagedAddon<'a>>,
     (name, node, presence): (&'a str, &'a Node, Presence),
 ) -> Member<'a> {
-    let (state, side, role) = (aim.state, aim.network(name), aim.role(name));
+    let (state, side, role) = (desired.state, desired.network(name), desired.role(name));
     let agent = AddonPod::on(cluster, name, (names::NAMESPACE, names::AGENT)).pod;
-    let guest = guest.filter(|guest| guest.kind == side.addon);
+    let unmanaged = unmanaged.filter(|unmanaged| unmanaged.kind == side.addon);
     let own = workloads.iter().find(|it| it.addon == Some(side.addon)).map(|it| (names::NAMESPACE, it.name));
-    let addon = guest.map(Guest::place).or(own).map(|place| AddonPod::on(cluster, name, place));
+    let addon = unmanaged.map(UnmanagedAddon::place).or(own).map(|place| AddonPod::on(cluster, name, place));
     let pods = || [agent].into_iter().chain(addon.map(|addon| addon.pod));
 
     let network = cluster.snapshot.node_networks.get(name);
@@ -35,8 +35,8 @@ pub fn by_agent<'a>(
         own_report.is_some_and(speaks_protocol) && !agent.is_some_and(|(_, pod)| is_outdated(state, workloads, pod));
     let mut outdated: Vec<KeyedPod> = Vec::new();
     for (key, pod) in pods().flatten() {
-        // A guest's own DaemonSet replaces its pods.
-        if guest.is_some_and(|guest| guest.owns(pod)) {
+        // An unmanaged addon's own DaemonSet replaces its pods.
+        if unmanaged.is_some_and(|unmanaged| unmanaged.owns(pod)) {
             continue;
         }
         if is_outdated(state, workloads, pod) || has_current_agent && is_stuck(state, pod) {
@@ -78,13 +78,13 @@ pub fn by_agent<'a>(
 }
 
 fn is_outdated(state: &State, workloads: &[Workload], pod: &Pod) -> bool {
-    let revision = pod.shape.labels.get(names::REVISION_LABEL).or(state.adopted.as_ref().map(|it| &it.revision));
+    let revision = pod.template.labels.get(names::REVISION_LABEL).or(state.adopted.as_ref().map(|it| &it.revision));
     !workloads.iter().any(|workload| belongs(pod, workload.name) && Some(&workload.revision) == revision)
 }
 
 /// A pod that cannot start may only have got its supervisor from a bad image.
 fn is_stuck(state: &State, pod: &Pod) -> bool {
-    let Some(source) = pod.shape.labels.get(names::SUPERVISOR_LABEL) else { return false };
+    let Some(source) = pod.template.labels.get(names::SUPERVISOR_LABEL) else { return false };
     pod.cannot_start() && *source != digest(image(&state.template), 10)
 }
 
@@ -118,7 +118,7 @@ fn diagnose(member: &Member, cluster: &Cluster, state: &State) -> Option<Cause> 
     if trouble.is_some() {
         return trouble;
     }
-    if member.network.addon.is_guest()
+    if member.network.addon.is_unmanaged()
         && let Some(pod) = member.addon_pod()
         && let Some(cause) = unready(cluster, pod)
     {
@@ -153,7 +153,7 @@ fn pods_lack_network(member: &Member, cluster: &Cluster, state: &State) -> Optio
         let message = format!("`podnet uninstall` took the network from {}: delete those pods", some_of(cut_off));
         return Some(Reason::PodsCutOff.fault(message));
     }
-    if !member.updated || state.applied.addon.is_guest() {
+    if !member.updated || state.applied.addon.is_unmanaged() {
         return None;
     }
     let message = layout::mismatch(cluster, &state.template.layout, member.name, member.node)?;

@@ -33,7 +33,7 @@ fn wanted_conf_dir<'a>(cluster: &Cluster<'a>, layout: &Layout, name: &str, node:
 /// Whether a pod has waited long for an address, and none on the node has one.
 fn no_pod_starts(cluster: &Cluster, name: &str) -> bool {
     let mut has_waited = false;
-    for (_, pod) in cluster.pods_on(name).filter(|(_, pod)| !pod.shape.host_network) {
+    for (_, pod) in cluster.pods_on(name).filter(|(_, pod)| !pod.template.host_network) {
         if pod.is_addressed() {
             return false;
         }

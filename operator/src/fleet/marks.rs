@@ -3,34 +3,34 @@
 use ipnet::IpNet;
 use podnet_crds::Addressing;
 
-use super::{Aim, Fleet, Member, guests, is_partial, reason_of};
+use super::{DesiredNetwork, Fleet, Member, is_partial, reason_of, unmanaged_addons};
 use crate::model::{Action, Cluster, Cordon, Node, Reason, State, Step, active, allocating_managers};
 use crate::names::{MOVING_TAINT, STARTUP_TAINT, UNMOVED_TAINT};
 
 /// Brings what podnet keeps on every Node up to date, apart from the taints.
-pub fn keep(cluster: &Cluster, aim: &Aim, fleet: &Fleet) -> Vec<Action> {
-    let mut actions = guests::labels(aim, fleet);
+pub fn keep(cluster: &Cluster, desired: &DesiredNetwork, fleet: &Fleet) -> Vec<Action> {
+    let mut actions = unmanaged_addons::labels(desired, fleet);
     if let Some(tracker) = fleet.tracker {
-        return [actions, tracker.keep_nodes(cluster, aim.state)].concat();
+        return [actions, tracker.keep_nodes(cluster, desired.state)].concat();
     }
     let is_over = |member: &&Member| member.node.cut_off.is_some() && member.still_cut_off(cluster).is_empty();
-    // The condition is a guest's own to keep. But in a move, podnet may have set it before the guest came.
-    let is_ours = |member: &&Member| !member.network.addon.is_guest() || aim.sides.is_some();
-    actions.extend(record_subnets(cluster, aim, fleet));
+    // The condition is an unmanaged addon's own to keep. But in a move, podnet may have set it before the unmanaged addon came.
+    let is_ours = |member: &&Member| !member.network.addon.is_unmanaged() || desired.sides.is_some();
+    actions.extend(record_subnets(cluster, desired, fleet));
     actions.extend(fleet.with_nodes().filter(is_ours).filter_map(network_unavailable));
     actions.extend(fleet.with_nodes().filter(is_over).map(|member| Action::DropCutOff { node: member.name.into() }));
     actions
 }
 
 /// Brings every Node's copy of its subnets, and its `podCIDR`, up to date.
-pub fn record_subnets(cluster: &Cluster, aim: &Aim, fleet: &Fleet) -> Vec<Action> {
+pub fn record_subnets(cluster: &Cluster, desired: &DesiredNetwork, fleet: &Fleet) -> Vec<Action> {
     let mirrors = cluster.snapshot.nodes.iter().filter(|(name, node)| node.mirror != cluster.subnets(name));
     let mirrors = mirrors.map(|(name, node)| Action::MirrorSubnets {
         node: name.into(),
         uid: node.uid.clone(),
         subnets: cluster.subnets(name).to_vec(),
     });
-    let pod_cidrs = fleet.with_nodes().filter_map(|member| pod_cidrs(cluster, aim, member));
+    let pod_cidrs = fleet.with_nodes().filter_map(|member| pod_cidrs(cluster, desired, member));
     mirrors.chain(pod_cidrs).collect()
 }
 
@@ -55,15 +55,15 @@ pub fn cordons(cluster: &Cluster, state: &State) -> Vec<Action> {
 }
 
 /// The next change to each Node's taints.
-pub fn taints(cluster: &Cluster, aim: &Aim, fleet: &Fleet) -> Vec<Action> {
+pub fn taints(cluster: &Cluster, desired: &DesiredNetwork, fleet: &Fleet) -> Vec<Action> {
     let nodes = cluster.snapshot.nodes.iter();
-    nodes.filter_map(|(name, node)| taint(cluster, aim, fleet.get(name), name, node)).collect()
+    nodes.filter_map(|(name, node)| taint(cluster, desired, fleet.get(name), name, node)).collect()
 }
 
 /// Gives a node its subnets as `podCIDR`s, once they are published and so sure to be its own.
-fn pod_cidrs(cluster: &Cluster, aim: &Aim, member: &Member) -> Option<Action> {
-    let due = aim.state.settings.sets_pod_cidrs
-        && aim.step(member.name) != Some(Step::Recreating)
+fn pod_cidrs(cluster: &Cluster, desired: &DesiredNetwork, member: &Member) -> Option<Action> {
+    let due = desired.state.settings.sets_pod_cidrs
+        && desired.step(member.name) != Some(Step::Recreating)
         && member.addressing() == Addressing::PodCidr
         && member.node.pod_cidrs.is_empty();
     // The record of a node that has just changed sides still has the other side's subnet Active.
@@ -78,9 +78,15 @@ fn pod_cidrs(cluster: &Cluster, aim: &Aim, member: &Member) -> Option<Action> {
 }
 
 /// The next change to a node's taints. A turn uses taints with keys of podnet's own, so it cannot undo anyone's cordon.
-fn taint(cluster: &Cluster, aim: &Aim, member: Option<&Member>, name: &str, node: &Node) -> Option<Action> {
+fn taint(
+    cluster: &Cluster,
+    desired: &DesiredNetwork,
+    member: Option<&Member>,
+    name: &str,
+    node: &Node,
+) -> Option<Action> {
     let (has_turn, unmoved) =
-        (aim.step(name).is_some(), member.is_some() && aim.steers && aim.network(name) != aim.target);
+        (desired.step(name).is_some(), member.is_some() && desired.steers && desired.network(name) != desired.target);
     let wanted = [
         (MOVING_TAINT, "NoSchedule", Some(has_turn)),
         (UNMOVED_TAINT, "PreferNoSchedule", Some(unmoved)),
@@ -104,7 +110,7 @@ fn taint(cluster: &Cluster, aim: &Aim, member: Option<&Member>, name: &str, node
 fn network_unavailable(member: &Member) -> Option<Action> {
     let (unavailable, reason, message) = match member.report {
         _ if member.working && !member.is_untried() => (false, "PodnetReady", "the pod network works on this node"),
-        _ if member.network.addon.is_guest() => return None,
+        _ if member.network.addon.is_unmanaged() => return None,
         Some(report) if !report.ready && !is_partial(report) && reason_of(report) != Reason::SplitRing => {
             (true, &*report.reason, &*report.message)
         }

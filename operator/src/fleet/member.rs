@@ -3,12 +3,13 @@
 use podnet_crds::{Addressing, Network, NodeNetworkStatus, Subnet};
 
 use crate::model::{
-    Cause, Cluster, Hitch, KeyedPod, Kubelet, Node, ObjectRef, Obstacle, Pod, Presence, Reason, Symptom, elapsed,
+    Cause, Cluster, KeyedPod, Kubelet, Node, ObjectRef, Obstacle, Pod, Presence, Reason, Symptom, WaitingReason,
+    elapsed,
 };
 use crate::names;
 
-/// How long a guest's pod may take to turn ready. Such manifests probe it about every ten seconds.
-pub const GUEST_PATIENCE_SECONDS: i64 = 40;
+/// How long an unmanaged addon's pod may take to turn ready. Such manifests probe it about every ten seconds.
+pub const UNMANAGED_PATIENCE_SECONDS: i64 = 40;
 
 /// One node.
 pub struct Member<'a> {
@@ -68,20 +69,20 @@ impl<'a> AddonPod<'a> {
     /// Finds a node's newest pod of a DaemonSet, given by its namespace and name.
     pub fn on(cluster: &Cluster<'a>, node: &str, (namespace, daemon_set): (&'a str, &'a str)) -> Self {
         let is_its = |(_, pod): &KeyedPod| {
-            pod.shape.namespace == namespace && pod.is_of(daemon_set) && !cluster.snapshot.memory.is_leaving(pod)
+            pod.template.namespace == namespace && pod.is_of(daemon_set) && !cluster.snapshot.memory.is_leaving(pod)
         };
-        let pod = cluster.snapshot.pods.residents(node).filter(is_its).max_by_key(|(_, pod)| pod.created);
+        let pod = cluster.snapshot.pods.drivers(node).filter(is_its).max_by_key(|(_, pod)| pod.created);
         Self { namespace, daemon_set, pod }
     }
 }
 
-/// Why a guest's running pod does not count yet, or no longer does.
+/// Why an unmanaged addon's running pod does not count yet, or no longer does.
 pub fn unready(cluster: &Cluster, (key, pod): KeyedPod) -> Option<Cause> {
     if pod.ready {
         return None;
     }
     let (namespace, name) = key.split_once('/')?;
-    if elapsed(pod.since, cluster.now, GUEST_PATIENCE_SECONDS) {
+    if elapsed(pod.since, cluster.now, UNMANAGED_PATIENCE_SECONDS) {
         Some(Reason::AddonDown.fault(format!("{name} is not ready: see `kubectl -n {namespace} logs {name}`")))
     } else {
         Some(Reason::AddonStarting.under_way(format!("{name} is starting")))
@@ -102,7 +103,7 @@ pub fn reason_of(report: &NodeNetworkStatus) -> Reason {
 
 /// Whether a pod is of this DaemonSet in podnet's namespace.
 pub fn belongs(pod: &Pod, daemon_set: &str) -> bool {
-    pod.shape.namespace == names::NAMESPACE && pod.is_of(daemon_set)
+    pod.template.namespace == names::NAMESPACE && pod.is_of(daemon_set)
 }
 
 /// Whether a pod is the agent's.
@@ -123,9 +124,9 @@ pub fn pod_trouble(namespace: &str, daemon_set: &str, pod: Option<KeyedPod>) -> 
     };
     let (name, waiting) = (key.rsplit('/').next().unwrap_or(key), pod.waiting.as_deref()?);
     let detail = format!("{name} is in {}: {}", waiting.reason, waiting.message.trim());
-    Some(match waiting.hitch() {
-        Hitch::Starting => starting.under_way(format!("{name} is starting")),
-        Hitch::Image => Reason::ImagePull.fault(format!("{detail}; fix the image or its pull secret")),
+    Some(match waiting.cause() {
+        WaitingReason::Starting => starting.under_way(format!("{name} is starting")),
+        WaitingReason::Image => Reason::ImagePull.fault(format!("{detail}; fix the image or its pull secret")),
         _ => Reason::CrashLoop.fault(format!("{detail}; see `kubectl -n {namespace} logs {name}`")),
     })
 }

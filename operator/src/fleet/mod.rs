@@ -1,11 +1,10 @@
-//! Keeps the nodes in line with an [`Aim`]: their subnets, the peer table, their marks and their pods. No I/O.
+//! Keeps the nodes in line with an [`DesiredNetwork`]: their subnets, the peer table, their marks and their pods. No I/O.
 
-mod aim;
 pub mod balancers;
 mod claims;
+mod desired;
 mod extras;
 mod grants;
-pub mod guests;
 mod judge;
 pub mod layout;
 pub mod marks;
@@ -17,6 +16,7 @@ pub mod restore;
 pub mod rollout;
 mod roster;
 pub mod subnets;
+pub mod unmanaged_addons;
 pub mod usage;
 
-pub use {aim::*, extras::free_addresses, member::*, roster::*};
+pub use {desired::*, extras::free_addresses, member::*, roster::*};

@@ -4,9 +4,10 @@ use std::collections::BTreeSet;
 
 use podnet_crds::{AddonType, PathReport};
 
-use super::{Aim, Fleet, Member, Packets};
+use super::{DesiredNetwork, Fleet, Member, Packets};
+use crate::model::blame;
 use crate::model::{
-    CONFIG, Cluster, Finding, Kubelet, Loss, Node, Reason, State, blame, elapsed, explain, some_of, speaks_protocol,
+    CONFIG, Cluster, Finding, Kubelet, Loss, Node, Reason, State, elapsed, explain, some_of, speaks_protocol,
 };
 
 /// How long after its pods start a node's losses may still be left over from their restart.
@@ -40,8 +41,8 @@ fn has_new_pod(cluster: &Cluster, member: &Member) -> bool {
 }
 
 /// Gives each node its verdict. `carrier` says what an addon's traffic travels as.
-pub fn judge(cluster: &Cluster, aim: &Aim, fleet: &mut Fleet, carrier: impl Fn(AddonType) -> String) {
-    if aim.state.settings.skips_checks {
+pub fn judge(cluster: &Cluster, desired: &DesiredNetwork, fleet: &mut Fleet, carrier: impl Fn(AddonType) -> String) {
+    if desired.state.settings.skips_checks {
         return;
     }
     let (mut losses, mut doubted) = (Vec::new(), BTreeSet::new());

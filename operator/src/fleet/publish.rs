@@ -7,11 +7,11 @@ use ipnet::IpNet;
 use podnet_crds::cidr::Family;
 use podnet_crds::{Addressing, SubnetState};
 
-use super::{Aim, Due, Fleet, Member, claims, guests, is_agent, restore};
+use super::{DesiredNetwork, Due, Fleet, Member, claims, is_agent, restore, unmanaged_addons};
 use crate::manifests::selects;
 use crate::model::{
-    Action, ByNode, Cluster, Duty, GUEST_TRANSIT_PORT, Guest, Header, KeyedPod, Lineage, Map, Migration, Part, Peer,
-    PolicyTerms, Pool, Presence, Role, Shard, ShardSize, Stage, State, Step, Turn, home,
+    Action, ByNode, Cluster, Duty, Header, KeyedPod, Lineage, Map, Migration, Part, Peer, PolicyTerms, Pool, Presence,
+    Role, Shard, ShardSize, Stage, State, Step, Turn, UNMANAGED_TRANSIT_PORT, UnmanagedAddon, primary_subnet,
 };
 use crate::names;
 
@@ -19,15 +19,15 @@ use crate::names;
 const NAMESPACE_LIMIT: usize = 500;
 
 /// Writes the parts of the table that differ from what they should be.
-pub fn publish(cluster: &Cluster, fleet: &Fleet, aim: &Aim) -> Vec<Action> {
+pub fn publish(cluster: &Cluster, fleet: &Fleet, desired: &DesiredNetwork) -> Vec<Action> {
     // Agents keep their copy of a lost shard, which alone has the address of a Node that is being re-created.
     let is_lost = |member: &Member| !member.has_node() && !cluster.table.peers.contains_key(member.name);
     if !cluster.table.is_whole() && fleet.members.iter().any(is_lost) {
         return Vec::new();
     }
-    let shards = arrange(cluster, peers(cluster, aim, fleet.guest.as_ref()));
-    let mut header = header(cluster, aim, &shards);
-    if let (Some(header), None) = (&mut header, aim.state.running()) {
+    let shards = arrange(cluster, peers(cluster, desired, fleet.unmanaged.as_ref()));
+    let mut header = header(cluster, desired, &shards);
+    if let (Some(header), None) = (&mut header, desired.state.running()) {
         restore::advance(cluster, fleet, header);
     }
     let changed =
@@ -46,12 +46,12 @@ fn write(cluster: &Cluster, part: Part) -> Action {
 }
 
 /// Whether the published table says where everything is, now that a node has joined its new side, or its old one again.
-fn has_joined(cluster: &Cluster, aim: &Aim, migration: &Migration, shards: &[Shard]) -> bool {
-    let is_given_up = |turn: &Turn| aim.halted || aim.network(&turn.node) == aim.target;
+fn has_joined(cluster: &Cluster, desired: &DesiredNetwork, migration: &Migration, shards: &[Shard]) -> bool {
+    let is_given_up = |turn: &Turn| desired.halted || desired.network(&turn.node) == desired.target;
     let opens = |turn: &&Turn| turn.step == Step::Joining || turn.step == Step::Draining && is_given_up(turn);
     let Some(turn) = migration.turn().filter(opens) else { return false };
     let report = cluster.report(&turn.node);
-    let role = aim.role(&turn.node).map(|role| role.id());
+    let role = desired.role(&turn.node).map(|role| role.id());
     // The peer that gave the node its addresses may not have said so yet.
     let mut claimed = Pool::default();
     let reachable = shards
@@ -65,29 +65,35 @@ fn has_joined(cluster: &Cluster, aim: &Aim, migration: &Migration, shards: &[Sha
 }
 
 /// Whether the table gives a node a role.
-fn takes_part(cluster: &Cluster, aim: &Aim, node: &str) -> bool {
+fn takes_part(cluster: &Cluster, desired: &DesiredNetwork, node: &str) -> bool {
     // A node that is no longer selected keeps its role for as long as anything on it could be affected by losing it.
     let is_affected = |pod: &KeyedPod| pod.1.is_addressed() || is_agent(pod);
     match cluster.snapshot.nodes.get(node) {
-        Some(found) if selects(&aim.state.template, found) => true,
+        Some(found) if selects(&desired.state.template, found) => true,
         Some(_) => cluster.is_set_up(node) && cluster.may_have_pod(node, is_affected),
         None => cluster.table.peers.contains_key(node),
     }
 }
 
 /// A node's role, with what it claims. `subnets` are those that are routed to it.
-fn role_of(cluster: &Cluster, aim: &Aim, guest: Option<&Guest>, node: &str, subnets: &[IpNet]) -> Option<Role> {
-    if !takes_part(cluster, aim, node) {
+fn role_of(
+    cluster: &Cluster,
+    desired: &DesiredNetwork,
+    unmanaged: Option<&UnmanagedAddon>,
+    node: &str,
+    subnets: &[IpNet],
+) -> Option<Role> {
+    if !takes_part(cluster, desired, node) {
         return None;
     }
-    if let Some(leave) = leave_remnant(cluster, aim, node) {
+    if let Some(leave) = leave_remnant(cluster, desired, node) {
         return Some(leave);
     }
-    let mut role = aim.role(node)?;
-    if let Some(guest) = guest
-        && guest.kind == role.addon
+    let mut role = desired.role(node)?;
+    if let Some(unmanaged) = unmanaged
+        && unmanaged.kind == role.addon
     {
-        guests::claim(cluster, aim, guest, node, &mut role);
+        unmanaged_addons::claim(cluster, desired, unmanaged, node, &mut role);
         return Some(role);
     }
     role.claims = match role.addon.addressing() {
@@ -97,7 +103,7 @@ fn role_of(cluster: &Cluster, aim: &Aim, guest: Option<&Guest>, node: &str, subn
             let leases = cluster.addon_report(node).into_iter().flat_map(|report| &report.claims);
             leases.filter(|lease| subnets.contains(lease)).copied().collect()
         }
-        _ if aim.transit => claims::of(cluster, aim.network(node), node),
+        _ if desired.transit => claims::of(cluster, desired.network(node), node),
         _ => Vec::new(),
     };
     Some(role)
@@ -120,21 +126,26 @@ fn addresses_of(cluster: &Cluster, node: &str) -> Vec<IpAddr> {
 }
 
 /// A node's entry in the table, if it needs one.
-fn peer_of(cluster: &Cluster, aim: &Aim, guest: Option<&Guest>, node: &str) -> Option<Peer> {
-    let withdrawn = aim.withdrawn(cluster, node);
+fn peer_of(
+    cluster: &Cluster,
+    desired: &DesiredNetwork,
+    unmanaged: Option<&UnmanagedAddon>,
+    node: &str,
+) -> Option<Peer> {
+    let withdrawn = desired.withdrawn(cluster, node);
     let routed = cluster.subnets(node).iter().filter(|subnet| !withdrawn.contains(&subnet.cidr));
     let (subnets, states): (Vec<IpNet>, Vec<SubnetState>) = routed.map(|it| (it.cidr, it.state)).unzip();
-    let role = role_of(cluster, aim, guest, node, &subnets).map(Box::new);
+    let role = role_of(cluster, desired, unmanaged, node, &subnets).map(Box::new);
     if subnets.is_empty() && role.is_none() || cluster.is_released(node) {
         return None;
     }
     Some(Peer { addresses: addresses_of(cluster, node), subnets, states, role })
 }
 
-fn peers<'a>(cluster: &Cluster<'a>, aim: &Aim, guest: Option<&Guest>) -> ByNode<'a, Peer> {
+fn peers<'a>(cluster: &Cluster<'a>, desired: &DesiredNetwork, unmanaged: Option<&UnmanagedAddon>) -> ByNode<'a, Peer> {
     let mut peers = ByNode::default();
     for &node in cluster.holdings.keys() {
-        if let Some(peer) = peer_of(cluster, aim, guest, node) {
+        if let Some(peer) = peer_of(cluster, desired, unmanaged, node) {
             peers.insert(node, peer);
         }
     }
@@ -150,50 +161,52 @@ fn arrange(cluster: &Cluster, mut peers: ByNode<Peer>) -> Vec<Shard> {
     let count = table.shards.keys().map(|index| index + 1).chain(table.header.map(|header| header.shards)).max();
     let mut shards = vec![Shard::new(); count.unwrap_or(0).min(usize::from(u16::MAX))];
     for (index, shard) in shards.iter_mut().enumerate() {
-        let residents = table.shards.get(&index).into_iter().flat_map(|shard| shard.keys());
-        shard.extend(residents.filter_map(|node| Some((node.clone(), peers.swap_remove(node.as_str())?))));
+        let drivers = table.shards.get(&index).into_iter().flat_map(|shard| shard.keys());
+        shard.extend(drivers.filter_map(|node| Some((node.clone(), peers.swap_remove(node.as_str())?))));
     }
     peers.sort_keys();
-    let mut homeless = peers.into_iter().map(|(node, peer)| (node.to_owned(), peer)).peekable();
+    let mut without_subnet = peers.into_iter().map(|(node, peer)| (node.to_owned(), peer)).peekable();
     for exists in [false, true] {
         for (_, shard) in shards.iter_mut().enumerate().filter(|(index, _)| table.shards.contains_key(index) == exists)
         {
             let room = size.saturating_sub(shard.len());
-            shard.extend(homeless.by_ref().take(room));
+            shard.extend(without_subnet.by_ref().take(room));
         }
     }
-    while homeless.peek().is_some() {
-        shards.push(homeless.by_ref().take(size).collect());
+    while without_subnet.peek().is_some() {
+        shards.push(without_subnet.by_ref().take(size).collect());
     }
     shards
 }
 
 /// Whether a node has a subnet of the target in each family, or needs none.
-fn has_home(cluster: &Cluster, aim: &Aim, node: &str) -> bool {
+fn has_primary_subnet(cluster: &Cluster, desired: &DesiredNetwork, node: &str) -> bool {
     let subnets = cluster.subnets(node);
     let is_selected = match cluster.snapshot.nodes.get(node) {
-        Some(found) => selects(&aim.state.template, found),
+        Some(found) => selects(&desired.state.template, found),
         // A Node that may be coming back needs its new subnet confirmed like any other.
         None => !subnets.is_empty() && !cluster.is_released(node),
     };
-    if !is_selected || !aim.all_move {
+    if !is_selected || !desired.all_move {
         return true;
     }
-    aim.target.subnet_families().into_iter().all(|family| home(subnets, aim.target, family).is_some())
+    desired.target.subnet_families().into_iter().all(|family| primary_subnet(subnets, desired.target, family).is_some())
 }
 
 /// Whether the published table has all that the migration's checkpoint stands for.
-fn is_checkpoint_due(cluster: &Cluster, aim: &Aim, shards: &[Shard]) -> bool {
+fn is_checkpoint_due(cluster: &Cluster, desired: &DesiredNetwork, shards: &[Shard]) -> bool {
     let table = &cluster.table;
-    match aim.due {
-        Some(Due::Homes) => {
+    match desired.due {
+        Some(Due::PrimarySubnets) => {
             let published =
                 |(node, peer): (&String, &Peer)| peer.subnets.iter().all(|subnet| table.lists(node, *subnet));
-            shards.iter().flatten().all(published) && cluster.holdings.keys().all(|node| has_home(cluster, aim, node))
+            shards.iter().flatten().all(published)
+                && cluster.holdings.keys().all(|node| has_primary_subnet(cluster, desired, node))
         }
         Some(Due::AtOnce) => true,
         Some(Due::Withdrawn) => {
-            let lists_leaving = |node: &&str| cluster.leaving(node, aim.target).any(|subnet| table.lists(node, subnet));
+            let lists_leaving =
+                |node: &&str| cluster.leaving(node, desired.target).any(|subnet| table.lists(node, subnet));
             // Agents remove no route while a shard is missing.
             table.is_whole() && !table.peers.keys().any(lists_leaving)
         }
@@ -202,12 +215,12 @@ fn is_checkpoint_due(cluster: &Cluster, aim: &Aim, shards: &[Shard]) -> bool {
 }
 
 /// What the agents are to confirm. It stays as it is until another is due.
-fn checkpoint(cluster: &Cluster, aim: &Aim, shards: &[Shard]) -> String {
-    if let Some(migration) = aim.state.running() {
-        if has_joined(cluster, aim, migration, shards) {
+fn checkpoint(cluster: &Cluster, desired: &DesiredNetwork, shards: &[Shard]) -> String {
+    if let Some(migration) = desired.state.running() {
+        if has_joined(cluster, desired, migration, shards) {
             return migration.barrier();
         }
-        if is_checkpoint_due(cluster, aim, shards) {
+        if is_checkpoint_due(cluster, desired, shards) {
             return migration.checkpoint();
         }
     }
@@ -215,40 +228,40 @@ fn checkpoint(cluster: &Cluster, aim: &Aim, shards: &[Shard]) -> String {
 }
 
 /// `None` while a header would pass off a table with missing shards as whole.
-fn header(cluster: &Cluster, aim: &Aim, shards: &[Shard]) -> Option<Header> {
+fn header(cluster: &Cluster, desired: &DesiredNetwork, shards: &[Shard]) -> Option<Header> {
     let table = &cluster.table;
     let present = (0..shards.len()).take_while(|index| table.shards.contains_key(index)).count();
     if table.header.is_none() && present < shards.len() {
         return None;
     }
     let routed = shards.iter().flat_map(Shard::values).chain(table.peers.values().copied());
-    let mut ranges = aim.target.cidrs.clone();
-    if let Some(migration) = aim.state.running()
-        && !aim.withdraw
+    let mut ranges = desired.target.cidrs.clone();
+    if let Some(migration) = desired.state.running()
+        && !desired.withdraw
     {
         ranges.extend(&migration.origin().cidrs);
     }
     ranges.extend(routed.flat_map(|peer| &peer.subnets));
 
     Some(Header {
-        backend: aim.datapath.map_or(aim.state.settings.backend, |datapath| datapath.backend),
-        mtu: aim.datapath.map(|datapath| datapath.mtu.unwrap_or(0)),
-        retuning: aim.retuning,
+        backend: desired.datapath.map_or(desired.state.settings.backend, |datapath| datapath.backend),
+        mtu: desired.datapath.map(|datapath| datapath.mtu.unwrap_or(0)),
+        retuning: desired.retuning,
         pod_ranges: IpNet::aggregate(&ranges),
-        non_masquerade: aim.state.settings.non_masquerade.clone(),
+        non_masquerade: desired.state.settings.non_masquerade.clone(),
         shards: present.max(table.header.map_or(0, |header| header.shards)),
-        transit: aim.transit,
-        transit_port: aim
+        transit: desired.transit,
+        transit_port: desired
             .state
             .running()
-            .filter(|it| aim.transit && it.to.addon.is_guest())
-            .map(|_| GUEST_TRANSIT_PORT),
-        policy: policy_terms(cluster, aim.state),
-        checkpoint: checkpoint(cluster, aim, shards),
+            .filter(|it| desired.transit && it.to.addon.is_unmanaged())
+            .map(|_| UNMANAGED_TRANSIT_PORT),
+        policy: policy_terms(cluster, desired.state),
+        checkpoint: checkpoint(cluster, desired, shards),
         forget: table.header.map(|header| header.forget.clone()).unwrap_or_default(),
-        audit: aim.audit,
+        audit: desired.audit,
         // A trial of another backend or MTU goes by the same means.
-        checks: !aim.state.settings.skips_checks || aim.retuning.is_some_and(|it| it.stage <= Stage::Try),
+        checks: !desired.state.settings.skips_checks || desired.retuning.is_some_and(|it| it.stage <= Stage::Try),
     })
 }
 
@@ -268,11 +281,11 @@ fn policy_terms(cluster: &Cluster, state: &State) -> Option<PolicyTerms> {
 
 /// The order to take an earlier network off a host, as when a machine comes back under a new Node. It is given only
 /// once both the host and the API server say that no pod uses it.
-fn leave_remnant(cluster: &Cluster, aim: &Aim, node: &str) -> Option<Role> {
+fn leave_remnant(cluster: &Cluster, desired: &DesiredNetwork, node: &str) -> Option<Role> {
     let remnant = cluster.report(node)?.remnant.as_ref()?;
-    let network = aim.network(node);
+    let network = desired.network(node);
     let is_wanted = remnant.addon == network.addon && remnant.ranges == network.cidrs;
-    let is_leaving = aim.role(node).is_some_and(|role| role.duty == Duty::Leave);
+    let is_leaving = desired.role(node).is_some_and(|role| role.duty == Duty::Leave);
     let is_used = !remnant.unused || cluster.may_have_pod(node, |(_, pod)| pod.is_addressed());
     let leave = Role { addon: remnant.addon, ranges: remnant.ranges.clone(), duty: Duty::Leave, ..Role::default() };
     (!is_wanted && !is_leaving && !is_used).then_some(leave)

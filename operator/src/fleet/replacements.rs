@@ -76,7 +76,7 @@ fn witnesses<'f, 'a>(cluster: &Cluster, fleet: &'f Fleet<'a>) -> Vec<&'f Member<
     };
     let is_suspect = |member: &Member| {
         // Where the watch has yet to show a restart or the pod that follows, that may be running already.
-        let mut agents = cluster.snapshot.pods.residents(member.name).filter(is_agent);
+        let mut agents = cluster.snapshot.pods.drivers(member.name).filter(is_agent);
         member.outdated.is_empty() && member.pods().any(is_of_this_rollout)
             || agents.all(|(_, pod)| cluster.snapshot.memory.is_unseen(pod))
     };
@@ -107,7 +107,7 @@ fn is_down(cluster: &Cluster, member: &Member) -> bool {
 
 /// Whether it has the new pods, or has lost an old one.
 fn has_begun_update(member: &Member) -> bool {
-    let lacks_addon_pod = member.addon.is_some_and(|addon| addon.pod.is_none()) && !member.network.addon.is_guest();
+    let lacks_addon_pod = member.addon.is_some_and(|addon| addon.pod.is_none()) && !member.network.addon.is_unmanaged();
     member.outdated.is_empty() || member.agent.is_none() || lacks_addon_pod
 }
 

@@ -142,5 +142,5 @@ fn worst_node(fleet: &Fleet) -> Option<Obstacle> {
 /// Whether a node has an agent pod of another revision, even one that is stopping.
 fn has_outdated_agent(cluster: &Cluster, fleet: &Fleet, member: &Member) -> bool {
     let mut agents = cluster.pods_on(member.name).filter(is_agent);
-    agents.any(|(_, pod)| pod.shape.labels.get(names::REVISION_LABEL) != Some(&fleet.agent_revision))
+    agents.any(|(_, pod)| pod.template.labels.get(names::REVISION_LABEL) != Some(&fleet.agent_revision))
 }

@@ -5,9 +5,9 @@ use std::collections::BTreeSet;
 use ipnet::IpNet;
 use podnet_crds::Network;
 
-use super::{Aim, Member, belongs, judge};
+use super::{DesiredNetwork, Member, belongs, judge};
 use crate::manifests::{Occupied, keep_supervisor, selects, stay_on};
-use crate::model::{Action, Cluster, Guest, KeyedNode, Node, Presence, Reason, State, Workload};
+use crate::model::{Action, Cluster, KeyedNode, Node, Presence, Reason, State, UnmanagedAddon, Workload};
 
 /// Stands in for the agent with an addon that podnet does not run.
 pub trait Tracker {
@@ -30,7 +30,7 @@ pub struct Fleet<'a> {
     pub workloads: Vec<Workload>,
     pub tracker: Option<&'a dyn Tracker>,
     /// The addon that something else installs, if any node has it or is to get it.
-    pub guest: Option<Guest<'a>>,
+    pub unmanaged: Option<UnmanagedAddon<'a>>,
     /// The revision of the agent, and of the probe pods that share its image.
     pub agent_revision: String,
 }
@@ -39,13 +39,13 @@ impl<'a> Fleet<'a> {
     /// Judges every node.
     pub fn new(
         cluster: &'a Cluster,
-        aim: &Aim<'a>,
+        desired: &DesiredNetwork<'a>,
         workloads: Vec<Workload>,
         tracker: Option<&'a dyn Tracker>,
-        guest: Option<Guest<'a>>,
+        unmanaged: Option<UnmanagedAddon<'a>>,
     ) -> Self {
         let (state, mut members, mut excluded) =
-            (aim.state, Vec::with_capacity(cluster.snapshot.nodes.count()), Vec::new());
+            (desired.state, Vec::with_capacity(cluster.snapshot.nodes.count()), Vec::new());
         let agent_revision = workloads.first().map(|agent| agent.revision.clone()).unwrap_or_default();
         let mut workloads = if tracker.is_none() { workloads } else { Vec::new() };
         for (name, node, presence) in cluster.nodes() {
@@ -55,7 +55,13 @@ impl<'a> Fleet<'a> {
                 // Without an agent, nothing of podnet's runs on when a Node goes.
                 Some(_) if is_deleted => {}
                 Some(tracker) => members.push(tracker.judge(cluster, state, name, node)),
-                None => members.push(judge::by_agent(cluster, aim, &workloads, guest.as_ref(), (name, node, presence))),
+                None => members.push(judge::by_agent(
+                    cluster,
+                    desired,
+                    &workloads,
+                    unmanaged.as_ref(),
+                    (name, node, presence),
+                )),
             }
         }
         if members.last().is_some_and(|member| !member.has_node()) {
@@ -75,7 +81,7 @@ impl<'a> Fleet<'a> {
                 keep_supervisor(workload, live);
             }
         }
-        Self { members, excluded, workloads, tracker, guest, agent_revision }
+        Self { members, excluded, workloads, tracker, unmanaged, agent_revision }
     }
 
     /// The members whose Node exists: those that the status counts, and that can be written to.

@@ -1,37 +1,23 @@
 //! Reads and changes one host: netlink, nftables and CNI files. It knows no addon.
 
-mod attachments;
 pub mod cni;
-pub mod command;
-pub mod containerd;
-mod desired;
-mod detour;
-mod disk;
-pub mod flows;
-mod forward;
-pub mod host_ports;
-pub mod host_routes;
-pub mod http;
-mod keeper;
-mod lodger;
-pub mod netlink;
-mod network;
-mod nftables;
+mod driver;
+pub mod firewall;
+pub mod net;
 mod orders;
-pub mod paths;
-pub mod plugins;
 mod pods;
+pub mod probes;
+mod reconciler;
 mod repairs;
-mod resident;
 pub mod resizer;
-mod routing_rules;
-mod rules;
 mod supervisor;
-mod sysctl;
+pub mod system;
 mod traces;
-pub mod transit;
+pub mod tunnels;
+mod unmanaged;
 
+pub use firewall::forward::addresses_in;
 pub use {
-    desired::*, detour::*, disk::*, forward::addresses_in, keeper::*, lodger::*, network::*, orders::*, pods::*,
-    resident::*, rules::*, supervisor::*, traces::*,
+    driver::*, firewall::*, net::*, orders::*, pods::*, reconciler::*, supervisor::*, system::*, traces::*, tunnels::*,
+    unmanaged::*,
 };

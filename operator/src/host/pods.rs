@@ -8,10 +8,11 @@ use anyhow::Result;
 use ipnet::IpNet;
 use podnet_crds::cidr;
 
-use super::attachments::{Attachment, Attachments};
-use super::cni::{self, NETWORK};
-use super::paths::Occupancy;
-use super::{Change, Disk, Host, Keeper, LinkKind, Profile, host_ports, replace};
+use super::cni::attachments::{Attachment, Attachments};
+use super::cni::configs::{self, NETWORK};
+use super::firewall::host_ports;
+use super::probes::Occupancy;
+use super::{Disk, Host, HostReconciler, LinkKind, NetlinkChange, Profile, replace};
 use crate::manifests::RUN_DIR;
 use crate::model::{Problem, Reason, Repair, some_of};
 
@@ -25,21 +26,24 @@ const ATTACHED: &str = "attached";
 
 /// Something that a pod lacks.
 #[derive(Clone, Debug, PartialEq)]
-enum Lack {
-    Kernel(Change),
+enum MissingPart {
+    Kernel(NetlinkChange),
     Lease(IpAddr),
     /// Its veth, or that veth's place on the bridge. Only a new pod gets those again.
     Link,
 }
 
-fn lacks(pod: &Attachment, veth_prefix: Option<&str>, host: &Host, disk: &Disk) -> Vec<Lack> {
-    let Some(links) = pod.links(host, veth_prefix) else { return vec![Lack::Link] };
+fn lacks(pod: &Attachment, veth_prefix: Option<&str>, host: &Host, disk: &Disk) -> Vec<MissingPart> {
+    let Some(links) = pod.links(host, veth_prefix) else { return vec![MissingPart::Link] };
     let (Some(gateway), Some(veth)) = (links.first(), links.last()) else { return Vec::new() };
     if gateway.kind == LinkKind::Bridge && gateway.index != veth.index && veth.bridge != Some(gateway.index) {
-        return vec![Lack::Link];
+        return vec![MissingPart::Link];
     }
-    let mut lacks: Vec<Lack> =
-        links.iter().filter(|link| !link.up).map(|link| Lack::Kernel(Change::Raise(link.index))).collect();
+    let mut lacks: Vec<MissingPart> = links
+        .iter()
+        .filter(|link| !link.up)
+        .map(|link| MissingPart::Kernel(NetlinkChange::Raise(link.index)))
+        .collect();
     let is_own = pod.network_name == NETWORK;
     if !is_own && gateway.kind != LinkKind::Bridge {
         return lacks;
@@ -49,13 +53,13 @@ fn lacks(pod: &Attachment, veth_prefix: Option<&str>, host: &Host, disk: &Disk) 
         let missing = it.gateway.filter(|address| !host.addresses.contains(&(gateway.index, *address)));
         let prefix = if is_own { subnet.max_prefix_len() } else { subnet.prefix_len() };
         let missing = missing.and_then(|it| IpNet::new(it, prefix).ok());
-        lacks.extend(missing.map(|it| Lack::Kernel(Change::AddGateway(gateway.index, it))));
+        lacks.extend(missing.map(|it| MissingPart::Kernel(NetlinkChange::AddGateway(gateway.index, it))));
         let route = if is_own { own.into() } else { subnet };
         if !host.other_routes.contains(&(route, gateway.index)) {
-            lacks.push(Lack::Kernel(Change::RouteToPods(gateway.index, route)));
+            lacks.push(MissingPart::Kernel(NetlinkChange::RouteToPods(gateway.index, route)));
         }
-        if is_own && disk.read_state(&format!("{}/{own}", cni::leases())).is_none() {
-            lacks.push(Lack::Lease(own));
+        if is_own && disk.read_state(&format!("{}/{own}", configs::leases())).is_none() {
+            lacks.push(MissingPart::Lease(own));
         }
     }
     lacks
@@ -63,34 +67,39 @@ fn lacks(pod: &Attachment, veth_prefix: Option<&str>, host: &Host, disk: &Disk) 
 
 /// The pods on the host, and how long each has lacked something.
 #[derive(Default)]
-pub struct Pods {
+pub struct PodRepairs {
     attachments: Attachments,
     lacking_since: BTreeMap<String, Instant>,
 }
 
-impl Pods {
+impl PodRepairs {
     /// Puts back what the pods of an addon lack. Returns the fault of those that it cannot help.
-    pub async fn keep(&mut self, keeper: &mut Keeper, profile: &Profile, host: &Host) -> Result<Option<Problem>> {
-        let contents = keeper.disk.read_config(profile.config);
+    pub async fn keep(
+        &mut self,
+        reconciler: &mut HostReconciler,
+        profile: &Profile,
+        host: &Host,
+    ) -> Result<Option<Problem>> {
+        let contents = reconciler.disk.read_config(profile.config);
         // The pods of podnet's own network must have their leases back before it gives out an address, and so before it has a config.
-        let (is_own, Pods { attachments, lacking_since }) = (profile.network == NETWORK, self);
+        let (is_own, PodRepairs { attachments, lacking_since }) = (profile.network == NETWORK, self);
         let network = if is_own { NETWORK } else { contents["name"].as_str().unwrap_or_default() };
         let prefix = if network == profile.network { profile.veth_prefix } else { None };
-        let is_urgent = is_own && !cni::is_open(&keeper.disk);
-        attachments.refresh(&keeper.disk);
-        let (seen, earlier) = (keeper.disk.path(RUN_DIR, ATTACHED), std::mem::take(lacking_since));
+        let is_urgent = is_own && !configs::is_open(&reconciler.disk);
+        attachments.refresh(&reconciler.disk);
+        let (seen, earlier) = (reconciler.disk.path(RUN_DIR, ATTACHED), std::mem::take(lacking_since));
         let (was_attached, mut attached) = (std::fs::read_to_string(&seen).unwrap_or_default(), String::new());
         let (mut mended, mut detached) = (Vec::new(), Vec::new());
         for pod in attachments.on(network) {
-            let (id, lacks) = (&pod.container_id, lacks(pod, prefix, host, &keeper.disk));
-            if lacks == [Lack::Link] && !was_attached.lines().any(|line| line == id) {
+            let (id, lacks) = (&pod.container_id, lacks(pod, prefix, host, &reconciler.disk));
+            if lacks == [MissingPart::Link] && !was_attached.lines().any(|line| line == id) {
                 continue;
             }
             attached.extend([id, "\n"]);
             let Some(first) = lacks.first() else { continue };
             let since =
                 *lacking_since.entry(id.clone()).or_insert(earlier.get(id).copied().unwrap_or_else(Instant::now));
-            if *first == Lack::Link {
+            if *first == MissingPart::Link {
                 if since.elapsed() >= DETACHED {
                     detached.push(pod.pod());
                 }
@@ -98,15 +107,15 @@ impl Pods {
                 for lack in lacks {
                     match lack {
                         // The pod may just have gone. If not, the next pass tries again.
-                        Lack::Kernel(change) if keeper.netlink.apply(&change, host).await.is_err() => {}
-                        Lack::Kernel(change) => mended.push(format!("{change:?} for {}", pod.pod())),
-                        Lack::Lease(address) => {
+                        MissingPart::Kernel(change) if reconciler.netlink.apply(&change, host).await.is_err() => {}
+                        MissingPart::Kernel(change) => mended.push(format!("{change:?} for {}", pod.pod())),
+                        MissingPart::Lease(address) => {
                             let (lease, holder) =
-                                (format!("{}/{address}", cni::leases()), format!("{id}\r\n{}", pod.if_name));
-                            keeper.disk.write_state(&lease, &holder)?;
+                                (format!("{}/{address}", configs::leases()), format!("{id}\r\n{}", pod.if_name));
+                            reconciler.disk.write_state(&lease, &holder)?;
                             mended.push(format!("the lease of {address} for {}", pod.pod()));
                         }
-                        Lack::Link => {}
+                        MissingPart::Link => {}
                     }
                 }
                 if since.elapsed() >= DETACHED {
@@ -120,8 +129,8 @@ impl Pods {
         let has_ports = is_own || host_ports::is_plain(&contents);
         let with_ports = attachments.on(network).filter(|pod| has_ports && pod.host_ports().next().is_some());
         let ports = host_ports::chains(with_ports.filter(|pod| pod.links(host, prefix).is_some()));
-        keeper.repairs.count(Repair::Pod, mended);
-        keeper.keep_table(host_ports::TABLE, ports).await?;
+        reconciler.repairs.count(Repair::Pod, mended);
+        reconciler.keep_table(host_ports::TABLE, ports).await?;
         if detached.is_empty() {
             return Ok(None);
         }

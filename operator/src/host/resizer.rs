@@ -16,9 +16,10 @@ use rtnetlink::{LinkUnspec, RouteMessageBuilder};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use super::attachments::{Attachment, Attachments};
-use super::netlink::{Netlink, mtu_of_route};
-use super::{Disk, Host, Link, cni, remove, update};
+use super::cni::attachments::{Attachment, Attachments};
+use super::cni::configs;
+use super::net::netlink::{Netlink, mtu_of_route};
+use super::{Disk, Host, Link, remove, update};
 use crate::manifests::{HOST_ROOT, NAMESPACES_DIR, RESIZER_DIR};
 use crate::model::{BIN_DIR, CONF_DIR, clip, some_of};
 
@@ -35,7 +36,7 @@ pub struct Sizes {
 
 /// What has been done.
 #[derive(Default, Serialize, Deserialize)]
-pub struct Answer {
+pub struct ResizeAnswer {
     /// The order that has been tried on every pod. Unset until the first has.
     pub sizes: Option<Sizes>,
     /// The pods that it failed for, and why.
@@ -66,11 +67,11 @@ impl Mailbox {
     }
 
     /// `None` for as long as no pod has been touched.
-    pub fn answer(&self) -> Option<Answer> {
+    pub fn answer(&self) -> Option<ResizeAnswer> {
         read(&self.answer)
     }
 
-    fn reply(&self, answer: &Answer) -> anyhow::Result<()> {
+    fn reply(&self, answer: &ResizeAnswer) -> anyhow::Result<()> {
         update(&self.answer, &json!(answer).to_string())
     }
 }
@@ -83,11 +84,11 @@ pub async fn run() -> anyhow::Result<()> {
         tokio::time::sleep(POLL).await;
         let Some(sizes) = read::<Sizes>(&mailbox.order) else { continue };
         if mailbox.answer().is_none_or(|answer| answer.sizes != Some(sizes)) {
-            mailbox.reply(&Answer::default())?;
+            mailbox.reply(&ResizeAnswer::default())?;
         }
         attachments.refresh(&disk);
         done.retain(|id, had| *had == sizes && attachments.all().any(|pod| pod.container_id == *id));
-        let due = Vec::from_iter(attachments.on(cni::NETWORK).filter(|pod| !done.contains_key(&pod.container_id)));
+        let due = Vec::from_iter(attachments.on(configs::NETWORK).filter(|pod| !done.contains_key(&pod.container_id)));
         let mut failures = Vec::new();
         for pod in due {
             // A pod may go at any moment, and a reboot leaves records of pods that are gone.
@@ -103,7 +104,7 @@ pub async fn run() -> anyhow::Result<()> {
         }
         let pods = some_of(failures.iter().map(|(pod, _)| pod));
         let failure = failures.first().map(|(_, error)| format!("the MTU of {pods} cannot be changed: {error:#}"));
-        mailbox.reply(&Answer { sizes: Some(sizes), failure: clip(&failure.unwrap_or_default(), 500) })?;
+        mailbox.reply(&ResizeAnswer { sizes: Some(sizes), failure: clip(&failure.unwrap_or_default(), 500) })?;
         if !failures.is_empty() {
             tokio::time::sleep(RETRY).await;
         }

@@ -9,7 +9,8 @@ use anyhow::Context;
 use async_trait::async_trait;
 use ipnet::IpNet;
 
-use super::{Order, OrderFile, command, has_link, remove, replace, update};
+use super::system::command;
+use super::{Order, OrderFile, has_link, remove, replace, update};
 use crate::manifests::{Mode, ORDERS_DIR, SUPERVISOR_COPY, SUPERVISOR_SOURCE};
 
 /// How often the orders are read.

@@ -3,7 +3,7 @@
 use anyhow::Context;
 use netlink_packet_netfilter::nftables::ChainAttribute;
 
-use super::nftables::{self, Place};
+use super::firewall::nftables::{self, Place};
 use super::supervisor::BUILT_IN_CHAINS;
 use super::{Disk, remove, remove_links, remove_rules, remove_sets};
 

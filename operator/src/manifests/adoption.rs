@@ -6,7 +6,7 @@
 use serde_json::{Map, Value};
 
 use super::append;
-use crate::model::{BIN_DIR, CONF_DIR, Carried, HostSet, Items, Labels, Owner, digest, on_host};
+use crate::model::{BIN_DIR, CONF_DIR, Carried, HostDaemonSet, Items, Labels, Owner, digest, on_host};
 use crate::names;
 
 /// Fields of a DaemonSet's spec that `spec.rollout` stands for.
@@ -30,7 +30,7 @@ pub type OwnMount = (&'static str, Option<&'static str>);
 /// An install that is being read. Errors end the sentence "It cannot be adopted, since".
 pub struct Adoption<'a> {
     namespace: &'a str,
-    set: &'a HostSet,
+    set: &'a HostDaemonSet,
     unclaimed: Vec<&'a Value>,
     carried: Carried,
 }
@@ -74,7 +74,7 @@ fn check_rights(holder: &str, context: &Value) -> Result<(), String> {
 
 impl<'a> Adoption<'a> {
     /// Begins with the DaemonSet that has this key.
-    pub fn new(key: &'a str, set: &'a HostSet) -> Self {
+    pub fn new(key: &'a str, set: &'a HostDaemonSet) -> Self {
         let unclaimed = set.pod()["initContainers"].items().chain(set.pod()["containers"].items()).collect();
         Self { namespace: key.split('/').next().unwrap_or_default(), set, unclaimed, carried: Carried::default() }
     }

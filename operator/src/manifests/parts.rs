@@ -22,7 +22,7 @@ use crate::names;
 pub const DEFAULT_IMAGE: &str = "podnet:dev";
 /// Where the agent's container sees the host's directories.
 pub const HOST_ROOT: &str = "/host";
-/// Where it sees [`Layout::linked_bin_dir`](crate::model::layout::Layout::linked_bin_dir), below that.
+/// Where it sees [`Layout::linked_bin_dir`](crate::model::state::layout::Layout::linked_bin_dir), below that.
 pub const LINKED_BIN_DIR: &str = "/linked-bin";
 /// Where it sees the usual directory of configs, in which it began, once another has been found.
 pub const FIRST_CONF_DIR: &str = "/first-conf";

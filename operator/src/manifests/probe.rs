@@ -61,7 +61,7 @@ pub fn probe_pod(template: &Template, revision: &str, name: &str, node: &str, an
 
 /// The kinds of pod that a command runs.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Visitor {
+pub enum CommandPod {
     /// A probe pod.
     Pod,
     /// The same on the host's network, where it serves nothing.
@@ -70,24 +70,24 @@ pub enum Visitor {
     Inspector,
 }
 
-fn visitor_spec(template: &Template, kind: Visitor, node: &str) -> PodSpec {
+fn visitor_spec(template: &Template, kind: CommandPod, node: &str) -> PodSpec {
     let (context, container) = match kind {
-        Visitor::Pod => (unprivileged(Vec::new()), container(template, "serve", &[])),
-        Visitor::Host => (unprivileged(Vec::new()), container(template, "wait", &[])),
-        Visitor::Inspector => (
+        CommandPod::Pod => (unprivileged(Vec::new()), container(template, "serve", &[])),
+        CommandPod::Host => (unprivileged(Vec::new()), container(template, "wait", &[])),
+        CommandPod::Inspector => (
             PodSecurityContext { run_as_user: Some(0), seccomp_profile: Some(default_seccomp()), ..Default::default() },
             container(template, "wait", &["NET_ADMIN", "NET_RAW"]),
         ),
     };
     PodSpec {
         restart_policy: Some("Never".into()),
-        host_network: (kind != Visitor::Pod).then_some(true),
+        host_network: (kind != CommandPod::Pod).then_some(true),
         ..pod_spec(template, node, context, container)
     }
 }
 
 /// A pod of a command's own.
-pub fn visitor_pod(template: &Template, name: &str, kind: Visitor, node: &str) -> Value {
+pub fn visitor_pod(template: &Template, name: &str, kind: CommandPod, node: &str) -> Value {
     let mut metadata = namespaced_metadata(name);
     // A mesh's sidecar would change the path that is tested.
     metadata.labels.get_or_insert_default().insert("sidecar.istio.io/inject".into(), "false".into());
@@ -112,7 +112,7 @@ pub fn caretaker(template: &Template, name: &str, seconds: u64) -> Value {
         parallelism: Some(0),
         active_deadline_seconds: Some(seconds.try_into().unwrap_or(i64::MAX)),
         ttl_seconds_after_finished: Some(0),
-        template: PodTemplateSpec { metadata: None, spec: Some(visitor_spec(template, Visitor::Pod, "")) },
+        template: PodTemplateSpec { metadata: None, spec: Some(visitor_spec(template, CommandPod::Pod, "")) },
         ..Default::default()
     };
     json!(Job { metadata: metadata(name), spec: Some(spec), status: None })

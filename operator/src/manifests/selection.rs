@@ -4,7 +4,7 @@ use podnet_crds::Toleration;
 use serde_json::{Value, json};
 
 use super::{OS_LABEL, selects, tolerates, tolerates_all};
-use crate::model::{Cordon, Guest, HostSet, Items, Node, NodeLabels, Snapshot, Taint, Template};
+use crate::model::{Cordon, HostDaemonSet, Items, Node, NodeLabels, Snapshot, Taint, Template, UnmanagedAddon};
 use crate::names;
 
 const REQUIRED: &str = "requiredDuringSchedulingIgnoredDuringExecution";
@@ -60,22 +60,22 @@ pub fn is_live(snapshot: &Snapshot, pod: &Value) -> bool {
     nodes.peek().is_none() || nodes.any(|node| admits(pod, node))
 }
 
-/// Whether a guest's DaemonSet runs only on nodes with its label.
-pub fn is_confined(guest: &Guest) -> bool {
+/// Whether an unmanaged addon's DaemonSet runs only on nodes with its label.
+pub fn is_confined(unmanaged: &UnmanagedAddon) -> bool {
     let is_gate = |it: &Value| {
-        it["key"] == names::ADDON_LABEL && it["operator"] == "In" && it["values"] == json!([guest.label()])
+        it["key"] == names::ADDON_LABEL && it["operator"] == "In" && it["values"] == json!([unmanaged.label()])
     };
-    guest.set.map(HostSet::pod).is_some_and(|pod| {
+    unmanaged.set.map(HostDaemonSet::pod).is_some_and(|pod| {
         let is_gated = |term: &Value| term["matchExpressions"].items().any(is_gate);
         selector(pod).any(|it| is_gate(&it)) || terms(pod)[0].is_object() && terms(pod).items().all(is_gated)
     })
 }
 
 /// Whether it would run on a node in that node's turn, once that has its label.
-pub fn would_run(guest: &Guest, node: &Node) -> bool {
+pub fn would_run(unmanaged: &UnmanagedAddon, node: &Node) -> bool {
     let mut node = Node { labels: node.labels.clone(), taints: node.taints.clone(), ..Node::default() };
-    node.labels.set(names::ADDON_LABEL, Some(guest.label()));
-    guest.set.map(HostSet::pod).is_some_and(|pod| {
+    node.labels.set(names::ADDON_LABEL, Some(unmanaged.label()));
+    unmanaged.set.map(HostDaemonSet::pod).is_some_and(|pod| {
         let moving = Taint { key: names::MOVING_TAINT.into(), effect: "NoSchedule".into(), ..Taint::default() };
         let tolerations = tolerations(pod);
         admits(pod, &node) && tolerates_all(&tolerations, &node) && tolerations.iter().any(|it| tolerates(it, &moving))

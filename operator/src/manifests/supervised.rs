@@ -37,7 +37,7 @@ pub type Cleaner = (Value, Vec<HostPath>);
 
 /// The name of an addon's directory in the agent's state.
 pub fn folder(addon: AddonType) -> String {
-    format!("{addon:?}").to_lowercase()
+    addon.id().to_lowercase()
 }
 
 /// What every container of an addon mounts, and then its `own` directories.

@@ -2,11 +2,11 @@
 
 use podnet_crds::Severity;
 
-use super::Facts;
+use super::MigrationContext;
 use super::rollouts::Route;
-use super::rules::{Rules, Tally, unaccepted};
+use super::rules::{EvictionCounts, Rules, unaccepted};
 use crate::model::{
-    Action, Answer, Disruption, Finding, KeyedPod, ObjectRef, Obstacle, Pod, Reason, Solitude, elapsed,
+    Action, Answer, Disruption, Finding, KeyedPod, ObjectRef, Obstacle, Pod, Reason, SingleReplicaCause, elapsed,
 };
 use crate::plan::{held, is_alone, left_to_finish, single_replica};
 
@@ -25,8 +25,14 @@ pub enum Choice {
     Blocked(Reason, String),
 }
 
-pub fn choose(facts: &Facts, rules: &Rules, (key, pod): KeyedPod, route: Option<&Route>, tally: &Tally) -> Choice {
-    let object = || facts.restarter().workloads.object(key, pod);
+pub fn choose(
+    context: &MigrationContext,
+    rules: &Rules,
+    (key, pod): KeyedPod,
+    route: Option<&Route>,
+    tally: &EvictionCounts,
+) -> Choice {
+    let object = || context.restarter().workloads.object(key, pod);
     // A pod that came too late to start on a drained node is only in the way.
     let route = if pod.addresses.is_empty() { None } else { route };
     if let Some(Route::UnderWay(_)) = route {
@@ -55,15 +61,15 @@ pub fn choose(facts: &Facts, rules: &Rules, (key, pod): KeyedPod, route: Option<
         }
         _ => {}
     }
-    if let Some(mut risk) = downtime(facts, (key, pod)) {
+    if let Some(mut risk) = downtime(context, (key, pod)) {
         if let Some(Route::Evict(why)) = route {
             risk.message = format!("it would be evicted, since {why}, and {}", risk.message);
         }
         let (reason, message) = unaccepted(risk);
         return Choice::Blocked(reason, message);
     }
-    let memory = &facts.cluster.snapshot.memory;
-    let is_recent = |withdrawal: &Disruption| !elapsed(withdrawal.at, facts.cluster.now, WITHDRAW_SECONDS);
+    let memory = &context.cluster.snapshot.memory;
+    let is_recent = |withdrawal: &Disruption| !elapsed(withdrawal.at, context.cluster.now, WITHDRAW_SECONDS);
     if memory.is_withdrawn(key) && memory.withdrawals.get(key).is_some_and(is_recent) {
         return Choice::Begun(Reason::Withdrawing, "Services are dropping it ahead of its eviction".into());
     }
@@ -74,32 +80,34 @@ pub fn choose(facts: &Facts, rules: &Rules, (key, pod): KeyedPod, route: Option<
 }
 
 /// The Risk of a ready pod that nothing stands in for, unless that is accepted.
-fn downtime(facts: &Facts, (key, pod): KeyedPod) -> Option<Finding> {
-    let risk = single_replica(facts.restarter(), key, pod)?;
-    let is_open = risk.severity == Severity::Risk && pod.ready && !facts.accepts_for(&risk.code, (key, pod));
+fn downtime(context: &MigrationContext, (key, pod): KeyedPod) -> Option<Finding> {
+    let risk = single_replica(context.restarter(), key, pod)?;
+    let is_open = risk.severity == Severity::Risk && pod.ready && !context.accepts_for(&risk.code, (key, pod));
     is_open.then_some(risk)
 }
 
-pub fn is_lone_server(facts: &Facts, pod: &Pod) -> bool {
-    pod.ready && pod.shape.solitude != Some(Solitude::Controller) && is_alone(facts.restarter(), pod)
+pub fn is_lone_server(context: &MigrationContext, pod: &Pod) -> bool {
+    pod.ready
+        && pod.template.single_replica_cause != Some(SingleReplicaCause::Controller)
+        && is_alone(context.restarter(), pod)
 }
 
 /// What is waited for of a pod that podnet leaves to its owner, or to end by itself.
-pub fn kept_wait(facts: &Facts, (key, pod): KeyedPod) -> Obstacle {
-    match pod.shape.hold {
+pub fn kept_wait(context: &MigrationContext, (key, pod): KeyedPod) -> Obstacle {
+    match pod.template.hold {
         Some(mark) => Reason::ManualRestart.at(ObjectRef::pod(key), held(mark)),
         None => {
-            Reason::JobRunning.at(ObjectRef::pod(key), left_to_finish(&facts.restarter().workloads.object(key, pod)))
+            Reason::JobRunning.at(ObjectRef::pod(key), left_to_finish(&context.restarter().workloads.object(key, pod)))
         }
     }
 }
 
 /// The eviction of a pod, or first its withdrawal.
-pub fn removal(facts: &Facts, (key, pod): KeyedPod, tally: &Tally) -> Action {
-    let earlier = facts.cluster.snapshot.memory.withdrawals.get(key);
+pub fn removal(context: &MigrationContext, (key, pod): KeyedPod, tally: &EvictionCounts) -> Action {
+    let earlier = context.cluster.snapshot.memory.withdrawals.get(key);
     let is_tried = earlier.is_some_and(|it| it.attempts >= WITHDRAWALS || matches!(it.answer, Answer::Refused(_)));
     let (key, uid) = (key.into(), pod.uid.to_string());
-    if pod.ready && !is_tried && facts.restarter().withdraws(pod, &tally.taken) {
+    if pod.ready && !is_tried && context.restarter().withdraws(pod, &tally.taken) {
         Action::Withdraw { key, uid }
     } else {
         Action::Evict { key, uid }

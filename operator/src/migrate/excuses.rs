@@ -4,20 +4,21 @@ use std::net::IpAddr;
 
 use podnet_crds::cidr::Family;
 
-use super::Facts;
+use super::MigrationContext;
 use crate::model::{Attempt, Check, ECHO_PORT, PathEnd, Permit, Policy, Prober, Ruling, Subject, Traffic};
 use crate::names;
 
 /// What the policies that select `own` make of traffic in one direction.
 fn at_end(
-    facts: &Facts,
+    context: &MigrationContext,
     own: PathEnd,
     other: PathEnd,
     traffic: Traffic,
     side: fn(&Policy) -> &Option<Vec<Permit>>,
 ) -> Ruling {
-    let (snapshot, Some(pod)) = (facts.cluster.snapshot, own.pod) else { return Ruling::Allowed };
-    let (namespace, selects) = (&*pod.shape.namespace, |policy: &&Policy| policy.selector.matches(&pod.shape.labels));
+    let (snapshot, Some(pod)) = (context.cluster.snapshot, own.pod) else { return Ruling::Allowed };
+    let (namespace, selects) =
+        (&*pod.template.namespace, |policy: &&Policy| policy.selector.matches(&pod.template.labels));
     // An addon's own kinds have orders, tiers and selectors that podnet does not evaluate.
     if snapshot.addon_policies_for(namespace).any(|policy| selects(&policy)) {
         return Ruling::Unknown;
@@ -26,7 +27,7 @@ fn at_end(
     let of_policy = |permits: &Vec<Permit>| permits.iter().map(|it| it.admits(namespace, other, traffic)).min();
     let ruling = isolating.map(|permits| of_policy(permits).unwrap_or(Ruling::Denied)).min().unwrap_or(Ruling::Allowed);
     // Beside another addon there may be an engine that podnet does not know of.
-    if facts.conditions.enforcing.contains(&facts.aim.network(&pod.node).addon) {
+    if context.conditions.enforcing.contains(&context.desired.network(&pod.node).addon) {
         ruling
     } else {
         ruling.min(Ruling::Unknown)
@@ -34,8 +35,8 @@ fn at_end(
 }
 
 /// Where an attempt ends up: at its own address, or at any backend of a Service.
-fn destinations<'a>(facts: &Facts<'a>, subject: &Subject, address: IpAddr) -> Vec<PathEnd<'a>> {
-    let snapshot = facts.cluster.snapshot;
+fn destinations<'a>(context: &MigrationContext<'a>, subject: &Subject, address: IpAddr) -> Vec<PathEnd<'a>> {
+    let snapshot = context.cluster.snapshot;
     let Subject::Service(key) = subject else {
         let pod = if let Subject::Pod(key) = subject { snapshot.pods.get(key) } else { None };
         return vec![PathEnd { address, pod }];
@@ -50,7 +51,7 @@ fn destinations<'a>(facts: &Facts<'a>, subject: &Subject, address: IpAddr) -> Ve
 }
 
 /// What the policies make of one probe pod's attempt.
-pub fn ruling(facts: &Facts, prober: &Prober, check: &Check) -> Ruling {
+pub fn ruling(context: &MigrationContext, prober: &Prober, check: &Check) -> Ruling {
     // A Service's backends may listen on another port.
     let (address, traffic) = match check.attempt {
         Attempt::Ping(address) => (address, ("ICMP", None)),
@@ -64,8 +65,9 @@ pub fn ruling(facts: &Facts, prober: &Prober, check: &Check) -> Ruling {
     };
     let source = prober.addresses.iter().find(|own| Family::of(**own) == Family::of(address));
     let Some(source) = source.filter(|source| **source != address) else { return Ruling::Allowed };
-    let from = PathEnd { address: *source, pod: facts.cluster.snapshot.pods.get(&names::key(prober.name)) };
-    let of_path =
-        |to| at_end(facts, from, to, traffic, |it| &it.egress).max(at_end(facts, to, from, traffic, |it| &it.ingress));
-    destinations(facts, &check.subject, address).into_iter().map(of_path).min().unwrap_or(Ruling::Allowed)
+    let from = PathEnd { address: *source, pod: context.cluster.snapshot.pods.get(&names::key(prober.name)) };
+    let of_path = |to| {
+        at_end(context, from, to, traffic, |it| &it.egress).max(at_end(context, to, from, traffic, |it| &it.ingress))
+    };
+    destinations(context, &check.subject, address).into_iter().map(of_path).min().unwrap_or(Ruling::Allowed)
 }

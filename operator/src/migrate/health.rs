@@ -17,7 +17,7 @@ const DAEMON_TRIAL_SECONDS: i64 = 2;
 
 /// One workload's pods.
 #[derive(Clone, Default)]
-pub struct Health<'a> {
+pub struct WorkloadHealth<'a> {
     /// Ready for long enough, and sure to stay.
     pub available: u32,
     /// One of those is a successor.
@@ -51,9 +51,9 @@ pub fn lingers(pod: &Pod, now: Time) -> bool {
 fn is_available(pod: &Pod, min_ready_seconds: u32, is_on_trial: bool, now: Time) -> bool {
     let steady = if pod.restarts > 0 {
         STEADY_SECONDS
-    } else if !is_on_trial || !pod.shape.lacks_probe {
+    } else if !is_on_trial || !pod.template.lacks_probe {
         0
-    } else if pod.shape.is_daemon() {
+    } else if pod.template.is_daemon() {
         DAEMON_TRIAL_SECONDS
     } else {
         TRIAL_SECONDS
@@ -90,7 +90,7 @@ fn keep_newer<'a>(kept: &mut Option<KeyedPod<'a>>, pod: KeyedPod<'a>) {
     }
 }
 
-impl<'a> Health<'a> {
+impl<'a> WorkloadHealth<'a> {
     /// That of each workload, by its index. `touched` has the same order.
     pub fn of_all(
         cluster: &Cluster<'a>,

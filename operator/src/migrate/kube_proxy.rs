@@ -2,7 +2,7 @@
 
 use podnet_crds::{KubeProxyMode, cidr};
 
-use super::{Facts, Steps, machine};
+use super::{MigrationContext, PhaseOutcome, machine};
 use crate::model::{
     Action, ObjectRef, ProxyOriginal, ProxyRecord, Reason, has_other_families, manageable_proxy, misses,
     one_for_each_family, with_proxy_range,
@@ -14,9 +14,9 @@ const MIN_READY_SECONDS: i32 = 3;
 const OBJECT: ObjectRef = ObjectRef::fixed("DaemonSet", "kube-system/kube-proxy");
 
 /// kube-proxy's settings, when they have to be stored before podnet first changes them.
-pub fn take_over(facts: &Facts) -> Option<ProxyOriginal> {
-    let (migration, snapshot) = (facts.migration, facts.cluster.snapshot);
-    let due = facts.spec.kube_proxy == KubeProxyMode::Managed
+pub fn take_over(context: &MigrationContext) -> Option<ProxyOriginal> {
+    let (migration, snapshot) = (context.migration, context.cluster.snapshot);
+    let due = context.spec.kube_proxy == KubeProxyMode::Managed
         && migration.kube_proxy.is_none()
         && migration.from != migration.to;
     if !due || !machine::can_roll_back(migration) {
@@ -33,8 +33,8 @@ pub fn take_over(facts: &Facts) -> Option<ProxyOriginal> {
 }
 
 /// Brings kube-proxy to what the phase needs. Returns whether it is there.
-pub fn step(facts: &Facts, steps: &mut Steps) -> bool {
-    let (migration, snapshot) = (facts.migration, facts.cluster.snapshot);
+pub fn step(context: &MigrationContext, outcome: &mut PhaseOutcome) -> bool {
+    let (migration, snapshot) = (context.migration, context.cluster.snapshot);
     let Some(original) = &migration.kube_proxy else { return true };
     let last = machine::is_retiring(migration);
     let range = match (last, migration.is_forward()) {
@@ -45,10 +45,10 @@ pub fn step(facts: &Facts, steps: &mut Steps) -> bool {
     };
     let (config, pods) = match manageable_proxy(snapshot) {
         Ok(found) => found,
-        Err(_) if facts.spec.kube_proxy == KubeProxyMode::Unmanaged => return true,
+        Err(_) if context.spec.kube_proxy == KubeProxyMode::Unmanaged => return true,
         Err(why) => {
             let message = format!("{why}: put that back, or set spec.migration.kubeProxy to Unmanaged");
-            return steps.require(vec![Reason::KubeProxyUnmanageable.at(OBJECT, message)]);
+            return outcome.require(vec![Reason::KubeProxyUnmanageable.at(OBJECT, message)]);
         }
     };
     let restart_for = format!("{}/{}/{range}", migration.plan, migration.started.timestamp());
@@ -59,14 +59,14 @@ pub fn step(facts: &Facts, steps: &mut Steps) -> bool {
     let is_finished = last && is_set && pods.min_ready_seconds == original.min_ready_seconds;
     let record = if is_finished { None } else { Some(record) };
     let action = if pods.original != record {
-        steps.actions.push(Action::RecordProxy(record));
+        outcome.actions.push(Action::RecordProxy(record));
         // A migration that an earlier release began has no record, and need not wait for one.
         if is_set && !last {
             return true;
         }
         None
     } else if config.range != range {
-        let version = facts.cluster.map_version(KUBE_PROXY);
+        let version = context.cluster.map_version(KUBE_PROXY);
         version
             .zip(with_proxy_range(&config.text, &range))
             .map(|(version, text)| Action::WriteProxyConfig { version, text })
@@ -79,6 +79,7 @@ pub fn step(facts: &Facts, steps: &mut Steps) -> bool {
     } else {
         return true;
     };
-    steps.actions.extend(action);
-    steps.require(vec![Reason::KubeProxyRestarting.at(OBJECT, format!("it is restarting with clusterCIDR {range:?}"))])
+    outcome.actions.extend(action);
+    outcome
+        .require(vec![Reason::KubeProxyRestarting.at(OBJECT, format!("it is restarting with clusterCIDR {range:?}"))])
 }

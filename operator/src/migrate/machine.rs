@@ -103,19 +103,19 @@ pub fn keeps_to_waves(migration: &Migration) -> bool {
 
 /// What the network is checked for.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Checks {
+pub enum CheckKind {
     BeforeMoving,
     BetweenBatches,
     BeforeRetiring,
 }
 
 /// The checks of the present phase, if it has any.
-pub fn checks(migration: &Migration) -> Option<Checks> {
+pub fn checks(migration: &Migration) -> Option<CheckKind> {
     match migration.phase {
         _ if !migration.is_forward() => None,
-        Phase::Canary => Some(Checks::BeforeMoving),
-        Phase::Moving => Some(Checks::BetweenBatches),
-        Phase::Verifying => Some(Checks::BeforeRetiring),
+        Phase::Canary => Some(CheckKind::BeforeMoving),
+        Phase::Moving => Some(CheckKind::BetweenBatches),
+        Phase::Verifying => Some(CheckKind::BeforeRetiring),
         _ => None,
     }
 }
@@ -137,13 +137,13 @@ mod tests {
         old_dropped: true,
     };
 
-    fn path(start: Phase, direction: Direction, facts: Milestones, spec: &MigrationSpec) -> Vec<Phase> {
-        std::iter::successors(Some(start), |phase| next(*phase, direction, &facts, spec).ok()).collect()
+    fn path(start: Phase, direction: Direction, reached: Milestones, spec: &MigrationSpec) -> Vec<Phase> {
+        std::iter::successors(Some(start), |phase| next(*phase, direction, &reached, spec).ok()).collect()
     }
 
     #[test]
     fn each_missing_fact_stops_its_own_phase() {
-        for (facts, stop) in [
+        for (reached, stop) in [
             (Milestones { no_error: false, ..ALL }, Preflight),
             (Milestones { approved: false, ..ALL }, AwaitingApproval),
             (Milestones { risks_accepted: false, ..ALL }, AwaitingApproval),
@@ -154,16 +154,16 @@ mod tests {
             (Milestones { old_dropped: false, ..ALL }, Retiring),
             (ALL, Completed),
         ] {
-            assert_eq!(path(Preflight, Direction::Forward, facts, &MigrationSpec::default()).pop(), Some(stop));
+            assert_eq!(path(Preflight, Direction::Forward, reached, &MigrationSpec::default()).pop(), Some(stop));
         }
     }
 
     #[test]
     fn a_rollback_skips_the_canary_the_checks_and_the_pause_points() {
         let spec = MigrationSpec { pause_before: vec![PausePoint::Moving, PausePoint::Retiring], ..Default::default() };
-        let facts = Milestones { checks_pass: false, ..ALL };
+        let reached = Milestones { checks_pass: false, ..ALL };
         assert_eq!(
-            path(Preparing, Direction::Rollback, facts, &spec),
+            path(Preparing, Direction::Rollback, reached, &spec),
             [Preparing, Moving, Verifying, Retiring, Completed]
         );
         assert_eq!(next(Canary, Direction::Forward, &ALL, &spec), Err(Wait::PausedBefore(PausePoint::Moving)));

@@ -4,10 +4,10 @@ pub mod barriers;
 pub mod checks;
 mod choice;
 mod chronicle;
+mod context;
 mod driver;
 pub mod eviction;
 pub mod excuses;
-mod facts;
 mod health;
 mod kube_proxy;
 mod kubeadm;
@@ -21,4 +21,4 @@ mod switchover;
 mod verdict;
 pub mod waves;
 
-pub use {driver::*, facts::*, strategy::*};
+pub use {context::*, driver::*, strategy::*};

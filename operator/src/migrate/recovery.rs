@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use super::health::{self, Health, PLACING_SECONDS, STARTING_SECONDS};
+use super::health::{self, PLACING_SECONDS, STARTING_SECONDS, WorkloadHealth};
 use crate::model::{
     Action, Cluster, Controller, KeyedPod, Migration, ObjectRef, Obstacle, Reason, Replicas, Time, Touched, Update,
     Workloads, elapsed,
@@ -16,7 +16,7 @@ const FOLLOWED_SECONDS: i64 = 600;
 const CLOCK_SECONDS: i64 = 5;
 
 /// What [`Recovery`] is worked out from.
-pub struct Restarts<'r, 'a> {
+pub struct RestartInputs<'r, 'a> {
     pub cluster: &'a Cluster<'a>,
     pub migration: &'a Migration,
     pub workloads: &'r Workloads<'a>,
@@ -29,7 +29,7 @@ pub struct Restarts<'r, 'a> {
 /// How the workloads stand after the restarts so far.
 pub struct Recovery<'a> {
     /// By the index of the workload.
-    health: Vec<Health<'a>>,
+    health: Vec<WorkloadHealth<'a>>,
     /// What to store.
     touched: BTreeMap<String, Touched>,
     /// How many of those are down.
@@ -45,14 +45,14 @@ pub struct Recovery<'a> {
 /// One touched workload, as it is now.
 struct Followed<'f, 'a> {
     object: ObjectRef,
-    health: &'f Health<'a>,
+    health: &'f WorkloadHealth<'a>,
     controller: Option<&'a Controller>,
     /// How many pods it wants, if its controller says.
     wanted: Option<u32>,
 }
 
 /// How many available pods a workload has to get back to.
-fn owed(touched: &Touched, wanted: Option<u32>, health: &Health) -> u32 {
+fn owed(touched: &Touched, wanted: Option<u32>, health: &WorkloadHealth) -> u32 {
     wanted.map_or(touched.available, |wanted| touched.available.min(wanted.saturating_sub(health.to_rescue)))
 }
 
@@ -118,11 +118,11 @@ impl Followed<'_, '_> {
 impl<'a> Recovery<'a> {
     /// `needs_rescue` tells the pods that a rollback restarts, and `is_accepted` the workloads that may be unhealthy.
     pub fn new(
-        restarts: &Restarts<'_, 'a>,
+        restarts: &RestartInputs<'_, 'a>,
         needs_rescue: impl Fn(KeyedPod) -> bool,
         is_accepted: impl Fn(&ObjectRef) -> bool,
     ) -> Self {
-        let Restarts { cluster, migration, workloads, .. } = *restarts;
+        let RestartInputs { cluster, migration, workloads, .. } = *restarts;
         let mut by_index = vec![None; workloads.all.len()];
         for (name, touched) in &migration.touched {
             if let Some(index) = workloads.index(&ObjectRef::parse(name)) {
@@ -139,7 +139,8 @@ impl<'a> Recovery<'a> {
         }
         let (touched, down, failures, lacks_room, pending) = Default::default();
         let mut recovery = Self { health: Vec::new(), touched, down, failures, lacks_room, pending };
-        let (all, no_pods) = (Health::of_all(cluster, workloads, &by_index, needs_rescue), Health::default());
+        let (all, no_pods) =
+            (WorkloadHealth::of_all(cluster, workloads, &by_index, needs_rescue), WorkloadHealth::default());
         for (name, touched) in &migration.touched {
             let object = ObjectRef::parse(name);
             let (index, controller) = (workloads.index(&object), cluster.snapshot.controller(&object));
@@ -172,7 +173,7 @@ impl<'a> Recovery<'a> {
     /// give its node back, before the workload has lost another pod.
     fn follow(
         &mut self,
-        Restarts { cluster, migration, .. }: &Restarts,
+        RestartInputs { cluster, migration, .. }: &RestartInputs,
         workload: &Followed,
         mut touched: Touched,
         holds_turn: bool,
@@ -256,14 +257,15 @@ impl<'a> Recovery<'a> {
         for action in actions {
             let index = match action {
                 Action::Evict { key, .. } | Action::Withdraw { key, .. } => {
-                    let pod = cluster.snapshot.pods.get(key).filter(|pod| pod.ready && !pod.shape.runs_to_completion);
+                    let pod =
+                        cluster.snapshot.pods.get(key).filter(|pod| pod.ready && !pod.template.runs_to_completion);
                     pod.and_then(|pod| workloads.of(pod)).map(|(index, _)| index)
                 }
                 Action::RollOut { key, .. } => workloads.index(&ObjectRef::new("Deployment", key)),
                 _ => None,
             };
             let Some(index) = index else { continue };
-            let Health { available, broken, newest, .. } = self.health[index];
+            let WorkloadHealth { available, broken, newest, .. } = self.health[index];
             let first = Touched { available, broken, proven: false, newest, down: false, since: cluster.now };
             let touched = all.entry(workloads.all[index].object.to_string()).or_insert(first);
             // What it has lost since it last came back, as by scaling down, is not owed.

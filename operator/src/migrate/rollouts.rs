@@ -2,7 +2,7 @@
 
 use podnet_crds::RestartMode;
 
-use super::Facts;
+use super::MigrationContext;
 use crate::model::{Action, Cluster, Pod, Update, elapsed};
 use crate::plan::SURGE_SECONDS;
 
@@ -24,24 +24,24 @@ pub enum Route {
 }
 
 /// The route of a pod's workload, if that is a Deployment and the spec asks for rollouts.
-pub fn route(facts: &Facts, pod: &Pod) -> Option<Route> {
-    let (restarter, snapshot) = (facts.restarter(), facts.cluster.snapshot);
+pub fn route(context: &MigrationContext, pod: &Pod) -> Option<Route> {
+    let (restarter, snapshot) = (context.restarter(), context.cluster.snapshot);
     let (choice, (_, workload)) = (restarter.offered(pod)?, restarter.workloads.of(pod)?);
-    let (restart_for, key) = (facts.migration.restart_stamp(), workload.object.key.to_string());
+    let (restart_for, key) = (context.migration.restart_stamp(), workload.object.key.to_string());
     let controller = workload.controller(snapshot);
     let max_unavailable = controller.map_or(0, |it| it.max_unavailable);
     let rolling = controller.and_then(|it| it.rolling.as_deref());
     if let Some(own) = rolling.filter(|it| it.restarted_for == restart_for && it.bar.is_none()) {
-        let patience = SURGE_SECONDS.min(i64::from(facts.spec.progress_deadline_seconds) / 2);
+        let patience = SURGE_SECONDS.min(i64::from(context.spec.progress_deadline_seconds) / 2);
         let mut waits = workload.unplaced_since.into_iter().chain(own.refused_since);
         return Some(match own.update {
-            _ if waits.any(|since| elapsed(since, facts.cluster.now, patience)) => {
+            _ if waits.any(|since| elapsed(since, context.cluster.now, patience)) => {
                 Route::Evict("its new pod has found no room".into())
             }
             Update::UnderWay => Route::UnderWay(max_unavailable.max(1)),
             Update::Failed => Route::Stuck,
             // The watch of pods may be behind.
-            Update::Done if facts.any_old(&pod.addresses) && pod.created.time() < facts.migration.entered => {
+            Update::Done if context.any_old(&pod.addresses) && pod.created.time() < context.migration.entered => {
                 Route::UnderWay(1)
             }
             Update::Done => Route::Evict("its rolling update has left it behind".into()),
@@ -52,13 +52,13 @@ pub fn route(facts: &Facts, pod: &Pod) -> Option<Route> {
         Err(why) => return Some(Route::Evict(why)),
     };
     let is_surging = || {
-        let namespace = &pod.shape.namespace;
+        let namespace = &pod.template.namespace;
         let mut updates = snapshot.deployments.in_namespace(namespace).filter_map(|(_, it)| it.rolling.as_deref());
         updates.any(|it| it.update == Update::UnderWay && it.restarted_for == restart_for)
             || snapshot
                 .pods
                 .in_namespace(namespace)
-                .any(|(_, it)| it.deletion.is_some_and(|end| !elapsed(end, facts.cluster.now, 5)))
+                .any(|(_, it)| it.deletion.is_some_and(|end| !elapsed(end, context.cluster.now, 5)))
     };
     Some(match (restarter.full_quota(pod, rolling), snapshot.deployments.version(&key)) {
         (Some(_), _) if is_surging() => Route::Queued,

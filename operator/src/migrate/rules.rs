@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 
-use super::Facts;
+use super::MigrationContext;
 use crate::model::{Answer, Finding, KeyedPod, Pod, Reason, Uid, Workloads, elapsed, ordinal};
 use crate::plan::comeback_risks;
 
@@ -11,7 +11,7 @@ const RELOAD_SECONDS: i64 = 15;
 
 /// What the evictions chosen so far have used up.
 #[derive(Default)]
-pub struct Tally<'a> {
+pub struct EvictionCounts<'a> {
     by_workload: HashMap<usize, u32>,
     /// The workloads that lose an unready pod.
     unready: HashSet<usize>,
@@ -22,7 +22,7 @@ pub struct Tally<'a> {
 }
 
 /// What a strategy says of its evictions.
-pub struct Terms<'a> {
+pub struct EvictionScope<'a> {
     /// The nodes to evict from now.
     pub batch: HashSet<&'a str>,
     /// The pods' own nodes give out new addresses already.
@@ -31,11 +31,11 @@ pub struct Terms<'a> {
 
 /// The rules, with what they look up.
 pub struct Rules<'d, 'a> {
-    facts: &'d Facts<'a>,
+    context: &'d MigrationContext<'a>,
     workloads: &'d Workloads<'a>,
     /// For each StatefulSet, the highest ordinal among its ready pods that could go.
     ordinals: HashMap<usize, u32>,
-    terms: &'d Terms<'d>,
+    terms: &'d EvictionScope<'d>,
     accepts_downtime: bool,
 }
 
@@ -47,16 +47,20 @@ pub fn unaccepted(Finding { code, object, message, .. }: Finding) -> (Reason, St
 
 impl<'d, 'a> Rules<'d, 'a> {
     /// The rules for the pods that are `staying` for now.
-    pub fn new(facts: &'d Facts<'a>, terms: &'d Terms, staying: impl Iterator<Item = KeyedPod<'d>>) -> Self {
-        let workloads = &facts.restarter().workloads;
+    pub fn new(
+        context: &'d MigrationContext<'a>,
+        terms: &'d EvictionScope,
+        staying: impl Iterator<Item = KeyedPod<'d>>,
+    ) -> Self {
+        let workloads = &context.restarter().workloads;
         let mut rules =
-            Self { facts, workloads, ordinals: HashMap::new(), terms, accepts_downtime: facts.accepts_downtime() };
-        let is_numbered = |pod: &Pod| pod.shape.owner.as_ref().is_some_and(|owner| owner.kind == "StatefulSet");
+            Self { context, workloads, ordinals: HashMap::new(), terms, accepts_downtime: context.accepts_downtime() };
+        let is_numbered = |pod: &Pod| pod.template.owner.as_ref().is_some_and(|owner| owner.kind == "StatefulSet");
         if !workloads.all.iter().any(|it| it.object.kind == "StatefulSet") {
             return rules;
         }
         // A pod that cannot go, such as a pinned primary, does not keep those below it waiting.
-        for (key, pod) in staying.filter(|(_, pod)| pod.ready && is_numbered(pod) && pod.shape.hold.is_none()) {
+        for (key, pod) in staying.filter(|(_, pod)| pod.ready && is_numbered(pod) && pod.template.hold.is_none()) {
             let is_free = rules.bar(key, pod).is_none() && workloads.budgets(pod).iter().all(|(_, it)| it.most() > 0);
             if is_free && let Some((index, _)) = workloads.of(pod) {
                 rules.ordinals.entry(index).and_modify(|it| *it = ordinal(key).max(*it)).or_insert(ordinal(key));
@@ -71,27 +75,30 @@ impl<'d, 'a> Rules<'d, 'a> {
     }
 
     /// Why its budgets have no room for `pods` more.
-    pub fn by_budget(&self, pod: &Pod, pods: u32, tally: &Tally) -> Option<(Reason, String)> {
+    pub fn by_budget(&self, pod: &Pod, pods: u32, tally: &EvictionCounts) -> Option<(Reason, String)> {
         let spent = |name: &str| tally.by_budget.get(name).copied().unwrap_or(0);
         let (name, budget) = self.workloads.budgets(pod).iter().find(|(name, it)| it.allowed < spent(name) + pods)?;
-        let fix = budget.keeper.as_ref().map_or("relax it".into(), |keeper| format!("have {keeper} release this one"));
+        let fix = budget
+            .reconciler
+            .as_ref()
+            .map_or("relax it".into(), |reconciler| format!("have {reconciler} release this one"));
         let message = format!("PodDisruptionBudget {name} allows no eviction now: let its pods become ready, or {fix}");
         Some((Reason::DisruptionBudget, message))
     }
 
     /// Takes `pods` from its budgets.
-    pub fn spend(&self, pod: &Pod, pods: u32, tally: &mut Tally<'a>) {
+    pub fn spend(&self, pod: &Pod, pods: u32, tally: &mut EvictionCounts<'a>) {
         for (name, _) in self.workloads.budgets(pod) {
             *tally.by_budget.entry(name).or_default() += pods;
         }
-        tally.services.extend(self.facts.restarter().critical_service(pod));
+        tally.services.extend(self.context.restarter().critical_service(pod));
     }
 
     fn by_place(&self, pod: &Pod) -> Option<(Reason, String)> {
-        let (cluster, node) = (self.facts.cluster, &pod.node);
-        let is_late = self.terms.switched && self.facts.any_old(&pod.addresses);
+        let (cluster, node) = (self.context.cluster, &pod.node);
+        let is_late = self.terms.switched && self.context.any_old(&pod.addresses);
         let switched = if is_late { cluster.snapshot.node_networks.get(node).map(|it| it.reported) } else { None };
-        let (reason, message) = match self.facts.fleet.get(node).filter(|member| member.has_node()) {
+        let (reason, message) = match self.context.fleet.get(node).filter(|member| member.has_node()) {
             Some(member) if !member.is_reachable() => (
                 Reason::NodeUnreachable,
                 format!("its node {node} is unreachable: repair the node, or delete its Node"),
@@ -111,21 +118,22 @@ impl<'d, 'a> Rules<'d, 'a> {
     }
 
     fn by_risk(&self, key: &str, pod: &Pod) -> Option<(Reason, String)> {
-        if pod.shape.mirror {
+        if pod.template.mirror {
             return Some((Reason::StaticPod, format!("take its manifest off node {} and put it back", pod.node)));
         }
-        let mut risks = comeback_risks(self.facts.restarter(), key, pod).into_iter();
-        risks.find(|risk| !self.facts.accepts_for(&risk.code, (key, pod))).map(unaccepted)
+        let mut risks = comeback_risks(self.context.restarter(), key, pod).into_iter();
+        risks.find(|risk| !self.context.accepts_for(&risk.code, (key, pod))).map(unaccepted)
     }
 
     /// Why it must not be evicted now. An unready pod serves nothing, so its budgets are left to the API server.
-    pub fn by_peers(&self, key: &str, pod: &Pod, tally: &Tally) -> Option<(Reason, String)> {
+    pub fn by_peers(&self, key: &str, pod: &Pod, tally: &EvictionCounts) -> Option<(Reason, String)> {
         // One that podnet has withdrawn is sound, and has been counted.
-        let is_withdrawn = self.facts.cluster.snapshot.memory.is_withdrawn(key);
+        let is_withdrawn = self.context.cluster.snapshot.memory.is_withdrawn(key);
         if !pod.ready && !is_withdrawn {
             // With none ready, any may have become so since the last event. Each eviction is seen before the next.
             let (index, workload) = self.workloads.of(pod).filter(|(_, workload)| workload.ready == 0)?;
-            let own = self.facts.cluster.snapshot.memory.disruption(pod).is_some_and(|it| it.answer == Answer::Unknown);
+            let own =
+                self.context.cluster.snapshot.memory.disruption(pod).is_some_and(|it| it.answer == Answer::Unknown);
             let busy = !own && workload.unseen > 0 || tally.unready.contains(&index);
             return busy.then(|| {
                 (Reason::OneAtATime, format!("{} has no ready pod, so its pods go one at a time", workload.object))
@@ -134,20 +142,20 @@ impl<'d, 'a> Rules<'d, 'a> {
         if !is_withdrawn && let Some(blocker) = self.by_budget(pod, 1, tally) {
             return Some(blocker);
         }
-        if self.accepts_downtime || pod.shape.runs_to_completion {
+        if self.accepts_downtime || pod.template.runs_to_completion {
             return None;
         }
         let (index, workload) = self.workloads.of(pod)?;
-        let counted = u32::from(self.facts.cluster.snapshot.memory.is_dependable(key, pod));
+        let counted = u32::from(self.context.cluster.snapshot.memory.is_dependable(key, pod));
         let others = workload.ready.saturating_sub(counted + tally.by_workload.get(&index).copied().unwrap_or(0));
-        let service = self.facts.restarter().critical_service(pod);
+        let service = self.context.restarter().critical_service(pod);
         let singly = service.is_some() || workload.object.kind == "StatefulSet";
         if workload.replicas >= 2 && others == 0 {
             let message = format!("it is the last ready pod of {}: another must be ready first", workload.object);
             Some((Reason::LastReadyReplica, message))
         } else if singly
             && others + 1 < workload.replicas
-            && !self.facts.accepts(&Reason::WorkloadUnhealthy, &workload.object)
+            && !self.context.accepts(&Reason::WorkloadUnhealthy, &workload.object)
             || service.is_some_and(|service| !is_withdrawn && tally.services.contains(service))
         {
             let message = format!(
@@ -166,18 +174,18 @@ impl<'d, 'a> Rules<'d, 'a> {
         } else if tally.unready.contains(&index) {
             Some((Reason::OneAtATime, format!("the unready pods of {} go first", workload.object)))
         } else {
-            let snapshot = self.facts.cluster.snapshot;
+            let snapshot = self.context.cluster.snapshot;
             let allowance = if singly { 1 } else { workload.allowance(snapshot) };
             let is_in_doubt = snapshot.memory.is_unseen(pod);
-            let bar = self.facts.recovery().bar((index, workload), allowance, &tally.by_workload, is_in_doubt);
+            let bar = self.context.recovery().bar((index, workload), allowance, &tally.by_workload, is_in_doubt);
             bar.map(|message| (Reason::OneAtATime, message))
         }
     }
 
     /// Counts an eviction.
-    pub fn count(&self, key: &str, pod: &Pod, tally: &mut Tally<'a>) {
+    pub fn count(&self, key: &str, pod: &Pod, tally: &mut EvictionCounts<'a>) {
         let index = self.workloads.of(pod).map(|(index, _)| index);
-        if self.facts.cluster.snapshot.memory.is_withdrawn(key) {
+        if self.context.cluster.snapshot.memory.is_withdrawn(key) {
             return;
         }
         if !pod.ready {

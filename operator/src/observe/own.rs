@@ -13,9 +13,10 @@ use crate::api::{
     DefinitionMeta, GuardedConfig, GuardedNodeNetwork, annotation, instant, last_write, quantity, source,
 };
 use crate::manifests::OS_LABEL;
+use crate::model::snapshot::urgency;
 use crate::model::{
     CONTAINERD_DIR, Config, Cordon, Definition, Kubelet, Node, NodeLabels, NodeNetwork, Server, SharedLabel, Taint,
-    Time, clip, subnets_from_text, urgency,
+    Time, clip, subnets_from_text,
 };
 use crate::names::{self, CUT_OFF_ANNOTATION, GONE_ANNOTATION, SUBNETS_ANNOTATION};
 

@@ -13,12 +13,12 @@ use super::shared::{Shared, share};
 use crate::addons;
 use crate::api::{annotation, controller, count, instant, source};
 use crate::model::{
-    Component, ConfigSource, Hitch, Labels, Mention, Mentions, Pod, PodIndex, Shape, Stamp, Waiting, clip,
-    command_words, config_file, flag,
+    Component, ConfigSource, Labels, Mention, Mentions, Pod, PodIndex, PodTemplate, Stamp, Waiting, WaitingReason,
+    clip, command_words, config_file, flag,
 };
 use crate::names::{self, NAMESPACE};
 
-static SHAPES: Shared<Arc<Shape>> = LazyLock::new(Mutex::default);
+static SHAPES: Shared<Arc<PodTemplate>> = LazyLock::new(Mutex::default);
 static NODES: Shared<ArcStr> = LazyLock::new(Mutex::default);
 
 fn command_line(container: &core::Container) -> impl Iterator<Item = &str> + Clone {
@@ -37,8 +37,8 @@ fn component_in(container: &core::Container) -> Option<Component> {
     None
 }
 
-/// A shape with only the Kubernetes component that a pod spec runs, and where that has its configuration.
-pub fn component(spec: &core::PodSpec) -> Option<Shape> {
+/// A template with only the Kubernetes component that a pod spec runs, and where that has its configuration.
+pub fn component(spec: &core::PodSpec) -> Option<PodTemplate> {
     let (index, component) =
         spec.containers.iter().enumerate().find_map(|(index, it)| Some((index, component_in(it)?)))?;
     let pod = json!(spec);
@@ -53,7 +53,7 @@ pub fn component(spec: &core::PodSpec) -> Option<Shape> {
         };
         config = Some(Box::new(source));
     }
-    Some(Shape { config, component: Some((component, words)), ..Shape::default() })
+    Some(PodTemplate { config, component: Some((component, words)), ..PodTemplate::default() })
 }
 
 fn mentions(meta: &ObjectMeta, spec: &core::PodSpec) -> Vec<Mention> {
@@ -102,7 +102,7 @@ fn trouble(status: &core::PodStatus) -> Option<Waiting> {
         let text = |text: &Option<String>| clip(text.as_deref().unwrap_or_default(), 200);
         return Some(Waiting { reason: text(&refusal.reason), message: text(&refusal.message) });
     }
-    waiting(status).filter(|it| it.hitch() != Hitch::Starting)
+    waiting(status).filter(|it| it.cause() != WaitingReason::Starting)
 }
 
 fn restart_count(status: &core::PodStatus) -> u8 {
@@ -119,14 +119,14 @@ fn pod(object: core::Pod) -> Pod {
     let is_own = is_own || meta.labels.as_ref().is_some_and(|labels| labels.contains_key(names::RUN_LABEL));
     let created = instant(meta.creation_timestamp.as_ref()).unwrap_or_default();
     let ready = status.conditions.iter().flatten().find(|condition| condition.type_ == "Ready");
-    let Shape { component, config, .. } =
-        if in_system { component(&spec).unwrap_or_default() } else { Shape::default() };
-    let shape = Shape {
+    let PodTemplate { component, config, .. } =
+        if in_system { component(&spec).unwrap_or_default() } else { PodTemplate::default() };
+    let template = PodTemplate {
         owner: controller(&meta),
         host_network: spec.host_network == Some(true),
         mirror: annotation(&meta, "kubernetes.io/config.mirror").is_some(),
         local_data: restarts::local_data(&meta, &spec),
-        solitude: restarts::solitude(&spec),
+        single_replica_cause: restarts::single_replica_cause(&spec),
         hold: restarts::hold(&meta),
         stops_at_once: restarts::stops_at_once(&spec),
         lacks_probe: spec.containers.iter().any(|it| it.readiness_probe.is_none()),
@@ -142,7 +142,7 @@ fn pod(object: core::Pod) -> Pod {
         namespace: meta.namespace.unwrap_or_default(),
         labels: meta.labels.unwrap_or_default(),
     };
-    let is_addon = is_own || shape.host_network && shape.is_daemon();
+    let is_addon = is_own || template.host_network && template.is_daemon();
     Pod {
         uid: meta.uid.as_deref().unwrap_or_default().into(),
         node: share(&NODES, spec.node_name.unwrap_or_default().into(), |name| ArcStr::strong_count(name) > Some(1)),
@@ -154,6 +154,6 @@ fn pod(object: core::Pod) -> Pod {
         finished: matches!(status.phase.as_deref(), Some("Succeeded" | "Failed")),
         restarts: restart_count(&status),
         waiting: if is_addon { waiting(&status) } else { trouble(&status) }.map(Box::new),
-        shape: share(&SHAPES, Arc::new(shape), |shape| Arc::strong_count(shape) > 1),
+        template: share(&SHAPES, Arc::new(template), |template| Arc::strong_count(template) > 1),
     }
 }

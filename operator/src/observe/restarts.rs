@@ -7,7 +7,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::{LabelSelector, ObjectMeta};
 use serde_json::{Value, json};
 
 use crate::api::{annotation, controller};
-use crate::model::{Items, Solitude, digest, is_image_of};
+use crate::model::{Items, SingleReplicaCause, digest, is_image_of};
 use crate::{addons, names};
 
 /// Injectors that fill their own volumes again: the start of an annotation that each leaves on the pod, and the starts of
@@ -117,17 +117,17 @@ pub fn settings(spec: &PodSpec) -> Vec<String> {
 }
 
 /// Why a pod would run alone.
-pub fn solitude(spec: &PodSpec) -> Option<Solitude> {
+pub fn single_replica_cause(spec: &PodSpec) -> Option<SingleReplicaCause> {
     let mut lone = addons::all().flat_map(|addon| addon.lone_controllers).chain(&LONE_CONTROLLERS);
     let first = spec.containers.first()?;
     if lone.any(|name| first.name == *name || is_image_of(first.image.as_deref().unwrap_or_default(), name)) {
-        return Some(Solitude::Controller);
+        return Some(SingleReplicaCause::Controller);
     }
-    spec.volumes.iter().flatten().any(|it| it.persistent_volume_claim.is_some()).then_some(Solitude::Volume)
+    spec.volumes.iter().flatten().any(|it| it.persistent_volume_claim.is_some()).then_some(SingleReplicaCause::Volume)
 }
 
 /// What puts a budget back after an edit.
-pub fn keeper(meta: &ObjectMeta, selector: Option<&LabelSelector>) -> Option<String> {
+pub fn reconciler(meta: &ObjectMeta, selector: Option<&LabelSelector>) -> Option<String> {
     let owner = meta.owner_references.iter().flatten().find(|owner| owner.api_version != "apps/v1");
     let keys = || selector.iter().flat_map(|it| &it.match_labels).flat_map(BTreeMap::keys);
     let known = || KEEPERS.iter().find(|(start, _)| keys().any(|key| key.starts_with(start))).map(|it| it.1.into());

@@ -8,20 +8,20 @@ use podnet_crds::Amount;
 
 use super::{pods, restarts};
 use crate::api::{Raw, annotation, controller, count, foreign, instant, selector, source};
-use crate::model::{Budget, Component, DaemonSet, HostSet};
+use crate::model::{Budget, Component, DaemonSet, HostDaemonSet};
 use crate::{addons, names};
 
 source!(apps::DaemonSet => daemon_sets: DaemonSet = daemon_set, in names::NAMESPACE);
-foreign!(AnyDaemonSet = "apps", "DaemonSet", "daemonsets"; |it| &mut it.host_sets => Option<HostSet> = host_set);
+foreign!(AnyDaemonSet = "apps", "DaemonSet", "daemonsets"; |it| &mut it.host_sets => Option<HostDaemonSet> = host_set);
 source!(PodDisruptionBudget => budgets: Budget = budget);
 
 fn is_podnets(meta: &ObjectMeta) -> bool {
     meta.labels.as_ref().and_then(|it| it.get("app.kubernetes.io/part-of")).is_some_and(|it| it == "podnet")
 }
 
-fn host_set(Raw { metadata, spec, .. }: Raw) -> Option<HostSet> {
+fn host_set(Raw { metadata, spec, .. }: Raw) -> Option<HostDaemonSet> {
     let runs = addons::programs_of(&spec["template"]["spec"]);
-    (!runs.is_empty() || spec["template"]["spec"]["hostNetwork"] == true).then(|| HostSet {
+    (!runs.is_empty() || spec["template"]["spec"]["hostNetwork"] == true).then(|| HostDaemonSet {
         created: instant(metadata.creation_timestamp.as_ref()).unwrap_or_default(),
         owner: controller(&metadata),
         managed: is_podnets(&metadata),
@@ -70,7 +70,7 @@ fn budget(object: PodDisruptionBudget) -> Budget {
     };
     let current = status.observed_generation >= object.metadata.generation;
     Budget {
-        keeper: restarts::keeper(&object.metadata, spec.selector.as_ref()),
+        reconciler: restarts::reconciler(&object.metadata, spec.selector.as_ref()),
         selector: selector(spec.selector),
         min_available: spec.min_available.map(amount),
         max_unavailable: spec.max_unavailable.map(amount),

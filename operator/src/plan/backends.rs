@@ -62,7 +62,7 @@ impl<'a> Backends<'a> {
     }
 
     fn around(&self, pod: &Pod) -> Rc<InNamespace<'a>> {
-        let (namespace, mut known) = (&pod.shape.namespace, self.namespaces.borrow_mut());
+        let (namespace, mut known) = (&pod.template.namespace, self.namespaces.borrow_mut());
         if let Some(found) = known.get(namespace) {
             return found.clone();
         }

@@ -141,7 +141,7 @@ impl Change {
     /// The id of its plan. A first part has its own, and is left out of this one.
     pub fn plan(&self) -> String {
         let id = plan_id(&self.from, &self.to);
-        let side = |it: Datapath| format!("{:?} {}", it.backend, it.mtu.unwrap_or(0));
+        let side = |it: Datapath| format!("{} {}", it.backend.id(), it.mtu.unwrap_or(0));
         let retuned = self.retuned().map(|it| format!("{id} {} > {}", side(it.from), side(it.to)));
         retuned.map_or(id, |text| format!("m-{}", digest(text, 8)))
     }
@@ -181,7 +181,7 @@ impl Change {
 pub fn plan_id(from: &Network, to: &Network) -> String {
     let text = |network: &Network| {
         let ranges = network.cidrs.iter().map(|range| format!("{range}:{}", network.mask(Family::of_range(*range))));
-        format!("{:?} {}", network.addon, ranges.collect::<Vec<_>>().join(","))
+        format!("{} {}", network.addon.id(), ranges.collect::<Vec<_>>().join(","))
     };
     format!("m-{}", digest(format!("{} > {}", text(from), text(to)), 8))
 }

@@ -2,26 +2,26 @@
 
 use super::Restarter;
 use crate::manifests::can_land_on;
-use crate::model::{Finding, Node, Owner, Pod, Reason, Snapshot, Solitude, some_of};
+use crate::model::{Finding, Node, Owner, Pod, Reason, SingleReplicaCause, Snapshot, some_of};
 
 /// Every such Risk of a pod, apart from the downtime of a workload's only pod.
 pub fn comeback_risks(restarter: &Restarter, key: &str, pod: &Pod) -> Vec<Finding> {
     [of_template(restarter, key, pod), of_place(restarter, key, pod)].concat()
 }
 
-/// Those that all pods of one shape have in common.
+/// Those that all pods of one template have in common.
 pub fn of_template(restarter: &Restarter, key: &str, pod: &Pod) -> Vec<Finding> {
     let (mut risks, object) = (Vec::new(), || restarter.workloads.object(key, pod));
-    if restarter.workloads.of(pod).is_none() && !pod.shape.runs_to_completion {
+    if restarter.workloads.of(pod).is_none() && !pod.template.runs_to_completion {
         let message = "no controller will re-create this pod once it is evicted: run it from a controller, or be ready to \
                        create it again";
         risks.push(Reason::BarePod.risk(object(), message));
     }
-    if !pod.shape.local_data.is_empty() {
+    if !pod.template.local_data.is_empty() {
         let message = format!(
             "its emptyDir data in {} is lost when it restarts: copy out what must be kept, or name scratch volumes in \
              the pods' annotation cluster-autoscaler.kubernetes.io/safe-to-evict-local-volumes",
-            some_of(&pod.shape.local_data)
+            some_of(&pod.template.local_data)
         );
         risks.push(Reason::LocalStorage.risk(object(), message));
     }
@@ -32,7 +32,7 @@ pub fn of_template(restarter: &Restarter, key: &str, pod: &Pod) -> Vec<Finding> 
 pub fn of_place(restarter: &Restarter, key: &str, pod: &Pod) -> Vec<Finding> {
     let (snapshot, mut risks) = (restarter.cluster.snapshot, Vec::new());
     let Some((_, workload)) = restarter.workloads.of(pod) else { return risks };
-    if workload.controller(snapshot).is_some_and(|controller| controller.next_pod.differs_from(key, &pod.shape)) {
+    if workload.controller(snapshot).is_some_and(|controller| controller.next_pod.differs_from(key, &pod.template)) {
         let message = format!(
             "its template has changed since pod {key} started, and a restart would bring that change in: finish that \
              update first, or put the template back"
@@ -52,14 +52,14 @@ pub fn of_place(restarter: &Restarter, key: &str, pod: &Pod) -> Vec<Finding> {
 
 /// Why a pod that could not return to its own node has no other.
 fn no_node(snapshot: &Snapshot, pod: &Pod) -> Option<&'static str> {
-    let takes_it = |node: &Node| can_land_on(&pod.shape.placement, node);
+    let takes_it = |node: &Node| can_land_on(&pod.template.placement, node);
     if takes_it(snapshot.nodes.get(&pod.node)?) {
         return None;
     }
-    if pod.shape.is_daemon() {
+    if pod.template.is_daemon() {
         return Some("its DaemonSet would start none there");
     }
-    if pod.shape.solitude == Some(Solitude::Volume) {
+    if pod.template.single_replica_cause == Some(SingleReplicaCause::Volume) {
         return Some("its persistent volume may be on that node");
     }
     if snapshot.nodes.unordered().any(takes_it) { None } else { Some("no other node would take it") }
@@ -67,7 +67,7 @@ fn no_node(snapshot: &Snapshot, pod: &Pod) -> Option<&'static str> {
 
 /// Whether anything says that the other pods of its owner stand in for this one.
 fn is_replica(restarter: &Restarter, pod: &Pod) -> bool {
-    let owner = pod.shape.owner.as_ref();
+    let owner = pod.template.owner.as_ref();
     owner.is_some_and(|owner| restarter.cluster.snapshot.controllers(&owner.kind).is_some())
         || restarter.workloads.budgets(pod).iter().any(|(_, budget)| budget.expected_pods > 1 || budget.pins())
 }
@@ -76,9 +76,9 @@ fn is_replica(restarter: &Restarter, pod: &Pod) -> bool {
 pub fn is_alone(restarter: &Restarter, pod: &Pod) -> bool {
     match restarter.workloads.of(pod) {
         None => false,
-        Some(_) if pod.shape.runs_to_completion => false,
+        Some(_) if pod.template.runs_to_completion => false,
         Some((_, workload)) if workload.object.kind == "DaemonSet" => {
-            workload.replicas == 1 && (pod.shape.has_host_port || !restarter.backends.services(pod).is_empty())
+            workload.replicas == 1 && (pod.template.has_host_port || !restarter.backends.services(pod).is_empty())
         }
         Some((_, workload)) => workload.replicas == 1 || !is_replica(restarter, pod),
     }
@@ -99,14 +99,14 @@ pub fn single_replica(restarter: &Restarter, key: &str, pod: &Pod) -> Option<Fin
         return Some(Reason::SingleReplica.risk(object, message));
     }
     let is_replicated = matches!(&*object.kind, "Deployment" | "ReplicaSet" | "ReplicationController");
-    let why = match (pod.shape.solitude, controller.and_then(|it| it.owner.as_ref())) {
-        (Some(Solitude::Controller), _) => {
+    let why = match (pod.template.single_replica_cause, controller.and_then(|it| it.owner.as_ref())) {
+        (Some(SingleReplicaCause::Controller), _) => {
             let message =
                 "its only pod restarts. It is built to run alone and carries no traffic, so its work only pauses";
             return Some(Reason::SingleReplica.note(object, message));
         }
         (_, Some(Owner { kind, name })) => format!("Its replicas are set by {kind} {name}"),
-        (Some(Solitude::Volume), _) => "A second pod would not have the data of its volume".into(),
+        (Some(SingleReplicaCause::Volume), _) => "A second pod would not have the data of its volume".into(),
         _ if controller.is_some_and(|it| it.recreates) => "Its strategy, Recreate, says that it must run alone".into(),
         _ if !is_replicated => "A second pod helps only if the application replicates".into(),
         _ => {

@@ -9,7 +9,7 @@ use podnet_crds::{NetworkConfigSpec, Severity};
 
 use super::Change;
 use crate::model::{
-    CONFIG, Cluster, Finding, Mention, ObjectRef, Reason, Running, Settings, Snapshot, Survey, Workloads, some_of,
+    CONFIG, Cluster, Finding, Mention, ObjectRef, Reason, Running, Settings, Snapshot, WatchHealth, Workloads, some_of,
 };
 use crate::names;
 
@@ -28,16 +28,16 @@ type Group = (Reason, BTreeMap<ObjectRef, String>, usize);
 
 /// What a place has to do with the move to a range.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
-enum Problem {
+enum Dependence {
     /// It lets in the old range, and not this one.
     Gate(IpNet),
     /// It names the old range for some other purpose.
     Setting(IpNet),
     /// It shows an address of this range to be in use.
-    Resident(IpNet),
+    HostDriver(IpNet),
 }
 
-impl Problem {
+impl Dependence {
     fn finding(self, object: ObjectRef, places: &str) -> Finding {
         match self {
             Self::Gate(new) => {
@@ -46,7 +46,7 @@ impl Problem {
             }
             Self::Setting(new) => Reason::NamesOldRange
                 .note(object, format!("{places}: if that stands for the pods, add {new} or change it, {RELOAD}")),
-            Self::Resident(new) => {
+            Self::HostDriver(new) => {
                 let message = format!(
                     "{places} in {new}, where pods will get the same addresses and no longer reach what has them now: \
                      choose another range, or move that"
@@ -78,13 +78,13 @@ fn shown(range: &IpNet) -> String {
     if range.prefix_len() == range.max_prefix_len() { range.addr().to_string() } else { range.to_string() }
 }
 
-fn names_old(mention: &Mention, old: IpNet, new: IpNet) -> Option<(Problem, String)> {
+fn names_old(mention: &Mention, old: IpNet, new: IpNet) -> Option<(Dependence, String)> {
     // A status only repeats the addresses that pods have now.
     if mention.place.starts_with("status") || mention.ranges.iter().any(|range| range.contains(&new)) {
         return None;
     }
     let named = shown(mention.ranges.iter().find(|range| overlaps(old, **range))?);
-    Some((if mention.is_gate { Problem::Gate(new) } else { Problem::Setting(new) }, named))
+    Some((if mention.is_gate { Dependence::Gate(new) } else { Dependence::Setting(new) }, named))
 }
 
 impl Dependents {
@@ -100,7 +100,7 @@ impl Dependents {
 
     /// Looks at what one object names.
     pub fn look(&mut self, object: &dyn Fn() -> ObjectRef, mentions: &[Mention]) {
-        let mut places: BTreeMap<Problem, Vec<String>> = BTreeMap::new();
+        let mut places: BTreeMap<Dependence, Vec<String>> = BTreeMap::new();
         for mention in mentions {
             let old = self.change.ranges().filter_map(|(old, new)| names_old(mention, old, new));
             for (problem, named) in old.chain(self.change.gained().filter_map(|new| self.lives_in(mention, new))) {
@@ -131,7 +131,7 @@ impl Dependents {
         }
     }
 
-    fn lives_in(&self, mention: &Mention, new: IpNet) -> Option<(Problem, String)> {
+    fn lives_in(&self, mention: &Mention, new: IpNet) -> Option<(Dependence, String)> {
         let is_taken = |range: &&IpNet| {
             new.contains(*range)
                 && !self.change.had(**range)
@@ -140,7 +140,7 @@ impl Dependents {
                 && !self.held.contains(&range.addr())
         };
         let taken = some_of(mention.ranges.iter().filter(is_taken).map(shown));
-        (!taken.is_empty()).then_some((Problem::Resident(new), taken))
+        (!taken.is_empty()).then_some((Dependence::HostDriver(new), taken))
     }
 
     /// The worst finding of each code for each object.
@@ -181,15 +181,15 @@ pub fn in_snapshot(cluster: &Cluster, spec: &NetworkConfigSpec, change: &Change,
         found.look(&|| ObjectRef::new("ConfigMap", key), map.mentions());
     }
     let (workloads, mut seen) = (std::cell::LazyCell::new(|| Workloads::new(snapshot)), HashSet::new());
-    for (key, pod) in snapshot.pods.iter().filter(|(_, pod)| !pod.shape.mentions.is_empty() && !pod.finished) {
-        let owner = if pod.shape.mirror { None } else { pod.shape.owner.as_ref() };
+    for (key, pod) in snapshot.pods.iter().filter(|(_, pod)| !pod.template.mentions.is_empty() && !pod.finished) {
+        let owner = if pod.template.mirror { None } else { pod.template.owner.as_ref() };
         let object = || match (workloads.of(pod), owner) {
             (Some((_, workload)), _) => workload.object.clone(),
-            (_, Some(owner)) => ObjectRef::owner(&pod.shape.namespace, owner),
+            (_, Some(owner)) => ObjectRef::owner(&pod.template.namespace, owner),
             _ => ObjectRef::pod(key),
         };
-        if owner.is_none() || seen.insert(std::sync::Arc::as_ptr(&pod.shape)) {
-            found.look(&object, &pod.shape.mentions);
+        if owner.is_none() || seen.insert(std::sync::Arc::as_ptr(&pod.template)) {
+            found.look(&object, &pod.template.mentions);
         }
     }
     if let Some(scan) = change.scan(snapshot) {
@@ -199,11 +199,11 @@ pub fn in_snapshot(cluster: &Cluster, spec: &NetworkConfigSpec, change: &Change,
 }
 
 /// A Note for each kind that could not be looked at.
-pub fn unlisted(survey: &Survey) -> Vec<Finding> {
+pub fn unlisted(watch_health: &WatchHealth) -> Vec<Finding> {
     let note = |kind| {
         let message =
             format!("unknown: {kind} objects could not be listed, so they were not checked: grant list on them");
         Reason::Unknown.note(ObjectRef::fixed(kind, ""), message)
     };
-    survey.unlisted().map(note).collect()
+    watch_health.unlisted().map(note).collect()
 }

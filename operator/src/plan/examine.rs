@@ -3,13 +3,13 @@
 use podnet_crds::{Network, NetworkConfigSpec};
 
 use super::{
-    Change, Proposal, capacity, clashes, components, controller_manager, dependents, families, guests, neighbours,
-    pods, policies, ranges, records, sides, unused, waves,
+    Change, Proposal, capacity, clashes, components, controller_manager, dependents, families, neighbours, pods,
+    policies, ranges, records, sides, unmanaged_addons, unused, waves,
 };
 use crate::fleet::rollout::outdated_agents;
 use crate::model::{
-    Cluster, Finding, Guest, Install, KeyedPod, MigrationKind, Obstacle, Reason, Running, Snapshot, State, Survey,
-    Template, some_of,
+    Cluster, Finding, Install, KeyedPod, MigrationKind, Obstacle, Reason, Running, Snapshot, State, Template,
+    UnmanagedAddon, WatchHealth, some_of,
 };
 
 /// Examines a change. The operator and `podnet plan` both do so here.
@@ -40,7 +40,7 @@ fn of_networks(cluster: &Cluster, spec: &NetworkConfigSpec, proposal: &Proposal,
     [
         families::findings(cluster, &proposal.change),
         ranges::fit(cluster, proposal),
-        pair.guest.iter().flat_map(|guest| guests::arrival(cluster, spec, guest)).collect(),
+        pair.unmanaged.iter().flat_map(|unmanaged| unmanaged_addons::arrival(cluster, spec, unmanaged)).collect(),
         pair.refusal.map_or_else(|| sides::side_by_side(cluster, spec, proposal), |refusal| vec![refusal]),
         ranges::host_routes(cluster, &proposal.change),
         pods::disruption(cluster, spec, proposal),
@@ -52,19 +52,19 @@ fn of_networks(cluster: &Cluster, spec: &NetworkConfigSpec, proposal: &Proposal,
         } else {
             policies::enforcement(cluster, &proposal.change, &pair.running, enforces)
         },
-        neighbours::beside(&proposal.change, &pair.running, pair.guest.as_ref()),
+        neighbours::beside(&proposal.change, &pair.running, pair.unmanaged.as_ref()),
         components::kube_proxy(cluster, spec, &proposal.change),
         pair.origin.check_origin(cluster, proposal),
         pair.target.check_target(cluster, spec, proposal),
         dependents::in_snapshot(cluster, spec, &proposal.change, &pair.running),
-        dependents::unlisted(&pair.survey),
+        dependents::unlisted(&pair.watch_health),
         records::strays(cluster, &proposal.change, &pair.running),
     ]
     .concat()
 }
 
 /// An addon's own findings.
-pub trait Advisor {
+pub trait Preflight {
     /// The settings in a spec of its type that cannot change.
     fn fixed_settings(&self, _spec: &NetworkConfigSpec, _state: &State) -> Vec<Finding> {
         Vec::new()
@@ -126,14 +126,14 @@ pub trait Advisor {
 
 /// The two addons of a change.
 pub struct Pair<'a> {
-    pub origin: &'static dyn Advisor,
-    pub target: &'static dyn Advisor,
+    pub origin: &'static dyn Preflight,
+    pub target: &'static dyn Preflight,
     /// Why podnet cannot move from the one to the other.
     pub refusal: Option<Finding>,
     /// The target, if something else installs it and nodes are to move to it.
-    pub guest: Option<Guest<'a>>,
+    pub unmanaged: Option<UnmanagedAddon<'a>>,
     /// How well every kind is known, theirs included.
-    pub survey: Survey<'a>,
+    pub watch_health: WatchHealth<'a>,
     /// Every addon and policy engine that runs.
     pub running: Vec<Running>,
 }

@@ -35,7 +35,7 @@ fn refusal(change: &Change) -> Option<String> {
                 "an IP family cannot be added or removed in a move to another addon: {keep}, and change families after it"
             )
         }
-        _ if addon.is_guest() => format!(
+        _ if addon.is_unmanaged() => format!(
             "an IP family cannot be added or removed here, since {addon:?} takes its families from its own install: {keep}. \
              Once you have changed them there, run `podnet uninstall` and install podnet with the new ranges"
         ),

@@ -8,7 +8,7 @@ use podnet_crds::{AddonType, Addressing, Network, Severity};
 use serde_json::{Value, json};
 
 use super::components::{pod_cidrs, setting};
-use crate::fleet::Aim;
+use crate::fleet::DesiredNetwork;
 use crate::model::{Cluster, Finding, Kubeadm, Map, ObjectRef, Reason, one_for_each_family};
 use crate::names;
 
@@ -49,7 +49,7 @@ fn is_valid_pod_subnet(range: &IpNet) -> bool {
 
 impl<'a> KubeadmEdit<'a> {
     /// The edit for a cluster that runs `network`, if it needs one.
-    pub fn needed(cluster: &Cluster<'a>, aim: &Aim, network: &Network) -> Option<Self> {
+    pub fn needed(cluster: &Cluster<'a>, desired: &DesiredNetwork, network: &Network) -> Option<Self> {
         let Map::Kubeadm(config) = cluster.snapshot.maps.get(&names::key(names::KUBEADM_MAP))? else { return None };
         let (stated, uses_pod_cidrs) = (&config.pod_subnet, network.addon.addressing() == Addressing::PodCidr);
         // A tracked addon may have other pools in the stated range.
@@ -57,7 +57,7 @@ impl<'a> KubeadmEdit<'a> {
             |range: &IpNet| if network.addon.is_tracked() { is_within(stated, range) } else { stated.contains(range) };
         let ranges = one_for_each_family(network);
         let is_stale = ranges.is_empty() || !ranges.iter().all(is_named);
-        let podnet_allocates = uses_pod_cidrs && aim.state.settings.sets_pod_cidrs;
+        let podnet_allocates = uses_pod_cidrs && desired.state.settings.sets_pod_cidrs;
         let hazard = if config.stops_allocation {
             None
         } else if has_node_outside(cluster, stated) {

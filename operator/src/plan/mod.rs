@@ -8,7 +8,6 @@ mod components;
 mod dependents;
 mod examine;
 mod families;
-mod guests;
 mod kubeadm;
 mod neighbours;
 mod pods;
@@ -19,6 +18,7 @@ mod records;
 mod restarts;
 mod sides;
 mod standing;
+mod unmanaged_addons;
 mod verdict;
 mod waves;
 
@@ -30,7 +30,6 @@ pub use {
     dependents::{Dependents, unreadable},
     examine::*,
     families::services_in_removed_family,
-    guests::confinement,
     kubeadm::KubeadmEdit,
     neighbours::unmovable,
     pods::{held, left_to_finish},
@@ -41,6 +40,7 @@ pub use {
     restarts::*,
     sides::has_one_open_node,
     standing::standing_findings,
+    unmanaged_addons::confinement,
     verdict::*,
     waves::Waves,
 };

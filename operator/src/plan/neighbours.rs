@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use super::Change;
-use crate::model::{Finding, Guest, Reason, Running};
+use crate::model::{Finding, Reason, Running, UnmanagedAddon};
 
 /// What to tell someone whose pods get their addresses from an addon that podnet is not going to run.
 pub fn unmovable(other: &Running) -> String {
@@ -18,12 +18,12 @@ pub fn unmovable(other: &Running) -> String {
     }
 }
 
-/// A Risk for each addon that gives out addresses beside the origin's, and is not the `guest` that nodes move to.
-pub fn beside(change: &Change, running: &[Running], guest: Option<&Guest>) -> Vec<Finding> {
+/// A Risk for each addon that gives out addresses beside the origin's, and is not the `unmanaged` that nodes move to.
+pub fn beside(change: &Change, running: &[Running], unmanaged: Option<&UnmanagedAddon>) -> Vec<Finding> {
     let (mut findings, mut seen) = (Vec::new(), HashSet::new());
     for other in running {
-        let is_guest = guest.is_some_and(|guest| other.object.key == guest.key);
-        let is_beside = other.is_network && !other.managed && other.addon != Some(change.from.addon) && !is_guest;
+        let is_unmanaged = unmanaged.is_some_and(|unmanaged| other.object.key == unmanaged.key);
+        let is_beside = other.is_network && !other.managed && other.addon != Some(change.from.addon) && !is_unmanaged;
         if !is_beside || !seen.insert(other.name) {
             continue;
         }

@@ -44,17 +44,17 @@ pub fn disruption(cluster: &Cluster, spec: &NetworkConfigSpec, proposal: &Propos
     let (mut seen, has_local_services) = (HashSet::new(), cluster.snapshot.services.unordered().any(|it| it.is_local));
     restarter.rights().into_iter().for_each(&mut add);
     for (key, pod) in proposal.pods.iter().filter(|(_, pod)| pod.deletion.is_none()) {
-        if let Some(mark) = pod.shape.hold {
+        if let Some(mark) = pod.template.hold {
             add(Reason::ManualRestart.note(ObjectRef::pod(key), held(mark)));
             continue;
         }
-        if pod.shape.mirror {
+        if pod.template.mirror {
             let fix = "a static pod cannot be evicted: in Moving, take its manifest off the node and put it back";
             add(Reason::StaticPod.risk(ObjectRef::pod(key), format!("{fix} (node {})", pod.node)));
             continue;
         }
         let is_pinned = || workloads.budgets(pod).iter().any(|(_, budget)| budget.pins());
-        if pod.shape.runs_to_completion && !is_pinned() {
+        if pod.template.runs_to_completion && !is_pinned() {
             let object = workloads.object(key, pod);
             let accepted = spec.migration.accepted_risks();
             if !restarter.cuts_short((key, pod), accepted) {
@@ -65,10 +65,10 @@ pub fn disruption(cluster: &Cluster, spec: &NetworkConfigSpec, proposal: &Propos
             add(Reason::RunningJob.risk(object, "it is evicted before its end, which may fail it for good"));
         }
         comeback::of_place(&restarter, key, pod).into_iter().for_each(&mut add);
-        if has_local_services || pod.shape.has_host_port {
+        if has_local_services || pod.template.has_host_port {
             restarter.gap(key, pod).into_iter().for_each(&mut add);
         }
-        if workloads.of(pod).is_some() && !seen.insert(std::sync::Arc::as_ptr(&pod.shape)) {
+        if workloads.of(pod).is_some() && !seen.insert(std::sync::Arc::as_ptr(&pod.template)) {
             continue;
         }
         let object = workloads.object(key, pod);
@@ -78,7 +78,7 @@ pub fn disruption(cluster: &Cluster, spec: &NetworkConfigSpec, proposal: &Propos
             comeback::single_replica(&restarter, key, pod).into_iter().for_each(&mut add);
         }
         if let budgets @ [(first, _), (second, _), ..] = workloads.budgets(pod) {
-            let fix = match Vec::from_iter(budgets.iter().filter(|(_, budget)| budget.keeper.is_none()))[..] {
+            let fix = match Vec::from_iter(budgets.iter().filter(|(_, budget)| budget.reconciler.is_none()))[..] {
                 [] => "have their operators keep only one".into(),
                 [(own, _)] => format!("narrow or delete {own}, which no operator keeps"),
                 _ => "narrow or delete one".into(),
@@ -88,10 +88,10 @@ pub fn disruption(cluster: &Cluster, spec: &NetworkConfigSpec, proposal: &Propos
         }
         for (name, budget) in workloads.budgets(pod) {
             if let Some(fix) = never_allows(budget) {
-                let message = match &budget.keeper {
+                let message = match &budget.reconciler {
                     None => format!("it can never allow {object} to be evicted: {fix}"),
-                    Some(keeper) => format!(
-                        "{keeper} holds pod {key} with it, and undoes any change to it. Accept this, and podnet asks to \
+                    Some(reconciler) => format!(
+                        "{reconciler} holds pod {key} with it, and undoes any change to it. Accept this, and podnet asks to \
                          evict the pod, and cordons node {}, until that operator has let the pod go",
                         pod.node
                     ),

@@ -51,7 +51,7 @@ impl<'a> Restarter<'a> {
 
     /// Which quota has no room for another pod.
     pub fn full_quota(&self, pod: &Pod, rolling: &Rolling) -> Option<String> {
-        self.cluster.snapshot.quotas.in_namespace(&pod.shape.namespace).find_map(|(name, left)| {
+        self.cluster.snapshot.quotas.in_namespace(&pod.template.namespace).find_map(|(name, left)| {
             let short = (0..RESOURCES.len()).find(|at| rolling.demand[*at] > left[*at].max(0.0) + 1e-6)?;
             Some(format!("ResourceQuota {name} has no {} left, so it has no room to surge", RESOURCES[short][0]))
         })
@@ -129,7 +129,7 @@ impl<'a> Restarter<'a> {
 
     /// Whether a pod may exit while a Service still sends to it.
     fn drops_calls(&self, pod: &Pod) -> bool {
-        pod.shape.stops_at_once && !self.backends.services(pod).is_empty()
+        pod.template.stops_at_once && !self.backends.services(pod).is_empty()
     }
 
     fn local_services(&self, pod: &Pod) -> Vec<&'a str> {
@@ -149,7 +149,7 @@ impl<'a> Restarter<'a> {
     pub fn gap(&self, key: &str, pod: &Pod) -> Option<Finding> {
         let is_only = |service: &&str| !self.backends.has_stand_in(pod, service, &HashSet::new());
         let way = match self.local_services(pod).into_iter().find(is_only) {
-            _ if pod.shape.has_host_port => "its host port (hostPort)".into(),
+            _ if pod.template.has_host_port => "its host port (hostPort)".into(),
             Some(service) => format!("Service {service}, whose traffic policy is Local,"),
             None => return None,
         };

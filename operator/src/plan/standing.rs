@@ -5,12 +5,12 @@ use podnet_crds::{Network, cidr};
 
 use super::components::{pod_cidrs, proxy_settings, restart_advice, setting};
 use super::kubeadm::KubeadmEdit;
-use crate::fleet::{Aim, occupied, restore};
+use crate::fleet::{DesiredNetwork, occupied, restore};
 use crate::model::{Cluster, Finding, ObjectRef, Reason, misses};
 
 /// The findings about the network in force.
-pub fn standing_findings(cluster: &Cluster, aim: &Aim) -> Vec<Finding> {
-    let (state, mut findings) = (aim.state, restore::findings(cluster));
+pub fn standing_findings(cluster: &Cluster, desired: &DesiredNetwork) -> Vec<Finding> {
+    let (state, mut findings) = (desired.state, restore::findings(cluster));
     findings.extend(occupied(cluster, state).map(|(name, _)| {
         let message = "a label or a taint excludes it from the addon while pods on it use the network. It stays routed, \
                        but its readiness does not count and it is not updated: select it again, or drain it";
@@ -18,7 +18,7 @@ pub fn standing_findings(cluster: &Cluster, aim: &Aim) -> Vec<Finding> {
     }));
     if state.running().is_none() {
         findings.extend(kube_proxy(cluster, &state.applied));
-        findings.extend(KubeadmEdit::needed(cluster, aim, &state.applied).map(|edit| edit.finding()));
+        findings.extend(KubeadmEdit::needed(cluster, desired, &state.applied).map(|edit| edit.finding()));
     }
     findings
 }

@@ -37,7 +37,7 @@ impl<'a> Waves<'a> {
 
     /// The index of a pod's wave.
     pub fn of(&self, pod: &Pod) -> usize {
-        self.places.get(pod.shape.namespace.as_str()).copied().unwrap_or(self.given.len())
+        self.places.get(pod.template.namespace.as_str()).copied().unwrap_or(self.given.len())
     }
 
     /// The name of the wave with this index.

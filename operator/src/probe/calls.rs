@@ -15,7 +15,7 @@ use socket2::{Domain, Protocol, SockRef, Socket, Type};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::{TcpStream, UdpSocket};
 
-use crate::host::paths::wire::{Message, POD_PORTS, TO_PORT};
+use crate::host::probes::wire::{Message, POD_PORTS, TO_PORT};
 use crate::model::{Attempt, ECHO_PORT};
 
 /// Enough for several full segments at any MTU in use.
@@ -84,12 +84,12 @@ async fn exchange(peer: SocketAddr, protocol: Protocol, port: Option<u16>, packe
 }
 
 /// This pod's address, and the one that a probe pod saw a call come from.
-struct Source {
+struct SourceAddresses {
     own: IpAddr,
     seen: IpAddr,
 }
 
-impl Source {
+impl SourceAddresses {
     fn check(self) -> Result<()> {
         ensure!(self.seen == self.own, "the source address was rewritten to {}", self.seen);
         Ok(())
@@ -99,7 +99,7 @@ impl Source {
 /// Has a probe pod echo so many bytes.
 ///
 /// It sends before it reads, since the probe pods of an earlier release say nothing until they have it all.
-async fn visit(address: IpAddr, bytes: usize) -> Result<Source> {
+async fn visit(address: IpAddr, bytes: usize) -> Result<SourceAddresses> {
     let (mut stream, mut payload) = (TcpStream::connect((address, ECHO_PORT)).await?, vec![0; bytes]);
     // One full segment goes alone. With offloads, a burst crosses virtual links in one piece, whatever their MTU.
     let (first, rest) = payload.split_at(bytes.min(SockRef::from(&stream).tcp_mss()? as usize));
@@ -110,7 +110,7 @@ async fn visit(address: IpAddr, bytes: usize) -> Result<Source> {
     (&mut stream).take(64).read_line(&mut line).await?;
     let seen: IpAddr = line.trim().parse().ok().context("something other than a probe pod answered")?;
     stream.read_exact(&mut payload).await?;
-    Ok(Source { own, seen })
+    Ok(SourceAddresses { own, seen })
 }
 
 /// As kubelet's probes do, it checks no certificate: it sends nothing secret, and asks only whether it is let in.

@@ -24,7 +24,7 @@ use crate::names;
 
 /// How a pass went.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Outcome {
+pub enum PassResult {
     Done,
     /// Actions were left for the next pass.
     Unfinished,
@@ -79,13 +79,13 @@ impl<'a> Executor<'a> {
     /// Carries out a decision. Actions start only for a time, so a joining node never waits behind thousands of writes.
     ///
     /// Also returns whether the state and the status are now as decided, whatever became of the actions.
-    pub async fn execute(&self, decision: Decision, basis: Basis, pacing: &Pacing) -> (Outcome, bool) {
+    pub async fn execute(&self, decision: Decision, basis: Basis, pacing: &Pacing) -> (PassResult, bool) {
         let outcome = self.write(decision, basis, pacing).await;
-        let throttled = self.writer.throttled.swap(false, Ordering::Relaxed).then_some(Outcome::Throttled);
-        (throttled.or(outcome).unwrap_or(Outcome::Failed), outcome.is_some())
+        let throttled = self.writer.throttled.swap(false, Ordering::Relaxed).then_some(PassResult::Throttled);
+        (throttled.or(outcome).unwrap_or(PassResult::Failed), outcome.is_some())
     }
 
-    async fn write(&self, decision: Decision, basis: Basis, pacing: &Pacing) -> Option<Outcome> {
+    async fn write(&self, decision: Decision, basis: Basis, pacing: &Pacing) -> Option<PassResult> {
         if decision.needs_fresh_config() && !self.succeeded("read the config", self.confirm(&basis).await)? {
             return None;
         }
@@ -118,8 +118,8 @@ impl<'a> Executor<'a> {
         let (results, announced): (Vec<Option<()>>, Option<()>) =
             tokio::join!(results.buffer_unordered(CONCURRENCY).collect(), self.announce(&decision, &basis));
         announced?;
-        let outcome = if results.len() < decision.actions.len() { Outcome::Unfinished } else { Outcome::Done };
-        Some(if results.iter().all(Option::is_some) { outcome } else { Outcome::Failed })
+        let outcome = if results.len() < decision.actions.len() { PassResult::Unfinished } else { PassResult::Done };
+        Some(if results.iter().all(Option::is_some) { outcome } else { PassResult::Failed })
     }
 
     /// Writes the status and its Events. They describe the snapshot, and so wait for no action.

@@ -16,7 +16,7 @@ use strum::VariantArray;
 use crate::decide::Readings;
 use crate::model::{Attempt, Repair, Report, Snapshot, Symptom};
 
-type Labels = Vec<(&'static str, String)>;
+type MetricLabels = Vec<(&'static str, String)>;
 
 /// What each agent has reported of its repairs, by node.
 type RepairCounts = BTreeMap<String, BTreeMap<String, u32>>;
@@ -30,9 +30,9 @@ const PHASES: [Phase; 8] = {
 #[derive(SmartDefault)]
 pub struct Metrics {
     leader: Gauge,
-    errors: Family<Labels, Counter>,
-    probes: Family<Labels, Counter>,
-    repairs: Family<Labels, Counter>,
+    errors: Family<MetricLabels, Counter>,
+    probes: Family<MetricLabels, Counter>,
+    repairs: Family<MetricLabels, Counter>,
     /// `None` until the first list of a term, whose counts are not news.
     counted: Mutex<Option<RepairCounts>>,
     #[default(Histogram::new(exponential_buckets(0.001, 4.0, 7)))]
@@ -145,8 +145,8 @@ impl Metrics {
 }
 
 fn register_network(registry: &mut Registry, readings: &Readings) {
-    let mut gauges = |name: &str, help: &str, samples: Vec<(Labels, u64)>| {
-        let family = Family::<Labels, Gauge>::default();
+    let mut gauges = |name: &str, help: &str, samples: Vec<(MetricLabels, u64)>| {
+        let family = Family::<MetricLabels, Gauge>::default();
         for (labels, value) in samples {
             family.get_or_create(&labels).set(value.try_into().unwrap_or(i64::MAX));
         }
@@ -180,8 +180,9 @@ fn register_network(registry: &mut Registry, readings: &Readings) {
     gauges("range_nearly_full", help, by_range(|range| range.nearly_full.into()));
 
     let migration = status.migration.as_ref();
-    let phases = PHASES
-        .map(|phase| (vec![("phase", format!("{phase:?}"))], u64::from(migration.is_some_and(|it| it.phase == phase))));
+    let phases = PHASES.map(|phase| {
+        (vec![("phase", phase.id().to_owned())], u64::from(migration.is_some_and(|it| it.phase == phase)))
+    });
     gauges("migration_phase", "Whether the planned, running or last migration is in this phase", phases.into());
     let mut gauge = |name: &str, help: &str, value: Option<u32>| {
         let gauge: Gauge = Gauge::default();

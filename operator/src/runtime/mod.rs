@@ -14,7 +14,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use chrono::Utc;
-use execute::{Executor, Outcome};
+use execute::{Executor, PassResult};
 use kube::Client;
 use metrics::Metrics;
 use pacing::{Pacing, TICK};
@@ -143,7 +143,7 @@ async fn lead(client: &Client, install: &Install, election: &Election, health: &
             snapshot.memory.unsettled_until = settled.chain(snapshot.memory.unsettled_until).max();
             snapshot.memory.restored_at = election.last_restore();
             metrics.count_repairs(&snapshot);
-            let sees_all = addons::survey(&snapshot).refusals().is_some_and(|it| it.iter().next().is_none());
+            let sees_all = addons::watch_health(&snapshot).refusals().is_some_and(|it| it.iter().next().is_none());
             let decision = decide(&snapshot, install, now);
             let basis = execute::Basis::of(&snapshot, &decision);
             (decision, basis, snapshot.config().is_some(), sees_all)
@@ -158,18 +158,19 @@ async fn lead(client: &Client, install: &Install, election: &Election, health: &
             metrics.read(decision.readings.take());
         }
         let (outcome, is_recorded) = executor.execute(decision, basis, &pacing).instrument(span).await;
-        pacing.acted(outcome == Outcome::Unfinished, only_stores);
+        pacing.acted(outcome == PassResult::Unfinished, only_stores);
         if sees_all && is_recorded {
             metrics.completed();
         }
         drop(writing);
-        failures = if matches!(outcome, Outcome::Done | Outcome::Unfinished) { 0 } else { failures.saturating_add(1) };
+        failures =
+            if matches!(outcome, PassResult::Done | PassResult::Unfinished) { 0 } else { failures.saturating_add(1) };
         let backoff = Duration::from_millis(u64::from(failures.min(10)) * 200);
-        let least = if outcome == Outcome::Throttled { THROTTLED_PAUSE } else { LEAST_PAUSE };
+        let least = if outcome == PassResult::Throttled { THROTTLED_PAUSE } else { LEAST_PAUSE };
         let due = |is_urgent: bool| tokio::time::Instant::from(started + pacing.interval(is_urgent));
         tokio::time::sleep_until(due(true).max(tokio::time::Instant::now() + backoff.max(least))).await;
         let _ = tokio::time::timeout_at(due(false), cache.urgency()).await;
-        if outcome != Outcome::Unfinished {
+        if outcome != PassResult::Unfinished {
             let _ = tokio::time::timeout(if at_rest { IDLE_TICK } else { TICK }, cache.changed()).await;
         }
     }

@@ -1,6 +1,6 @@
 //! Calico without its images: what is tracked, what is found, and what is done to its pools.
 
-use crate::common::{EARLIER, NEW, NOW, World};
+use crate::common::{EARLIER, NEW, World};
 use podnet::model::{Action, PoolWrite, Report};
 use podnet_crds::Severity::{Error, Note, Risk};
 use podnet_crds::{Direction, Phase};
@@ -312,7 +312,7 @@ fn nodes_switch_in_steps_then_pods_move_and_only_the_old_pool_goes() {
 #[test]
 fn a_rollback_puts_the_old_pool_back_as_it_was_even_after_the_state_is_lost() {
     let mut world = midway();
-    (world.state, world.now) = (None, NOW.parse().unwrap());
+    world.lose_state().declare().decide();
     world.tunnel(1, json!("100.96.1.0")).range(OLD);
     assert_eq!(world.run(), [UNNUDGE, "unlabel n1", "unlabel n2", NUDGE]);
     let end = [

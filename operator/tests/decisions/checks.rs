@@ -205,7 +205,7 @@ fn verifying_calls_the_targets_from_the_old_range_before_it_gives_that_up() {
 
 /// What the policies of kube-system make of the canary's TCP to the control probe, under an addon that enforces them.
 fn ruling(policies: &[Value]) -> String {
-    use podnet::migrate::{Conditions, Facts, excuses};
+    use podnet::migrate::{Conditions, MigrationContext, excuses};
     let mut world = in_canary();
     let round = world.round();
     policies
@@ -213,12 +213,13 @@ fn ruling(policies: &[Value]) -> String {
         .enumerate()
         .for_each(|(index, it)| _ = world.put(&format!("NetworkPolicy/kube-system/p{index}"), json!({"spec": it})));
     let (snapshot, state) = (world.snapshot(), world.state.as_ref().unwrap());
-    let (cluster, aim) = (podnet::model::Cluster::new(&snapshot, world.now), podnet::addons::aim(state));
-    let fleet = podnet::addons::fleet(&cluster, &aim);
+    let (cluster, desired) = (podnet::model::Cluster::new(&snapshot, world.now), podnet::addons::desired(state));
+    let fleet = podnet::addons::fleet(&cluster, &desired);
     let enforcing = vec![AddonType::Builtin];
     let conditions = Conditions { halts: &[], awaits_scan: false, holdups: Vec::new(), enforcing };
-    let facts = Facts::new(&cluster, aim, state.running().unwrap(), &fleet, &|_| Default::default(), conditions);
-    format!("{:?}", excuses::ruling(&facts, &round.probers[1], &round.checks[0]))
+    let context =
+        MigrationContext::new(&cluster, desired, state.running().unwrap(), &fleet, &|_| Default::default(), conditions);
+    format!("{:?}", excuses::ruling(&context, &round.probers[1], &round.checks[0]))
 }
 
 #[test]

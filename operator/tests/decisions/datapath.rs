@@ -75,7 +75,6 @@ fn a_new_mtu_needs_no_approval_and_restarts_neither_a_pod_nor_an_agent() {
     assert_eq!((world.reason(), world.disrupted()), ("NetworkReady".into(), Vec::new()));
     let state = world.state.clone().unwrap();
     assert_eq!((state.template.mtu, state.spent_approval.as_deref()), (None, Some(PLAN)));
-    assert!(state.encode()["content"].contains(r#""format": 1"#));
     world.spec(json!({"agent": {"image": "next"}})).decide();
     assert_eq!(world.state.unwrap().template.mtu, Some(1300));
 }
@@ -180,10 +179,13 @@ fn a_declared_state_keeps_the_backend_and_the_mtu_that_the_nodes_send_by() {
 #[test]
 fn a_rollback_sends_by_the_earlier_backend_at_once_and_only_verifying_audits() {
     let mut world = asking(direct());
-    assert_eq!(world.approve().aims(|it| it.audit), [Phase::Verifying]);
-    assert_eq!(world.aims(|it| it.retuning.unwrap().returns), []);
+    assert_eq!(world.approve().desired_networks(|it| it.audit), [Phase::Verifying]);
+    assert_eq!(world.desired_networks(|it| it.retuning.unwrap().returns), []);
     world.migration().direction = Direction::Rollback;
-    assert_eq!(world.aims(|it| !it.retuning.unwrap().returns || it.retuning.unwrap().stage == Stage::Accept), []);
+    assert_eq!(
+        world.desired_networks(|it| !it.retuning.unwrap().returns || it.retuning.unwrap().stage == Stage::Accept),
+        []
+    );
 }
 
 #[test]

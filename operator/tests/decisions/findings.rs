@@ -3,7 +3,7 @@
 use crate::common::*;
 use podnet::addons;
 use podnet::model::Cluster;
-use podnet::model::sealed::seal;
+use podnet::model::common::sealed::seal;
 use podnet_crds::Severity::{self, Error, Note, Risk};
 use podnet_crds::{Finding, Phase};
 use serde_json::{Value, json};

@@ -15,8 +15,11 @@ pub fn running(nodes: usize, settings: Value) -> World {
     let mut world = World::bare(nodes);
     world.spec(json!({"addon": {"type": "Flannel", "flannel": settings}}));
     for n in 1..=nodes {
-        let own = format!("10.244.{n}.0/24");
-        world.put(&format!("Node/n{n}"), json!({"spec": {"podCIDRs": [own]}})).subnets(n, &[(&own, "Active")]);
+        world.put(&format!("Node/n{n}"), json!({"spec": {"podCIDRs": [format!("10.244.{n}.0/24")]}}));
+    }
+    world.decide();
+    for n in 1..=nodes {
+        world.subnets(n, &[(&format!("10.244.{n}.0/24"), "Active")]);
     }
     world.decide();
     world
@@ -258,7 +261,7 @@ pub fn run_pods(world: &mut World, n: usize) {
 /// Has every node's agent and Flannel pod work. Returns whether the next pass deletes a `kube-flannel-ds`.
 fn removes_usual(world: &mut World) -> bool {
     world.publish();
-    let role = addons::aim(world.state.as_ref().unwrap()).role("n1").unwrap().id();
+    let role = addons::desired(world.state.as_ref().unwrap()).role("n1").unwrap().id();
     run_pods(world, 1);
     world.put("NodeNetwork/n1", json!({"status": {"addon": {"role": role}}}));
     let decision = world.decide();
@@ -292,7 +295,7 @@ fn a_node_that_gains_a_machine_manager_in_its_turn_goes_back_to_its_side() {
         Some(Turn { node: "n1".into(), step: Step::Recreating, old_pod: None });
     world.put("Node/n1", json!({"metadata": {"annotations": {"cluster.x-k8s.io/machine": "md-0-x"}}}));
     assert!(!world.decide().actions.iter().any(|action| matches!(action, Action::RecreateNode { .. })));
-    assert_eq!(addons::aim(world.state.as_ref().unwrap()).role("n1").unwrap().id().split(' ').nth(2), Some("Hold"));
+    assert_eq!(addons::desired(world.state.as_ref().unwrap()).role("n1").unwrap().id().split(' ').nth(2), Some("Hold"));
 }
 
 #[test]

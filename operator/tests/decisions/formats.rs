@@ -1,8 +1,9 @@
 //! Values that clusters and repositories hold. Every later release must keep them: add cases, and change none.
 
 use crate::common::{NEW, OLD, keeps, merge, network};
-use podnet::model::sealed::Data;
-use podnet::model::{CutOff, Header, Part, ProxyRecord, State, Stored, sealed, subnets_from_text, subnets_to_text};
+use podnet::model::common::sealed;
+use podnet::model::common::sealed::Data;
+use podnet::model::{CutOff, Header, Part, ProxyRecord, State, Stored, subnets_from_text, subnets_to_text};
 use podnet::plan::plan_id;
 use podnet_crds::{Backend, Network, SubnetState, cidr};
 use serde_json::{Value, json};

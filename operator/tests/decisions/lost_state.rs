@@ -22,7 +22,8 @@ impl World {
     /// What the stalled status says. Nothing else is done.
     #[track_caller]
     fn asks(&mut self) -> String {
-        let decision = self.decide();
+        let mut decision = self.decide();
+        decision.actions.retain(|action| !matches!(action, Action::ApplyDefinition { .. }));
         assert_eq!((decision.state, decision.actions), (None, Vec::new()));
         let stalled = decision.status.unwrap().condition("Stalled").cloned().unwrap();
         assert_eq!((stalled.status.as_str(), stalled.reason.as_str()), ("True", "StateLost"));

@@ -1,7 +1,7 @@
 //! What each phase of a move in place asks of the nodes, and waits for.
 
 use podnet::addons;
-use podnet::fleet::Aim;
+use podnet::fleet::DesiredNetwork;
 use podnet_crds::Phase;
 use serde_json::json;
 
@@ -11,11 +11,11 @@ pub const PHASES: [Phase; 5] = [Phase::Preparing, Phase::Canary, Phase::Moving, 
 
 impl World {
     /// The phases whose aim passes a test.
-    pub fn aims(&self, test: impl Fn(&Aim) -> bool) -> Vec<Phase> {
+    pub fn desired_networks(&self, test: impl Fn(&DesiredNetwork) -> bool) -> Vec<Phase> {
         let mut world = self.clone();
         Vec::from_iter(PHASES.into_iter().filter(|phase| {
             world.migration().phase = *phase;
-            test(&addons::aim(world.state.as_ref().unwrap()))
+            test(&addons::desired(world.state.as_ref().unwrap()))
         }))
     }
 
@@ -36,7 +36,10 @@ fn a_new_risk_halts_a_move_until_pods_may_have_been_evicted() {
 #[test]
 fn hosts_are_audited_in_verifying_and_no_subnet_is_freed_without_their_word() {
     let mut world = World::moving(1);
-    assert_eq!((world.aims(|it| it.audit), world.aims(|it| it.free)), (vec![Phase::Verifying], vec![]));
+    assert_eq!(
+        (world.desired_networks(|it| it.audit), world.desired_networks(|it| it.free)),
+        (vec![Phase::Verifying], vec![])
+    );
     world.migration().phase = Phase::Verifying;
     world.confirm().put("NodeNetwork/n1", json!({"status": {"inUse": [{"cidr": "10.244.1.0/24", "sandboxes": 2}]}}));
     assert!(world.blocker().starts_with("Node/n1 (AddressInUse)"), "{}", world.blocker());

@@ -1,7 +1,7 @@
 //! Several ranges of a family, and several subnets on a node.
 
 use podnet::addons;
-use podnet::fleet::{Aim, subnets};
+use podnet::fleet::{DesiredNetwork, subnets};
 use podnet::model::{Action, Cluster, all_active, subnets_to_text};
 use podnet_crds::{Network, Phase, Severity};
 use serde_json::json;
@@ -214,8 +214,8 @@ fn the_canarys_node_gets_another_subnet_of_the_target_when_it_is_full() {
     world.put("NodeNetwork/n1", json!({"status": {"ready": false, "reason": "AddressesExhausted"}}));
     let snapshot = world.snapshot();
     let cluster = Cluster::new(&snapshot, world.now);
-    let aim = Aim { canary: Some("n1"), ..addons::aim(world.state.as_ref().unwrap()) };
-    let actions = subnets::allocate(&cluster, &addons::fleet(&cluster, &aim), &aim).actions;
+    let desired = DesiredNetwork { canary: Some("n1"), ..addons::desired(world.state.as_ref().unwrap()) };
+    let actions = subnets::allocate(&cluster, &addons::fleet(&cluster, &desired), &desired).actions;
     let [.., Action::PutSubnets { subnets, .. }] = &actions[..] else { panic!("{actions:?}") };
     assert_eq!(all_active(subnets).filter(|it| network(NEW).fits(*it)).count(), 2, "{subnets:?}");
 }

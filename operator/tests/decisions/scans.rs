@@ -55,7 +55,7 @@ fn a_scan_that_keeps_failing_is_named_and_begins_nothing() {
     let mut world = World::planning(2);
     assert!(world.approves().scans());
     world.memory.scan_failure = Some(ScanFailure {
-        config: ("cluster".into(), 1),
+        config: ("cluster".into(), 2),
         first: world.now,
         last: world.now,
         cause: "etcd timed out".into(),
@@ -64,7 +64,7 @@ fn a_scan_that_keeps_failing_is_named_and_begins_nothing() {
     assert_eq!(world.reason(), "Checking");
     let stalled = world.after(3600).status().condition("Stalled").cloned().unwrap();
     assert!(stalled.status == "True" && stalled.message.contains("etcd timed out"), "{stalled:?}");
-    assert_eq!(world.put("NetworkConfig/cluster", json!({"metadata": {"generation": 2}})).reason(), "Checking");
+    assert_eq!(world.put("NetworkConfig/cluster", json!({"metadata": {"generation": 3}})).reason(), "Checking");
 }
 
 #[test]

@@ -80,11 +80,14 @@ fn preparing_waits_for_the_tunnel_and_for_each_new_risk() {
 #[test]
 fn the_tunnel_stands_until_retiring_and_a_rollback_needs_it_only_for_a_node_that_has_moved() {
     let mut world = at(Step::Draining);
-    assert_eq!((&world.aims(|it| it.transit)[..], &world.aims(|it| it.steers)[..]), (&PHASES[..4], &PHASES[1..]));
+    assert_eq!(
+        (&world.desired_networks(|it| it.transit)[..], &world.desired_networks(|it| it.steers)[..]),
+        (&PHASES[..4], &PHASES[1..])
+    );
     world.migration().direction = Direction::Rollback;
-    assert_eq!(world.aims(|it| it.transit), PHASES[..4]);
+    assert_eq!(world.desired_networks(|it| it.transit), PHASES[..4]);
     world.migration().drain.as_mut().unwrap().sides.insert("n1".into(), Side::From);
-    assert_eq!(world.aims(|it| it.transit), []);
+    assert_eq!(world.desired_networks(|it| it.transit), []);
 }
 
 #[test]

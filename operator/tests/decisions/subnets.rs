@@ -79,7 +79,9 @@ fn a_second_subnet_that_agents_were_told_to_keep_outlasts_its_record() {
     let mut world = World::moving(1);
     world.subnets(1, &[("100.96.1.0/24", "Active"), ("100.96.7.0/24", "Active")]);
     world.migration().phase = Phase::Retiring;
-    world.publish().publish().publish().subnets(1, &[("100.96.1.0/24", "Active"), ("100.96.7.0/24", "Staged")]);
+    world.publish().publish().publish().objects.remove("NodeNetwork/n1");
+    let lagging = json!({"podnet.dev/subnets": "100.96.1.0/24=Active,100.96.7.0/24=Staged"});
+    world.put("Node/n1", json!({"metadata": {"annotations": lagging}}));
     assert_eq!(routed(&mut world, "n1"), "100.96.1.0/24,100.96.7.0/24");
     assert_eq!(world.given(), ["n1 100.96.1.0/24=Active,100.96.7.0/24=Active"]);
 }

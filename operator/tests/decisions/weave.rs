@@ -3,7 +3,8 @@
 use crate::common::*;
 use crate::weaving::*;
 use podnet::addons;
-use podnet::model::{Action, Duty, Install, Side, State, Step, Stored, Workload, sealed};
+use podnet::model::common::sealed;
+use podnet::model::{Action, Duty, Install, Side, State, Step, Stored, Workload};
 use podnet_crds::Severity::{Error, Note, Risk};
 use podnet_crds::{AddonType, NetworkConfigSpec, Phase, cidr};
 use serde_json::{Value, json};
@@ -340,28 +341,15 @@ const STATE: &str = r#"{
 #[test]
 fn a_stored_state_with_a_turn_in_flight() {
     let Stored::Whole(state) = State::decode(&sealed::seal(STATE.into())) else { panic!("the state is unreadable") };
-    let [moved, moving, waiting] = ["n1", "n2", "n3"].map(|node| addons::aim(&state).role(node).unwrap());
+    let [moved, moving, waiting] = ["n1", "n2", "n3"].map(|node| addons::desired(&state).role(node).unwrap());
     assert_eq!((moved.id().as_str(), moved.founders), ("Weave 100.96.0.0/11 Serve", Some(1)));
     assert_eq!(moving.id(), "Weave 10.32.0.0/12 Leave m-0123abcd/Forward/Moving/1893459600000/2");
     assert_eq!((waiting.addon, waiting.duty, waiting.founders), (AddonType::Weave, Duty::Serve, None));
     assert_eq!(state.running().unwrap().phase, Phase::Moving);
     let written: Value = serde_json::from_str(sealed::open(&state.encode()).unwrap()).unwrap();
-    assert!(keeps(&written, &serde_json::from_str(STATE).unwrap()), "{written:#}");
-}
-
-#[test]
-fn the_pods_of_the_first_release_count_as_current_until_a_setting_changes() {
-    let mut world = World::adopted(2, json!({}));
-    let labels = json!({"metadata": {"labels": {"podnet.dev/revision": "first"}}});
-    world.put(DAEMON_SET, json!({"metadata": {"annotations": null}, "spec": {"template": labels}}));
-    world.put("Pod/kube-system/weave-net-1", labels.clone()).put("Pod/kube-system/weave-net-2", labels);
-    let restarts = |world: &mut World| world.settle().iter().any(|it| matches!(it, Action::RestartAgent { .. }));
-    let label = |world: &World| {
-        world.objects[DAEMON_SET]["spec"]["template"]["metadata"]["labels"]["podnet.dev/revision"].clone()
-    };
-    assert_eq!((restarts(&mut world), label(&world)), (false, json!("first")));
-    assert!(restarts(world.spec(json!({"addon": {"weave": {"image": "example.com/router:2"}}}))));
-    assert_ne!(label(&world), "first");
+    let mut pinned = serde_json::from_str(STATE).unwrap();
+    merge(&mut pinned, json!({"format": 3, "migration": {"kind": "NodeByNode"}}));
+    assert!(keeps(&written, &pinned), "{written:#}");
 }
 
 #[test]

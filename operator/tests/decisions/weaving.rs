@@ -45,7 +45,7 @@ impl World {
 
     /// Has a node's agent confirm its role and the peer table, with a ring unless `status` says otherwise.
     pub fn reports(&mut self, n: usize, status: Value) -> &mut Self {
-        let role = addons::aim(self.state.as_ref().unwrap()).role(&format!("n{n}")).unwrap().id();
+        let role = addons::desired(self.state.as_ref().unwrap()).role(&format!("n{n}")).unwrap().id();
         let checkpoint = self.snapshot().table().header.unwrap().checkpoint.clone();
         let mut report = json!({"checkpoint": checkpoint, "addon": {"role": role, "ring": true}});
         merge(&mut report, status);

@@ -6,7 +6,7 @@ use ipnet::IpNet;
 use podnet::addons::flannel::{settings as flannel, sources::UsualConfig};
 use podnet::addons::{self, weave::settings as weave};
 use podnet::api::Source;
-use podnet::model::{DaemonSet, HostSet, Owner, Pod, Shape, Snapshot};
+use podnet::model::{DaemonSet, HostDaemonSet, Owner, Pod, PodTemplate, Snapshot};
 use podnet::names;
 use podnet_crds::AddonType;
 use serde_json::json;
@@ -26,7 +26,7 @@ pub fn range() -> IpNet {
 
 /// Whether a pod of Weave is from before podnet came.
 pub fn is_unsupervised(pod: &Pod) -> bool {
-    !pod.shape.labels.contains_key(names::REVISION_LABEL)
+    !pod.template.labels.contains_key(names::REVISION_LABEL)
 }
 
 /// Puts Flannel's ConfigMap, which never changes, into an operator's snapshot.
@@ -50,7 +50,7 @@ impl World {
         };
         let pod = json!({"hostNetwork": true, "containers": [container]});
         let (uid, runs, spec) = (self.api.uid(), addons::programs_of(&pod), json!({"template": {"spec": pod}}));
-        self.api.host_sets.put(&key, Some(HostSet { uid, runs, spec, ..HostSet::default() }));
+        self.api.host_sets.put(&key, Some(HostDaemonSet { uid, runs, spec, ..HostDaemonSet::default() }));
         self.hosts.values_mut().for_each(|host| host.is_foreign = true);
         self.operator.down_until = HEAD_START;
         (1..HEAD_START).for_each(|_| self.tick());
@@ -69,8 +69,9 @@ impl World {
 
     fn install_flannel(&mut self) -> serde_json::Value {
         let owner = Some(Owner { kind: "DaemonSet".into(), name: FLANNEL[1].into() });
-        let shape = Shape { namespace: FLANNEL[0].into(), owner, host_network: true, ..Shape::default() };
-        self.controllers.adopted = Some(Arc::new(shape));
+        let template =
+            PodTemplate { namespace: FLANNEL[0].into(), owner, host_network: true, ..PodTemplate::default() };
+        self.controllers.adopted = Some(Arc::new(template));
         let leases = Vec::from_iter(range().subnets(24).unwrap().skip(8).step_by(3).take(self.hosts.len()));
         for ((name, host), lease) in self.hosts.iter_mut().zip(&leases) {
             (host.open, host.is_leased, host.configured) = (true, true, vec![*lease]);
@@ -91,9 +92,9 @@ impl World {
             let has_own = self.api.pods.iter().any(|(_, pod)| pod.node == *name && pod.is(flannel::NAME));
             assert!(has_own || !host.is_leased, "{name} is left without a Flannel");
         }
-        let (now, shape) = (self.now(), self.controllers.adopted.take().unwrap());
+        let (now, template) = (self.now(), self.controllers.adopted.take().unwrap());
         self.api.host_sets.delete(key);
-        for key in self.api.pods.find(|pod| pod.shape == shape) {
+        for key in self.api.pods.find(|pod| pod.template == template) {
             self.api.pods.edit(&key, |pod| pod.deletion = Some(now.into()));
         }
     }

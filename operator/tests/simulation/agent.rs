@@ -47,11 +47,11 @@ pub struct Orders<'a> {
 pub type Verdict = Result<(), &'static str>;
 
 impl Agent {
-    pub fn new(Pod { uid, shape, .. }: &Pod) -> Self {
+    pub fn new(Pod { uid, template, .. }: &Pod) -> Self {
         let mut capabilities = Vec::new();
-        if image(shape) != RELEASED {
+        if image(template) != RELEASED {
             capabilities.push(AGENT_PROTOCOL.into());
-            capabilities.extend(shape.labels.contains_key(ENFORCES).then(|| ENFORCES_POLICY.into()));
+            capabilities.extend(template.labels.contains_key(ENFORCES).then(|| ENFORCES_POLICY.into()));
         }
         let paths = Some(PathReport { crossed: true, settled: true, ..PathReport::default() });
         Self {
@@ -144,18 +144,18 @@ impl Host {
                 report.settled = self.leave(orders.name, role);
                 Err(if remnant.is_some() { "WrongRange" } else { "Moving" })
             }
-            Some(_) if addon.is_guest() => {
+            Some(_) if addon.is_unmanaged() => {
                 self.keep_transit(orders);
-                report.addresses = Vec::from_iter(self.guest.address);
+                report.addresses = Vec::from_iter(self.unmanaged.address);
                 report.claims = self.sandboxes.values().map(|it| it.addresses[0].into()).collect();
-                (self.guest.address.is_some() || !orders.header.transit).then_some(()).ok_or("AddonDown")
+                (self.unmanaged.address.is_some() || !orders.header.transit).then_some(()).ok_or("AddonDown")
             }
             Some(role) if addon == AddonType::Flannel => {
                 self.keep_transit(orders);
                 self.serve_flannel(orders, role, &mut report)
             }
             Some(role) if addon == AddonType::Weave => {
-                assert!(self.guest.address.is_none(), "Weave starts beside the guest on {}", orders.name);
+                assert!(self.unmanaged.address.is_none(), "Weave starts beside the unmanaged addon on {}", orders.name);
                 assert!(self.configured.is_empty(), "Weave starts beside Builtin on {}", orders.name);
                 self.keep_transit(orders);
                 self.serve_weave(orders, role, weave, &mut report)
@@ -184,9 +184,12 @@ impl Host {
     /// Takes a network off the host. Returns whether it is gone.
     fn leave(&mut self, name: &str, role: &Role) -> bool {
         assert!(self.sandboxes.is_empty(), "a network is removed under the pods of {name}");
-        if role.addon.is_guest() {
-            assert!(self.guest.pod.is_none(), "{name} is cleaned while the guest runs, which would put it all back");
-            self.guest.address = None;
+        if role.addon.is_unmanaged() {
+            assert!(
+                self.unmanaged.pod.is_none(),
+                "{name} is cleaned while the unmanaged addon runs, which would put it all back"
+            );
+            self.unmanaged.address = None;
             return true;
         }
         if role.addon != AddonType::Weave {

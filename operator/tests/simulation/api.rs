@@ -214,7 +214,7 @@ pub struct Api {
     pub service_ranges: Kind<Vec<ipnet::IpNet>>,
     pub blocks: Kind<<calico::sources::IpamBlock as Source>::Compact>,
     pub pools: Kind<<calico::sources::Pool as Source>::Compact>,
-    pub host_sets: Kind<Option<HostSet>>,
+    pub host_sets: Kind<Option<HostDaemonSet>>,
     pub uids: u64,
 }
 

@@ -10,7 +10,7 @@ use podnet::model::*;
 use podnet::names;
 use podnet_crds::{Amount, KubeProxyMode, cidr};
 
-use crate::guest;
+use crate::unmanaged;
 use crate::workloads::{Jobs, Replicated};
 use crate::world::World;
 
@@ -22,15 +22,15 @@ pub const BUDGET: &str = "default/web";
 #[derive(Default)]
 pub struct Controllers {
     /// The pod template in the agent's DaemonSet.
-    pub agent: Arc<Shape>,
+    pub agent: Arc<PodTemplate>,
     /// The one in Weave's.
-    pub weave: Arc<Shape>,
+    pub weave: Arc<PodTemplate>,
     /// Those in the DaemonSets of Flannel and the policy engine, by name.
-    pub others: BTreeMap<&'static str, Arc<Shape>>,
+    pub others: BTreeMap<&'static str, Arc<PodTemplate>>,
     /// The one in a DaemonSet on the pod network, which tolerates every taint.
-    logs: Option<Arc<Shape>>,
+    logs: Option<Arc<PodTemplate>>,
     /// The one in the DaemonSet of a Flannel that ran before podnet came.
-    pub adopted: Option<Arc<Shape>>,
+    pub adopted: Option<Arc<PodTemplate>>,
     pub workloads: Vec<Replicated>,
     pub jobs: Jobs,
     /// The budget allows no eviction at all.
@@ -40,28 +40,28 @@ pub struct Controllers {
 }
 
 /// The shape of one of podnet's own pods.
-pub fn own_shape(name: &str, revision: &str, image: &str) -> Arc<Shape> {
+pub fn own_shape(name: &str, revision: &str, image: &str) -> Arc<PodTemplate> {
     let labels = [(names::NAME_LABEL, name), (names::REVISION_LABEL, revision), (IMAGE_LABEL, image)];
     let is_daemon = [names::AGENT, weave::NAME, flannel::NAME, names::POLICY, names::RESIZER].contains(&name);
-    Arc::new(Shape {
+    Arc::new(PodTemplate {
         namespace: names::NAMESPACE.into(),
         labels: labels.into_iter().map(|(key, value)| (key.into(), value.into())).collect(),
         owner: is_daemon.then(|| Owner { kind: "DaemonSet".into(), name: name.into() }),
         host_network: is_daemon,
-        ..Shape::default()
+        ..PodTemplate::default()
     })
 }
 
-pub fn image(shape: &Shape) -> &str {
-    shape.labels.get(IMAGE_LABEL).map_or("", String::as_str)
+pub fn image(template: &PodTemplate) -> &str {
+    template.labels.get(IMAGE_LABEL).map_or("", String::as_str)
 }
 
 pub fn is_broken(pod: &Pod) -> bool {
-    image(&pod.shape).starts_with("broken")
+    image(&pod.template).starts_with("broken")
 }
 
 pub fn is_budgeted(pod: &Pod) -> bool {
-    pod.shape.labels.get("app").is_some_and(|app| app == "web")
+    pod.template.labels.get("app").is_some_and(|app| app == "web")
 }
 
 pub fn is_serving(pod: &Pod) -> bool {
@@ -88,18 +88,18 @@ impl World {
         let chosen = Vec::from_iter(optional.into_iter().filter(|_| self.random.u8(..3) > 0));
         for (name, replicas) in [("web", 3)].into_iter().chain(chosen) {
             let namespace = if name == "api" { "staging" } else { "default" };
-            let shape = Shape {
+            let template = PodTemplate {
                 namespace: namespace.into(),
                 stops_at_once: hasty,
                 labels: Labels::from([("app".into(), name.into())]),
                 owner: Some(Owner { kind: "ReplicaSet".into(), name: name.into() }),
                 host_network: name == "host",
-                ..Shape::default()
+                ..PodTemplate::default()
             };
-            self.add_workload(shape, replicas);
+            self.add_workload(template, replicas);
         }
         let owner = Some(Owner { kind: "DaemonSet".into(), name: "logs".into() });
-        let logs = Shape { namespace: "default".into(), owner, ..Shape::default() };
+        let logs = PodTemplate { namespace: "default".into(), owner, ..PodTemplate::default() };
         self.controllers.logs = self.one_in(2).then(|| Arc::new(logs));
         if self.user.spec.migration.kube_proxy == KubeProxyMode::Managed {
             let (key, range) = (names::key(names::KUBE_PROXY), cidr::join(&one_for_each_family(&self.user.network())));
@@ -113,25 +113,29 @@ impl World {
     /// One pod stands for all of kube-proxy's.
     fn start_proxy(&mut self) {
         let component = Some((Component::KubeProxy, vec!["--config=config.conf".into()]));
-        let shape =
-            Arc::new(Shape { namespace: names::NAMESPACE.into(), host_network: true, component, ..Shape::default() });
+        let template = Arc::new(PodTemplate {
+            namespace: names::NAMESPACE.into(),
+            host_network: true,
+            component,
+            ..PodTemplate::default()
+        });
         let pod = Pod {
             uid: self.api.uid().as_str().into(),
             created: self.now().into(),
             ready: true,
-            shape,
+            template,
             ..Pod::default()
         };
         self.api.pods.put(&names::key(names::KUBE_PROXY), pod);
     }
 
-    pub fn create_pod(&mut self, key: Option<String>, node: &str, shape: Arc<Shape>) {
+    pub fn create_pod(&mut self, key: Option<String>, node: &str, template: Arc<PodTemplate>) {
         let (uid, now) = (self.api.uid(), self.now().into());
-        let owner = shape.owner.as_ref().map_or("", |owner| &owner.name);
-        let key = key.unwrap_or_else(|| format!("{}/{owner}-{uid}", shape.namespace));
+        let owner = template.owner.as_ref().map_or("", |owner| &owner.name);
+        let key = key.unwrap_or_else(|| format!("{}/{owner}-{uid}", template.namespace));
         self.api.pods.put(
             &key,
-            Pod { uid: uid.as_str().into(), node: node.into(), created: now, since: now, shape, ..Pod::default() },
+            Pod { uid: uid.as_str().into(), node: node.into(), created: now, since: now, template, ..Pod::default() },
         );
     }
 
@@ -154,10 +158,13 @@ impl World {
         let open = if preferred.is_empty() || self.one_in(4) { self.api.nodes.find(is_open) } else { preferred };
         self.end_jobs();
         for workload in self.controllers.workloads.clone() {
-            let shape = &workload.shape;
-            let pods = || self.api.pods.iter().map(|(_, pod)| pod).filter(|pod| Arc::ptr_eq(&pod.shape, shape));
-            let name =
-                shape.owner.as_ref().map(|owner| format!("{}/{}", shape.namespace, owner.name)).unwrap_or_default();
+            let template = &workload.template;
+            let pods = || self.api.pods.iter().map(|(_, pod)| pod).filter(|pod| Arc::ptr_eq(&pod.template, template));
+            let name = template
+                .owner
+                .as_ref()
+                .map(|owner| format!("{}/{}", template.namespace, owner.name))
+                .unwrap_or_default();
             let addresses = pods().flat_map(|pod| pod.addresses.iter().copied()).collect();
             let slice =
                 Endpoints { service: name.clone(), addresses, any_ready: pods().any(is_serving), ..Default::default() };
@@ -169,7 +176,7 @@ impl World {
             self.api.daemon_controllers.put("default/logs", Controller { replicas, ..Controller::default() });
         }
         let budget = Budget {
-            keeper: None,
+            reconciler: None,
             selector: Selector(Some(LabelSelector::from_iter([("app", "web")]))),
             min_available: None,
             max_unavailable: Some(Amount::Count(u32::from(!self.controllers.strict_budget))),
@@ -218,33 +225,34 @@ impl World {
     }
 
     fn run_daemon_sets(&mut self) {
-        let mut shapes = Vec::from_iter(self.controllers.logs.iter().chain(&self.controllers.adopted).cloned());
-        let others = self.controllers.others.iter().map(|(name, shape)| (*name, shape));
-        for (name, shape) in
+        let mut templates = Vec::from_iter(self.controllers.logs.iter().chain(&self.controllers.adopted).cloned());
+        let others = self.controllers.others.iter().map(|(name, template)| (*name, template));
+        for (name, template) in
             [(names::AGENT, &self.controllers.agent), (weave::NAME, &self.controllers.weave)].into_iter().chain(others)
         {
             let key = names::key(name);
             self.api.daemon_sets.edit_if(&key, |set| !set.observed, |set| set.observed = true);
-            shapes.extend(self.api.daemon_sets.get(&key).map(|_| shape.clone()));
+            templates.extend(self.api.daemon_sets.get(&key).map(|_| template.clone()));
         }
         let (now, resizer) = (self.now(), self.controllers.others.get(names::RESIZER));
         // A user who deletes the agents' DaemonSet orphans its pods only where podnet will make another.
         let is_unneeded = self.ledger.state.as_ref().is_some_and(|state| state.applied.addon.is_tracked())
             && self.api.daemon_sets.get(&names::key(names::AGENT)).is_none();
         let is_left =
-            |pod: &Pod| pod.is(names::RESIZER) && Some(&pod.shape) != resizer || is_unneeded && pod.is(names::AGENT);
+            |pod: &Pod| pod.is(names::RESIZER) && Some(&pod.template) != resizer || is_unneeded && pod.is(names::AGENT);
         for key in self.api.pods.find(is_left) {
             self.api.pods.edit(&key, |pod| pod.deletion = pod.deletion.or(Some(now.into())));
         }
         for node in self.api.nodes.find(|_| true) {
-            let is_invited = self.guest.as_ref().is_some_and(|guest| guest.selects(self.api.nodes.get(&node).unwrap()));
-            let guest = &*guest::SHAPE;
-            for key in self.api.pods.find(|pod| !is_invited && pod.node == node && pod.shape == *guest) {
+            let is_invited =
+                self.unmanaged.as_ref().is_some_and(|unmanaged| unmanaged.selects(self.api.nodes.get(&node).unwrap()));
+            let unmanaged = &*unmanaged::SHAPE;
+            for key in self.api.pods.find(|pod| !is_invited && pod.node == node && pod.template == *unmanaged) {
                 self.api.pods.edit(&key, |pod| pod.deletion = pod.deletion.or(Some(now.into())));
             }
-            for shape in shapes.iter().chain(is_invited.then_some(guest)) {
-                if !self.api.pods.iter().any(|(_, pod)| pod.node == node && pod.shape.owner == shape.owner) {
-                    self.create_pod(None, &node, shape.clone());
+            for template in templates.iter().chain(is_invited.then_some(unmanaged)) {
+                if !self.api.pods.iter().any(|(_, pod)| pod.node == node && pod.template.owner == template.owner) {
+                    self.create_pod(None, &node, template.clone());
                 }
             }
         }

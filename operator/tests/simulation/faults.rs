@@ -78,7 +78,7 @@ impl World {
     }
 
     fn lag(&mut self, _: &str) {
-        let kind = self.random.usize(..if self.guest.is_some() || self.story.adopts { 11 } else { 8 });
+        let kind = self.random.usize(..if self.unmanaged.is_some() || self.story.adopts { 11 } else { 8 });
         // A Node that seems gone for ten seconds is taken to be gone, so its watch must not hide a re-creation so long.
         let turns = self.random.u32(1..if kind == NODES { 8 } else { 40 });
         self.operator.watches[kind].lag(turns);
@@ -89,7 +89,7 @@ impl World {
     fn refuse_kind(&mut self, _: &str) {
         let kind = self.random.usize(..WATCHES);
         // Only the table has a copy of Calico's blocks.
-        if kind == BLOCKS && self.guest.as_ref().is_some_and(|it| !it.is_applied) && !self.has_spare_records() {
+        if kind == BLOCKS && self.unmanaged.as_ref().is_some_and(|it| !it.is_applied) && !self.has_spare_records() {
             return;
         }
         self.operator.watches[kind].forbidden = self.random.u32(1..if kind == NODES { 8 } else { 60 });
@@ -134,10 +134,10 @@ impl World {
         let taint = Taint { key: names::STARTUP_TAINT.into(), value: String::new(), effect: "NoSchedule".into() };
         let is_arriving = self.api.state().and_then(|it| it.running()).is_some_and(|it| it.phase == Phase::Moving);
         let label = self
-            .guest
+            .unmanaged
             .as_ref()
             .filter(|it| !it.is_applied && is_arriving && number.is_multiple_of(2))
-            .map(|guest| guest.label());
+            .map(|unmanaged| unmanaged.label());
         let node = Node {
             pod_cidrs: pod_cidrs.collect(),
             taints: Vec::from_iter(self.random.bool().then_some(taint)),
@@ -213,7 +213,7 @@ impl World {
     /// Deletes the Node for a moment, while the machine and its pods run on.
     fn recreate_node(&mut self, node: &str) {
         let now = self.now();
-        // A label that kubelet registered with would come back, and is all that tells of the guest until podnet has a side for it.
+        // A label that kubelet registered with would come back, and is all that tells of the unmanaged addon until podnet has a side for it.
         let drain = self.ledger.state.as_ref().and_then(|state| state.running()?.drain.as_ref());
         let is_labelled = self.api.nodes.get(node).is_some_and(|it| it.labels.get(names::ADDON_LABEL).is_some());
         if is_labelled && drain.is_some_and(|drain| !drain.sides.contains_key(node)) {
@@ -290,7 +290,7 @@ impl World {
     }
 
     fn damage_table(&mut self, _: &str) {
-        let hides_blocks = self.guest.is_some() && self.operator.watches[BLOCKS].forbidden > 0;
+        let hides_blocks = self.unmanaged.is_some() && self.operator.watches[BLOCKS].forbidden > 0;
         if !self.has_spare_records() || !self.has_spare_sides() || hides_blocks {
             return;
         }
@@ -352,7 +352,7 @@ impl World {
     fn toggle_firewall(&mut self, _: &str) {
         let unused = |range: &ipnet::IpNet| {
             let meshes = self.hosts.values().filter_map(|host| host.weave.ring);
-            let meshes = meshes.chain(self.hosts.values().filter_map(|host| Some(host.guest.address?.into())));
+            let meshes = meshes.chain(self.hosts.values().filter_map(|host| Some(host.unmanaged.address?.into())));
             !self.ledger.subnets().map(|(_, subnet)| subnet).chain(meshes).any(|used| range.contains(&used))
         };
         let at_rest = self.api.state().is_some_and(|state| state.running().is_none());

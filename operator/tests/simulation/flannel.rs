@@ -14,7 +14,7 @@ use crate::world::World;
 impl Host {
     /// flanneld leases its Node's `podCIDR`, and routes to every lease, whatever side its node is on.
     pub fn serve_flannel(&mut self, orders: &Orders, role: &Role, report: &mut AddonReport) -> Verdict {
-        assert!(self.guest.address.is_none(), "Flannel starts beside the guest on {}", orders.name);
+        assert!(self.unmanaged.address.is_none(), "Flannel starts beside the unmanaged addon on {}", orders.name);
         assert!(self.is_leased || self.configured.is_empty(), "Flannel starts beside Builtin on {}", orders.name);
         self.has_stale_leases = true;
         let is_own = |lease: &IpNet| role.ranges[0].contains(lease) && orders.own.subnets.contains(lease);

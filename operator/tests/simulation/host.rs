@@ -6,16 +6,16 @@ use std::sync::Arc;
 
 use ipnet::IpNet;
 use podnet::addons::weave::settings as weave;
-use podnet::model::{Kubelet, Node, Pod, Shape, Uid};
+use podnet::model::{Kubelet, Node, Pod, PodTemplate, Uid};
 use podnet::names;
 
 use crate::adoption;
 use crate::agent::Agent;
 use crate::controllers::{image, is_broken};
-use crate::guest::{self, Lodging};
 use crate::live::{Carrying, RELEASED};
 use crate::mesh::Weave;
 use crate::restore::Recollection;
+use crate::unmanaged::{self, UnmanagedHost};
 use crate::world::World;
 
 #[derive(Default)]
@@ -32,9 +32,9 @@ pub struct Host {
     /// The node that each route of the transit leads to.
     pub transit: BTreeMap<IpNet, String>,
     pub weave: Weave,
-    pub guest: Lodging,
+    pub unmanaged: UnmanagedHost,
     /// Its ready pods on the host network.
-    pub running: Vec<Arc<Shape>>,
+    pub running: Vec<Arc<PodTemplate>>,
     pub carrying: Option<Carrying>,
     /// The resizer has been at its pods in this change.
     pub was_resized: bool,
@@ -75,7 +75,7 @@ pub struct Sandbox {
 impl Host {
     /// Whether a pod of this DaemonSet runs here.
     pub fn runs(&self, name: &str) -> bool {
-        self.running.iter().any(|shape| shape.owner.as_ref().is_some_and(|owner| owner.name == name))
+        self.running.iter().any(|template| template.owner.as_ref().is_some_and(|owner| owner.name == name))
     }
 
     /// The lowest free address in each configured family, or none if one is full.
@@ -96,15 +96,15 @@ impl World {
         if host.weave.pod.take_if(|uid| !pods.iter().any(|(_, pod)| pod.uid == *uid)).is_some() {
             host.weave.router = None;
         }
-        host.guest.pod.take_if(|uid| !pods.iter().any(|(_, pod)| pod.uid == *uid));
-        let here = pods.iter().filter(|(_, pod)| pod.node == name && pod.ready && pod.shape.host_network);
-        host.running = here.map(|(_, pod)| pod.shape.clone()).collect();
-        let kubelet = if host.configured.is_empty() && !host.weave.exposed && !host.held && host.guest.address.is_none()
-        {
-            Kubelet::NotReady("no CNI config".into())
-        } else {
-            Kubelet::Ready
-        };
+        host.unmanaged.pod.take_if(|uid| !pods.iter().any(|(_, pod)| pod.uid == *uid));
+        let here = pods.iter().filter(|(_, pod)| pod.node == name && pod.ready && pod.template.host_network);
+        host.running = here.map(|(_, pod)| pod.template.clone()).collect();
+        let kubelet =
+            if host.configured.is_empty() && !host.weave.exposed && !host.held && host.unmanaged.address.is_none() {
+                Kubelet::NotReady("no CNI config".into())
+            } else {
+                Kubelet::Ready
+            };
         self.api.nodes.edit_if(name, |node| node.kubelet != kubelet, |node| node.kubelet = kubelet.clone());
         for key in self.api.pods.find(|pod| pod.node == name) {
             let mut pod = self.api.pods.get(&key).unwrap().clone();
@@ -117,7 +117,7 @@ impl World {
             } else if !self.one_in(3) {
                 let host = self.hosts.get_mut(name).unwrap();
                 host.sandboxes.remove(&key);
-                host.guest.pod.take_if(|uid| *uid == pod.uid);
+                host.unmanaged.pod.take_if(|uid| *uid == pod.uid);
                 self.api.pods.delete(&key);
             }
         }
@@ -145,7 +145,7 @@ impl World {
             }));
             return false;
         }
-        if pod.shape.host_network {
+        if pod.template.host_network {
             pod.addresses = host.node.addresses[..].into();
             if pod.is(weave::NAME) {
                 if host.weave.pod.as_ref().is_none_or(|uid| *uid == pod.uid) {
@@ -153,13 +153,13 @@ impl World {
                 }
                 return true;
             }
-            if pod.shape == *guest::SHAPE {
+            if pod.template == *unmanaged::SHAPE {
                 // kubelet refuses a pod whose selector the Node no longer meets.
                 let node = self.api.nodes.get(&pod.node);
                 let is_admitted =
-                    host.guest.pod.is_some() || node.is_some_and(|it| self.guest.as_ref().unwrap().selects(it));
-                is_admitted.then(|| self.run_guest(&pod.node, &pod.uid));
-                return is_admitted && self.hosts[pod.node.as_str()].guest.address.is_some();
+                    host.unmanaged.pod.is_some() || node.is_some_and(|it| self.unmanaged.as_ref().unwrap().selects(it));
+                is_admitted.then(|| self.run_unmanaged(&pod.node, &pod.uid));
+                return is_admitted && self.hosts[pod.node.as_str()].unmanaged.address.is_some();
             }
             if !pod.is(names::AGENT) {
                 return true;
@@ -167,7 +167,7 @@ impl World {
             if host.agent_down_until > self.second {
                 return false;
             }
-            host.is_released = image(&pod.shape) == RELEASED;
+            host.is_released = image(&pod.template) == RELEASED;
             return host.agent.get_or_insert_with(|| Agent::new(pod)).ready;
         }
         if let Some(addresses) = host.sandboxes.get(key).map(|sandbox| sandbox.addresses[..].into()) {
@@ -194,7 +194,9 @@ impl World {
         let addresses = match (host.held, host.open) {
             (true, _) => Vec::new(),
             (_, true) => host.free_addresses(&read),
-            _ if host.guest.address.is_some() => Vec::from_iter(self.guest_address(&pod.node, &pod.shape.pins)),
+            _ if host.unmanaged.address.is_some() => {
+                Vec::from_iter(self.unmanaged_address(&pod.node, &pod.template.pins))
+            }
             _ => Vec::from_iter(self.weave_address(&pod.node)),
         };
         if !addresses.is_empty() {

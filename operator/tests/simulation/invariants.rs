@@ -106,7 +106,10 @@ impl World {
     fn check_addresses_are_published(&self) {
         let has_subnet = |node: &String| {
             let host = &self.hosts[node];
-            host.weave.ring.is_none() && host.guest.address.is_none() && !host.is_foreign && !self.ledger.was_restored
+            host.weave.ring.is_none()
+                && host.unmanaged.address.is_none()
+                && !host.is_foreign
+                && !self.ledger.was_restored
         };
         // A probe that is cut off only fails its check.
         let is_probe = |node: &String, address: std::net::IpAddr| {
@@ -171,7 +174,7 @@ impl World {
                     .as_ref()
                     .and_then(|it| it.running()?.turn())
                     .is_some_and(|it| it.node == pod.node);
-                match pod.shape.owner.as_ref().map(|owner| &*owner.name) {
+                match pod.template.owner.as_ref().map(|owner| &*owner.name) {
                     Some(weave::NAME) => self.check_weave_restart(&pod),
                     Some(name) if self.controllers.others.contains_key(name) => {
                         assert!(leaves, "{key} restarts for no reason")
@@ -194,10 +197,10 @@ impl World {
             Action::LabelNode { node, value, key, .. } => {
                 self.log(format_args!("label {node} {value:?}"));
                 let has_pods =
-                    self.hosts.get(node).is_some_and(|it| it.guest.address.is_some() && !it.sandboxes.is_empty());
+                    self.hosts.get(node).is_some_and(|it| it.unmanaged.address.is_some() && !it.sandboxes.is_empty());
                 assert!(
                     value.is_some() || !has_pods || *key != names::ADDON_LABEL,
-                    "the guest is dismissed from under the pods of {node}"
+                    "the unmanaged addon is dismissed from under the pods of {node}"
                 );
             }
             Action::DeleteMap { name, .. } => drop(shard_index(name).map(|index| self.ledger.shards.remove(&index))),
@@ -216,9 +219,9 @@ impl World {
         for new in
             subnets.iter().filter(|it| it.state == SubnetState::Active && before.iter().all(|had| had.cidr != it.cidr))
         {
-            let kin =
+            let replica_count =
                 |it: &&Subnet| it.state == SubnetState::Active && it.cidr.addr().is_ipv4() == new.cidr.addr().is_ipv4();
-            let is_grown = subnets.iter().filter(kin).count() > 1 && !before.is_empty();
+            let is_grown = subnets.iter().filter(replica_count).count() > 1 && !before.is_empty();
             if is_grown && !self.ledger.before_restore.get(node).is_some_and(|had| had.contains(&new.cidr)) {
                 let pods = self.operator.snapshot.pods.values().filter(|pod| pod.node == node).count();
                 assert!(new.cidr.prefix_len() == 29 || pods > 100, "{node} gets {} though it has room", new.cidr);
@@ -230,7 +233,7 @@ impl World {
             if is_grown || before.is_empty() && subnets.len() > 1 && running.is_some_and(is_wider) {
                 self.ledger.extras.insert(new.cidr);
             }
-            let is_joining = before.is_empty() || !is_forward && before.iter().filter(kin).count() == 0;
+            let is_joining = before.is_empty() || !is_forward && before.iter().filter(replica_count).count() == 0;
             self.ledger.immediate.extend((is_grown || is_joining).then_some(new.cidr));
         }
         for freed in before.iter().map(|it| it.cidr).filter(|cidr| subnets.iter().all(|it| it.cidr != *cidr)) {
@@ -290,7 +293,7 @@ impl World {
         let is_resized = running.from.node_mask_size_ipv4 != running.to.node_mask_size_ipv4
             || running.from.node_mask_size_ipv6 != running.to.node_mask_size_ipv6;
         assert!(!only_adds || is_resized || running.from.addon != running.to.addon, "an eviction for an added range");
-        assert!(!pod.shape.host_network, "an eviction of a host-network pod");
+        assert!(!pod.template.host_network, "an eviction of a host-network pod");
         let in_turn = running.turn().is_some_and(|turn| turn.node == pod.node);
         assert!(running.drain.is_none() || in_turn, "an eviction from a node that has no turn");
         assert!(running.phase >= Phase::Moving || in_turn, "an eviction in {:?}", running.phase);
@@ -304,14 +307,15 @@ impl World {
                 });
             assert!(!dropped || running.phase == Phase::Canary, "an eviction toward a range that the firewall drops");
         }
-        let workload = self.controllers.workloads.iter().find(|it| Arc::ptr_eq(&it.shape, &pod.shape));
+        let workload = self.controllers.workloads.iter().find(|it| Arc::ptr_eq(&it.template, &pod.template));
         let replicas = workload.map_or(1, |it| it.replicas);
-        let ready = self.api.pods.iter().filter(|(_, it)| Arc::ptr_eq(&it.shape, &pod.shape) && is_serving(it));
+        let ready = self.api.pods.iter().filter(|(_, it)| Arc::ptr_eq(&it.template, &pod.template) && is_serving(it));
         let unseen_outage = self.ledger.last_outage > self.ledger.pass.pods_seen;
         let last = replicas > 1 && is_serving(pod) && ready.count() == 1;
         // Nothing tells the operator that a pod has just become ready. It can only risk them one at a time.
-        let saw =
-            |wanted: &dyn Fn(&Pod) -> bool| self.ledger.pass.pods.iter().any(|it| it.shape == pod.shape && wanted(it));
+        let saw = |wanted: &dyn Fn(&Pod) -> bool| {
+            self.ledger.pass.pods.iter().any(|it| it.template == pod.template && wanted(it))
+        };
         let is_gone = |seen: &Pod| !self.api.pods.iter().any(|(_, it)| it.uid == seen.uid && it.deletion.is_none());
         let unseen_recovery =
             saw(&|it| it.uid == pod.uid && !it.ready) && !saw(&|it| it.deletion.is_none() && is_gone(it));
@@ -323,11 +327,11 @@ impl World {
         let is_sound = |pod: &Pod| pod.is(names::AGENT) && pod.deletion.is_none() && !is_broken(pod);
         let has_agent = |node: &String| self.api.pods.iter().any(|(_, pod)| pod.node == *node && is_sound(pod));
         // A node that is unreachable holds up no revision but the one that it got.
-        let is_tried = |pod: &Pod| pod.shape == self.controllers.agent;
+        let is_tried = |pod: &Pod| pod.template == self.controllers.agent;
         // While the watch shows its old agent stopping, nothing tells it from a node that never got the revision.
         let is_stopping = |pod: &Pod| pod.is(names::AGENT) && pod.deletion.is_some();
         // A new image of the addon makes another revision, too.
-        let is_replaced = |pod: &Pod| pod.is(weave::NAME) && image(&pod.shape) != image(&self.controllers.weave);
+        let is_replaced = |pod: &Pod| pod.is(weave::NAME) && image(&pod.template) != image(&self.controllers.weave);
         let is_written_off = |node: &String| {
             self.hosts[node].unsteady_until > self.second
                 && (!self.api.pods.iter().any(|(_, pod)| pod.node == *node && is_tried(pod))

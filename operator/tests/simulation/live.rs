@@ -1,6 +1,6 @@
 //! Changes of a running Builtin network: its ranges, its families, its MTU and its backend.
 
-use podnet::model::{Header, Migration, Retuning, Stage};
+use podnet::model::{DatapathTransition, Header, Migration, Stage};
 use podnet::names;
 use podnet_crds::{AddonType, Backend, Datapath, NodeNetworkStatus, PathFault, PathReport, RetuningReport};
 
@@ -58,7 +58,7 @@ impl Host {
             let also = retuning.filter(|it| it.stage != Stage::Drop).map(|it| it.other);
             self.carrying = Some(Carrying { sends, also });
         }
-        let trial = retuning.filter(|it| it.stage == Stage::Try).map(|Retuning { other, .. }| {
+        let trial = retuning.filter(|it| it.stage == Stage::Try).map(|DatapathTransition { other, .. }| {
             let is_tried = other.backend != sends.backend || size(other) > size(sends);
             let fault =
                 |peer: &str| PathFault { peer: peer.into(), symptom: "TooLarge".into(), ..PathFault::default() };

@@ -8,7 +8,6 @@ mod api;
 mod controllers;
 mod faults;
 mod flannel;
-mod guest;
 mod host;
 mod invariants;
 mod live;
@@ -19,6 +18,7 @@ mod process;
 mod readiness;
 mod restore;
 mod sides;
+mod unmanaged;
 mod user;
 mod workloads;
 mod world;
@@ -61,7 +61,7 @@ const COVERAGE: &str = "Forward/Preparing Forward/Canary Forward/Moving Forward/
     Weave-to/Weave/Forward Weave-to/Weave/Rollback Weave-to/Builtin/Forward Weave-to/Builtin/Rollback \
     Weave-to/Calico/Forward Weave-to/Calico/Rollback Weave-to/External/Forward Weave-to/External/Rollback \
     Flannel-to/Calico/Forward Flannel-to/Calico/Rollback Flannel-to/External/Forward Flannel-to/External/Rollback \
-    turn/Dismissing guest/borrowed join-labelled enforced-arrival \
+    turn/Dismissing unmanaged/borrowed join-labelled enforced-arrival \
     Flannel-to/Flannel/Forward Flannel-to/Flannel/Rollback Flannel-to/Builtin/Forward turn/Recreating node-gap replaced \
     pools/Forward pools/Rollback nudge adopted/Weave adopted/Flannel restore restore/lost-host \
     restore/bumped several-shards \

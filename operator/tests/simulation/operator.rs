@@ -98,7 +98,7 @@ impl World {
                 $(watches.next().unwrap().turn(&self.api.$kind, &mut snapshot.$kind, requests.is_empty(), &mut self.random))|*
             };
         }
-        self.guest.iter().for_each(|guest| guest.show(snapshot));
+        self.unmanaged.iter().for_each(|unmanaged| unmanaged.show(snapshot));
         snapshot.policies.end_list();
         calico::sources::NodeSet::store(snapshot).end_list();
         snapshot.quotas.end_list();
@@ -151,7 +151,7 @@ impl World {
         if let Some(Absence { node, daemon_set, .. }) = &decision.absence
             && self.api.pods.iter().any(|(_, pod)| pod.node == *node && pod.is_of(daemon_set))
         {
-            return self.count("unseen-guest");
+            return self.count("unseen-unmanaged");
         }
         self.count("pass");
         self.open_pass(&decision.actions);
@@ -301,14 +301,14 @@ impl World {
             Action::ApplyAddon { workload, .. } => {
                 let pod = &workload.manifests.last().unwrap()["spec"]["template"]["spec"];
                 let (container, key) = (&pod["containers"][0], names::key(workload.name));
-                let mut shape = own_shape(workload.name, &workload.revision, container["image"].as_str().unwrap());
+                let mut template = own_shape(workload.name, &workload.revision, container["image"].as_str().unwrap());
                 if container["args"].items().any(|word| word == "--network-policy") {
-                    Arc::make_mut(&mut shape).labels.insert(ENFORCES.into(), String::new());
+                    Arc::make_mut(&mut template).labels.insert(ENFORCES.into(), String::new());
                 }
                 let found = api.daemon_sets.get(&key).cloned();
                 let mut set =
                     found.unwrap_or_else(|| DaemonSet { uid: api.uid(), created: now, ..DaemonSet::default() });
-                let template = match workload.name {
+                let deployed = match workload.name {
                     names::AGENT => &mut self.controllers.agent,
                     weave::NAME => &mut self.controllers.weave,
                     other => self.controllers.others.entry(other).or_default(),
@@ -316,10 +316,10 @@ impl World {
                 (set.managed, set.pod) = (true, workload.addon.map(|_| pod.clone()));
                 let annotations = &workload.manifests.last().unwrap()["metadata"]["annotations"];
                 set.settings = annotations[names::SETTINGS_ANNOTATION].as_str().map(String::from);
-                if shape != *template || set.shared {
+                if template != *deployed || set.shared {
                     (set.generation, set.observed, set.shared) = (set.generation + 1, false, false);
                 }
-                *template = shape;
+                *deployed = template;
                 api.host_sets.delete(&key);
                 api.daemon_sets.put(&key, set);
             }
@@ -341,10 +341,10 @@ impl World {
                     podnet::addons::workloads(&template, &[]).swap_remove(0).revision,
                     podnet::manifests::image(&template),
                 );
-                let mut shape = own_shape(name, &revision, image);
+                let mut template = own_shape(name, &revision, image);
                 let pins = annotations.values().flat_map(|list| serde_json::from_str::<Vec<String>>(list).unwrap());
-                Arc::make_mut(&mut shape).pins = pins.collect();
-                self.create_pod(Some(names::key(name)), &node, shape);
+                Arc::make_mut(&mut template).pins = pins.collect();
+                self.create_pod(Some(names::key(name)), &node, template);
             }
             Action::RemoveAdopted { key, .. } => self.remove_adopted(&key),
             Action::WritePool(write) => self.write_pool(*write),
@@ -467,7 +467,7 @@ impl World {
             let routes = |to| {
                 self.hosts.get(&prober.node).is_some_and(|host| {
                     host.routes.iter().chain(&host.weave.ring).any(|it| it.contains(&to))
-                        || host.guest.address.is_some() && self.guest.as_ref().is_some_and(|it| it.routes(to))
+                        || host.unmanaged.address.is_some() && self.unmanaged.as_ref().is_some_and(|it| it.routes(to))
                         || host.transit_to(to).is_some()
                 })
             };

@@ -9,7 +9,7 @@ use podnet::names::POOL_LABEL;
 use podnet_crds::{AddonType, cidr};
 use serde_json::json;
 
-use crate::guest::read;
+use crate::unmanaged::read;
 use crate::world::World;
 
 fn selects(selector: &str, node: &Node) -> bool {
@@ -38,12 +38,12 @@ impl World {
     /// The addresses that pods and tunnels hold.
     fn held(&self) -> impl Iterator<Item = IpAddr> {
         let of_pods = self.hosts.values().flat_map(|host| host.sandboxes.values()).flat_map(|it| &it.addresses);
-        of_pods.copied().chain(self.hosts.values().filter_map(|host| host.guest.address))
+        of_pods.copied().chain(self.hosts.values().filter_map(|host| host.unmanaged.address))
     }
 
     /// Writes how many of a block's addresses are held, with `more` that are about to be.
     pub fn record_block(&mut self, index: usize, more: usize) {
-        let Some(install) = self.guest.as_ref().filter(|it| it.kind == AddonType::Calico) else { return };
+        let Some(install) = self.unmanaged.as_ref().filter(|it| it.kind == AddonType::Calico) else { return };
         let (block, owner, _) = &install.blocks[index];
         let (used, name) = (self.held().filter(|address| block.contains(address)).count() + more, block.to_string());
         if self.api.blocks.get(&name).and_then(Option::as_ref).is_none_or(|it| it.used as usize != used) {
@@ -54,7 +54,7 @@ impl World {
 
     /// Frees the addresses of what has gone, and checks that no node is left without a pool.
     pub fn record_blocks(&mut self) {
-        let Some(install) = self.guest.as_ref().filter(|it| it.is_applied) else { return };
+        let Some(install) = self.unmanaged.as_ref().filter(|it| it.is_applied) else { return };
         (0..install.blocks.len()).for_each(|index| self.record_block(index, 0));
         for (name, _) in self.api.nodes.iter() {
             assert!(self.pool_for(name, &[]).is_some(), "no pool selects {name}");
@@ -96,7 +96,7 @@ impl World {
             PoolWrite::Remove { pool, blocks, .. } => {
                 for (name, _) in blocks {
                     self.api.blocks.delete(&name);
-                    self.guest.as_mut().unwrap().blocks.retain(|(block, ..)| block.to_string() != name);
+                    self.unmanaged.as_mut().unwrap().blocks.retain(|(block, ..)| block.to_string() != name);
                 }
                 if let Some((name, _)) = pool {
                     let range = self.api.pools.get(&name).unwrap().as_ref().unwrap().cidr;
@@ -106,14 +106,14 @@ impl World {
                 }
             }
         }
-        self.guest.as_mut().unwrap().pool_events += u32::from(!is_unnoticed);
+        self.unmanaged.as_mut().unwrap().pool_events += u32::from(!is_unnoticed);
     }
 
     /// Whether nothing is left of a move between pools.
     pub fn has_only_wanted_pool(&self) -> bool {
         let wanted = self.user.network().cidrs;
         let is_wanted = |range: IpNet, selector: &str| wanted == [range] && !selector.contains(POOL_LABEL);
-        !self.guest.as_ref().is_some_and(|it| it.is_applied)
+        !self.unmanaged.as_ref().is_some_and(|it| it.is_applied)
             || self.api.pools.iter().flat_map(|it| it.1).all(|pool| is_wanted(pool.cidr, &pool.selector))
                 && self.api.blocks.iter().flat_map(|it| it.1).all(|block| wanted[0].contains(&block.cidr))
                 && self.api.nodes.iter().all(|(_, node)| !node.labels.contains_key(POOL_LABEL))

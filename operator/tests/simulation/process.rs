@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use podnet::model::{Labels, Migration, Pod, Shape};
+use podnet::model::{Labels, Migration, Pod, PodTemplate};
 use podnet_crds::{NetworkConfigSpec, Phase, Wave, Window, cidr};
 
 use crate::world::World;
@@ -16,11 +16,11 @@ fn is_open(second: u32) -> bool {
 }
 
 fn wave_of(pod: &Pod) -> usize {
-    WAVES.iter().position(|name| *name == pod.shape.namespace).unwrap_or(WAVES.len())
+    WAVES.iter().position(|name| *name == pod.template.namespace).unwrap_or(WAVES.len())
 }
 
 fn is_bare(pod: &Pod) -> bool {
-    pod.shape.namespace == "dev"
+    pod.template.namespace == "dev"
 }
 
 impl World {
@@ -49,7 +49,7 @@ impl World {
         }
         if self.one_in(60) && self.api.pods.find(is_bare).len() < 2 {
             let node = self.random.choice(self.hosts.keys()).unwrap().clone();
-            self.create_pod(None, &node, Arc::new(Shape { namespace: "dev".into(), ..Shape::default() }));
+            self.create_pod(None, &node, Arc::new(PodTemplate { namespace: "dev".into(), ..PodTemplate::default() }));
         }
         if self.one_in(25) {
             self.accept_bare_pods();

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use podnet::agent::history::History;
+use podnet::agent::history::TableHistory;
 use podnet::host::Disk;
 use podnet::model::{Map, Shard, State, Store, Table};
 use podnet_crds::{CONFIG_NAME, Restored, cidr};
@@ -16,7 +16,7 @@ pub struct Backup(Api, Option<State>, BTreeMap<usize, Shard>);
 
 /// A host's disk, and what its agent has read from it.
 pub struct Recollection {
-    pub history: History,
+    pub history: TableHistory,
     disk: Disk,
     _directory: tempfile::TempDir,
 }
@@ -25,7 +25,7 @@ impl Recollection {
     pub fn new() -> Self {
         let directory = tempfile::tempdir().unwrap();
         let disk = Disk::new(directory.path(), "", "");
-        Self { history: History::load(&disk, "cluster").unwrap(), disk, _directory: directory }
+        Self { history: TableHistory::load(&disk, "cluster").unwrap(), disk, _directory: directory }
     }
 
     pub fn follow(&mut self, maps: &Store<Map>) {

@@ -32,17 +32,17 @@ impl Host {
 
     /// Whether the network on this host can give out addresses, and is not the one on `other`.
     fn is_across_from(&self, other: &Self) -> bool {
-        let side = |host: &Self| (host.weave.ring, host.guest.address.is_some(), host.is_leased);
-        // A guest on a node that came with its label runs before the agent does.
-        let is_set_up = self.weave.exposed || self.open || self.guest.address.is_some();
+        let side = |host: &Self| (host.weave.ring, host.unmanaged.address.is_some(), host.is_leased);
+        // An unmanaged addon on a node that came with its label runs before the agent does.
+        let is_set_up = self.weave.exposed || self.open || self.unmanaged.address.is_some();
         (!self.held && is_set_up || !self.sandboxes.is_empty()) && side(self) != side(other)
     }
 }
 
 impl World {
-    /// Since when every steady node has had to route an address. `None` for a plain join, a range handed over, or a guest's.
+    /// Since when every steady node has had to route an address. `None` for a plain join, a range handed over, or an unmanaged addon's.
     fn announced(&self, node: &str, address: IpAddr) -> Option<u32> {
-        self.hosts[node].guest.address.is_none().then_some(())?;
+        self.hosts[node].unmanaged.address.is_none().then_some(())?;
         let Some(range) = self.hosts[node].weave.ring else { return self.hosts[node].joined_in_turn };
         let block = self.rings[&range].iter().find(|block| block.cidr.contains(&address)).unwrap();
         assert_eq!(block.owner, node, "a pod's address belongs to another peer: {address}");
@@ -53,10 +53,12 @@ impl World {
     /// and may never be taken back.
     pub fn check_transit(&mut self) {
         let mut paths = Paths::new();
-        for (node, home) in &self.hosts {
-            let live =
-                home.sandboxes.iter().filter(|(key, it)| self.api.pods.get(key).is_some_and(|pod| pod.uid == it.uid));
-            for (other, host) in self.hosts.iter().filter(|(_, host)| host.is_across_from(home)) {
+        for (node, primary_subnet) in &self.hosts {
+            let live = primary_subnet
+                .sandboxes
+                .iter()
+                .filter(|(key, it)| self.api.pods.get(key).is_some_and(|pod| pod.uid == it.uid));
+            for (other, host) in self.hosts.iter().filter(|(_, host)| host.is_across_from(primary_subnet)) {
                 // One that outlasted its node's turn has no network. The status tells the user to delete it.
                 for (key, sandbox) in live.clone().filter(|(_, sandbox)| !sandbox.is_late) {
                     let address = sandbox.addresses[0];
@@ -64,7 +66,7 @@ impl World {
                     // After a reboot, the route that an earlier pod had to itself may happen to fit.
                     let is_seen =
                         || self.operator.snapshot.pods.get(key).is_some_and(|it| it.addresses.contains(&address));
-                    if home.weave.ring.is_some() && host.transit.contains_key(&address.into()) && !is_seen() {
+                    if primary_subnet.weave.ring.is_some() && host.transit.contains_key(&address.into()) && !is_seen() {
                         continue;
                     }
                     let path = match self.ledger.paths.get(&pair) {
@@ -73,9 +75,9 @@ impl World {
                         earlier => earlier.copied().unwrap_or(Path::AwaitedSince(self.second)),
                     };
                     if let Path::AwaitedSince(since) = path {
-                        let due = self
-                            .announced(node, address)
-                            .is_some_and(|it| host.unsteady_until.max(home.unsteady_until) < it.max(self.ledger.began));
+                        let due = self.announced(node, address).is_some_and(|it| {
+                            host.unsteady_until.max(primary_subnet.unsteady_until) < it.max(self.ledger.began)
+                        });
                         let overdue = !self.stormy && since.max(self.ledger.calm) + LAG_SECONDS < self.second;
                         assert!(!due && !overdue, "a pod is not routed: {other} to {key}, {address} on {node}");
                     }
@@ -117,7 +119,7 @@ impl World {
     pub fn check_weave_restart(&self, pod: &Pod) {
         let turn = self.ledger.state.as_ref().and_then(|state| state.running()?.turn());
         let leaves = turn.is_some_and(|turn| turn.node == pod.node && turn.step == Step::Leaving);
-        let outdated = crate::controllers::image(&pod.shape) != crate::controllers::image(&self.controllers.weave);
+        let outdated = crate::controllers::image(&pod.template) != crate::controllers::image(&self.controllers.weave);
         // A ring may form at any instant, so the operator can go only by what it has seen.
         let serves = self.ledger.pass.pods.iter().any(|it| it.node == pod.node && it.is_addressed());
         assert!(
@@ -132,9 +134,9 @@ impl World {
         let wanted = self.user.network();
         let runs = match wanted.addon {
             AddonType::Calico | AddonType::External => {
-                host.guest.pod.is_some() && host.weave.pod.is_none() && host.weave.ring.is_none() && !host.open
+                host.unmanaged.pod.is_some() && host.weave.pod.is_none() && host.weave.ring.is_none() && !host.open
             }
-            _ if host.guest.pod.is_some() || host.guest.address.is_some() => false,
+            _ if host.unmanaged.pod.is_some() || host.unmanaged.address.is_some() => false,
             AddonType::Flannel => host.open && host.is_leased,
             AddonType::Weave => {
                 let order = Some(Order::Run(wanted.cidrs[0], None));

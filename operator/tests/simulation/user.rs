@@ -7,7 +7,7 @@ use podnet_crds::*;
 
 use crate::api::CONFIG_DEFINITION;
 use crate::world::{Story, World};
-use crate::{guest, live};
+use crate::{live, unmanaged};
 
 /// Among each family's ranges some are disjoint, some wider and some narrower.
 pub const IPV4: [&str; 5] = ["10.244.0.0/19", "10.244.0.0/20", "10.244.16.0/20", "100.96.0.0/20", "172.20.0.0/19"];
@@ -181,9 +181,9 @@ impl World {
         if self.story.restores {
             return;
         }
-        if let Some(install) = self.guest.as_ref().filter(|it| !it.is_applied) {
-            (self.user.spec.addon.kind, self.user.spec.addon.external) = (install.kind, Some(guest::named()));
-            return self.user.ask_for(PodNetwork { cidrs: vec![guest::RANGE.into()], ..PodNetwork::default() });
+        if let Some(install) = self.unmanaged.as_ref().filter(|it| !it.is_applied) {
+            (self.user.spec.addon.kind, self.user.spec.addon.external) = (install.kind, Some(unmanaged::named()));
+            return self.user.ask_for(PodNetwork { cidrs: vec![unmanaged::RANGE.into()], ..PodNetwork::default() });
         }
         if self.story.changes_live && !self.one_in(6) && self.pick_live_change() {
             return;

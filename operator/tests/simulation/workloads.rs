@@ -24,7 +24,7 @@ pub enum Mishap {
 /// A ReplicaSet, with or without a Deployment.
 #[derive(Clone)]
 pub struct Replicated {
-    pub shape: Arc<Shape>,
+    pub template: Arc<PodTemplate>,
     pub replicas: u32,
     pub object: ObjectRef,
     /// How many of its pods may be down at once.
@@ -49,26 +49,33 @@ pub type Jobs = BTreeMap<String, u32>;
 
 impl World {
     /// Creates a workload. `solo` and `host` have no Deployment.
-    pub fn add_workload(&mut self, shape: Shape, replicas: u32) {
-        let name = shape.owner.as_ref().unwrap().name.clone();
-        let (key, max_unavailable) = (format!("{}/{name}", shape.namespace), self.random.u32(..=2));
+    pub fn add_workload(&mut self, template: PodTemplate, replicas: u32) {
+        let name = template.owner.as_ref().unwrap().name.clone();
+        let (key, max_unavailable) = (format!("{}/{name}", template.namespace), self.random.u32(..=2));
         let owner = (replicas > 1).then(|| Owner { kind: "Deployment".into(), name });
         let object = ObjectRef::new(if owner.is_some() { "Deployment" } else { "ReplicaSet" }, &key);
         if owner.is_some() {
             self.api.deployments.put(&key, Controller { replicas, max_unavailable, ..Controller::default() });
         }
         self.api.replica_sets.put(&key, Controller { replicas, owner, ..Controller::default() });
-        let (shape, allowance) = (Arc::new(shape), max_unavailable.max(1));
-        self.controllers.workloads.push(Replicated { shape, replicas, object, allowance, mishap: None, taken: None });
+        let (template, allowance) = (Arc::new(template), max_unavailable.max(1));
+        self.controllers.workloads.push(Replicated {
+            template,
+            replicas,
+            object,
+            allowance,
+            mishap: None,
+            taken: None,
+        });
     }
 
     /// Keeps a workload's pods in number, and gives those that wait one of the `open` nodes.
     pub fn replace_pods(&mut self, workload: &Replicated, open: &[String]) {
-        let (shape, mishap) = (&workload.shape, workload.mishap.map(|(mishap, _)| mishap));
-        let is_own = |pod: &Pod| Arc::ptr_eq(&pod.shape, shape);
+        let (template, mishap) = (&workload.template, workload.mishap.map(|(mishap, _)| mishap));
+        let is_own = |pod: &Pod| Arc::ptr_eq(&pod.template, template);
         let staying = self.api.pods.find(|pod| is_own(pod) && pod.deletion.is_none()).len() as u32;
         if mishap != Some(Mishap::Refused) {
-            (staying..workload.replicas).for_each(|_| self.create_pod(None, "", shape.clone()));
+            (staying..workload.replicas).for_each(|_| self.create_pod(None, "", template.clone()));
         }
         for key in self.api.pods.find(|pod| is_own(pod) && pod.node.is_empty()) {
             let node = self.random.choice(open).filter(|_| mishap != Some(Mishap::NoNode));
@@ -97,7 +104,7 @@ impl World {
 
     /// Whether a pod that has its sandbox gets no further for now. Says why, as kubelet would.
     pub fn holds_back(&self, pod: &mut Pod) -> bool {
-        let workload = self.controllers.workloads.iter().find(|it| Arc::ptr_eq(&it.shape, &pod.shape));
+        let workload = self.controllers.workloads.iter().find(|it| Arc::ptr_eq(&it.template, &pod.template));
         let mishap = workload.and_then(|it| it.mishap).filter(|(_, since)| pod.created.time() >= *since);
         let waiting = |reason: &str| Some(Box::new(Waiting { reason: reason.into(), message: String::new() }));
         pod.waiting = None;
@@ -119,8 +126,9 @@ impl World {
         }
         let name = format!("job-{}", self.second);
         let (key, owner) = (format!("batch/{name}"), Some(Owner { kind: "Job".into(), name }));
-        let shape = Shape { namespace: "batch".into(), owner, runs_to_completion: true, ..Shape::default() };
-        self.create_pod(Some(key.clone()), node, Arc::new(shape));
+        let template =
+            PodTemplate { namespace: "batch".into(), owner, runs_to_completion: true, ..PodTemplate::default() };
+        self.create_pod(Some(key.clone()), node, Arc::new(template));
         self.controllers.jobs.insert(key, self.second + self.random.u32(5..70));
     }
 
@@ -153,7 +161,7 @@ impl World {
 
     /// Checks that taking a pod leaves its workload what it is owed, and that no earlier restart has plainly failed.
     pub fn check_allowance(&mut self, key: &str, pod: &Pod) {
-        if pod.shape.runs_to_completion {
+        if pod.template.runs_to_completion {
             let asked = self.ledger.pass.spec.as_ref().unwrap().migration.accepted_risks();
             assert!(asked.contains(&format!("RunningJob:Pod/{key}")), "{key} is evicted before its end");
             return self.count("job-cut-short");
@@ -178,13 +186,15 @@ impl World {
         for workload in self.controllers.workloads.iter().filter(|it| is_checked(it)) {
             self.check_no_failure(workload);
         }
-        let Some(index) = self.controllers.workloads.iter().position(|it| Arc::ptr_eq(&it.shape, &pod.shape)) else {
+        let Some(index) = self.controllers.workloads.iter().position(|it| Arc::ptr_eq(&it.template, &pod.template))
+        else {
             return;
         };
         let workload = &self.controllers.workloads[index];
-        let own = || self.api.pods.iter().map(|(_, pod)| pod).filter(|pod| Arc::ptr_eq(&pod.shape, &workload.shape));
+        let own =
+            || self.api.pods.iter().map(|(_, pod)| pod).filter(|pod| Arc::ptr_eq(&pod.template, &workload.template));
         let ready = own().filter(|pod| is_serving(pod)).count() as u32;
-        let seen_ready = pass.pods.iter().filter(|it| it.shape == pod.shape && is_serving(it)).count() as u32;
+        let seen_ready = pass.pods.iter().filter(|it| it.template == pod.template && is_serving(it)).count() as u32;
         let (had, first) = (ready.min(seen_ready), own().map(|pod| pod.uid.clone()).collect());
         let taken = match workload.taken.clone() {
             Some(taken) => taken,
@@ -208,7 +218,8 @@ impl World {
     fn check_no_failure(&self, workload: &Replicated) {
         let is_followed = |taken: &&Taken| taken.leg.1 == Direction::Forward;
         let Some(taken) = workload.taken.as_ref().filter(is_followed) else { return };
-        let seen = || self.ledger.pass.pods.iter().filter(|pod| pod.shape == workload.shape && pod.deletion.is_none());
+        let seen =
+            || self.ledger.pass.pods.iter().filter(|pod| pod.template == workload.template && pod.deletion.is_none());
         let is_broken = |pod: &&Pod| pod.cannot_start() && !taken.first.contains(&pod.uid);
         let (all, broken) = (seen().count() as u32, seen().filter(is_broken).count() as u32);
         assert!(broken == 0 || all - broken >= taken.had, "a pod goes though {} has not come back", workload.object);

@@ -8,12 +8,12 @@ use podnet_crds::{AddonType, cidr};
 
 use crate::api::Api;
 use crate::controllers::Controllers;
-use crate::guest::Install;
 use crate::host::Host;
 use crate::invariants::Ledger;
 use crate::mesh::Rings;
 use crate::operator::Operator;
 use crate::restore::Backup;
+use crate::unmanaged::Install;
 use crate::user::User;
 
 /// How many seconds a cluster gets to settle once faults stop.
@@ -28,7 +28,7 @@ pub struct Story {
     /// The addon that the cluster begins with.
     pub addon: AddonType,
     /// One that podnet does not install: that, or the one which the user moves to.
-    pub guest: Option<AddonType>,
+    pub unmanaged: Option<AddonType>,
     /// The user also adds and removes ranges and families, and changes the MTU and the backend.
     pub changes_live: bool,
     /// The user replaces nodes, where podnet would re-create them.
@@ -42,7 +42,7 @@ pub struct Story {
 impl Story {
     fn of(seed: u64) -> Self {
         use AddonType::*;
-        let with = |addon, guest| Self { addon, guest, ..Self::default() };
+        let with = |addon, unmanaged| Self { addon, unmanaged, ..Self::default() };
         match seed % 32 {
             1 => with(Weave, Some(Calico)),
             7 => with(Weave, Some(External)),
@@ -72,7 +72,7 @@ pub struct World {
     pub hosts: BTreeMap<String, Host>,
     pub rings: Rings,
     /// Set where the user moves to an addon that podnet does not install.
-    pub guest: Option<Install>,
+    pub unmanaged: Option<Install>,
     pub controllers: Controllers,
     pub operator: Operator,
     pub user: User,
@@ -94,7 +94,7 @@ impl World {
         let story = Story::of(seed);
         let mut world = Self {
             user: User::new(&mut random, story),
-            guest: story.guest.map(|kind| Install::new(kind, story.addon == kind)),
+            unmanaged: story.unmanaged.map(|kind| Install::new(kind, story.addon == kind)),
             story,
             saved_node: None,
             backup: None,
@@ -122,7 +122,7 @@ impl World {
         }
         world.choose_process();
         world.deploy();
-        world.install_guest();
+        world.install_unmanaged();
         world.install_earlier_addon();
         world
     }

@@ -5,7 +5,7 @@ use k8s_openapi::api::core::v1::{Container, PodSpec, SecurityContext};
 use podnet_crds::{AddonType, DatapathChange, NetworkConfigSpec};
 use serde_json::json;
 
-use super::Builtin;
+use super::BuiltinAddon;
 use crate::addons::Manifests;
 use crate::manifests::{
     Cleaner, Mode, addon_workload, field_env, host_paths, policy_rule, pull_secrets, rbac, requests, resizer_workload,
@@ -17,7 +17,7 @@ use crate::names;
 /// The port on 127.0.0.1 where the engine tells the agent how it is.
 pub const HEALTH_PORT: u16 = 9741;
 
-impl Manifests for Builtin {
+impl Manifests for BuiltinAddon {
     fn begin(&self, spec: &NetworkConfigSpec, template: &mut Template) {
         template.engine = spec.addon.policy_engine().map(String::from);
     }

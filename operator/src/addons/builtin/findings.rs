@@ -4,7 +4,7 @@ use podnet_crds::cidr::Family;
 use podnet_crds::{AddonType, Backend, DatapathChange, Network, NetworkConfigSpec};
 
 use super::widened::widened;
-use super::{Builtin, uplinks};
+use super::{BuiltinAddon, uplinks};
 use crate::addons::others::embedded;
 use crate::manifests::selects;
 use crate::migrate::machine;
@@ -12,9 +12,9 @@ use crate::model::{
     CONFIG, Cluster, Finding, Install, KeyedNode, Migration, ObjectRef, Reason, Snapshot, State, Template, carrier,
 };
 use crate::names;
-use crate::plan::{Advisor, Change, Proposal, controller_manager, services_in_removed_family, unused_pod_cidrs};
+use crate::plan::{Change, Preflight, Proposal, controller_manager, services_in_removed_family, unused_pod_cidrs};
 
-impl Advisor for Builtin {
+impl Preflight for BuiltinAddon {
     fn carrier(&self, state: &State) -> String {
         let switched = state.running().filter(|it| !it.is_forward() || machine::is_past_canary(it));
         carrier(switched.and_then(Migration::datapaths).map_or(state.settings.backend, |[_, it]| it.backend)).into()

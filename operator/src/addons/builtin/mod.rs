@@ -16,23 +16,23 @@ use crate::model::{Action, Cluster, Settings, Snapshot, State, Template};
 use crate::names;
 
 /// Implements each of its parts.
-struct Builtin;
+struct BuiltinAddon;
 
 /// Its entry in the registry.
 pub const ADDON: Addon = Addon {
     daemon_set: Some(names::POLICY),
-    setup: &Builtin,
-    manifests: Some(&Builtin),
+    setup: &BuiltinAddon,
+    manifests: Some(&BuiltinAddon),
     #[cfg(target_os = "linux")]
-    resident: Some(&Builtin),
-    ..Addon::new(AddonType::Builtin, &Builtin)
+    driver: Some(&BuiltinAddon),
+    ..Addon::new(AddonType::Builtin, &BuiltinAddon)
 };
 
 fn is_arriving(state: &State) -> bool {
     state.running().is_some_and(|migration| migration.to.addon == AddonType::Builtin)
 }
 
-impl Setup for Builtin {
+impl Setup for BuiltinAddon {
     /// A spec that is set back in the middle of a move no longer asks for the engine that nodes on this side still need.
     fn take_over(&self, snapshot: &Snapshot, state: &mut State) {
         if state.template.engine.is_none()

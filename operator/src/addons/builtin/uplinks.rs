@@ -12,13 +12,13 @@ use crate::model::{Cluster, Finding, Install, Node, ObjectRef, Reason, State, Te
 use crate::plan::Change;
 
 /// A node that has the network, with its agent's word on its host.
-struct Site<'a> {
+struct NodeUplink<'a> {
     name: &'a str,
     node: &'a Node,
     uplink: Option<&'a Uplink>,
 }
 
-impl Site<'_> {
+impl NodeUplink<'_> {
     fn address(&self, family: Family) -> Option<IpAddr> {
         self.node.addresses.iter().copied().find(|address| Family::of(*address) == family)
     }
@@ -26,8 +26,8 @@ impl Site<'_> {
 
 /// One finding for all the nodes that `lack` something. `say` is given their names, and what the first of them lacks.
 fn naming<T>(
-    sites: &[Site],
-    lack: impl Fn(&Site) -> Option<T>,
+    sites: &[NodeUplink],
+    lack: impl Fn(&NodeUplink) -> Option<T>,
     say: impl FnOnce(ObjectRef, String, T) -> Finding,
 ) -> Option<Finding> {
     let mut lacking = sites.iter().filter_map(|site| Some((site.name, lack(site)?)));
@@ -45,7 +45,7 @@ pub fn findings(cluster: &Cluster, spec: &NetworkConfigSpec, change: &Change) ->
     let datapath = datapath.or(Datapath::from_spec(spec)).unwrap_or_default();
     let nodes =
         cluster.snapshot.nodes.iter().filter(|(_, node)| selects(&template, node) && !node.addresses.is_empty());
-    let site = |(name, node)| Site { name, node, uplink: cluster.report(name).and_then(|it| it.uplink.as_ref()) };
+    let site = |(name, node)| NodeUplink { name, node, uplink: cluster.report(name).and_then(|it| it.uplink.as_ref()) };
     let sites = Vec::from_iter(nodes.map(site));
 
     let is_direct = datapath.backend == Backend::HostGateway;
@@ -65,24 +65,24 @@ pub fn findings(cluster: &Cluster, spec: &NetworkConfigSpec, change: &Change) ->
     findings
 }
 
-fn ipv6_disabled(sites: &[Site]) -> Option<Finding> {
-    let lacks_ipv6 = |site: &Site| site.uplink.is_some_and(|it| !it.ipv6).then_some(());
+fn ipv6_disabled(sites: &[NodeUplink]) -> Option<Finding> {
+    let lacks_ipv6 = |site: &NodeUplink| site.uplink.is_some_and(|it| !it.ipv6).then_some(());
     naming(sites, lacks_ipv6, |node, names, ()| {
         let fix = "set net.ipv6.conf.default.disable_ipv6 to 0, and boot without ipv6.disable=1";
         Reason::IPv6Disabled.error(node, format!("the kernel of {names} gives new interfaces no IPv6: {fix}"))
     })
 }
 
-fn unreported(sites: &[Site]) -> Option<Finding> {
-    let is_unreported = |site: &Site| site.uplink.is_none().then_some(());
+fn unreported(sites: &[NodeUplink]) -> Option<Finding> {
+    let is_unreported = |site: &NodeUplink| site.uplink.is_none().then_some(());
     naming(sites, is_unreported, |node, names, ()| {
         let message = format!("unknown: no agent has reported the link of {names}, so it was not checked yet");
         Reason::Unknown.note(node, message)
     })
 }
 
-fn mtu(sites: &[Site], datapath: Datapath, has_ipv6: bool) -> Option<Finding> {
-    let misfit = |site: &Site| {
+fn mtu(sites: &[NodeUplink], datapath: Datapath, has_ipv6: bool) -> Option<Finding> {
+    let misfit = |site: &NodeUplink| {
         let outer = site.address(Family::V4).or(site.address(Family::V6))?;
         let mtus = pod_mtus(site.uplink?.mtu, outer, datapath.backend, has_ipv6);
         (!mtus.contains(&datapath.mtu.unwrap_or(*mtus.end()))).then_some(mtus)
@@ -98,7 +98,7 @@ fn mtu(sites: &[Site], datapath: Datapath, has_ipv6: bool) -> Option<Finding> {
     })
 }
 
-fn no_address(sites: &[Site], family: Family, is_direct: bool) -> Option<Finding> {
+fn no_address(sites: &[NodeUplink], family: Family, is_direct: bool) -> Option<Finding> {
     naming(
         sites,
         |site| site.address(family).is_none().then_some(()),
@@ -115,15 +115,16 @@ fn no_address(sites: &[Site], family: Family, is_direct: bool) -> Option<Finding
     )
 }
 
-fn no_shared_link(sites: &[Site], family: Family) -> Option<Finding> {
+fn no_shared_link(sites: &[NodeUplink], family: Family) -> Option<Finding> {
     // Nodes on one link report the same ranges, so each link is compared with the nodes only once.
     let mut strangers: BTreeMap<&[IpNet], [Option<&str>; 2]> = BTreeMap::new();
     for ranges in sites.iter().filter_map(|site| Some(site.uplink?.ranges.as_slice())) {
-        let is_outside = |site: &&Site| site.address(family).is_some_and(|address| !cidr::covers(ranges, address));
+        let is_outside =
+            |site: &&NodeUplink| site.address(family).is_some_and(|address| !cidr::covers(ranges, address));
         let mut outside = sites.iter().filter(is_outside).map(|site| site.name);
         strangers.entry(ranges).or_insert_with(|| [outside.next(), outside.next()]);
     }
-    let stranger = |site: &Site| {
+    let stranger = |site: &NodeUplink| {
         site.address(family)?;
         let outside = strangers.get(site.uplink?.ranges.as_slice())?;
         outside.iter().flatten().find(|name| **name != site.name).map(|name| name.to_string())

@@ -9,11 +9,11 @@ use serde_json::json;
 
 use super::objects::{DAEMON_SET, IpPool, Stores};
 use super::selectors;
-use crate::model::{Finding, Guest, Items, ObjectRef, Reason, Snapshot, State, stored_range, variable};
+use crate::model::{Finding, Items, ObjectRef, Reason, Snapshot, State, UnmanagedAddon, stored_range, variable};
 use crate::plan::Change;
 
 /// Its install, or where its manifest would put one.
-pub fn guest(snapshot: &Snapshot) -> Guest<'_> {
+pub fn unmanaged(snapshot: &Snapshot) -> UnmanagedAddon<'_> {
     let calico = Stores::of(snapshot);
     let key = calico.installs.iter().next().map_or("kube-system/calico-node", |(key, _)| key);
     let mut blocks: BTreeMap<&str, Vec<IpNet>> = BTreeMap::new();
@@ -27,7 +27,7 @@ pub fn guest(snapshot: &Snapshot) -> Guest<'_> {
         }
     }
     let owners_field = Some("spec.calicoNodeDaemonSet.spec.template.spec.nodeSelector");
-    Guest {
+    UnmanagedAddon {
         kind: AddonType::Calico,
         key,
         set: snapshot.host_set(key),
@@ -61,9 +61,9 @@ pub fn pools(snapshot: &Snapshot, change: &Change) -> Vec<Finding> {
             findings.push(Reason::PoolMismatch.error(object, message));
         }
     }
-    let guest = guest(snapshot);
+    let unmanaged = unmanaged(snapshot);
     let lacking = change.to.cidrs.iter().filter(|range| calico.pool(**range).is_none());
-    findings.extend(lacking.filter_map(|range| unmade(calico, &guest, *range, &change.to)));
+    findings.extend(lacking.filter_map(|range| unmade(calico, &unmanaged, *range, &change.to)));
     findings
 }
 
@@ -86,8 +86,8 @@ fn unfit(pool: &IpPool, to: &Network) -> Option<String> {
 const NO_TUNNEL: &str = "without a tunnel a host has no address in the range, which it needs to call the other side";
 
 /// What to change so that a range gets its pool. The first calico-node makes one from its variables, if the family has none.
-fn unmade(calico: &Stores, guest: &Guest, range: IpNet, to: &Network) -> Option<Finding> {
-    let (container, family) = (guest.set?.pod()["containers"].named(DAEMON_SET)?, Family::of_range(range));
+fn unmade(calico: &Stores, unmanaged: &UnmanagedAddon, range: IpNet, to: &Network) -> Option<Finding> {
+    let (container, family) = (unmanaged.set?.pod()["containers"].named(DAEMON_SET)?, Family::of_range(range));
     let prefix = format!("CALICO_{}POOL", family.to_string().to_uppercase());
     let setting = |name: &str| variable(container, &format!("{prefix}_{name}"));
     let size = setting("BLOCK_SIZE").and_then(|it| it.parse().ok()).unwrap_or(AddonType::Calico.default_mask(family));
@@ -110,5 +110,5 @@ fn unmade(calico: &Stores, guest: &Guest, range: IpNet, to: &Network) -> Option<
     } else {
         return None;
     };
-    Some(Reason::PoolMismatch.error(ObjectRef::new("DaemonSet", guest.key), message))
+    Some(Reason::PoolMismatch.error(ObjectRef::new("DaemonSet", unmanaged.key), message))
 }

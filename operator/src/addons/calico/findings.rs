@@ -9,14 +9,14 @@ use podnet_crds::{AddonType, Network, NetworkConfigSpec, Severity};
 
 use super::objects::{DAEMON_SET, IpPool, PoolOwner, Stores};
 use super::{Calico, arrival, selectors};
-use crate::addons::{Found, Setup, Sighting};
+use crate::addons::{Found, ProgramContainer, Setup};
 use crate::model::{
-    CONFIG, Cluster, Finding, Guest, MigrationKind, ObjectRef, Reason, Record, Running, Settings, Snapshot, State,
-    some_of, variable,
+    CONFIG, Cluster, Finding, MigrationKind, ObjectRef, Reason, Record, Running, Settings, Snapshot, State,
+    UnmanagedAddon, some_of, variable,
 };
-use crate::plan::{Advisor, Change, Proposal, changes_meaning, confinement, controller_manager, unreadable};
+use crate::plan::{Change, Preflight, Proposal, changes_meaning, confinement, controller_manager, unreadable};
 
-impl Advisor for Calico {
+impl Preflight for Calico {
     fn enforces_policy(&self, _: &State) -> bool {
         true
     }
@@ -70,7 +70,7 @@ impl Advisor for Calico {
             return Vec::new();
         }
         let errors = before_arrival(cluster.snapshot, change).into_iter().filter(|it| it.severity == Severity::Error);
-        confinement(&arrival::guest(cluster.snapshot)).into_iter().chain(errors).collect()
+        confinement(&arrival::unmanaged(cluster.snapshot)).into_iter().chain(errors).collect()
     }
 }
 
@@ -97,7 +97,7 @@ fn other_pool(name: &str, pool: &IpPool) -> Option<Finding> {
 }
 
 /// Its enabled pools are its record of the range. With none, and no backend, it only enforces policy.
-pub fn inspect(it: &Sighting, found: &mut Running) {
+pub fn inspect(it: &ProgramContainer, found: &mut Running) {
     let pools = || Stores::of(it.snapshot).pools().filter(|(_, pool)| pool.for_pods && !pool.disabled);
     let ranges = Vec::from_iter(pools().map(|(_, pool)| pool.cidr));
     found.is_network = !ranges.is_empty() || variable(it.container, "CALICO_NETWORKING_BACKEND") != Some("none");
@@ -114,8 +114,8 @@ impl Setup for Calico {
         Some(Found { key: None, network: network(snapshot, wanted), needs_consent: None })
     }
 
-    fn guest<'a>(&self, snapshot: &'a Snapshot, _: &'a Settings) -> Option<Guest<'a>> {
-        Some(arrival::guest(snapshot))
+    fn unmanaged<'a>(&self, snapshot: &'a Snapshot, _: &'a Settings) -> Option<UnmanagedAddon<'a>> {
+        Some(arrival::unmanaged(snapshot))
     }
 }
 
@@ -320,9 +320,14 @@ pub fn pins(snapshot: &Snapshot, old: IpNet) -> Vec<Finding> {
         look(pins, "Namespace", name, "remove its cni.projectcalico.org pool annotation");
     }
     for (key, pod) in
-        snapshot.pods.iter().filter(|(_, pod)| !pod.shape.pins.is_empty() && !pod.finished && !pod.is_probe())
+        snapshot.pods.iter().filter(|(_, pod)| !pod.template.pins.is_empty() && !pod.finished && !pod.is_probe())
     {
-        look(&pod.shape.pins, "Pod", key, "remove the cni.projectcalico.org annotation from its workload's template");
+        look(
+            &pod.template.pins,
+            "Pod",
+            key,
+            "remove the cni.projectcalico.org annotation from its workload's template",
+        );
     }
     findings
 }

@@ -29,7 +29,7 @@ pub const ADDON: Addon = Addon {
     objects: &Calico,
     tracker: Some(&Calico),
     #[cfg(target_os = "linux")]
-    resident: Some(&crate::host::Lodger {
+    driver: Some(&crate::host::UnmanagedHostDriver {
         needs_address: true,
         traces: crate::host::Traces {
             chains: &["cali-"],

@@ -5,7 +5,7 @@ use podnet_crds::cidr::Family;
 
 use super::objects::{DAEMON_SET, Stores};
 use super::{Calico, pools, selectors};
-use crate::fleet::{AddonPod, GUEST_PATIENCE_SECONDS, Member, Packets, Tracker, pod_trouble, unready};
+use crate::fleet::{AddonPod, Member, Packets, Tracker, UNMANAGED_PATIENCE_SECONDS, pod_trouble, unready};
 use crate::model::{Action, Cause, Cluster, KeyedPod, Kubelet, Node, Presence, Reason, State, elapsed};
 use crate::names;
 
@@ -16,7 +16,8 @@ impl Tracker for Calico {
         let addon = AddonPod::on(cluster, name, (namespace, DAEMON_SET));
         let pod = addon.pod;
         let updated = pod.zip(install).is_some_and(|((_, pod), (_, install))| {
-            install.all_updated || pod.shape.labels.get("pod-template-generation") == Some(&install.template_generation)
+            install.all_updated
+                || pod.template.labels.get("pod-template-generation") == Some(&install.template_generation)
         });
         // Which nodes a narrower selector leaves out is Calico's to say.
         let lacks_tunnel =
@@ -68,7 +69,7 @@ fn idle(cluster: &Cluster, (key, pod): KeyedPod, lacks_tunnel: bool) -> Option<C
         return None;
     }
     let (namespace, name) = key.split_once('/')?;
-    if !elapsed(pod.since, cluster.now, GUEST_PATIENCE_SECONDS) {
+    if !elapsed(pod.since, cluster.now, UNMANAGED_PATIENCE_SECONDS) {
         return Some(Reason::AddonStarting.under_way(format!("{name} is starting")));
     }
     let message = format!("Calico gave the node no tunnel address: see `kubectl -n {namespace} logs {name}`");

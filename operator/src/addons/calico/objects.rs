@@ -14,7 +14,7 @@ pub const DAEMON_SET: &str = "calico-node";
 /// One store for each of its kinds. Its policies are with the snapshot's others.
 #[derive(Clone, Debug, Default)]
 pub struct Stores {
-    pub installs: Store<Install>,
+    pub installs: Store<CalicoInstall>,
     /// The CNI config, where the manifest keeps it and where the Tigera operator does.
     pub manifest_configs: Store<CniConfig>,
     pub operator_configs: Store<CniConfig>,
@@ -33,7 +33,7 @@ pub struct Stores {
 
 /// The `calico-node` DaemonSet.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Install {
+pub struct CalicoInstall {
     pub uses_etcd: bool,
     pub uses_pod_cidrs: bool,
     /// What its current pods have as their `pod-template-generation`.
@@ -91,7 +91,7 @@ impl Stores {
     }
 
     /// The install, and its namespace.
-    pub fn install(&self) -> Option<(&str, &Install)> {
+    pub fn install(&self) -> Option<(&str, &CalicoInstall)> {
         let (key, install) = self.installs.iter().next()?;
         Some((key.split('/').next()?, install))
     }

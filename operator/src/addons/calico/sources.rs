@@ -9,17 +9,17 @@ use podnet_crds::cidr::Family;
 use serde_json::Value;
 
 use super::Calico;
-use super::objects::{Block, CniConfig, DAEMON_SET, Install, IpPool, PoolOwner, Stores};
+use super::objects::{Block, CalicoInstall, CniConfig, DAEMON_SET, IpPool, PoolOwner, Stores};
 use crate::addons::Objects;
 use crate::api::{Raw, Visitor, annotation, foreign, instant};
-use crate::model::{IpBlock, Items, Need, Policy, Seen, Selector, Snapshot, Time, stored_range};
+use crate::model::{IpBlock, Items, Need, Policy, Selector, Snapshot, Time, WatchedKind, stored_range};
 
 /// The group of the CRDs that Calico stores its objects in.
 pub const GROUP: &str = "crd.projectcalico.org";
 const POOLS: &str = "ippools.crd.projectcalico.org";
 
 foreign!(NodeSet = "apps", "DaemonSet", "daemonsets";
-    |it| &mut own(it).installs => Install = install; NAME = DAEMON_SET);
+    |it| &mut own(it).installs => CalicoInstall = install; NAME = DAEMON_SET);
 foreign!(ManifestConfig = "", "ConfigMap", "configmaps";
     |it| &mut own(it).manifest_configs => CniConfig = |raw| cni_config(&raw.data["cni_network_config"]);
     NAME = "calico-config"; NEEDS = POOLS);
@@ -71,21 +71,25 @@ pub fn each(visitor: &mut impl Visitor) {
 }
 
 impl Objects for Calico {
-    fn kinds<'a>(&self, snapshot: &'a Snapshot, is_named: bool) -> Vec<Seen<'a>> {
+    fn kinds<'a>(&self, snapshot: &'a Snapshot, is_named: bool) -> Vec<WatchedKind<'a>> {
         use Need::{Install, Moves, Readiness};
         let calico = Stores::of(snapshot);
         let tracked: &[Need] = if is_named { &[Readiness, Install, Moves] } else { &[Install] };
-        let kinds: [Seen; _] = [
-            ("Calico DaemonSet", calico.installs.sight(), tracked),
-            ("Calico ConfigMap", calico.manifest_configs.sight().max(calico.operator_configs.sight()), &[Moves]),
-            ("IPPool", calico.pools.sight(), tracked),
-            ("IPAMBlock", calico.blocks.sight().max(calico.affinities.sight()), &[Moves]),
-            ("Calico NetworkPolicy", snapshot.addon_policies.sight(), &[Moves]),
-            ("GlobalNetworkPolicy", snapshot.global_policies.sight(), &[Moves]),
-            ("NetworkSet", calico.network_sets.sight(), &[Moves]),
-            ("GlobalNetworkSet", calico.global_network_sets.sight(), &[Moves]),
-            ("BGPPeer", calico.bgp_peers.sight(), &[Moves]),
-            ("Namespace", calico.namespaces.sight(), &[Moves]),
+        let kinds: [WatchedKind; _] = [
+            ("Calico DaemonSet", calico.installs.watch_state(), tracked),
+            (
+                "Calico ConfigMap",
+                calico.manifest_configs.watch_state().max(calico.operator_configs.watch_state()),
+                &[Moves],
+            ),
+            ("IPPool", calico.pools.watch_state(), tracked),
+            ("IPAMBlock", calico.blocks.watch_state().max(calico.affinities.watch_state()), &[Moves]),
+            ("Calico NetworkPolicy", snapshot.addon_policies.watch_state(), &[Moves]),
+            ("GlobalNetworkPolicy", snapshot.global_policies.watch_state(), &[Moves]),
+            ("NetworkSet", calico.network_sets.watch_state(), &[Moves]),
+            ("GlobalNetworkSet", calico.global_network_sets.watch_state(), &[Moves]),
+            ("BGPPeer", calico.bgp_peers.watch_state(), &[Moves]),
+            ("Namespace", calico.namespaces.watch_state(), &[Moves]),
         ];
         kinds[..if is_named || calico.install().is_some() { kinds.len() } else { 1 }].into()
     }
@@ -131,12 +135,12 @@ fn tunnels_written(meta: &ObjectMeta) -> Time {
     writes.filter_map(|entry| instant(entry.time.as_ref())).max().unwrap_or_default()
 }
 
-fn install(Raw { metadata, spec, status, .. }: Raw) -> Install {
+fn install(Raw { metadata, spec, status, .. }: Raw) -> CalicoInstall {
     let node = spec["template"]["spec"]["containers"].items().filter(|container| container["name"] == DAEMON_SET);
     let env: Vec<&Value> = node.flat_map(|container| container["env"].items()).collect();
     let variable = |name: &str| env.iter().find(|variable| variable["name"] == name).map(|it| &it["value"]);
     let count = |field: &str| status[field].as_i64().unwrap_or(0);
-    Install {
+    CalicoInstall {
         uses_etcd: variable("DATASTORE_TYPE").map_or(variable("ETCD_ENDPOINTS").is_some(), |kind| kind == "etcdv3"),
         uses_pod_cidrs: variable("USE_POD_CIDR").is_some_and(|value| value == "true"),
         template_generation: annotation(&metadata, "deprecated.daemonset.template.generation")

@@ -8,19 +8,19 @@ use podnet_crds::{AddonType, Network, NetworkConfigSpec, cidr};
 use super::{Addon, Found, Setup};
 use crate::manifests::is_confined;
 use crate::model::{
-    CONFIG, Cluster, Finding, Guest, ObjectRef, Pod, Reason, Settings, Snapshot, State, Template, some_of,
+    CONFIG, Cluster, Finding, ObjectRef, Pod, Reason, Settings, Snapshot, State, Template, UnmanagedAddon, some_of,
 };
-use crate::plan::{Advisor, Change, confinement};
+use crate::plan::{Change, Preflight, confinement};
 
 /// Implements each of its parts.
-struct External;
+struct ExternalAddon;
 
 /// Its entry in the registry.
 pub const ADDON: Addon = Addon {
-    setup: &External,
+    setup: &ExternalAddon,
     #[cfg(target_os = "linux")]
-    resident: Some(&crate::host::Lodger { needs_address: false, traces: crate::host::Traces::NONE }),
-    ..Addon::new(AddonType::External, &External)
+    driver: Some(&crate::host::UnmanagedHostDriver { needs_address: false, traces: crate::host::Traces::NONE }),
+    ..Addon::new(AddonType::External, &ExternalAddon)
 };
 
 fn missing(key: &str) -> Finding {
@@ -36,11 +36,11 @@ fn outsiders(snapshot: &Snapshot, ranges: &[IpNet]) -> Option<String> {
     (!pods.is_empty()).then(|| format!("the addresses of {} are outside {}", some_of(pods), cidr::join(ranges)))
 }
 
-impl Setup for External {
+impl Setup for ExternalAddon {
     fn find(&self, snapshot: &Snapshot, wanted: &[IpNet], settings: &Settings) -> Option<Found> {
-        let guest = self.guest(snapshot, settings)?;
+        let unmanaged = self.unmanaged(snapshot, settings)?;
         let network = match outsiders(snapshot, wanted) {
-            _ if guest.set.is_none() => Err(missing(guest.key)),
+            _ if unmanaged.set.is_none() => Err(missing(unmanaged.key)),
             Some(why) => {
                 let fix = "set spec.podNetwork.cidrs to the ranges that the addon gives out";
                 Err(Reason::RangeMismatch.error(CONFIG, format!("{why}: {fix}")))
@@ -50,29 +50,35 @@ impl Setup for External {
         Some(Found { key: None, network, needs_consent: None })
     }
 
-    fn guest<'a>(&self, snapshot: &'a Snapshot, settings: &'a Settings) -> Option<Guest<'a>> {
+    fn unmanaged<'a>(&self, snapshot: &'a Snapshot, settings: &'a Settings) -> Option<UnmanagedAddon<'a>> {
         let (kind, owners_field) = (AddonType::External, None);
-        let named = |key| Guest { kind, key, set: snapshot.host_set(key), owners_field, blocks: Some(BTreeMap::new()) };
-        // After a lost state is declared in a rollback, no spec names the guest, but it goes by podnet's label.
+        let named = |key| UnmanagedAddon {
+            kind,
+            key,
+            set: snapshot.host_set(key),
+            owners_field,
+            blocks: Some(BTreeMap::new()),
+        };
+        // After a lost state is declared in a rollback, no spec names the unmanaged addon, but it goes by podnet's label.
         let confined = || snapshot.host_sets.iter().map(|(key, _)| named(key)).find(is_confined);
-        settings.guest.as_deref().map(named).or_else(confined).or_else(|| Some(named("")))
+        settings.unmanaged.as_deref().map(named).or_else(confined).or_else(|| Some(named("")))
     }
 
     fn configure(&self, _: &NetworkConfigSpec, last: &State, settings: &mut Settings, _: &mut Template) {
         // A spec that is set back in the middle of a move says nothing about the side that nodes are still on.
-        if settings.guest.is_none() && last.running().is_some() {
-            settings.guest.clone_from(&last.settings.guest);
+        if settings.unmanaged.is_none() && last.running().is_some() {
+            settings.unmanaged.clone_from(&last.settings.unmanaged);
         }
     }
 }
 
-impl Advisor for External {
+impl Preflight for ExternalAddon {
     fn will_enforce(&self, _: &NetworkConfigSpec) -> Option<bool> {
         None
     }
 
     fn check_at_rest(&self, cluster: &Cluster, spec: &NetworkConfigSpec, applied: &Network) -> Vec<Finding> {
-        let key = Settings::from_spec(spec).guest.filter(|key| cluster.snapshot.host_set(key).is_none());
+        let key = Settings::from_spec(spec).unmanaged.filter(|key| cluster.snapshot.host_set(key).is_none());
         let strays = outsiders(cluster.snapshot, &applied.cidrs);
         let strays =
             strays.map(|why| Reason::OutsideRange.note(CONFIG, format!("{why}: see the addon's own settings")));
@@ -80,7 +86,7 @@ impl Advisor for External {
     }
 
     fn check_running(&self, cluster: &Cluster, _: &Change) -> Vec<Finding> {
-        let guest = cluster.snapshot.state().and_then(|state| self.guest(cluster.snapshot, &state.settings));
-        guest.iter().filter_map(confinement).collect()
+        let unmanaged = cluster.snapshot.state().and_then(|state| self.unmanaged(cluster.snapshot, &state.settings));
+        unmanaged.iter().filter_map(confinement).collect()
     }
 }

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use super::sources::{DELETABLE, File};
 use crate::manifests::{Adoption, IPTABLES_LOCK, OwnMount, named_secrets};
 use crate::model::{
-    BIN_DIR, CONF_DIR, FlannelSettings, HostSet, Items, Snapshot, command_words, flag, runs, stored_range,
+    BIN_DIR, CONF_DIR, FlannelSettings, HostDaemonSet, Items, Snapshot, command_words, flag, runs, stored_range,
 };
 
 /// How flanneld's container is known, and that of the policy controller in Flannel's chart.
@@ -39,7 +39,7 @@ pub fn take_ranges(net_conf: &mut Value) -> Vec<IpNet> {
 }
 
 /// The ranges and settings of an install, or why podnet cannot take it over.
-pub fn installed(snapshot: &Snapshot, key: &str, set: &HostSet) -> Result<(Vec<IpNet>, FlannelSettings), String> {
+pub fn installed(snapshot: &Snapshot, key: &str, set: &HostDaemonSet) -> Result<(Vec<IpNet>, FlannelSettings), String> {
     let (pod, mut adoption) = (set.pod(), Adoption::new(key, set));
     let daemon = pod["containers"].items().find(|it| runs(it, DAEMON)).ok_or("it does not run flanneld")?;
     let mut net_conf = File::net_conf(key, pod, daemon).adopt(snapshot)?;

@@ -2,14 +2,14 @@
 
 use podnet_crds::{AddonType, MigrateBy, Network, NetworkConfigSpec, NodeAllocator, cidr};
 
-use super::Flannel;
+use super::FlannelAddon;
 use super::recreation::recreation_hazard;
 use super::settings::{backend, is_adopted, wanted};
 use super::sources::installs;
 use crate::model::{
     CONFIG, Cluster, Component, Finding, ObjectRef, Obstacle, Reason, Snapshot, State, allocating_managers,
 };
-use crate::plan::{Advisor, Change, MANAGER, Proposal};
+use crate::plan::{Change, MANAGER, Preflight, Proposal};
 
 const HAND_OVER: &str = "set --allocate-node-cidrs=false on every controller manager, leaving --cluster-cidr as it is, \
                          then set spec.addon.flannel.nodeAllocator to Podnet";
@@ -18,7 +18,7 @@ const HAND_OVER: &str = "set --allocate-node-cidrs=false on every controller man
 const RIVAL: &str = "a second Flannel, which podnet has not adopted and leaves alone, can undo what podnet's sets up: \
                      delete it, and stop whatever installed it";
 
-impl Advisor for Flannel {
+impl Preflight for FlannelAddon {
     fn carrier(&self, state: &State) -> String {
         match state.template.flannel.as_ref().map(|it| &it.net_conf["Backend"]).filter(|it| it["Type"] != "host-gw") {
             Some(backend) => format!("the tunnel's UDP {}", backend["Port"].as_u64().unwrap_or(8472)),

@@ -5,7 +5,7 @@ use k8s_openapi::api::core::v1::{Capabilities, Container, PodSpec, SecurityConte
 use podnet_crds::{AddonType, NetworkConfigSpec};
 use serde_json::{Value, json};
 
-use super::Flannel;
+use super::FlannelAddon;
 use super::settings::{HAS_POLICY, HEALTH_PORT, LEASE_DIR, NAME, with};
 use crate::addons::Manifests;
 use crate::manifests::{
@@ -15,7 +15,7 @@ use crate::manifests::{
 use crate::model::{BIN_DIR, CONF_DIR, FlannelSettings, Layout, Template, Workload};
 use crate::names;
 
-impl Manifests for Flannel {
+impl Manifests for FlannelAddon {
     fn begin(&self, spec: &NetworkConfigSpec, template: &mut Template) {
         template.flannel = Some(with(FlannelSettings::default(), spec));
     }

@@ -18,30 +18,30 @@ use podnet_crds::{AddonType, Network, NetworkConfigSpec};
 use settings::{NAME, is_adopted, wanted};
 use sources::{File, PROGRAM, installs};
 
-use super::{Addon, Found, Program, Setup, Sighting, next_settings, remove_unused};
+use super::{Addon, Found, Program, ProgramContainer, Setup, next_settings, remove_unused};
 use crate::fleet::Fleet;
 use crate::model::{
     Action, Cluster, KeyedPod, Node, ObjectRef, Record, Running, Settings, Snapshot, State, Template, misses,
 };
 
 /// Implements each of its parts.
-struct Flannel;
+struct FlannelAddon;
 
 /// Its entry in the registry.
 pub const ADDON: Addon = Addon {
     daemon_set: Some(settings::NAME),
     programs: &[Program { inspect, ..Program::network(PROGRAM, DAEMON) }],
-    setup: &Flannel,
-    objects: &Flannel,
-    manifests: Some(&Flannel),
-    rehoming: Some(&Flannel),
+    setup: &FlannelAddon,
+    objects: &FlannelAddon,
+    manifests: Some(&FlannelAddon),
+    node_recreation: Some(&FlannelAddon),
     #[cfg(target_os = "linux")]
-    resident: Some(&Flannel),
+    driver: Some(&FlannelAddon),
 
-    ..Addon::new(AddonType::Flannel, &Flannel)
+    ..Addon::new(AddonType::Flannel, &FlannelAddon)
 };
 
-fn inspect(it: &Sighting, found: &mut Running) {
+fn inspect(it: &ProgramContainer, found: &mut Running) {
     let file = File::net_conf(it.key, it.pod, it.container);
     let Some(mut net_conf) = file.content(it.snapshot) else { return };
     let record =
@@ -57,7 +57,7 @@ fn check_subnets(snapshot: &Snapshot, ranges: &[IpNet]) -> Result<(), String> {
     Err(format!("its net-conf.json has {list}, and node {node} has the podCIDR {own}: make the two agree"))
 }
 
-impl Setup for Flannel {
+impl Setup for FlannelAddon {
     fn find(&self, snapshot: &Snapshot, _: &[IpNet], _: &Settings) -> Option<Found> {
         let (key, set) = installs(snapshot).next()?;
         let installed = installed(snapshot, key, set).and_then(|it| check_subnets(snapshot, &it.0).map(|()| it));

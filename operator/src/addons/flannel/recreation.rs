@@ -3,10 +3,12 @@
 use ipnet::IpNet;
 use podnet_crds::cidr;
 
-use super::Flannel;
+use super::FlannelAddon;
 use crate::manifests::selects;
-use crate::migrate::{Facts, Rehoming, Steps};
-use crate::model::{Action, Cluster, Kubelet, Migration, Node, ObjectRef, Obstacle, Reason, State, Step, home};
+use crate::migrate::{MigrationContext, NodeRecreation, PhaseOutcome};
+use crate::model::{
+    Action, Cluster, Kubelet, Migration, Node, ObjectRef, Obstacle, Reason, State, Step, primary_subnet,
+};
 use crate::names;
 
 /// The taints that the chart's operator tolerates, beside podnet's own.
@@ -17,70 +19,70 @@ const OPERATOR_TOLERATES: [&str; 4] = [
     "node.kubernetes.io/network-unavailable",
 ];
 
-impl Rehoming for Flannel {
-    fn may_start(&self, facts: &Facts, name: &str, steps: &mut Steps) -> bool {
-        let (snapshot, wanted) = (facts.cluster.snapshot, pod_cidrs(facts.cluster, facts.migration, name));
+impl NodeRecreation for FlannelAddon {
+    fn may_start(&self, context: &MigrationContext, name: &str, outcome: &mut PhaseOutcome) -> bool {
+        let (snapshot, wanted) = (context.cluster.snapshot, pod_cidrs(context.cluster, context.migration, name));
         let due = snapshot.nodes.get(name).zip(wanted);
         let Some((node, pod_cidrs)) =
             due.filter(|(node, wanted)| !node.pod_cidrs.is_empty() && !cidr::same(&node.pod_cidrs, wanted))
         else {
             return true;
         };
-        if let Some(hazard) = hazard(facts, name, node) {
-            return steps.require(hazard);
+        if let Some(hazard) = hazard(context, name, node) {
+            return outcome.require(hazard);
         }
         if snapshot.memory.rehearsed.as_deref() == Some(name)
             && !snapshot.memory.refusals.contains_key(names::SAVED_NODE_MAP)
         {
             return true;
         }
-        steps.actions.push(Action::RehearseRecreation { node: name.into(), pod_cidrs });
-        steps.require(recreating(facts, name, "asking whether the Node may be deleted and created again"))
+        outcome.actions.push(Action::RehearseRecreation { node: name.into(), pod_cidrs });
+        outcome.require(recreating(context, name, "asking whether the Node may be deleted and created again"))
     }
 
     /// Once a Node has been saved, there is no way back.
-    fn must_keep(&self, facts: &Facts, name: &str) -> bool {
-        let (snapshot, origin) = (facts.cluster.snapshot, facts.migration.origin());
+    fn must_keep(&self, context: &MigrationContext, name: &str) -> bool {
+        let (snapshot, origin) = (context.cluster.snapshot, context.migration.origin());
         let is_untouched = |node: &&Node| {
             let mut own = node.own_subnets();
             !node.deleting
-                && own.any(|own| origin.fits(own) && !facts.migration.target().fits(own))
-                && facts.cluster.map_version(names::SAVED_NODE_MAP).is_none()
+                && own.any(|own| origin.fits(own) && !context.migration.target().fits(own))
+                && context.cluster.map_version(names::SAVED_NODE_MAP).is_none()
         };
         let is_refused = snapshot.memory.refusals.contains_key(names::SAVED_NODE_MAP);
         let node = snapshot.nodes.get(name).filter(is_untouched);
-        node.is_some_and(|node| facts.is_halted() || is_refused || hazard(facts, name, node).is_some())
+        node.is_some_and(|node| context.is_halted() || is_refused || hazard(context, name, node).is_some())
     }
 
-    fn rehome(&self, facts: &Facts, name: &str, steps: &mut Steps) -> bool {
-        let under_way = recreating(facts, name, "the Node is being created again");
+    fn recreate_node(&self, context: &MigrationContext, name: &str, outcome: &mut PhaseOutcome) -> bool {
+        let under_way = recreating(context, name, "the Node is being created again");
         let Some((node, pod_cidrs)) =
-            facts.cluster.snapshot.nodes.get(name).zip(pod_cidrs(facts.cluster, facts.migration, name))
+            context.cluster.snapshot.nodes.get(name).zip(pod_cidrs(context.cluster, context.migration, name))
         else {
-            return steps.require(under_way);
+            return outcome.require(under_way);
         };
         if node.deleting {
             let message = "the controller manager has yet to finish deleting the Node";
-            return steps.require(recreating(facts, name, message));
+            return outcome.require(recreating(context, name, message));
         }
         // A rollback asks for the very podCIDRs that a deleted Node had, and going on would drop its saved copy.
         let fits = cidr::same(&node.pod_cidrs, &pod_cidrs);
-        if fits && !facts.cluster.snapshot.memory.node_in_doubt {
+        if fits && !context.cluster.snapshot.memory.node_in_doubt {
             return true;
         }
         if !fits
             && !node.pod_cidrs.is_empty()
-            && let Some(hazard) = hazard(facts, name, node)
+            && let Some(hazard) = hazard(context, name, node)
         {
-            return steps.require(hazard);
+            return outcome.require(hazard);
         }
-        let is_bare = node.pod_cidrs.is_empty() && facts.cluster.map_version(names::SAVED_NODE_MAP).is_none();
+        let is_bare = node.pod_cidrs.is_empty() && context.cluster.map_version(names::SAVED_NODE_MAP).is_none();
         if is_bare {
-            steps.actions.push(Action::SetPodCidrs { node: name.into(), uid: node.uid.clone(), pod_cidrs });
+            outcome.actions.push(Action::SetPodCidrs { node: name.into(), uid: node.uid.clone(), pod_cidrs });
         } else {
-            steps.actions.push(Action::RecreateNode { node: name.into(), pod_cidrs });
+            outcome.actions.push(Action::RecreateNode { node: name.into(), pod_cidrs });
         }
-        steps.require(under_way)
+        outcome.require(under_way)
     }
 
     /// Brings back a Node that podnet deleted, and afterwards drops its saved copy. No pause, refusal or missing config
@@ -104,19 +106,20 @@ impl Rehoming for Flannel {
 /// The node's subnets on the target side.
 fn pod_cidrs(cluster: &Cluster, migration: &Migration, node: &str) -> Option<Vec<IpNet>> {
     let target = migration.target();
-    let homes = target.families().into_iter().map(|family| home(cluster.subnets(node), target, family));
-    let mut wanted: Vec<IpNet> = homes.collect::<Option<_>>()?;
+    let primary_subnets =
+        target.families().into_iter().map(|family| primary_subnet(cluster.subnets(node), target, family));
+    let mut wanted: Vec<IpNet> = primary_subnets.collect::<Option<_>>()?;
     cluster.order_families(&mut wanted);
     Some(wanted)
 }
 
-fn hazard(facts: &Facts, name: &str, node: &Node) -> Option<Vec<Obstacle>> {
-    let why = recreation_hazard(facts.cluster, name, node)?;
+fn hazard(context: &MigrationContext, name: &str, node: &Node) -> Option<Vec<Obstacle>> {
+    let why = recreation_hazard(context.cluster, name, node)?;
     Some(vec![Reason::NodeRecreation.at(ObjectRef::node(name), format!("{why}: change that, or set the range back"))])
 }
 
-fn recreating(facts: &Facts, name: &str, message: &str) -> Vec<Obstacle> {
-    let refusal = facts.cluster.snapshot.memory.refusals.get(names::SAVED_NODE_MAP);
+fn recreating(context: &MigrationContext, name: &str, message: &str) -> Vec<Obstacle> {
+    let refusal = context.cluster.snapshot.memory.refusals.get(names::SAVED_NODE_MAP);
     let fix = "set the chart's flannel.recreateNodes to true, or let admission allow it";
     let refusal = refusal.map(|why| format!("the API server refuses to re-create the Node: {fix}. It says: {why}"));
     vec![Reason::Recreating.at(ObjectRef::node(name), refusal.as_deref().unwrap_or(message))]
@@ -128,7 +131,7 @@ pub fn recreation_hazard(cluster: &Cluster, name: &str, node: &Node) -> Option<S
     let operator = cluster.snapshot.pods.in_namespace(names::NAMESPACE).find(|(_, pod)| pod.is(names::OPERATOR));
     let could_host = |(other, node): (&str, &Node)| {
         let hosts = cluster.pods_on(other).any(|(_, pod)| pod.is(names::OPERATOR));
-        let mut selector = operator.iter().flat_map(|(_, pod)| &pod.shape.node_selector);
+        let mut selector = operator.iter().flat_map(|(_, pod)| &pod.template.node_selector);
         let selected = selector.all(|(key, value)| node.labels.get(key) == Some(value));
         let open =
             selected && node.taints.iter().all(|taint| taint.effect == "PreferNoSchedule" || tolerated(&taint.key));

@@ -3,7 +3,7 @@
 use podnet_crds::{Backend, NetworkConfigSpec};
 use serde_json::json;
 
-use crate::model::{FlannelSettings, HostSet, State};
+use crate::model::{FlannelSettings, HostDaemonSet, State};
 
 /// The DaemonSet, its ServiceAccount and its roles.
 pub const NAME: &str = "podnet-flannel";
@@ -37,6 +37,6 @@ pub fn backend(settings: &FlannelSettings) -> Backend {
 }
 
 /// Whether this is the install that podnet was told to take over.
-pub fn is_adopted(state: &State, set: &HostSet) -> bool {
+pub fn is_adopted(state: &State, set: &HostDaemonSet) -> bool {
     state.adopted_flannel_uid.as_ref() == Some(&set.uid)
 }

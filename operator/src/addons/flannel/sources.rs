@@ -4,11 +4,11 @@ use std::sync::LazyLock;
 
 use serde_json::Value;
 
-use super::Flannel;
+use super::FlannelAddon;
 use crate::addons::Objects;
 use crate::api::{Visitor, foreign};
 use crate::manifests::is_live;
-use crate::model::{HostSet, Need, Seen, Snapshot, Store, command_words, config_file, flag};
+use crate::model::{HostDaemonSet, Need, Snapshot, Store, WatchedKind, command_words, config_file, flag};
 use crate::names;
 
 /// Its name among the programs of a DaemonSet.
@@ -36,15 +36,15 @@ pub fn each(visitor: &mut impl Visitor) {
     visitor.visit::<UsualConfig>();
 }
 
-impl Objects for Flannel {
-    fn kinds<'a>(&self, snapshot: &'a Snapshot, is_named: bool) -> Vec<Seen<'a>> {
+impl Objects for FlannelAddon {
+    fn kinds<'a>(&self, snapshot: &'a Snapshot, is_named: bool) -> Vec<WatchedKind<'a>> {
         let needs: &[Need] = if is_named { &[Need::Install, Need::Moves] } else { &[Need::Install] };
-        vec![("Flannel ConfigMap", configs(snapshot).sight(), needs)]
+        vec![("Flannel ConfigMap", configs(snapshot).watch_state(), needs)]
     }
 }
 
 /// Their DaemonSets that select some node, each with its key.
-pub fn installs(snapshot: &Snapshot) -> impl Iterator<Item = (&str, &HostSet)> {
+pub fn installs(snapshot: &Snapshot) -> impl Iterator<Item = (&str, &HostDaemonSet)> {
     snapshot.host_sets().filter(|(_, set)| !set.managed && set.runs.contains(&PROGRAM) && is_live(snapshot, set.pod()))
 }
 

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use super::settings::NAME;
 use crate::manifests::{Adoption, IPTABLES_LOCK, OwnMount, is_live, named_secrets};
-use crate::model::{HostSet, Items, Snapshot, WeaveSettings, command_words, stored_range};
+use crate::model::{HostDaemonSet, Items, Snapshot, WeaveSettings, command_words, stored_range};
 use crate::names;
 
 /// Its name among the programs of a DaemonSet.
@@ -40,14 +40,14 @@ pub fn running(snapshot: &Snapshot) -> Option<(String, Installed)> {
     if let Some(set) = snapshot.host_set(&key).filter(|set| !set.managed && !set.runs.is_empty()) {
         return Some((key.clone(), adopt(&key, set)));
     }
-    let is_weave = |(_, set): &(&str, &HostSet)| set.runs.contains(&PROGRAM) && !set.managed;
+    let is_weave = |(_, set): &(&str, &HostDaemonSet)| set.runs.contains(&PROGRAM) && !set.managed;
     match snapshot.host_sets().filter(is_weave).find(|(_, set)| is_live(snapshot, set.pod())) {
         Some((other, _)) => Some((other.into(), Err(format!("podnet takes over only the DaemonSet {key}: rename it")))),
         None => snapshot.daemon_set(NAME).map(|_| (key, Err("it has no container named weave".into()))),
     }
 }
 
-fn adopt(key: &str, set: &HostSet) -> Installed {
+fn adopt(key: &str, set: &HostDaemonSet) -> Installed {
     let (pod, mut adoption) = (set.pod(), Adoption::new(key, set));
     let (range, settings) = settings(pod)?;
     adoption.in_place(json!({"matchLabels": {"name": NAME}}));

@@ -4,13 +4,13 @@ use std::collections::BTreeSet;
 
 use podnet_crds::{AddonType, Network, NetworkConfigSpec};
 
-use super::Weave;
+use super::WeaveAddon;
 use super::adoption::running;
 use super::settings::{fixed_change, object, wanted};
 use crate::model::{CONFIG, Cluster, Finding, ObjectRef, Reason, State};
-use crate::plan::{Advisor, Proposal};
+use crate::plan::{Preflight, Proposal};
 
-impl Advisor for Weave {
+impl Preflight for WeaveAddon {
     fn carrier(&self, _: &State) -> String {
         "TCP 6783 and UDP 6783-6784, and ESP with a password,".into()
     }

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use podnet_crds::{Network, cidr};
 
-use crate::fleet::{Aim, Member, reason_of};
+use crate::fleet::{DesiredNetwork, Member, reason_of};
 use crate::manifests::selects;
 use crate::model::{Cluster, Duty, Founding, Pod, Reason, Role, State, elapsed};
 
@@ -13,12 +13,12 @@ const FOUNDING_SECONDS: i64 = 30;
 
 /// The founders of `mesh`, for as long as it has no ring. Once it has, every node is an observer, so one that loses
 /// its database cannot start a second ring.
-pub fn founders(cluster: &Cluster, aim: &Aim, mesh: &Network) -> Option<Founding> {
-    let (snapshot, state) = (cluster.snapshot, aim.state);
+pub fn founders(cluster: &Cluster, desired: &DesiredNetwork, mesh: &Network) -> Option<Founding> {
+    let (snapshot, state) = (cluster.snapshot, desired.state);
     let selected = snapshot.nodes.iter().filter(|(_, node)| selects(&state.template, node)).map(|(name, _)| name);
     // A Node that may be coming back keeps its ring, or its place among the founders.
     let absent = snapshot.memory.departures.keys().map(String::as_str).filter(|node| !cluster.is_released(node));
-    let members: BTreeSet<&str> = selected.chain(absent).filter(|node| aim.network(node) == mesh).collect();
+    let members: BTreeSet<&str> = selected.chain(absent).filter(|node| desired.network(node) == mesh).collect();
     if members.is_empty() || members.iter().any(|node| has_ring(cluster, node, mesh)) {
         return None;
     }

@@ -6,7 +6,7 @@ use k8s_openapi::api::rbac::v1::PolicyRule;
 use podnet_crds::{AddonType, NetworkConfigSpec, SecretKey, cidr};
 use serde_json::{Value, json};
 
-use super::Weave;
+use super::WeaveAddon;
 use super::settings::{NAME, with};
 use crate::addons::Manifests;
 use crate::manifests::{
@@ -18,7 +18,7 @@ use crate::model::{Items, Layout, Template, WeaveSettings, Workload};
 /// The ServiceAccount and its roles.
 const ACCOUNT: &str = "podnet-weave";
 
-impl Manifests for Weave {
+impl Manifests for WeaveAddon {
     fn begin(&self, spec: &NetworkConfigSpec, template: &mut Template) {
         template.weave = Some(with(WeaveSettings::default(), spec));
     }

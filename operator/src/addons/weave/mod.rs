@@ -15,13 +15,13 @@ use podnet_crds::{AddonType, Network, NetworkConfigSpec};
 use settings::{NAME, wanted};
 
 use super::{Addon, Found, Program, Setup, next_settings, remove_unused};
-use crate::fleet::{Aim, Fleet, Member};
+use crate::fleet::{DesiredNetwork, Fleet, Member};
 use crate::model::{
     Action, Adopted, Cluster, Founding, Items, Migration, Settings, Snapshot, State, Template, variable,
 };
 
 /// Implements each of its parts.
-struct Weave;
+struct WeaveAddon;
 
 const PROGRAMS: [Program; 2] = [
     Program {
@@ -47,15 +47,15 @@ const PROGRAMS: [Program; 2] = [
 pub const ADDON: Addon = Addon {
     daemon_set: Some(settings::NAME),
     programs: &PROGRAMS,
-    setup: &Weave,
-    manifests: Some(&Weave),
+    setup: &WeaveAddon,
+    manifests: Some(&WeaveAddon),
     #[cfg(target_os = "linux")]
-    resident: Some(&Weave),
+    driver: Some(&WeaveAddon),
 
-    ..Addon::new(AddonType::Weave, &Weave)
+    ..Addon::new(AddonType::Weave, &WeaveAddon)
 };
 
-impl Setup for Weave {
+impl Setup for WeaveAddon {
     fn find(&self, snapshot: &Snapshot, _: &[IpNet], _: &Settings) -> Option<Found> {
         let network = |(range, _)| Network { cidrs: vec![range], addon: AddonType::Weave, ..Network::default() };
         let (key, installed) = running(snapshot)?;
@@ -81,10 +81,10 @@ impl Setup for Weave {
         template.weave = next_settings(AddonType::Weave, spec, last, &last.template.weave, wanted);
     }
 
-    fn founding(&self, cluster: &Cluster, aim: &Aim) -> Option<Founding> {
-        let sides = aim.state.running().into_iter().flat_map(|migration| [migration.target(), migration.origin()]);
-        let meshes = sides.chain([&aim.state.applied]).filter(|mesh| mesh.addon == AddonType::Weave);
-        meshes.into_iter().find_map(|mesh| founding::founders(cluster, aim, mesh))
+    fn founding(&self, cluster: &Cluster, desired: &DesiredNetwork) -> Option<Founding> {
+        let sides = desired.state.running().into_iter().flat_map(|migration| [migration.target(), migration.origin()]);
+        let meshes = sides.chain([&desired.state.applied]).filter(|mesh| mesh.addon == AddonType::Weave);
+        meshes.into_iter().find_map(|mesh| founding::founders(cluster, desired, mesh))
     }
 
     fn chores(&self, cluster: &Cluster, state: &State, fleet: &Fleet) -> Vec<Action> {

@@ -18,7 +18,7 @@ use super::output::{explained, print};
 use super::view::{sample, section};
 use super::visit::{self, Visit};
 use crate::api::{Cache, GuardedConfig, REQUEST_TIMEOUT, Source, exec, locate, timed};
-use crate::manifests::Visitor;
+use crate::manifests::CommandPod;
 use crate::model::{KeyedNode, Kubelet, Snapshot};
 use crate::{addons, names};
 
@@ -208,7 +208,7 @@ async fn read_hosts(
                 archive.miss(&format!("nodes/{name}"), "kubelet has stopped reporting")
             }
             Some(agent) => readers.push((*name, system.clone(), agent.clone())),
-            None => wanted.push((format!("{}-{index}", visit.name), Visitor::Inspector, *name)),
+            None => wanted.push((format!("{}-{index}", visit.name), CommandPod::Inspector, *name)),
         }
     }
     let started = if wanted.is_empty() { Ok(BTreeMap::new()) } else { visit.start(&wanted).await };

@@ -7,15 +7,16 @@ use podnet_crds::cidr::Family;
 use serde::Serialize;
 use strum::VariantArray;
 
-use super::trials::{Kind, Site, Trial};
+use super::trials::{Site, Trial, TrialKind};
 use crate::cli::output::table;
-use crate::model::{Loss, Snapshot, Symptom, blame, explain, some_of};
+use crate::model::blame;
+use crate::model::{Loss, Snapshot, Symptom, explain, some_of};
 
 /// The most failures of one kind and cause in the text.
 const ROWS: usize = 4;
 
 /// What is known of the cluster.
-pub struct Setting<'a> {
+pub struct ClusterFacts<'a> {
     pub snapshot: &'a Snapshot,
     pub namespace: &'a str,
     /// What the addon's traffic travels as, if podnet runs it.
@@ -36,7 +37,7 @@ pub struct Diagnosis {
 
 #[derive(Serialize)]
 struct Count {
-    check: Kind,
+    check: TrialKind,
     passed: usize,
     failed: usize,
     /// Why nothing was tried.
@@ -46,7 +47,7 @@ struct Count {
 
 #[derive(Serialize)]
 struct Failure {
-    check: Kind,
+    check: TrialKind,
     from: String,
     to: String,
     error: String,
@@ -58,14 +59,14 @@ fn has_failed(trial: &&Trial) -> bool {
 }
 
 /// A trial's kind, its two ends and its family.
-type Key<'a> = (Option<Kind>, &'a str, &'a str, Option<Family>);
+type Key<'a> = (Option<TrialKind>, &'a str, &'a str, Option<Family>);
 
 /// The trials, by what they tried.
 struct Results<'a>(BTreeMap<Key<'a>, &'a Trial>);
 
 impl Results<'_> {
     /// Whether the path that `trial` takes has failed in another kind of check.
-    fn fails_too(&self, kind: Kind, trial: &Trial) -> bool {
+    fn fails_too(&self, kind: TrialKind, trial: &Trial) -> bool {
         self.0.get(&(Some(kind), &trial.from, &trial.to, trial.family)).is_some_and(has_failed)
     }
 
@@ -73,9 +74,9 @@ impl Results<'_> {
     fn symptom(&self, trial: &Trial) -> Option<Symptom> {
         let hosts_answer = self.0.get(&(None, &trial.from, &trial.to, None)).is_some_and(|it| it.failure.is_none());
         match trial.kind? {
-            Kind::SameNode => Some(Symptom::Forwarding),
-            Kind::AcrossNodes => Some(if hosts_answer { Symptom::Filtered } else { Symptom::Silent }),
-            Kind::FullSize if !self.fails_too(Kind::AcrossNodes, trial) => Some(Symptom::TooLarge),
+            TrialKind::SameNode => Some(Symptom::Forwarding),
+            TrialKind::AcrossNodes => Some(if hosts_answer { Symptom::Filtered } else { Symptom::Silent }),
+            TrialKind::FullSize if !self.fails_too(TrialKind::AcrossNodes, trial) => Some(Symptom::TooLarge),
             _ => None,
         }
     }
@@ -92,7 +93,7 @@ struct Evidence<'a> {
 }
 
 impl Evidence<'_> {
-    fn cause(&self, kind: Kind, trial: &Trial) -> String {
+    fn cause(&self, kind: TrialKind, trial: &Trial) -> String {
         if !trial.was_run {
             return format!("the API server cannot run a command on {}: check its kubelet", trial.from);
         }
@@ -105,22 +106,25 @@ impl Evidence<'_> {
         )
     }
 
-    fn network_cause(&self, kind: Kind, trial: &Trial) -> String {
-        let is_lost = self.results.fails_too(Kind::SameNode, trial) || self.results.fails_too(Kind::AcrossNodes, trial);
-        if is_lost || kind == Kind::FullSize {
+    fn network_cause(&self, kind: TrialKind, trial: &Trial) -> String {
+        let is_lost =
+            self.results.fails_too(TrialKind::SameNode, trial) || self.results.fails_too(TrialKind::AcrossNodes, trial);
+        if is_lost || kind == TrialKind::FullSize {
             let faults = [self.fault_of(&trial.to), self.fault_of(&trial.from)];
             return faults.into_iter().flatten().min().unwrap_or_default();
         }
         match kind {
-            Kind::SourceAddress => {
+            TrialKind::SourceAddress => {
                 "something masquerades traffic between pods: take the pod range out of that rule".into()
             }
-            Kind::PodToService => format!("pods reach the backend directly, so check kube-proxy on {}", trial.from),
-            Kind::HostToService => format!("check kube-proxy on {}, and rp_filter on both nodes", trial.from),
-            Kind::Dns if !self.blamed.is_empty() => {
+            TrialKind::PodToService => {
+                format!("pods reach the backend directly, so check kube-proxy on {}", trial.from)
+            }
+            TrialKind::HostToService => format!("check kube-proxy on {}, and rp_filter on both nodes", trial.from),
+            TrialKind::Dns if !self.blamed.is_empty() => {
                 self.fault_of(&trial.from).unwrap_or("a DNS pod may be behind a broken path".into())
             }
-            Kind::Dns => format!("check the pods behind Service {}, and kubelet's clusterDNS", trial.to),
+            TrialKind::Dns => format!("check the pods behind Service {}, and kubelet's clusterDNS", trial.to),
             _ if self.answers_others(trial) => self
                 .fault_of(&trial.from)
                 .unwrap_or("it answers other nodes: check allow-lists and firewalls for these".into()),
@@ -138,7 +142,7 @@ impl Evidence<'_> {
     }
 }
 
-pub fn diagnose(setting: &Setting, sites: &[Site], trials: &[Trial]) -> Diagnosis {
+pub fn diagnose(setting: &ClusterFacts, sites: &[Site], trials: &[Trial]) -> Diagnosis {
     let results = Results(trials.iter().map(|it| ((it.kind, &*it.from, &*it.to, it.family), it)).collect());
     let mut losses = Vec::new();
     for trial in trials.iter().filter(has_failed) {
@@ -158,16 +162,16 @@ pub fn diagnose(setting: &Setting, sites: &[Site], trials: &[Trial]) -> Diagnosi
         passed: failures.is_empty(),
         nodes: sites.iter().map(|site| site.node.clone()).collect(),
         nodes_omitted: setting.total - sites.len(),
-        checks: Kind::VARIANTS.iter().map(|check| count(*check, sites, trials, &failures)).collect(),
+        checks: TrialKind::VARIANTS.iter().map(|check| count(*check, sites, trials, &failures)).collect(),
         failures,
     }
 }
 
-fn selecting_policies(setting: &Setting, sites: &[Site]) -> String {
+fn selecting_policies(setting: &ClusterFacts, sites: &[Site]) -> String {
     let mut keys = Vec::new();
     for (key, policy) in setting.snapshot.policies.in_namespace(setting.namespace) {
         let mut pods = sites.iter().flat_map(|site| site.pods.iter().flatten());
-        if pods.any(|(_, pod)| policy.selector.matches(&pod.shape.labels)) {
+        if pods.any(|(_, pod)| policy.selector.matches(&pod.template.labels)) {
             keys.push(key);
         }
     }
@@ -179,7 +183,7 @@ fn failures(sites: &[Site], evidence: &Evidence) -> Vec<Failure> {
     for site in sites {
         if let Err(cause) = &site.pods {
             failures.push(Failure {
-                check: Kind::PodStart,
+                check: TrialKind::PodStart,
                 from: site.node.clone(),
                 to: String::new(),
                 error: "nothing was tested there".into(),
@@ -190,7 +194,8 @@ fn failures(sites: &[Site], evidence: &Evidence) -> Vec<Failure> {
     for trial in evidence.trials {
         let (Some(check), Some(failure)) = (trial.kind, &trial.failure) else { continue };
         // Over a path that carries nothing, these two say nothing.
-        if matches!(check, Kind::FullSize | Kind::SourceAddress) && evidence.results.fails_too(Kind::AcrossNodes, trial)
+        if matches!(check, TrialKind::FullSize | TrialKind::SourceAddress)
+            && evidence.results.fails_too(TrialKind::AcrossNodes, trial)
         {
             continue;
         }
@@ -206,17 +211,17 @@ fn failures(sites: &[Site], evidence: &Evidence) -> Vec<Failure> {
     failures
 }
 
-fn count(check: Kind, sites: &[Site], trials: &[Trial], failures: &[Failure]) -> Count {
+fn count(check: TrialKind, sites: &[Site], trials: &[Trial], failures: &[Failure]) -> Count {
     let passed = match check {
-        Kind::PodStart => sites.iter().filter(|site| site.pods.is_ok()).count(),
+        TrialKind::PodStart => sites.iter().filter(|site| site.pods.is_ok()).count(),
         _ => trials.iter().filter(|it| it.kind == Some(check) && it.failure.is_none()).count(),
     };
     let failed = failures.iter().filter(|failure| failure.check == check).count();
     let skipped = match check {
         _ if passed + failed > 0 => None,
         _ if trials.is_empty() => Some("no pod started"),
-        Kind::Dns => Some("the cluster has no DNS Service"),
-        Kind::Target => Some("spec.checks.targets has none"),
+        TrialKind::Dns => Some("the cluster has no DNS Service"),
+        TrialKind::Target => Some("spec.checks.targets has none"),
         _ => Some("no two nodes could be tested"),
     };
     Count { check, passed, failed, skipped }

@@ -20,7 +20,7 @@ use trials::{Site, Trial};
 use super::output::{Exit, Format, explained};
 use super::visit::{self, Visit};
 use crate::api::{Cache, GuardedConfig, Source, exec, status_code};
-use crate::manifests::{Visitor, selects, visitor_service};
+use crate::manifests::{CommandPod, selects, visitor_service};
 use crate::model::{Items, KeyedNode, Kubelet, Snapshot};
 use crate::{addons, names};
 
@@ -53,8 +53,8 @@ pub async fn run(args: Args, client: Client) -> anyhow::Result<Exit> {
     let namespace = visit.namespace.clone();
     let (sites, trials) = visit.during(async |visit| test(visit, &snapshot, &nodes).await).await?;
 
-    let carrier = snapshot.state().map(|state| addons::of(state.applied.addon).advisor.carrier(state));
-    let setting = diagnosis::Setting { snapshot: &snapshot, namespace: &namespace, carrier, total };
+    let carrier = snapshot.state().map(|state| addons::of(state.applied.addon).preflight.carrier(state));
+    let setting = diagnosis::ClusterFacts { snapshot: &snapshot, namespace: &namespace, carrier, total };
     let report = diagnosis::diagnose(&setting, &sites, &trials);
     args.output.print(&json!(report), || report.to_string())?;
     Ok(if report.passed { Exit::Done } else { Exit::Blocked })
@@ -96,7 +96,7 @@ async fn test(
     let bar = progress(format!("Starting pods on {} nodes", nodes.len()), 1)?;
     let run = visit.name.clone();
     let name = |index: usize, role: &str| format!("{run}-{index}-{role}");
-    let roles = [("caller", Visitor::Pod), ("server", Visitor::Pod), ("host", Visitor::Host)];
+    let roles = [("caller", CommandPod::Pod), ("server", CommandPod::Pod), ("host", CommandPod::Host)];
     let ready = nodes.iter().enumerate().filter(|(_, (_, node))| node.kubelet == Kubelet::Ready);
     let wanted = ready.flat_map(|(index, (node, _))| roles.map(|(role, kind)| (name(index, role), kind, *node)));
     let mut pods = visit.start(&Vec::from_iter(wanted)).await?;

@@ -25,7 +25,7 @@ pub struct Site {
 /// The kinds of check. Their names are in the JSON output.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, strum::Display, strum::VariantArray)]
 #[serde(rename_all = "camelCase")]
-pub enum Kind {
+pub enum TrialKind {
     #[strum(to_string = "pods start")]
     PodStart,
     #[strum(to_string = "pod to pod on one node")]
@@ -50,7 +50,7 @@ pub enum Kind {
 #[derive(Clone, Debug)]
 pub struct Trial {
     /// `None` for a call between two hosts, which only helps to find a cause.
-    pub kind: Option<Kind>,
+    pub kind: Option<TrialKind>,
     pub from: String,
     pub pod: String,
     /// The node that should answer, the Service that serves DNS, or the target's name.
@@ -67,7 +67,7 @@ pub fn choose(snapshot: &Snapshot, sites: &[Site]) -> Vec<Trial> {
     let dns = snapshot.dns_services().into_iter().find(|key| snapshot.services.get(key).is_some());
     let mut trials = Vec::new();
     for (index, (site, [(caller, own), (_, server), (host, _)])) in running.iter().enumerate() {
-        let mut add = |kind: Option<Kind>, pod: &str, to: &str, address: Option<IpAddr>, attempt: Attempt| {
+        let mut add = |kind: Option<TrialKind>, pod: &str, to: &str, address: Option<IpAddr>, attempt: Attempt| {
             let (from, pod, to, family) = (site.node.clone(), pod.into(), to.into(), address.map(Family::of));
             trials.push(Trial {
                 kind,
@@ -82,13 +82,13 @@ pub fn choose(snapshot: &Snapshot, sites: &[Site]) -> Vec<Trial> {
         };
         let connect = |address: IpAddr| Attempt::Connect((address, ECHO_PORT).into());
         for &it in &server.addresses {
-            add(Some(Kind::SameNode), caller, &site.node, Some(it), Attempt::Transfer(it));
+            add(Some(TrialKind::SameNode), caller, &site.node, Some(it), Attempt::Transfer(it));
         }
         for (other, [_, (_, server), _]) in running.iter().cycle().skip(index + 1).take(PEERS.min(running.len() - 1)) {
             for it in server.addresses.iter().copied() {
-                add(Some(Kind::AcrossNodes), caller, &other.node, Some(it), connect(it));
-                add(Some(Kind::FullSize), caller, &other.node, Some(it), Attempt::Transfer(it));
-                add(Some(Kind::SourceAddress), caller, &other.node, Some(it), Attempt::Source(it));
+                add(Some(TrialKind::AcrossNodes), caller, &other.node, Some(it), connect(it));
+                add(Some(TrialKind::FullSize), caller, &other.node, Some(it), Attempt::Transfer(it));
+                add(Some(TrialKind::SourceAddress), caller, &other.node, Some(it), Attempt::Source(it));
             }
             if let Some(address) = other.address {
                 add(None, host, &other.node, None, Attempt::Connect((address, KUBELET_PORT).into()));
@@ -98,17 +98,17 @@ pub fn choose(snapshot: &Snapshot, sites: &[Site]) -> Vec<Trial> {
             for &it in &backend.service {
                 // A dual-stack Service has no backend in a family that pods lack.
                 if own.addresses.iter().any(|own| Family::of(*own) == Family::of(it)) {
-                    add(Some(Kind::PodToService), caller, &backend.node, Some(it), connect(it));
-                    add(Some(Kind::HostToService), host, &backend.node, Some(it), connect(it));
+                    add(Some(TrialKind::PodToService), caller, &backend.node, Some(it), connect(it));
+                    add(Some(TrialKind::HostToService), host, &backend.node, Some(it), connect(it));
                 }
             }
         }
         if let Some(service) = dns {
-            add(Some(Kind::Dns), caller, service, None, Attempt::Lookup(KNOWN_NAME.into()));
+            add(Some(TrialKind::Dns), caller, service, None, Attempt::Lookup(KNOWN_NAME.into()));
         }
         for target in snapshot.spec().iter().flat_map(|spec| &spec.checks.targets) {
             if let Some(attempt) = Attempt::of(target) {
-                add(Some(Kind::Target), caller, &target.name, None, attempt);
+                add(Some(TrialKind::Target), caller, &target.name, None, attempt);
             }
         }
     }

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use podnet_crds::{DatapathChange, MOST_ACCEPTED_RISKS, PausePoint, Severity, Window};
 use serde_json::json;
 
-use super::outcome::{Outcome, Verdict};
+use super::outcome::{PlanOutput, Verdict};
 use super::schedule::{Estimate, Restart};
 use crate::cli::document::{Document, span};
 use crate::model::{Finding, Time};
@@ -15,8 +15,14 @@ use crate::plan::{codes, unaccepted};
 const ROWS: usize = 200;
 
 /// The plan in Markdown. `addons` names the origin's and the target's.
-pub fn markdown(outcome: &Outcome, addons: [&str; 2], restarts: &[Restart], estimate: &Estimate, now: Time) -> String {
-    let (Outcome { proposal, spec, source, .. }, verdict) = (outcome, outcome.verdict());
+pub fn markdown(
+    outcome: &PlanOutput,
+    addons: [&str; 2],
+    restarts: &[Restart],
+    estimate: &Estimate,
+    now: Time,
+) -> String {
+    let (PlanOutput { proposal, spec, source, .. }, verdict) = (outcome, outcome.verdict());
     let (from, to, pace) = (&proposal.change.from, &proposal.change.to, &spec.migration);
     let mut document =
         Document::new(true, &format!("Pod network plan {}", outcome.plan().unwrap_or("(nothing to approve)")));
@@ -85,7 +91,7 @@ pub fn markdown(outcome: &Outcome, addons: [&str; 2], restarts: &[Restart], esti
     document.finish()
 }
 
-fn findings(document: &mut Document, outcome: &Outcome) {
+fn findings(document: &mut Document, outcome: &PlanOutput) {
     let of = |severity| outcome.proposal.findings.iter().filter(move |it| it.severity == severity);
     let row = |it: &Finding| [it.code.to_string(), it.object.to_string(), it.message.clone()];
     if of(Severity::Error).next().is_some() {
@@ -110,7 +116,7 @@ fn findings(document: &mut Document, outcome: &Outcome) {
 }
 
 /// Accepts each Risk on its own object, or by its code if there are too many for that.
-fn approval(outcome: &Outcome) -> String {
+fn approval(outcome: &PlanOutput) -> String {
     let risks = unaccepted(&outcome.proposal.findings, &[]);
     let entries = BTreeSet::from_iter(risks.iter().map(|it| json!(format!("{}:{}", it.code, it.object)).to_string()));
     let accepted = match entries.len() {

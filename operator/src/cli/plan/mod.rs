@@ -12,7 +12,7 @@ use std::path::PathBuf;
 use anyhow::anyhow;
 use ipnet::IpNet;
 use kube::Client;
-use outcome::{Outcome, Verdict, Wish, outcome};
+use outcome::{PlanOutput, Request, Verdict, outcome};
 use podnet_crds::{DatapathChange, RestartMode, WaveStatus, cidr};
 use serde_json::{Value, json};
 
@@ -52,19 +52,19 @@ pub struct Args {
 }
 
 pub async fn run(args: Args, connection: &Connection) -> anyhow::Result<Exit> {
-    let wish = match args.filename.as_deref().map(config_file::read).transpose()? {
-        Some(spec) => Wish::Spec(Box::new(spec)),
-        None => Wish::Ranges(&args.to, args.node_mask_size_ipv4, args.node_mask_size_ipv6),
+    let request = match args.filename.as_deref().map(config_file::read).transpose()? {
+        Some(spec) => Request::Spec(Box::new(spec)),
+        None => Request::Ranges(&args.to, args.node_mask_size_ipv4, args.node_mask_size_ipv6),
     };
     let client = connection.client().await?;
     let mut snapshot = load::snapshot(&client).await?;
-    let asked = if let Wish::Spec(spec) = &wish { Some(&**spec) } else { snapshot.spec() };
+    let asked = if let Request::Spec(spec) = &request { Some(&**spec) } else { snapshot.spec() };
     // Before podnet is installed, its rights say nothing.
     if asked.is_some_and(|spec| spec.migration.restart == RestartMode::Rollout) && snapshot.state().is_some() {
         snapshot.memory.may_roll_out = timed(may_roll_out(&client, true)).await.ok().map(|it| (it, chrono::Utc::now()));
     }
     let (cluster, running) = (Cluster::new(&snapshot, chrono::Utc::now()), addons::running(&snapshot));
-    let mut outcome = outcome(&cluster, &running, &wish, &args.from)?;
+    let mut outcome = outcome(&cluster, &running, &request, &args.from)?;
     if outcome.is_move && outcome.proposal.change.needs_scan() {
         add_dependents(&client, &snapshot, &running, &mut outcome.proposal).await?;
         let findings = &mut outcome.proposal.findings;
@@ -73,7 +73,7 @@ pub async fn run(args: Args, connection: &Connection) -> anyhow::Result<Exit> {
     }
     outcome.proposal.findings.sort_by_key(|finding| finding.severity);
 
-    let (Outcome { proposal, source, foreign, .. }, verdict) = (&outcome, outcome.verdict());
+    let (PlanOutput { proposal, source, foreign, .. }, verdict) = (&outcome, outcome.verdict());
     let (plan, (restarts, estimate)) = (outcome.plan(), schedule::schedule(&cluster, &outcome.spec, proposal));
     let waves = Waves::planned(&snapshot, &outcome.spec.migration, proposal).count(&proposal.pods);
     let mut report = json!({
@@ -91,7 +91,7 @@ pub async fn run(args: Args, connection: &Connection) -> anyhow::Result<Exit> {
         "findings": proposal.findings,
     });
     if let Some(name) = foreign {
-        let sides = if matches!(wish, Wish::Spec(_)) { &["from"][..] } else { &["from", "to"] };
+        let sides = if matches!(request, Request::Spec(_)) { &["from"][..] } else { &["from", "to"] };
         sides.iter().for_each(|side| report[side]["addon"] = json!(name));
     }
     let (exit, advice) = match verdict {

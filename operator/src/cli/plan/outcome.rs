@@ -24,14 +24,14 @@ pub enum Verdict {
 }
 
 /// What the user asks for.
-pub enum Wish<'a> {
+pub enum Request<'a> {
     /// A spec, as it would be applied.
     Spec(Box<NetworkConfigSpec>),
     /// New ranges, and the IPv4 and IPv6 node masks.
     Ranges(&'a [IpNet], Option<u8>, Option<u8>),
 }
 
-pub struct Outcome<'a> {
+pub struct PlanOutput<'a> {
     pub spec: NetworkConfigSpec,
     pub proposal: Proposal<'a>,
     /// Where the range in use was found.
@@ -43,7 +43,7 @@ pub struct Outcome<'a> {
     pub is_move: bool,
 }
 
-impl Wish<'_> {
+impl Request<'_> {
     fn ranges(&self) -> Vec<IpNet> {
         match self {
             Self::Spec(spec) => cidr::split(&spec.pod_network.cidrs.join(",")),
@@ -74,16 +74,17 @@ impl Wish<'_> {
 pub fn outcome<'a>(
     cluster: &Cluster<'a>,
     running: &[Running],
-    wish: &Wish,
+    request: &Request,
     given: &[IpNet],
-) -> anyhow::Result<Outcome<'a>> {
-    let (snapshot, is_spec) = (cluster.snapshot, matches!(wish, Wish::Spec(_)));
+) -> anyhow::Result<PlanOutput<'a>> {
+    let (snapshot, is_spec) = (cluster.snapshot, matches!(request, Request::Spec(_)));
     let applied = snapshot.state().map(State::target).or(snapshot.config().and_then(|it| it.status.applied.as_ref()));
-    let watched = if let (Wish::Spec(spec), None) = (wish, applied) { watched(cluster, spec) } else { None };
+    let watched = if let (Request::Spec(spec), None) = (request, applied) { watched(cluster, spec) } else { None };
     let applied = applied.or(watched.as_ref().map(|(network, _)| network));
-    let origin = applied.is_none().then(|| discover::origin(snapshot, running, given, &wish.ranges())).transpose()?;
+    let origin =
+        applied.is_none().then(|| discover::origin(snapshot, running, given, &request.ranges())).transpose()?;
     let mut from = origin.as_ref().map(|it| &it.network).or(applied).cloned().unwrap_or_default();
-    let spec = wish.spec(snapshot, &from);
+    let spec = request.spec(snapshot, &from);
     let (to, migration) = (Network::from_spec(&spec)?, snapshot.state().and_then(State::running));
     let rolls_back = migration.is_some_and(|it| machine::is_taken_back(it, &spec));
     let mut datapath = migration.and_then(Migration::datapaths).map(|[_, target]| target);
@@ -99,9 +100,9 @@ pub fn outcome<'a>(
     if !is_move {
         findings = if rolls_back { Vec::new() } else { clashes(cluster, &spec, &change.to) };
     }
-    let advisor = addons::of(spec.addon.kind).advisor;
+    let preflight = addons::of(spec.addon.kind).preflight;
     findings.extend(watched.iter().flat_map(|(_, found)| found.clone()));
-    findings.splice(..0, snapshot.state().into_iter().flat_map(|state| advisor.fixed_settings(&spec, state)));
+    findings.splice(..0, snapshot.state().into_iter().flat_map(|state| preflight.fixed_settings(&spec, state)));
     if !is_move {
         findings.extend(strays(cluster, change, running));
     }
@@ -112,7 +113,7 @@ pub fn outcome<'a>(
             !is_itself(it) && ![Reason::UnsupportedAddonChange, Reason::NetworkPolicyEnforcement].contains(&it.code)
         });
         findings.extend(if is_spec {
-            enforcement(cluster, change, running, advisor.will_enforce(&spec))
+            enforcement(cluster, change, running, preflight.will_enforce(&spec))
         } else {
             Vec::new()
         });
@@ -130,7 +131,7 @@ pub fn outcome<'a>(
         findings.iter_mut().filter(goes_on).for_each(|finding| finding.severity = Severity::Note);
     }
     let (foreign, source) = (foreign.map(|addon| addon.name), origin.map_or("podnet".into(), |it| it.source));
-    Ok(Outcome { spec, proposal: Proposal { findings, ..proposal }, source, foreign, rolls_back, is_move })
+    Ok(PlanOutput { spec, proposal: Proposal { findings, ..proposal }, source, foreign, rolls_back, is_move })
 }
 
 /// The network and the findings of a first install that only watches an addon, which podnet then need not recognise.
@@ -182,7 +183,7 @@ fn first_contact(
     findings
 }
 
-impl Outcome<'_> {
+impl PlanOutput<'_> {
     /// The id of the plan, if there is something to do.
     pub fn plan(&self) -> Option<&str> {
         (self.is_move && self.foreign.is_none()).then_some(&self.proposal.plan)

@@ -49,10 +49,10 @@ fn rounds(restarter: &Restarter, pod: &Pod, pods: u32) -> u32 {
 
 /// How a pod moves, if podnet does not restart it.
 fn left_to(restarter: &Restarter, spec: &MigrationSpec, proposal: &Proposal, pod: KeyedPod) -> Option<&'static str> {
-    let shape = &pod.1.shape;
-    if shape.hold.is_some() || shape.mirror || proposal.change.strategy == MigrationKind::Replacement {
+    let template = &pod.1.template;
+    if template.hold.is_some() || template.mirror || proposal.change.strategy == MigrationKind::Replacement {
         Some("Manual")
-    } else if shape.runs_to_completion && !restarter.cuts_short(pod, spec.accepted_risks()) {
+    } else if template.runs_to_completion && !restarter.cuts_short(pod, spec.accepted_risks()) {
         Some("Finish")
     } else {
         None

@@ -37,8 +37,8 @@ pub struct Args {
 pub async fn run(args: Args, client: Client) -> anyhow::Result<()> {
     let mut teardown = Teardown { client, timeout: args.timeout, hosts: BTreeSet::new(), away: BTreeSet::new() };
     let snapshot = read(&mut teardown).await?;
-    let guest = snapshot.state().map(|state| state.applied.addon).filter(|addon| addon.is_guest());
-    let (effect, afterwards) = match guest {
+    let unmanaged = snapshot.state().map(|state| state.applied.addon).filter(|addon| addon.is_unmanaged());
+    let (effect, afterwards) = match unmanaged {
         Some(addon) => {
             let stays = if addon.is_tracked() {
                 format!("{addon:?} and its pools stay as they are")
@@ -80,7 +80,7 @@ pub async fn run(args: Args, client: Client) -> anyhow::Result<()> {
     }
     // After an unfinished run, objects of these names and the pods on the nodes belong to the next addon.
     let is_first_run = snapshot.state().is_some();
-    if state.is_some() && guest.is_none() {
+    if state.is_some() && unmanaged.is_none() {
         print("Cleaning the hosts\n")?;
     }
     for workload in snapshot.state().into_iter().flat_map(addons::all_workloads) {
@@ -89,12 +89,12 @@ pub async fn run(args: Args, client: Client) -> anyhow::Result<()> {
         }
         teardown.await_no_pods(workload.label, workload.name).await?;
     }
-    // Beside a guest the agent has put nothing on the hosts.
-    if guest.is_some() {
+    // Beside an unmanaged addon the agent has put nothing on the hosts.
+    if unmanaged.is_some() {
         (teardown.hosts, teardown.away) = Default::default();
     }
     let mut uncleaned = teardown.away.clone();
-    if guest.is_none()
+    if unmanaged.is_none()
         && let Some(state) = state
     {
         if !is_first_run {
@@ -153,7 +153,7 @@ async fn read(teardown: &mut Teardown) -> anyhow::Result<Snapshot> {
          back, then run this again"
     );
     ensure!(
-        snapshot.state().and_then(State::running).is_none_or(|migration| !migration.to.addon.is_guest()),
+        snapshot.state().and_then(State::running).is_none_or(|migration| !migration.to.addon.is_unmanaged()),
         "a migration has split the nodes between two addons: with the operator running, let it finish or roll it back, \
          then run this again"
     );

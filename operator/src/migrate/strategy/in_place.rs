@@ -6,10 +6,10 @@ use std::net::IpAddr;
 use podnet_crds::cidr::Family;
 use podnet_crds::{Addressing, Network, Phase, SubnetState};
 
-use crate::fleet::{Aim, Member, free_addresses};
-use crate::migrate::probes::{self, Siting};
-use crate::migrate::rules::Terms;
-use crate::migrate::{Facts, Probes, Steps, Strategy, barriers, checks, eviction, machine, waves};
+use crate::fleet::{DesiredNetwork, Member, free_addresses};
+use crate::migrate::probes::{self, ProbePlacement};
+use crate::migrate::rules::EvictionScope;
+use crate::migrate::{MigrationContext, PhaseOutcome, Probes, Strategy, barriers, checks, eviction, machine, waves};
 use crate::model::{KeyedPod, Labels, Migration, Reason, elapsed, is_switched};
 
 /// How long a connection from an old address is given to end by itself.
@@ -18,60 +18,61 @@ const CONNECTION_SECONDS: i64 = 30;
 pub struct InPlace;
 
 impl Strategy for InPlace {
-    fn aim<'a>(&self, migration: &'a Migration, aim: Aim<'a>) -> Aim<'a> {
+    fn desired<'a>(&self, migration: &'a Migration, desired: DesiredNetwork<'a>) -> DesiredNetwork<'a> {
         // Where subnets are podCIDRs, the range only widens. It goes to every node ahead of the first that needs it.
         let is_wider = migration.to.addon.addressing() == Addressing::PodCidr && migration.is_forward();
         // A rollback may have just given a node a subnet that the others do not route yet.
         let switch = migration.is_forward() || machine::is_past_canary(migration);
-        let base = if is_wider { &migration.to } else { aim.base };
+        let base = if is_wider { &migration.to } else { desired.base };
         let samples_beyond = Some(&migration.from).filter(|from| {
             migration.is_forward() && !machine::is_past_canary(migration) && adds_only(from, &migration.to)
         });
-        Aim { base, switch, samples_beyond, audit: migration.phase == Phase::Verifying, ..aim }
+        DesiredNetwork { base, switch, samples_beyond, audit: migration.phase == Phase::Verifying, ..desired }
     }
 
-    fn probes<'a>(&self, facts: &Facts<'a>) -> Probes<'a> {
-        let Migration { from, to, .. } = facts.migration;
+    fn probes<'a>(&self, context: &MigrationContext<'a>) -> Probes<'a> {
+        let Migration { from, to, .. } = context.migration;
         if !adds_only(from, to) {
-            return place_probes(facts, Labels::new(), |member| probes::moves(facts, member));
+            return place_probes(context, Labels::new(), |member| probes::moves(context, member));
         }
         // The probe pods stay in the earlier ranges, and reach the samples. Where those ranges have no address left for
         // them, the new one is what the cluster is waiting for.
         let has_room = |member: &Member| {
-            let is_roomy = |family| free_addresses(facts.cluster, member, family) > 1;
-            from.families().into_iter().all(is_roomy) || probes::hosts_one(facts, member)
+            let is_roomy = |family| free_addresses(context.cluster, member, family) > 1;
+            from.families().into_iter().all(is_roomy) || probes::hosts_one(context, member)
         };
-        let is_sampled = facts.fleet.members.iter().any(|member| probes::moves(facts, member));
-        if is_sampled && facts.fleet.members.iter().any(|member| member.is_usable() && has_room(member)) {
-            probes::site(facts, Siting::default(), has_room)
+        let is_sampled = context.fleet.members.iter().any(|member| probes::moves(context, member));
+        if is_sampled && context.fleet.members.iter().any(|member| member.is_usable() && has_room(member)) {
+            probes::site(context, ProbePlacement::default(), has_room)
         } else {
             Probes::default()
         }
     }
 
     /// Every node gets a subnet of the target, and confirms its routes to all the others'.
-    fn prepare(&self, facts: &Facts, steps: &mut Steps) -> bool {
-        let obstacles = if facts.migration.is_forward() {
-            barriers::unprepared(facts, |pod| !facts.cluster.subnets(&pod.node).is_empty())
-        } else if facts.fleet.members.iter().any(|it| is_new_there(facts, it)) {
-            barriers::short_of_checkpoint(facts)
+    fn prepare(&self, context: &MigrationContext, outcome: &mut PhaseOutcome) -> bool {
+        let obstacles = if context.migration.is_forward() {
+            barriers::unprepared(context, |pod| !context.cluster.subnets(&pod.node).is_empty())
+        } else if context.fleet.members.iter().any(|it| is_new_there(context, it)) {
+            barriers::short_of_checkpoint(context)
         } else {
             Vec::new()
         };
-        steps.require(obstacles)
+        outcome.require(obstacles)
     }
 
     /// Switch first, evict second: wherever a pod lands, it gets a new address, so it restarts once.
-    fn move_pods(&self, facts: &Facts, steps: &mut Steps) -> bool {
-        let target = facts.aim.target;
+    fn move_pods(&self, context: &MigrationContext, outcome: &mut PhaseOutcome) -> bool {
+        let target = context.desired.target;
         // An unreachable node starts no pods, so it does not count.
         let is_behind = |member: &&Member| {
-            probes::moves(facts, member)
+            probes::moves(context, member)
                 && member.is_reachable()
                 && !(member.synced && is_switched(member.subnets, target))
         };
-        let describe = |it| facts.waits_for(it, Reason::Switching, "the node does not give out new addresses yet");
-        steps.require(facts.fleet.members.iter().filter(is_behind).map(describe).collect()) && evict(facts, steps)
+        let describe = |it| context.waits_for(it, Reason::Switching, "the node does not give out new addresses yet");
+        outcome.require(context.fleet.members.iter().filter(is_behind).map(describe).collect())
+            && evict(context, outcome)
     }
 }
 
@@ -82,23 +83,29 @@ fn adds_only(from: &Network, to: &Network) -> bool {
 }
 
 /// Puts the canary on a node that `moves`, which gives out new addresses only until the canary has one.
-pub fn place_probes<'a>(facts: &Facts<'a>, annotations: Labels, moves: impl Fn(&Member) -> bool) -> Probes<'a> {
-    if !facts.fleet.members.iter().any(&moves) {
+pub fn place_probes<'a>(
+    context: &MigrationContext<'a>,
+    annotations: Labels,
+    moves: impl Fn(&Member) -> bool,
+) -> Probes<'a> {
+    if !context.fleet.members.iter().any(&moves) {
         return Probes::default();
     }
-    let ahead = facts.migration.phase == Phase::Canary;
-    let is_leaving = |(_, pod): &KeyedPod| facts.cluster.snapshot.memory.is_leaving(pod);
-    let past_batches = !ahead && !facts.movers.is_empty() && facts.movers.iter().all(is_leaving);
-    probes::site(facts, Siting { ahead, across: false, past_batches, annotations }, |member| !ahead || moves(member))
+    let ahead = context.migration.phase == Phase::Canary;
+    let is_leaving = |(_, pod): &KeyedPod| context.cluster.snapshot.memory.is_leaving(pod);
+    let past_batches = !ahead && !context.movers.is_empty() && context.movers.iter().all(is_leaving);
+    probes::site(context, ProbePlacement { ahead, across: false, past_batches, annotations }, |member| {
+        !ahead || moves(member)
+    })
 }
 
 /// Whether a rollback gives a node a subnet that needs confirming. Its previous one has been routed all along, and a
 /// node that cannot get one must not keep the others from turning back.
-fn is_new_there(facts: &Facts, member: &Member) -> bool {
-    let (origin, target) = (facts.migration.origin(), facts.aim.target);
+fn is_new_there(context: &MigrationContext, member: &Member) -> bool {
+    let (origin, target) = (context.migration.origin(), context.desired.target);
     let staged = || member.subnets.iter().filter(|subnet| subnet.state == SubnetState::Staged).map(|it| it.cidr);
-    if !barriers::is_homed(member, target) {
-        return !facts.is_starved(member.name);
+    if !barriers::has_subnets_in(member, target) {
+        return !context.is_starved(member.name);
     }
     // After a narrowing, the Staged subnets belong to the network being left too. So do the new ones after a widening.
     let was_widened = target.families().into_iter().all(|family| origin.widens(target, family));
@@ -110,12 +117,12 @@ fn is_new_there(facts: &Facts, member: &Member) -> bool {
 ///
 /// A busy connection, such as the API server's to a webhook, never ends by itself, and cutting it would lose the call
 /// that is on it. A restart has the server close it in good order.
-fn connected_pods<'a>(facts: &Facts<'a>) -> Vec<KeyedPod<'a>> {
-    let (cluster, migration) = (facts.cluster, facts.migration);
+fn connected_pods<'a>(context: &MigrationContext<'a>) -> Vec<KeyedPod<'a>> {
+    let (cluster, migration) = (context.cluster, context.migration);
     if migration.phase != Phase::Verifying || !elapsed(migration.entered, cluster.now, CONNECTION_SECONDS) {
         return Vec::new();
     }
-    let far_ends: HashSet<&IpAddr> = barriers::uses(facts).flat_map(|(_, usage)| &usage.connections_to).collect();
+    let far_ends: HashSet<&IpAddr> = barriers::uses(context).flat_map(|(_, usage)| &usage.connections_to).collect();
     // A caller that is bound to the old address would connect to each successor too.
     let is_connected = |(_, pod): &KeyedPod| {
         pod.is_addressed()
@@ -127,23 +134,23 @@ fn connected_pods<'a>(facts: &Facts<'a>) -> Vec<KeyedPod<'a>> {
 }
 
 /// Evicts a batch of nodes at a time, with checks in between. Returns whether every pod has moved, and has come back.
-pub fn evict(facts: &Facts, steps: &mut Steps) -> bool {
-    let Some(mut pods) = waves::due(facts, steps) else { return false };
+pub fn evict(context: &MigrationContext, outcome: &mut PhaseOutcome) -> bool {
+    let Some(mut pods) = waves::due(context, outcome) else { return false };
     if pods.is_empty() {
-        pods = connected_pods(facts).into();
+        pods = connected_pods(context).into();
         if pods.is_empty() {
-            return steps.require_recovery(facts);
+            return outcome.require_recovery(context);
         }
-        steps.blockers.extend(barriers::used_on_hosts(facts));
+        outcome.blockers.extend(barriers::used_on_hosts(context));
     }
-    let limit = facts.spec.max_concurrent_nodes.of(facts.fleet.members.len());
-    let batch = facts.migration.batch.iter().take(limit).map(String::as_str).collect();
-    let next = eviction::evict_batch(facts, &pods, &Terms { batch, switched: true }, steps);
+    let limit = context.spec.max_concurrent_nodes.of(context.fleet.members.len());
+    let batch = context.migration.batch.iter().take(limit).map(String::as_str).collect();
+    let next = eviction::evict_batch(context, &pods, &EvictionScope { batch, switched: true }, outcome);
     // A failed check goes ahead of the pods that wait.
-    let waiting = std::mem::take(&mut steps.blockers);
-    if !next.is_empty() && (machine::is_retiring(facts.migration) || checks::pass(facts, steps)) {
-        steps.batch = Some(next);
+    let waiting = std::mem::take(&mut outcome.blockers);
+    if !next.is_empty() && (machine::is_retiring(context.migration) || checks::pass(context, outcome)) {
+        outcome.batch = Some(next);
     }
-    steps.blockers.extend(waiting);
+    outcome.blockers.extend(waiting);
     false
 }

@@ -3,60 +3,62 @@
 use podnet_crds::Phase;
 
 use super::sides;
-use crate::fleet::{Aim, Member};
-use crate::migrate::probes::{self, Siting};
-use crate::migrate::{Facts, Probes, Steps, Strategy, checks, machine};
+use crate::fleet::{DesiredNetwork, Member};
+use crate::migrate::probes::{self, ProbePlacement};
+use crate::migrate::{MigrationContext, PhaseOutcome, Probes, Strategy, checks, machine};
 use crate::model::{CONFIG, Cluster, KeyedPod, Migration, ObjectRef, Obstacle, Reason};
 
 pub struct Replacement;
 
 impl Strategy for Replacement {
-    fn aim<'a>(&self, migration: &'a Migration, aim: Aim<'a>) -> Aim<'a> {
-        Aim { all_move: false, ..sides::aim(migration, aim) }
+    fn desired<'a>(&self, migration: &'a Migration, desired: DesiredNetwork<'a>) -> DesiredNetwork<'a> {
+        DesiredNetwork { all_move: false, ..sides::desired(migration, desired) }
     }
 
     fn has_evicted(&self, migration: &Migration) -> bool {
         !machine::is_preparing(migration)
     }
 
-    fn enroll(&self, cluster: &Cluster, aim: &Aim, migration: &mut Migration) {
-        sides::enroll(cluster, aim, migration, Phase::Canary);
+    fn enroll(&self, cluster: &Cluster, desired: &DesiredNetwork, migration: &mut Migration) {
+        sides::enroll(cluster, desired, migration, Phase::Canary);
     }
 
-    fn probes<'a>(&self, facts: &Facts<'a>) -> Probes<'a> {
-        let is_new = |member: &Member| member.network == &facts.migration.to;
-        match facts.migration.phase {
-            Phase::Canary => probes::site(facts, Siting { across: true, ..Siting::default() }, is_new),
+    fn probes<'a>(&self, context: &MigrationContext<'a>) -> Probes<'a> {
+        let is_new = |member: &Member| member.network == &context.migration.to;
+        match context.migration.phase {
+            Phase::Canary => {
+                probes::site(context, ProbePlacement { across: true, ..ProbePlacement::default() }, is_new)
+            }
             // A bare pod would make `kubectl drain` refuse.
-            Phase::Moving => probes::clear(facts, |_| true),
-            _ => probes::site(facts, Siting::default(), |_| true),
+            Phase::Moving => probes::clear(context, |_| true),
+            _ => probes::site(context, ProbePlacement::default(), |_| true),
         }
     }
 
-    fn prepare(&self, facts: &Facts, steps: &mut Steps) -> bool {
-        sides::prepare(facts, steps)
+    fn prepare(&self, context: &MigrationContext, outcome: &mut PhaseOutcome) -> bool {
+        sides::prepare(context, outcome)
     }
 
     /// Waits for the first new node, and checks it.
-    fn canary(&self, facts: &Facts, steps: &mut Steps) -> bool {
-        if facts.fleet.members.iter().any(|member| sides::has_moved(facts, member.name) && member.is_usable()) {
-            return checks::pass(facts, steps);
+    fn canary(&self, context: &MigrationContext, outcome: &mut PhaseOutcome) -> bool {
+        if context.fleet.members.iter().any(|member| sides::has_moved(context, member.name) && member.is_usable()) {
+            return checks::pass(context, outcome);
         }
-        let message = format!("add a node: it joins in {}", facts.migration.to);
-        await_user(vec![Reason::AwaitingReplacement.at(CONFIG, message)], steps)
+        let message = format!("add a node: it joins in {}", context.migration.to);
+        await_user(vec![Reason::AwaitingReplacement.at(CONFIG, message)], outcome)
     }
 
     /// Waits for the old nodes, and their pods, to go.
-    fn move_pods(&self, facts: &Facts, steps: &mut Steps) -> bool {
+    fn move_pods(&self, context: &MigrationContext, outcome: &mut PhaseOutcome) -> bool {
         let message = "add a node in its place, then drain it and delete its Node";
-        let old = facts.fleet.members.iter().filter(|member| !sides::has_moved(facts, member.name));
+        let old = context.fleet.members.iter().filter(|member| !sides::has_moved(context, member.name));
         let old = old.map(|member| Reason::AwaitingReplacement.at(ObjectRef::node(member.name), message));
         let stray = |(key, _): &KeyedPod| Reason::Terminating.at(ObjectRef::pod(key), "its Node is gone");
-        await_user(old.collect(), steps) && steps.require(facts.movers.iter().map(stray).collect())
+        await_user(old.collect(), outcome) && outcome.require(context.movers.iter().map(stray).collect())
     }
 }
 
-fn await_user(pending: Vec<Obstacle>, steps: &mut Steps) -> bool {
-    steps.awaits_user = (!pending.is_empty()).then_some(Reason::AwaitingReplacement);
-    steps.require(pending)
+fn await_user(pending: Vec<Obstacle>, outcome: &mut PhaseOutcome) -> bool {
+    outcome.awaits_user = (!pending.is_empty()).then_some(Reason::AwaitingReplacement);
+    outcome.require(pending)
 }

@@ -20,7 +20,8 @@ fn a_halt_first_gives_the_node_a_network_and_then_moves_no_other() {
                 world.reports(n, json!({"addon": {"settled": true}}));
             }
         }
-        let [moving, next] = ["n2", "n3"].map(|node| addons::aim(world.state.as_ref().unwrap()).role(node).unwrap());
+        let [moving, next] =
+            ["n2", "n3"].map(|node| addons::desired(world.state.as_ref().unwrap()).role(node).unwrap());
         assert_eq!((moving.duty, next.duty), (Duty::Serve, Duty::Serve), "{step:?}");
         assert_eq!(next.ranges, network(WEAVE).cidrs);
         assert_eq!(world.reason(), "OverlapsReservedCIDR");

@@ -7,7 +7,8 @@ use podnet_crds::cidr::{self, Family};
 use podnet_crds::{Backend, SubnetUse};
 
 use super::config::by_family;
-use crate::host::{Host, command};
+use crate::host::Host;
+use crate::host::system::command;
 use crate::model::{Header, Peer};
 
 const CONNECTION_LIMIT: usize = 256;

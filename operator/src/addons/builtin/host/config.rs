@@ -6,8 +6,8 @@ use ipnet::IpNet;
 use podnet_crds::cidr::{self, Family};
 use serde_json::{Value, json};
 
-use crate::host::cni::{self, NETWORK, VERSION, leases};
-use crate::host::plugins::PLUGINS;
+use crate::host::cni::configs::{self, NETWORK, VERSION, leases};
+use crate::host::cni::plugins::PLUGINS;
 use crate::host::{Disk, names_in, replace};
 use crate::manifests::{RUN_DIR, STATE_DIR};
 use crate::model::Items;
@@ -55,8 +55,8 @@ pub fn open(disk: &Disk, subnets: &[IpNet], mtu: u32) -> anyhow::Result<Vec<Stri
     // The config from before a reboot may name a subnet that is no longer this node's, so it goes first.
     let mut written =
         Vec::from_iter(disk.write_config(CONFIG, &wanted)?.then(|| format!("{}/{CONFIG}", disk.conf_dir)));
-    cni::renew_copy(disk, CONFIG)?;
-    if !cni::is_open(disk) {
+    configs::renew_copy(disk, CONFIG)?;
+    if !configs::is_open(disk) {
         replace(&disk.path(RUN_DIR, "ready"), b"", 0o644)?;
         written.push(format!("{RUN_DIR}/ready"));
     }
@@ -97,7 +97,7 @@ mod tests {
         let (_directory, disk) = Disk::scratch();
         let with = |name: &str, text: &str| {
             replace(&disk.path(CONF_DIR, name), text.as_bytes(), 0o644).unwrap();
-            cni::foreign_config(&disk, CONFIG)
+            configs::foreign_config(&disk, CONFIG)
         };
         assert_eq!(with("99-later.conf", "{}"), None);
         assert_eq!(with("05-old.conf.bak", "{}"), None);
@@ -117,15 +117,15 @@ mod tests {
             open(&disk, &split("10.9.1.0/24"), 1450).unwrap();
             assert_eq!(disk.read_config(file).pointer(place), Some(&json!([disk.read_config(CONFIG), theirs])));
 
-            cni::hold(&disk, CONFIG, true).unwrap();
+            configs::hold(&disk, CONFIG, true).unwrap();
             let first = names_in(&disk.path(CONF_DIR, "")).remove(0);
             let plugins = &disk.read_config(&first)["plugins"];
             assert_eq!([&plugins[0]["type"], &plugins[1]["type"]], ["host-local", "multus"], "{first}");
             let mut restarted = multus.clone();
             *restarted.pointer_mut(place).unwrap() = json!([disk.read_config(&first)]);
             disk.write_config(file, &restarted).unwrap();
-            cni::renew_copy(&disk, CONFIG).unwrap();
-            cni::release(&disk).unwrap();
+            configs::renew_copy(&disk, CONFIG).unwrap();
+            configs::release(&disk).unwrap();
             assert_eq!(disk.read_config(file).pointer(place), Some(&json!([disk.read_config(CONFIG)])));
             assert_eq!(names_in(&disk.path(CONF_DIR, "")), [file, CONFIG]);
         }

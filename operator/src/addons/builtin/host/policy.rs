@@ -12,11 +12,12 @@ use podnet_crds::AddonType;
 use podnet_crds::cidr::{self, Family};
 
 use super::gate::{self, Gate};
-use crate::addons::builtin::Builtin;
+use crate::addons::builtin::BuiltinAddon;
 use crate::addons::builtin::engine::HEALTH_PORT;
-use crate::host::http::request;
+use crate::host::system::http::request;
 use crate::host::{
-    Host, Keeper, Order, OrderFile, Orders, POLL, Supervisor, Traces, addresses_in, remove as remove_file, update,
+    Host, HostReconciler, Order, OrderFile, Orders, POLL, Supervisor, Traces, addresses_in, remove as remove_file,
+    update,
 };
 use crate::manifests::{Mode, RUN_DIR};
 use crate::model::{Problem, Reason};
@@ -37,13 +38,13 @@ const TRACES: Traces = Traces {
 
 /// Has the engine run or not, as the agent was told. Returns why policies may not be in force.
 pub async fn keep(
-    keeper: &mut Keeper,
+    reconciler: &mut HostReconciler,
     orders: &Orders<'_>,
     host: &Host,
     pods: &[(IpAddr, String)],
 ) -> anyhow::Result<Option<Problem>> {
-    if !keeper.enforces {
-        return remove(keeper).await.map(|()| None);
+    if !reconciler.enforces {
+        return remove(reconciler).await.map(|()| None);
     }
     let (subnets, terms) = (&orders.own.subnets, orders.header.policy.clone().unwrap_or_default());
     let families = BTreeSet::from_iter(subnets.iter().copied().map(Family::of_range));
@@ -54,11 +55,11 @@ pub async fn keep(
     };
     if !families.is_empty() {
         let ranges = Vec::from_iter(families.iter().map(service_range));
-        OrderFile::of(&keeper.disk, AddonType::Builtin).run(&ranges.join(","))?;
+        OrderFile::of(&reconciler.disk, AddonType::Builtin).run(&ranges.join(","))?;
     }
 
     // A pod that was there before the engine is not cut off, and nor is one whose rules something else has removed.
-    let (listed, record) = (addresses_in(CHAIN).await?, keeper.disk.path(RUN_DIR, COVERED));
+    let (listed, record) = (addresses_in(CHAIN).await?, reconciler.disk.path(RUN_DIR, COVERED));
     let earlier = std::fs::read_to_string(&record).ok();
     let is_covered = |address: &IpAddr| {
         listed.as_ref().is_some_and(|(listed, _)| listed.contains(address))
@@ -72,11 +73,11 @@ pub async fn keep(
     let free = pods.iter().filter(|(_, namespace)| is_free(namespace)).map(|(address, _)| *address);
     let callers = callers.then(|| covered.iter().copied().chain(free).collect());
     let gate = Gate { subnets, covered: &covered, pod_ranges: &orders.header.pod_ranges, callers };
-    keeper.keep_table(gate::TABLE, gate.chains()).await?;
+    reconciler.keep_table(gate::TABLE, gate.chains()).await?;
     update(&record, &String::from_iter(covered.iter().map(|address| format!("{address}\n"))))?;
 
     // The engine stays healthy when a sync fails. But each that succeeds renames its pods' chains, and so changes the digest.
-    let stamp = keeper.disk.path(RUN_DIR, SYNCED);
+    let stamp = reconciler.disk.path(RUN_DIR, SYNCED);
     update(&stamp, &format!("{:?} {}", listed.as_ref().map(|(_, digest)| digest), attached.is_empty()))?;
     let age = std::fs::metadata(stamp).ok().and_then(|found| found.modified().ok()?.elapsed().ok());
     let why = match request(HEALTH_PORT, Method::GET, "/healthz").await {
@@ -90,21 +91,21 @@ pub async fn keep(
 }
 
 /// Stops the engine and removes its rules, if podnet ever started it here. Another kube-router's are left alone.
-pub async fn remove(keeper: &mut Keeper) -> anyhow::Result<()> {
-    keeper.keep_table(gate::TABLE, Vec::new()).await?;
-    let file = OrderFile::of(&keeper.disk, AddonType::Builtin);
+pub async fn remove(reconciler: &mut HostReconciler) -> anyhow::Result<()> {
+    reconciler.keep_table(gate::TABLE, Vec::new()).await?;
+    let file = OrderFile::of(&reconciler.disk, AddonType::Builtin);
     if file.last().is_some() {
         file.clean("")?;
         tokio::time::sleep(3 * POLL).await;
-        TRACES.remove(&keeper.disk).await.context("cannot remove the policy engine's rules")?;
-        [COVERED, SYNCED].iter().try_for_each(|name| remove_file(&keeper.disk.path(RUN_DIR, name)))?;
+        TRACES.remove(&reconciler.disk).await.context("cannot remove the policy engine's rules")?;
+        [COVERED, SYNCED].iter().try_for_each(|name| remove_file(&reconciler.disk.path(RUN_DIR, name)))?;
         remove_file(&file.0.join("orders"))?;
     }
     Ok(())
 }
 
 #[async_trait(?Send)]
-impl Supervisor for Builtin {
+impl Supervisor for BuiltinAddon {
     async fn run(&self, _: Mode, terms: &str, file: &OrderFile, args: &[String]) -> anyhow::Result<()> {
         let ranges = cidr::split(terms);
         let mut command = tokio::process::Command::new("/usr/local/bin/kube-router");

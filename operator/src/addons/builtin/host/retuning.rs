@@ -2,43 +2,43 @@
 
 use podnet_crds::{Backend, PathReport, RetuningReport};
 
-use crate::host::paths::Trial;
-use crate::host::resizer::{Answer, Sizes};
-use crate::model::{Retuning, Stage};
+use crate::host::probes::DatapathTrial;
+use crate::host::resizer::{ResizeAnswer, Sizes};
+use crate::model::{DatapathTransition, Stage};
 
 /// A backend, with the MTU that pods get with it on this host.
 #[derive(Clone, Copy, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
-pub struct Way {
+pub struct SizedBackend {
     pub backend: Backend,
     pub mtu: u32,
 }
 
 /// What the host is like so far.
-pub struct Progress {
+pub struct HostProgress {
     /// What it sent by in its last pass of this change.
-    pub sent: Option<Way>,
-    pub answer: Option<Answer>,
+    pub sent: Option<SizedBackend>,
+    pub answer: Option<ResizeAnswer>,
     pub has_pods: bool,
 }
 
 /// What it is to be.
 #[derive(Debug, PartialEq)]
-pub struct Setting {
+pub struct WantedDatapath {
     /// What its routes send by.
-    pub sent: Way,
+    pub sent: SizedBackend,
     /// The MTU of its tunnel, if it has one.
     pub tunnel: Option<u32>,
     /// It accepts both backends.
     pub is_mixed: bool,
     /// The order for its running pods.
     pub sizes: Option<Sizes>,
-    pub trial: Option<Trial>,
+    pub trial: Option<DatapathTrial>,
     pub report: Option<RetuningReport>,
 }
 
-impl Setting {
+impl WantedDatapath {
     /// A host outside any change.
-    pub fn at_rest(sent: Way) -> Self {
+    pub fn at_rest(sent: SizedBackend) -> Self {
         let tunnel = (sent.backend == Backend::Vxlan).then_some(sent.mtu);
         Self { sent, tunnel, is_mixed: false, sizes: None, trial: None, report: None }
     }
@@ -46,8 +46,13 @@ impl Setting {
     /// A host that is told to send by `asked`, in a change whose other end is `other`.
     ///
     /// Its routes take larger packets before its pods send them, and go on taking them until its pods have stopped.
-    pub fn new(retuning: Retuning, resizes: bool, [asked, other]: [Way; 2], progress: Progress) -> Self {
-        let Progress { sent, answer, has_pods } = progress;
+    pub fn new(
+        retuning: DatapathTransition,
+        resizes: bool,
+        [asked, other]: [SizedBackend; 2],
+        progress: HostProgress,
+    ) -> Self {
+        let HostProgress { sent, answer, has_pods } = progress;
         let accepted = if retuning.stage == Stage::Drop { None } else { Some(other) };
         let accepts = accepted.map_or(asked.mtu, |other| other.mtu.max(asked.mtu));
         let sizes = resizes.then_some(Sizes { sends: asked.mtu, accepts });
@@ -60,7 +65,7 @@ impl Setting {
         let tunnel = [sent, asked].into_iter().chain(accepted).find(|way| way.backend == Backend::Vxlan);
         // A smaller packet needs no proof.
         let sends = retuning.stage == Stage::Try && (is_mixed || other.mtu > asked.mtu);
-        let trial = (retuning.stage <= Stage::Try).then_some(Trial { mtu: other.mtu, sends });
+        let trial = (retuning.stage <= Stage::Try).then_some(DatapathTrial { mtu: other.mtu, sends });
         let passed = PathReport { crossed: true, settled: true, ..PathReport::default() };
         let report = RetuningReport {
             resizing,
@@ -79,9 +84,9 @@ mod tests {
     use super::*;
     use podnet_crds::Datapath;
 
-    const TUNNEL: Way = Way { backend: Backend::Vxlan, mtu: 1450 };
-    const SMALL: Way = Way { backend: Backend::Vxlan, mtu: 1300 };
-    const DIRECT: Way = Way { backend: Backend::HostGateway, mtu: 1500 };
+    const TUNNEL: SizedBackend = SizedBackend { backend: Backend::Vxlan, mtu: 1450 };
+    const SMALL: SizedBackend = SizedBackend { backend: Backend::Vxlan, mtu: 1300 };
+    const DIRECT: SizedBackend = SizedBackend { backend: Backend::HostGateway, mtu: 1500 };
 
     /// Two hosts follow every stage at their own pace, and turn round at any of them.
     #[test]
@@ -97,9 +102,10 @@ mod tests {
             stages.extend([(Stage::Switch, last), (Stage::Drop, last)]);
 
             let start = Sizes { sends: from.mtu, accepts: from.mtu };
-            let mut hosts = [0, 1].map(|_| (Setting::at_rest(from), start, None::<Sizes>));
+            let mut hosts = [0, 1].map(|_| (WantedDatapath::at_rest(from), start, None::<Sizes>));
             for (index, (stage, ways)) in stages.into_iter().enumerate() {
-                let retuning = Retuning { other: Datapath::default(), stage, returns: returns && index >= forward };
+                let retuning =
+                    DatapathTransition { other: Datapath::default(), stage, returns: returns && index >= forward };
                 let mut confirmed = [false; 2];
                 while confirmed != [true; 2] && !(returns && index + 1 == forward && random.u8(..4) == 0) {
                     let n = random.usize(..2);
@@ -109,9 +115,10 @@ mod tests {
                     {
                         (*pods, *answered) = (order, Some(order));
                     } else {
-                        let answer = answered.map(|sizes| Answer { sizes: Some(sizes), ..Answer::default() });
-                        let progress = Progress { sent: Some(setting.sent), answer, has_pods: true };
-                        *setting = Setting::new(retuning, true, ways, progress);
+                        let answer =
+                            answered.map(|sizes| ResizeAnswer { sizes: Some(sizes), ..ResizeAnswer::default() });
+                        let progress = HostProgress { sent: Some(setting.sent), answer, has_pods: true };
+                        *setting = WantedDatapath::new(retuning, true, ways, progress);
                         confirmed[n] |= setting.report.as_ref().is_some_and(|report| !report.resizing);
                     }
                     for ((sender, sending, _), (receiver, receiving, _)) in hosts.iter().zip(hosts.iter().rev()) {

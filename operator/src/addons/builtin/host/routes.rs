@@ -7,7 +7,7 @@ use podnet_crds::cidr::Family;
 use podnet_crds::{AddonType, Backend, Datapath};
 
 use crate::host::{
-    Desired, Entry, Hop, Host, Link, LinkKind, PRIMARY, VXLAN_PORT, mac, next_hop, outer_address, underlay,
+    Desired, Hop, Host, Link, LinkKind, PRIMARY, TunnelEntry, VXLAN_PORT, mac, next_hop, outer_address, underlay,
 };
 use crate::model::{Peer, Problem, Reason, Table, pod_mtus};
 
@@ -51,7 +51,7 @@ pub fn desired(identity: Identity, table: &Table) -> Result<Desired, Problem> {
             let source = sources.find(|own| Family::of(*own) == family);
             desired.routes.insert(*subnet, if tunnel { Hop::Tunnel { via, source } } else { Hop::Direct(address) });
             if tunnel {
-                desired.entries.extend([Entry::Forwarding(mac, address), Entry::Neighbour(via, mac)]);
+                desired.entries.extend([TunnelEntry::Forwarding(mac, address), TunnelEntry::Neighbour(via, mac)]);
             }
         }
     }
@@ -80,7 +80,7 @@ mod tests {
     use podnet_crds::cidr::split;
 
     use super::*;
-    use crate::host::Change;
+    use crate::host::NetlinkChange;
     use crate::model::{Part, Shard, serving, subnets_from_text};
 
     fn peer(address: &str, subnets: &str) -> Peer {
@@ -120,11 +120,11 @@ mod tests {
         let moved = desire(&[("b", peer("192.0.2.9", "10.0.2.0/24")), c.clone()], Backend::Vxlan, None);
         assert_eq!(
             moved.changes(&host, true),
-            [Change::PutEntry(Entry::Forwarding(mac("b"), "192.0.2.9".parse().unwrap()))]
+            [NetlinkChange::PutEntry(TunnelEntry::Forwarding(mac("b"), "192.0.2.9".parse().unwrap()))]
         );
         let without_b = desire(&[c], Backend::Vxlan, None);
         assert_eq!(without_b.changes(&host, false), []);
-        assert_eq!(without_b.changes(&host, true)[0], Change::RemoveRoute("10.0.2.0/24".parse().unwrap()));
+        assert_eq!(without_b.changes(&host, true)[0], NetlinkChange::RemoveRoute("10.0.2.0/24".parse().unwrap()));
     }
 
     #[test]
@@ -139,7 +139,7 @@ mod tests {
         let host = host_with(&desire(&[], Backend::Vxlan, None));
         assert_eq!(
             desire(&[], Backend::Vxlan, Some(1400)).device_changes(&host),
-            [Change::TuneDevice { mtu: 1400, mac: None }]
+            [NetlinkChange::TuneDevice { mtu: 1400, mac: None }]
         );
     }
 

@@ -11,23 +11,22 @@ use ipnet::IpNet;
 use lease::Lease;
 use podnet_crds::{AddonType, cidr};
 
-use super::Flannel;
+use super::FlannelAddon;
 use super::settings::{HEALTH_PORT, LEASE_DIR};
-use crate::host::http::{self, Declined};
-use crate::host::paths::{Access, Attachment};
-use crate::host::{
-    Host, Keeper, LinkKind, OrderFile, Orders, Profile, Resident, Served, Serving, Setback, host_routes,
-};
+use crate::host::net::host_routes;
+use crate::host::probes::{Access, PodAttachment};
+use crate::host::system::http::{self, Declined};
+use crate::host::{Host, HostDriver, HostReconciler, LinkKind, OrderFile, Orders, Profile, Served, Serving, SyncError};
 use crate::model::{Reason, some_of};
 
 /// Flannel's CNI config.
 pub const CONFIG: &str = "10-flannel.conflist";
 
 #[async_trait(?Send)]
-impl Resident for Flannel {
+impl HostDriver for FlannelAddon {
     fn profile(&self) -> Profile {
         let plugins = &["flannel"];
-        Profile { config: CONFIG, network: "cbr0", plugins, supervisor: Some(&Flannel), ..Profile::default() }
+        Profile { config: CONFIG, network: "cbr0", plugins, supervisor: Some(&FlannelAddon), ..Profile::default() }
     }
 
     fn sandboxes(&self, host: &Host, _: &[IpNet]) -> usize {
@@ -35,9 +34,15 @@ impl Resident for Flannel {
         host.links.iter().filter(|link| link.kind == LinkKind::Veth && link.bridge == Some(bridge.index)).count()
     }
 
-    async fn serve(&self, keeper: &mut Keeper, orders: &Orders<'_>, host: Host, report: Serving<'_>) -> Served {
-        let (disk, role) = (&keeper.disk, orders.role);
-        let faulty = |reason: Reason, message: String| Err(Setback::Faulty(reason.problem(message)));
+    async fn serve(
+        &self,
+        reconciler: &mut HostReconciler,
+        orders: &Orders<'_>,
+        host: Host,
+        report: Serving<'_>,
+    ) -> Served {
+        let (disk, role) = (&reconciler.disk, orders.role);
+        let faulty = |reason: Reason, message: String| Err(SyncError::Faulty(reason.problem(message)));
         // flanneld exits on a Node that has no podCIDR in its range.
         if !role.ranges.iter().all(|range| orders.own.subnets.iter().any(|subnet| range.contains(subnet))) {
             return faulty(Reason::NoSubnet, "the Node has no podCIDR in its range".into());
@@ -68,7 +73,7 @@ impl Resident for Flannel {
         // flanneld leaves room only for IPv4 around a packet, so the kernel makes its IPv6 tunnel smaller than its pods.
         let ipv6_mtu = host.links.iter().filter(|link| link.name.starts_with("flannel-v6.")).map(|link| link.mtu).min();
         *report.access =
-            mtu.map(|mtu| Access { attachment: Attachment::Routed(subnets.clone()), mtu, ipv6_mtu, trial: None });
+            mtu.map(|mtu| Access { attachment: PodAttachment::Routed(subnets.clone()), mtu, ipv6_mtu, trial: None });
         report.addon.claims = subnets;
 
         let routed: HashSet<&IpNet> = host.other_routes.iter().map(|(to, _)| to).collect();
@@ -83,12 +88,12 @@ impl Resident for Flannel {
         if !missing.is_empty() {
             let message =
                 format!("flanneld has no route to {}: delete this node's podnet-flannel pod", some_of(missing));
-            return Err(Setback::Unfinished(Reason::PeerNotRoutable.problem(message)));
+            return Err(SyncError::Unfinished(Reason::PeerNotRoutable.problem(message)));
         }
-        host_routes::shadow(&host, |subnet| others.contains(subnet)).map_or(Ok(()), |it| Err(Setback::Faulty(it)))
+        host_routes::shadow(&host, |subnet| others.contains(subnet)).map_or(Ok(()), |it| Err(SyncError::Faulty(it)))
     }
 
-    async fn leave(&self, keeper: &mut Keeper, ranges: &str) -> anyhow::Result<bool> {
-        OrderFile::of(&keeper.disk, AddonType::Flannel).clean(ranges)
+    async fn leave(&self, reconciler: &mut HostReconciler, ranges: &str) -> anyhow::Result<bool> {
+        OrderFile::of(&reconciler.disk, AddonType::Flannel).clean(ranges)
     }
 }

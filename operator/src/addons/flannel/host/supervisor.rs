@@ -11,11 +11,10 @@ use rustix::process::{Pid, Signal, kill_process};
 use serde_json::{Value, json};
 
 use super::CONFIG;
-use crate::addons::flannel::Flannel;
+use crate::addons::flannel::FlannelAddon;
 use crate::addons::flannel::settings::HAS_POLICY;
-use crate::host::{
-    Order, OrderFile, POLL, Supervisor, command, of_family, remove, remove_links, remove_rules, replace, update,
-};
+use crate::host::system::command;
+use crate::host::{Order, OrderFile, POLL, Supervisor, of_family, remove, remove_links, remove_rules, replace, update};
 use crate::manifests::Mode;
 use crate::model::{CONF_DIR, flag};
 
@@ -49,7 +48,7 @@ async fn enforce_policy(args: &[String]) -> anyhow::Result<()> {
 }
 
 #[async_trait(?Send)]
-impl Supervisor for Flannel {
+impl Supervisor for FlannelAddon {
     async fn run(&self, mode: Mode, terms: &str, file: &OrderFile, args: &[String]) -> anyhow::Result<()> {
         if mode == Mode::Follow {
             return enforce_policy(args).await;

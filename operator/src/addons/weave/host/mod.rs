@@ -15,12 +15,12 @@ use podnet_crds::cidr::{self, Family};
 use podnet_crds::{AddonReport, AddonType};
 use report::judge;
 
-use super::Weave;
-use crate::host::http::request;
-use crate::host::paths::{Access, Attachment};
+use super::WeaveAddon;
+use crate::host::probes::{Access, PodAttachment};
+use crate::host::system::http::request;
 use crate::host::{
-    Chain, Disk, Effect, Host, Keeper, Order, OrderFile, Orders, Profile, Resident, Rule, Served, Serving, Setback,
-    TCP, Test, not,
+    Chain, Disk, Effect, Host, HostDriver, HostReconciler, Order, OrderFile, Orders, Profile, Rule, Served, Serving,
+    SyncError, TCP, Test, not,
 };
 use crate::model::{Problem, Reason, Role};
 
@@ -33,7 +33,7 @@ const MESH_PORT: u16 = 6783;
 const VETH_PREFIX: &str = "vethwepl";
 
 #[async_trait(?Send)]
-impl Resident for Weave {
+impl HostDriver for WeaveAddon {
     fn profile(&self) -> Profile {
         let (table, veth_prefix, plugins) = (Some(TABLE), Some(VETH_PREFIX), &["weave-net", "weave-ipam"]);
         Profile {
@@ -43,7 +43,7 @@ impl Resident for Weave {
             table,
             veth_prefix,
             filters: true,
-            supervisor: Some(&Weave),
+            supervisor: Some(&WeaveAddon),
         }
     }
 
@@ -51,15 +51,21 @@ impl Resident for Weave {
         host.links.iter().filter(|link| link.name.starts_with(VETH_PREFIX)).count()
     }
 
-    async fn serve(&self, keeper: &mut Keeper, orders: &Orders<'_>, host: Host, report: Serving<'_>) -> Served {
-        keeper.keep_table(TABLE, chains(orders, orders.role)).await?;
+    async fn serve(
+        &self,
+        reconciler: &mut HostReconciler,
+        orders: &Orders<'_>,
+        host: Host,
+        report: Serving<'_>,
+    ) -> Served {
+        reconciler.keep_table(TABLE, chains(orders, orders.role)).await?;
         *report.access = access(&host, orders.role);
-        run(&keeper.disk, orders, &host, report.addon).await.map_err(Setback::Faulty)
+        run(&reconciler.disk, orders, &host, report.addon).await.map_err(SyncError::Faulty)
     }
 
     /// Takes Weave off the host, which its next pod does. Returns whether that has happened.
-    async fn leave(&self, keeper: &mut Keeper, ranges: &str) -> anyhow::Result<bool> {
-        let file = OrderFile::of(&keeper.disk, AddonType::Weave);
+    async fn leave(&self, reconciler: &mut HostReconciler, ranges: &str) -> anyhow::Result<bool> {
+        let file = OrderFile::of(&reconciler.disk, AddonType::Weave);
         // This hands the node's addresses to a peer, so that the shrinking mesh can still give them out.
         if !matches!(file.last(), Some(Order::Clean(_))) && request(API_PORT, Method::GET, "/status").await.is_ok() {
             request(API_PORT, Method::DELETE, "/peer").await.context("Weave did not hand over its addresses")?;
@@ -98,7 +104,7 @@ fn access(host: &Host, role: &Role) -> Option<Access> {
     // Without the fast datapath the bridge takes any size, and the router cuts packets to fit the path.
     let mtu = if bridge.mtu < 65535 { bridge.mtu } else { 1376 };
     Some(Access {
-        attachment: Attachment::Bridged(bridge.index, host.addresses.iter().find(is_gateway)?.1),
+        attachment: PodAttachment::Bridged(bridge.index, host.addresses.iter().find(is_gateway)?.1),
         mtu,
         ipv6_mtu: None,
         trial: None,

@@ -14,7 +14,7 @@ const CLAIM_LIMIT: usize = 512;
 /// The parts of Weave's `/report` that matter here.
 #[derive(Debug, Default, Deserialize)]
 #[serde(default, rename_all = "PascalCase")]
-pub struct Report {
+pub struct WeaveReport {
     router: Router,
     #[serde(rename = "IPAM")]
     ipam: Ipam,
@@ -24,12 +24,12 @@ pub struct Report {
 #[serde(default, rename_all = "PascalCase")]
 struct Router {
     name: String,
-    connections: Option<Vec<Connection>>,
+    connections: Option<Vec<PeerConnection>>,
 }
 
 #[derive(Debug, Default, Deserialize)]
 #[serde(default, rename_all = "PascalCase")]
-struct Connection {
+struct PeerConnection {
     address: String,
     state: String,
     info: String,
@@ -55,7 +55,7 @@ struct Owned {
 }
 
 /// Whether Weave works in its role. What it says of the ring goes into `status`.
-pub fn judge(report: &Report, role: &Role, has_peers: bool, status: &mut AddonReport) -> Result<(), Problem> {
+pub fn judge(report: &WeaveReport, role: &Role, has_peers: bool, status: &mut AddonReport) -> Result<(), Problem> {
     let (ring, range) = (report.ipam.entries.as_deref().unwrap_or_default(), cidr::join(&role.ranges));
     if cidr::split(&report.ipam.range) != role.ranges {
         let message = format!(

@@ -9,10 +9,10 @@ use async_trait::async_trait;
 use ipnet::IpNet;
 
 use super::CONFIG;
-use crate::addons::weave::Weave;
+use crate::addons::weave::WeaveAddon;
+use crate::host::system::command;
 use crate::host::{
-    Disk, OrderFile, POLL, Supervisor, command, has_link, names_in, remove, remove_links, remove_rules, remove_sets,
-    update,
+    Disk, OrderFile, POLL, Supervisor, has_link, names_in, remove, remove_links, remove_rules, remove_sets, update,
 };
 use crate::manifests::{HOST_ROOT, Mode};
 use crate::model::{BIN_DIR, CONF_DIR};
@@ -21,7 +21,7 @@ use crate::model::{BIN_DIR, CONF_DIR};
 const MARKS: [&str; 4] = ["-i weave ", "-o weave ", "Weave Net", "--pol none -m mark --mark 0x20000/0x20000 -j DROP"];
 
 #[async_trait(?Send)]
-impl Supervisor for Weave {
+impl Supervisor for WeaveAddon {
     /// Weave reads its orders only as it starts, so its script takes this process over.
     async fn run(&self, mode: Mode, terms: &str, _: &OrderFile, _: &[String]) -> anyhow::Result<()> {
         let (initialised, (range, init)) =
