@@ -1205,7 +1205,7 @@ spec:
                 description: The UID of the agent pod that wrote this.
                 type: string
               capabilities:
-                description: What the agent can do beyond the first release, such as `Supervisor`. A change that needs more waits for its rollout.
+                description: The agent's protocol, and `Policy` if it runs the policy engine. A migration waits until every agent is current.
                 items:
                   type: string
                 maxItems: 64

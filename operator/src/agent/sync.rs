@@ -10,7 +10,7 @@ use crate::host::firewall::host_ports;
 use crate::host::net::flows::Flows;
 use crate::host::net::host_routes;
 use crate::host::probes::Paths;
-use crate::host::tunnels::transit;
+use crate::host::transit;
 use crate::host::{
     Host, HostDriver, HostReconciler, OrderFile, Orders, PRIMARY, PodRepairs, Serving, SyncError, TRANSIT,
     unmanaged_configs,

@@ -18,8 +18,12 @@ pub fn outdated_agents(cluster: &Cluster, template: &Template) -> Vec<Obstacle> 
         let Some(report) = cluster.report(name) else { continue };
         let is_current = speaks_protocol(report) && (template.engine.is_none() || runs_policy_engine(report));
         if !is_current && (presence == Presence::Deleted || selects(template, node)) {
-            let message = "its agent is not current: let the agents roll out, with spec.rollout not paused and no other \
-                           release in spec.agent.image";
+            let message = if presence == Presence::Unreachable {
+                "its agent is not current, and kubelet has stopped reporting: repair the node, or delete its Node"
+            } else {
+                "its agent is not current: let the agents roll out, with spec.rollout not paused and no other release in \
+                 spec.agent.image"
+            };
             outdated.push(Reason::AgentOutdated.at(ObjectRef::node(name), message));
         }
     }

@@ -1,6 +1,7 @@
 //! Reads and changes one host: netlink, nftables and CNI files. It knows no addon.
 
 pub mod cni;
+mod detour;
 mod driver;
 pub mod firewall;
 pub mod net;
@@ -13,11 +14,11 @@ pub mod resizer;
 mod supervisor;
 pub mod system;
 mod traces;
-pub mod tunnels;
+pub mod transit;
 mod unmanaged;
 
 pub use firewall::forward::addresses_in;
 pub use {
-    driver::*, firewall::*, net::*, orders::*, pods::*, reconciler::*, supervisor::*, system::*, traces::*, tunnels::*,
+    detour::*, driver::*, firewall::*, net::*, orders::*, pods::*, reconciler::*, supervisor::*, system::*, traces::*,
     unmanaged::*,
 };

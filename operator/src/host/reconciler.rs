@@ -14,7 +14,7 @@ use super::firewall::nftables::Tables;
 use super::net::netlink::Netlink;
 use super::net::sysctl;
 use super::repairs::Repairs;
-use super::tunnels::transit;
+use super::transit;
 use super::{
     Chain, Desired, Disk, Effect, Hop, Host, Link, NetlinkChange, Orders, Plane, Rule, SPARE, TAP, TCP, TRANSIT, Test,
     has_link, mac, not, outer_address, remove, underlay,

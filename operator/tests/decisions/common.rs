@@ -279,8 +279,11 @@ impl World {
         self
     }
 
+    /// The status that the next pass writes, or else the one that it leaves.
     pub fn status(&mut self) -> NetworkConfigStatus {
-        self.decide().status.unwrap()
+        let written = self.decide().status;
+        written
+            .unwrap_or_else(|| serde_json::from_value(self.objects["NetworkConfig/cluster"]["status"].clone()).unwrap())
     }
 
     /// The reason of the Ready condition.

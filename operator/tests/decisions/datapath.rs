@@ -164,7 +164,7 @@ fn a_state_lost_during_a_change_that_needs_no_approval_does_not_revive_an_earlie
     let mut world = asking(json!({"mtu": 1300}));
     world.state.as_mut().unwrap().spent_approval = Some(PLAN.into());
     world.spec(json!({"migration": {"approval": {"plan": PLAN}}})).confirm().lose_state().declare().decide();
-    assert_eq!(world.migration().phase, Phase::Preparing);
+    assert!(world.migration().is_running() && world.migration().datapath.is_some());
     assert_eq!(world.state.unwrap().spent_approval.as_deref(), Some(PLAN));
 }
 

@@ -282,6 +282,7 @@ fn only_the_very_daemon_set_that_was_adopted_is_deleted() {
     let mut world = World::bare(1);
     world.spec(json!({"addon": {"type": "Flannel", "adopt": true}}));
     usual(world.put("Node/n1", json!({"spec": {"podCIDRs": ["10.244.1.0/24"]}})), net_conf);
+    world.decide();
     world.subnets(1, &[("10.244.1.0/24", "Active")]).decide();
     assert!(removes_usual(&mut world));
     assert!(!removes_usual(world.put(USUAL, json!({"metadata": {"uid": "installed-again"}}))));

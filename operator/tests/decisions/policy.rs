@@ -147,7 +147,8 @@ fn a_move_from_weave_raises_no_risk_with_the_engine_and_keeps_it_until_the_end()
     let plan = world.status().migration.unwrap().plan;
     world.spec(json!({"migration": {"approval": {"plan": plan}}, "rollout": {"paused": true}}));
     world.raises("RolloutPaused", Error, "before any of them moves").spec(json!({"rollout": null}));
-    assert_eq!(world.reason(), "AgentOutdated");
+    assert_eq!(world.reason(), "RollingOut");
+    assert!(world.blocker().starts_with("Node/n1 (AgentOutdated)"), "{}", world.blocker());
     assert!(world.enforcing(false).decide().state.or(world.state).unwrap().template.engine.is_some());
 }
 

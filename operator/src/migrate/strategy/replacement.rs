@@ -51,10 +51,16 @@ impl Strategy for Replacement {
     /// Waits for the old nodes, and their pods, to go.
     fn move_pods(&self, context: &MigrationContext, outcome: &mut PhaseOutcome) -> bool {
         let message = "add a node in its place, then drain it and delete its Node";
-        let old = context.fleet.members.iter().filter(|member| !sides::has_moved(context, member.name));
-        let old = old.map(|member| Reason::AwaitingReplacement.at(ObjectRef::node(member.name), message));
+        let mut old = Vec::new();
+        for member in context.fleet.members.iter().filter(|member| !sides::has_moved(context, member.name)) {
+            if member.has_node() {
+                old.push(Reason::AwaitingReplacement.at(ObjectRef::node(member.name), message));
+            } else {
+                old.extend(member.not_ready());
+            }
+        }
         let stray = |(key, _): &KeyedPod| Reason::Terminating.at(ObjectRef::pod(key), "its Node is gone");
-        await_user(old.collect(), outcome) && outcome.require(context.movers.iter().map(stray).collect())
+        await_user(old, outcome) && outcome.require(context.movers.iter().map(stray).collect())
     }
 }
 

@@ -1,13 +1,10 @@
 //! What gives pods their network or enforces policy on a cluster, whoever installed it.
 
-use std::collections::BTreeMap;
-
 use ipnet::IpNet;
 use podnet_crds::AddonType;
-use serde::{Deserialize, Serialize};
-use serde_json::{Map, Value};
+use serde_json::Value;
 
-use crate::model::{Labels, ObjectRef, Owner, Time, stored_range};
+use crate::model::{ObjectRef, Owner, Time, stored_range};
 
 /// A DaemonSet, in any namespace, that runs a network addon or a policy engine, or may since it is on the host network.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -87,29 +84,5 @@ impl Running {
             possible: "",
             record: None,
         }
-    }
-}
-
-/// What an adopted install had beyond the settings that podnet reads.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-pub struct Carried {
-    pub labels: Labels,
-    pub annotations: Labels,
-    /// The selector of a DaemonSet that podnet takes over in place, since Kubernetes lets no one change that.
-    pub selector: Option<Value>,
-    /// Fields of the pod spec.
-    pub pod: Map<String, Value>,
-    /// Fields of each container, by podnet's name for it. Its `volumeMounts` come on top of podnet's.
-    pub containers: BTreeMap<String, Map<String, Value>>,
-    pub volumes: Vec<Value>,
-    /// The hosts' CNI directories, where they are not the usual ones.
-    pub bin_dir: Option<String>,
-    pub conf_dir: Option<String>,
-}
-
-impl Carried {
-    pub fn is_empty(&self) -> bool {
-        *self == Self::default()
     }
 }

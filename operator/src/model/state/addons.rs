@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use smart_default::SmartDefault;
 
-use crate::model::Carried;
+use super::Carried;
 
 /// How Weave runs.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, SmartDefault)]

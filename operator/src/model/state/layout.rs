@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use smart_default::SmartDefault;
 
-use crate::model::Carried;
+use super::Carried;
 
 /// The usual directory of CNI plugins.
 pub const BIN_DIR: &str = "/opt/cni/bin";

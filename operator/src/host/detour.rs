@@ -11,11 +11,9 @@ use podnet_crds::Backend;
 use podnet_crds::cidr::Family;
 use rtnetlink::packet_route::rule::RuleAttribute;
 
-use crate::host::net::{routing_rules, sysctl};
-use crate::host::probes::wire::FROM_PORT;
-use crate::host::{
-    Chain, DETOUR, Desired, Effect, HostReconciler, PRIMARY, Plane, Rule, TAP, Test, UDP, not, of_family,
-};
+use super::net::{routing_rules, sysctl};
+use super::probes::wire::FROM_PORT;
+use super::{Chain, DETOUR, Desired, Effect, HostReconciler, PRIMARY, Plane, Rule, TAP, Test, UDP, not, of_family};
 
 const TABLE: &str = "podnet-detour";
 /// kube-proxy, portmap and kube-router use higher bits.

@@ -7,7 +7,7 @@ use ipnet::IpNet;
 use netlink_packet_netfilter::nftables::InetHookNumber;
 use podnet_crds::cidr::Family;
 
-use crate::host::{
+use super::{
     Chain, Desired, Effect, Hop, Host, Link, LinkKind, Mac, Orders, Rule, TRANSIT, Test, TunnelEntry, VXLAN_PORT,
     first_of_each_family, mac, next_hop, not, of_family, tunnel_end,
 };
