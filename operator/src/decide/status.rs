@@ -23,7 +23,7 @@ pub fn conclude(
     cluster: &Cluster,
     review: &Review,
     fleet: Option<(&Fleet, Standing)>,
-    course: Option<MigrationStanding>,
+    progress: Option<MigrationStanding>,
     mut decision: Decision,
 ) -> Decision {
     let state = decision.state.as_ref().or(review.state.as_ref());
@@ -31,16 +31,16 @@ pub fn conclude(
     let standings = [
         review.blind.as_ref(),
         review.standing.as_ref(),
-        course.as_ref().map(|course| &course.standing),
+        progress.as_ref().map(|progress| &progress.standing),
         rollout.as_ref(),
     ];
     let worst = standings.into_iter().flatten().min_by_key(|standing| standing.level);
     let idle = decision.actions.is_empty() && cluster.snapshot.memory.departures.is_empty();
-    decision.at_rest = idle && course.is_none() && state.is_none_or(|state| state.rollout.is_none());
+    decision.at_rest = idle && progress.is_none() && state.is_none_or(|state| state.rollout.is_none());
     let (Some(config), Some(worst)) = (cluster.snapshot.config(), worst) else { return decision };
 
     let mut findings = review.findings.clone();
-    findings.extend(course.iter().flat_map(|course| course.outcome.notes.iter().cloned()));
+    findings.extend(progress.iter().flat_map(|progress| progress.outcome.notes.iter().cloned()));
     let (unmeasured_nodes, unmeasured) =
         fleet.zip(state).map(|(fleet, state)| paths::unmeasured(fleet, state)).unwrap_or_default();
     findings.extend(unmeasured);
@@ -65,7 +65,7 @@ pub fn conclude(
         nodes: fleet.map(node_counts),
         findings,
         findings_omitted,
-        migration: migration(cluster.snapshot, state, review, course),
+        migration: migration(cluster.snapshot, state, review, progress),
         conditions,
     };
     while status != config.status && stored_size(&status) > SIZE_LIMIT && shorten(&mut status) {}
@@ -221,7 +221,7 @@ fn migration(
     snapshot: &Snapshot,
     state: Option<&State>,
     review: &Review,
-    course: Option<MigrationStanding>,
+    progress: Option<MigrationStanding>,
 ) -> Option<MigrationStatus> {
     let proposed = review.proposal.as_ref().map(|(proposal, phase)| Migration {
         phase: *phase,
@@ -233,7 +233,7 @@ fn migration(
         proposed.or(state?.migration.clone())?;
     let planned = review.proposal.as_ref().zip(snapshot.spec());
     let planned = planned.map(|((it, _), spec)| Waves::planned(snapshot, &spec.migration, it).count(&it.pods));
-    let (pods_remaining, waves, outcome) = course
+    let (pods_remaining, waves, outcome) = progress
         .map_or((waiting, planned.unwrap_or_default(), PhaseOutcome::default()), |it| {
             (it.pods_remaining, it.waves, it.outcome)
         });

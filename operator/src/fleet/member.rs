@@ -71,7 +71,7 @@ impl<'a> AddonPod<'a> {
         let is_its = |(_, pod): &KeyedPod| {
             pod.template.namespace == namespace && pod.is_of(daemon_set) && !cluster.snapshot.memory.is_leaving(pod)
         };
-        let pod = cluster.snapshot.pods.drivers(node).filter(is_its).max_by_key(|(_, pod)| pod.created);
+        let pod = cluster.snapshot.pods.daemons_and_probes(node).filter(is_its).max_by_key(|(_, pod)| pod.created);
         Self { namespace, daemon_set, pod }
     }
 }

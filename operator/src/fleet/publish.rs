@@ -30,11 +30,24 @@ pub fn publish(cluster: &Cluster, fleet: &Fleet, desired: &DesiredNetwork) -> Ve
     if let (Some(header), None) = (&mut header, desired.state.running()) {
         restore::advance(cluster, fleet, header);
     }
-    let changed =
-        shards.into_iter().enumerate().filter(|(index, shard)| cluster.table.shards.get(index) != Some(&shard));
-    let parts = changed.map(|(index, shard)| Part::Shard(index, shard));
-    let header = header.filter(|header| cluster.table.header != Some(header)).map(Part::Header);
-    parts.chain(header).map(|part| write(cluster, part)).collect()
+    let mut parts = Vec::new();
+    for (index, shard) in shards.into_iter().enumerate() {
+        if cluster.table.shards.get(&index) != Some(&&shard) && !awaits_other_turn(cluster, index, &shard) {
+            parts.push(Part::Shard(index, shard));
+        }
+    }
+    if let Some(header) = header
+        && cluster.table.header != Some(&header)
+    {
+        parts.push(Part::Header(header));
+    }
+    parts.into_iter().map(|part| write(cluster, part)).collect()
+}
+
+/// Whether a shard would give a node its turn while another shard still shows the turn before. Writes land in any order.
+fn awaits_other_turn(cluster: &Cluster, index: usize, shard: &Shard) -> bool {
+    let has_turn = |shard: &Shard| shard.values().flat_map(|peer| &peer.role).any(|role| !role.turn.is_empty());
+    has_turn(shard) && cluster.table.shards.iter().any(|(other, published)| *other != index && has_turn(published))
 }
 
 fn write(cluster: &Cluster, part: Part) -> Action {
@@ -161,22 +174,31 @@ fn arrange(cluster: &Cluster, mut peers: ByNode<Peer>) -> Vec<Shard> {
     let count = table.shards.keys().map(|index| index + 1).chain(table.header.map(|header| header.shards)).max();
     let mut shards = vec![Shard::new(); count.unwrap_or(0).min(usize::from(u16::MAX))];
     for (index, shard) in shards.iter_mut().enumerate() {
-        let drivers = table.shards.get(&index).into_iter().flat_map(|shard| shard.keys());
-        shard.extend(drivers.filter_map(|node| Some((node.clone(), peers.swap_remove(node.as_str())?))));
-    }
-    peers.sort_keys();
-    let mut without_subnet = peers.into_iter().map(|(node, peer)| (node.to_owned(), peer)).peekable();
-    for exists in [false, true] {
-        for (_, shard) in shards.iter_mut().enumerate().filter(|(index, _)| table.shards.contains_key(index) == exists)
-        {
-            let room = size.saturating_sub(shard.len());
-            shard.extend(without_subnet.by_ref().take(room));
+        for node in table.shards.get(&index).into_iter().flat_map(|published| published.keys()) {
+            if let Some(peer) = peers.swap_remove(node.as_str()) {
+                shard.insert(node.clone(), peer);
+            }
         }
     }
-    while without_subnet.peek().is_some() {
-        shards.push(without_subnet.by_ref().take(size).collect());
+    // A node with pods was in a lost shard, so it goes ahead of one that has only just joined.
+    peers.sort_by_cached_key(|node, _| (!has_pods(cluster, node), *node));
+    let mut unplaced = peers.into_iter().map(|(node, peer)| (node.to_owned(), peer)).peekable();
+    for exists in [false, true] {
+        for (index, shard) in shards.iter_mut().enumerate() {
+            if table.shards.contains_key(&index) == exists {
+                let room = size.saturating_sub(shard.len());
+                shard.extend(unplaced.by_ref().take(room));
+            }
+        }
+    }
+    while unplaced.peek().is_some() {
+        shards.push(unplaced.by_ref().take(size).collect());
     }
     shards
+}
+
+fn has_pods(cluster: &Cluster, node: &str) -> bool {
+    cluster.pods_on(node).any(|(_, pod)| pod.is_addressed())
 }
 
 /// Whether a node has a subnet of the target in each family, or needs none.
@@ -227,11 +249,12 @@ fn checkpoint(cluster: &Cluster, desired: &DesiredNetwork, shards: &[Shard]) -> 
     cluster.table.header.map(|header| header.checkpoint.clone()).unwrap_or_default()
 }
 
-/// `None` while a header would pass off a table with missing shards as whole.
+/// `None` while a header would pass off a table with missing shards or nodes as whole.
 fn header(cluster: &Cluster, desired: &DesiredNetwork, shards: &[Shard]) -> Option<Header> {
     let table = &cluster.table;
     let present = (0..shards.len()).take_while(|index| table.shards.contains_key(index)).count();
-    if table.header.is_none() && present < shards.len() {
+    let is_missing = |node: &String| !table.peers.contains_key(node.as_str()) && has_pods(cluster, node);
+    if table.header.is_none() && (present < shards.len() || shards.iter().flat_map(Shard::keys).any(is_missing)) {
         return None;
     }
     let routed = shards.iter().flat_map(Shard::values).chain(table.peers.values().copied());

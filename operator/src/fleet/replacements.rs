@@ -76,7 +76,7 @@ fn witnesses<'f, 'a>(cluster: &Cluster, fleet: &'f Fleet<'a>) -> Vec<&'f Member<
     };
     let is_suspect = |member: &Member| {
         // Where the watch has yet to show a restart or the pod that follows, that may be running already.
-        let mut agents = cluster.snapshot.pods.drivers(member.name).filter(is_agent);
+        let mut agents = cluster.snapshot.pods.daemons_and_probes(member.name).filter(is_agent);
         member.outdated.is_empty() && member.pods().any(is_of_this_rollout)
             || agents.all(|(_, pod)| cluster.snapshot.memory.is_unseen(pod))
     };

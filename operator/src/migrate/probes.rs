@@ -59,12 +59,12 @@ pub fn moves(context: &MigrationContext, member: &Member) -> bool {
 
 /// Whether a node runs a probe pod.
 pub fn hosts_one(context: &MigrationContext, member: &Member) -> bool {
-    context.cluster.snapshot.pods.drivers(member.name).any(|(_, pod)| pod.is_probe())
+    context.cluster.snapshot.pods.daemons_and_probes(member.name).any(|(_, pod)| pod.is_probe())
 }
 
 /// Whether a node could run both probe pods beside its others.
 fn has_room(cluster: &Cluster, member: &Member) -> bool {
-    let probes = cluster.snapshot.pods.drivers(member.name).filter(|(_, pod)| pod.is_probe()).count();
+    let probes = cluster.snapshot.pods.daemons_and_probes(member.name).filter(|(_, pod)| pod.is_probe()).count();
     let pods = cluster.snapshot.pods.count_on(member.name) - probes;
     member.node.pod_capacity.is_none_or(|capacity| pods + 2 <= capacity as usize)
 }

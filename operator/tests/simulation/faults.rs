@@ -255,10 +255,13 @@ impl World {
         self.note("agent-down", node);
     }
 
+    pub fn published_table(&self) -> Table<'_> {
+        Table::new(self.api.maps.iter().filter_map(|(_, map)| if let Map::Peers(p, _) = map { Some(p) } else { None }))
+    }
+
     /// Whether both the table and the NodeNetworks record every published subnet. Losing all records is not survivable.
     fn has_spare_records(&self) -> bool {
-        let parts = self.api.maps.iter().filter_map(|(_, map)| if let Map::Peers(p, _) = map { Some(p) } else { None });
-        let table = Table::new(parts);
+        let table = self.published_table();
         let is_recorded = |node, cidr| {
             self.api.node_networks.get(node).is_some_and(|network| network.subnets.iter().any(|s| s.cidr == cidr))
         };
@@ -299,6 +302,11 @@ impl World {
         for key in self.api.maps.find(hit) {
             if self.ledger.shards.len() > 1 && self.one_in(3) {
                 continue;
+            }
+            if let Some(Map::Peers(Part::Shard(index, _), _)) = self.api.maps.get(&key)
+                && let Some(lost) = self.ledger.shards.remove(index)
+            {
+                self.ledger.shards.entry(crate::invariants::LOST_SHARDS).or_default().extend(lost);
             }
             match self.random.bool() {
                 true => self.api.maps.delete(&key),

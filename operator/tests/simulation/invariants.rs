@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use ipnet::IpNet;
 use podnet::addons::weave::settings as weave;
-use podnet::model::{Action, Migration, Part, Pod, Shard, State, Version, misses, shard_index, subnets_to_text};
+use podnet::model::{Action, Duty, Migration, Part, Pod, Shard, State, Version, misses, shard_index, subnets_to_text};
 use podnet::names;
 use podnet_crds::cidr::{self, overlaps};
 use podnet_crds::{AddonType, Datapath, Network, NetworkConfigSpec, PausePoint, Phase, Subnet, SubnetState};
@@ -16,6 +16,9 @@ use crate::live;
 use crate::operator::PODS;
 use crate::sides::Paths;
 use crate::world::{SERVICE_RANGES, World};
+
+/// Agents go on routing a lost shard's nodes until the table is whole again.
+pub const LOST_SHARDS: usize = usize::MAX;
 
 /// What has really happened, beyond the reach of any fault.
 #[derive(Default)]
@@ -38,7 +41,7 @@ pub struct Ledger {
     pub before_restore: BTreeMap<String, Vec<IpNet>>,
     /// The nodes that the restored snapshot had.
     pub witnesses: Vec<String>,
-    /// The last of each shard published.
+    /// The last of each shard published. [`LOST_SHARDS`] has the nodes of those that a fault has destroyed.
     pub shards: BTreeMap<usize, Shard>,
     /// The subnets given to a node that had one already, unlike those of a plain join.
     pub staged: BTreeSet<IpNet>,
@@ -248,10 +251,21 @@ impl World {
         }
     }
 
+    /// Once the table is whole, agents drop whatever it lacks.
+    pub fn check_mended_table(&mut self) {
+        if self.ledger.shards.contains_key(&LOST_SHARDS) && self.published_table().is_whole() {
+            self.ledger.shards.remove(&LOST_SHARDS);
+            self.check_addresses_are_published();
+        }
+    }
+
     fn check_shard(&mut self, index: usize, shard: &Shard) {
         let ledger = &mut self.ledger;
         let before: Vec<(String, IpNet)> = ledger.subnets().map(|(node, subnet)| (node.clone(), subnet)).collect();
         ledger.shards.insert(index, shard.clone());
+        if let Some(lost) = ledger.shards.get_mut(&LOST_SHARDS) {
+            lost.retain(|node, _| !shard.contains_key(node));
+        }
         let after: Vec<(String, IpNet)> = ledger.subnets().map(|(node, subnet)| (node.clone(), subnet)).collect();
         for (node, subnet) in after.iter().filter(|entry| !before.contains(entry)) {
             let rivals = after.iter().filter(|(_, other)| overlaps(*other, *subnet)).count();
@@ -261,8 +275,16 @@ impl World {
                 false => ledger.staged.remove(subnet),
             };
         }
-        let roles = self.ledger.shards.values().flatten().filter_map(|(_, peer)| peer.role.as_ref());
-        assert!(roles.filter(|role| !role.turn.is_empty()).count() <= 1, "two nodes have a turn");
+        let turns = |shard: &Shard| {
+            let roles = shard.values().filter_map(|peer| peer.role.as_ref());
+            Vec::from_iter(roles.filter(|role| !role.turn.is_empty()).map(|role| role.duty))
+        };
+        // Another shard may still show the last step of the turn before, in which its node serves.
+        let duties = self.ledger.shards.values().flat_map(turns);
+        assert!(
+            turns(shard).len() <= 1 && duties.filter(|duty| *duty != Duty::Serve).count() <= 1,
+            "two nodes have a turn"
+        );
         self.check_addresses_are_published();
     }
 

@@ -204,6 +204,7 @@ impl World {
                 if lands {
                     self.check_action(&action);
                     self.apply(&action, fate);
+                    self.check_mended_table();
                 }
                 self.hear_back(action, lands, fate);
                 lands

@@ -76,7 +76,7 @@ pub struct ProbePlan {
     /// The largest IPv4 and IPv6 packets that leave the node, and the largest that a pod on it takes.
     pub sends: [u16; 2],
     pub accepts: u16,
-    pub courses: Vec<ProbeTarget>,
+    pub targets: Vec<ProbeTarget>,
     pub is_trial: bool,
 }
 
@@ -172,7 +172,7 @@ pub fn plan(
             first_of_each_family(addresses.iter().copied()).into_iter().map(|it| ((IpNet::from(it), it), it)).unzip()
         }
     };
-    let mut courses = Vec::new();
+    let mut targets = Vec::new();
     for source in sources {
         for &(name, peer, host) in &ends {
             let (destination, next_hop) = match access.attachment {
@@ -190,7 +190,7 @@ pub fn plan(
                         .filter(|it| **it != destination && Family::of_range(**it) == Family::of(source)),
                 );
             }
-            courses.push(ProbeTarget { peer: name.into(), source, destination, others, next_hop, host });
+            targets.push(ProbeTarget { peer: name.into(), source, destination, others, next_hop, host });
         }
     }
     let size = |mtu: u32| trial.map_or(mtu, |trial| trial.mtu).clamp(576, LARGEST_MTU) as u16;
@@ -200,7 +200,7 @@ pub fn plan(
         ranges: orders.header.pod_ranges.clone(),
         sends: [access.mtu, access.ipv6_mtu.map_or(access.mtu, |own| own.min(access.mtu))].map(size),
         accepts: size(access.mtu.max(pods.mtu)),
-        courses,
+        targets,
         is_trial: trial.is_some(),
     }
 }

@@ -22,7 +22,7 @@ const HASTE: Duration = Duration::from_millis(400);
 const FAULT_LIMIT: usize = 16;
 
 struct Path {
-    course: ProbeTarget,
+    target: ProbeTarget,
     tally: PathCounts,
     token: u64,
     address: IpAddr,
@@ -33,7 +33,7 @@ struct Path {
 
 impl Path {
     fn family(&self) -> Family {
-        Family::of(self.course.source)
+        Family::of(self.target.source)
     }
 }
 
@@ -57,17 +57,17 @@ impl ProbeScheduler {
     /// Takes on a new plan. What is known of a path that it keeps still holds.
     pub fn desired(&mut self, plan: ProbePlan, now: Instant) {
         let mut earlier = std::mem::take(&mut self.paths);
-        for course in plan.courses.iter().cloned() {
-            let address = spare_address(course.destination, |_| false);
-            let is_same = |it: &Path| it.course.peer == course.peer && it.family() == Family::of(course.source);
+        for target in plan.targets.iter().cloned() {
+            let address = spare_address(target.destination, |_| false);
+            let is_same = |it: &Path| it.target.peer == target.peer && it.family() == Family::of(target.source);
             self.paths.push(match earlier.iter().position(is_same).map(|index| earlier.swap_remove(index)) {
-                Some(path) if course.destination == path.course.destination && course.leads_to(path.address) => {
-                    Path { course, ..path }
+                Some(path) if target.destination == path.target.destination && target.leads_to(path.address) => {
+                    Path { target, ..path }
                 }
-                Some(path) => Path { course, address, ..path },
+                Some(path) => Path { target, address, ..path },
                 None => {
-                    let tally = PathCounts::new(course.host.is_none());
-                    Path { course, tally, token: fastrand::u64(..), address, accepts: u16::MAX, due: now }
+                    let tally = PathCounts::new(target.host.is_none());
+                    Path { target, tally, token: fastrand::u64(..), address, accepts: u16::MAX, due: now }
                 }
             });
         }
@@ -90,7 +90,7 @@ impl ProbeScheduler {
         let due = self.paths.iter().enumerate().filter(|(_, path)| path.due <= now && self.is_needed(path));
         let index = due.min_by_key(|(_, path)| path.due)?.0;
         let interval = INTERVAL.max(SHARE * self.to_peers().count() as u32);
-        let Path { course, tally, token, address, accepts, due } = &mut self.paths[index];
+        let Path { target, tally, token, address, accepts, due } = &mut self.paths[index];
         let is_in_doubt = self.plan.is_trial && (!tally.is_proven || tally.misses > 0 || tally.symptom.is_some());
         *due = now
             + if is_in_doubt {
@@ -101,22 +101,22 @@ impl ProbeScheduler {
                 interval
             };
         if tally.is_loop && *address != GROUP {
-            *address = course.source;
+            *address = target.source;
         } else if tally.misses > 3 {
             // A policy engine may guard a pod that holds this address. An answer comes from one that is free.
-            let subnet = course.others.get(fastrand::usize(..=course.others.len())).unwrap_or(&course.destination);
+            let subnet = target.others.get(fastrand::usize(..=target.others.len())).unwrap_or(&target.destination);
             let choices = cidr::pod_addresses(*subnet).clamp(1, 256) as usize;
             *address = subnet.hosts().nth_back(fastrand::usize(..choices)).unwrap_or(*address);
         }
         let message = Message { is_answer: false, is_full: tally.send(), accepts: self.plan.accepts, token: *token };
-        let from = ProbeEnd { mac: self.plan.mac, socket: (course.source, FROM_PORT).into() };
+        let from = ProbeEnd { mac: self.plan.mac, socket: (target.source, FROM_PORT).into() };
         let frame =
-            Frame { from, to: ProbeEnd { mac: course.next_hop, socket: (*address, self.plan.port()).into() }, message };
-        let knock = match course.host {
+            Frame { from, to: ProbeEnd { mac: target.next_hop, socket: (*address, self.plan.port()).into() }, message };
+        let knock = match target.host {
             Some(host) if tally.wants_knock() => Some((*token, host)),
             _ => None,
         };
-        Some(NextProbes { frame: frame.encode(self.plan.size(Family::of(course.source), *accepts))?, knock })
+        Some(NextProbes { frame: frame.encode(self.plan.size(Family::of(target.source), *accepts))?, knock })
     }
 
     /// Takes in a frame. Returns the answer to send.
@@ -132,7 +132,7 @@ impl ProbeScheduler {
             let path = self.paths.iter_mut().find(|path| path.token == message.token)?;
             path.tally.answer(message.is_full);
             path.accepts = message.accepts.max(576);
-            path.address = Some(sender).filter(|it| path.course.leads_to(*it)).unwrap_or(path.address);
+            path.address = Some(sender).filter(|it| path.target.leads_to(*it)).unwrap_or(path.address);
             return None;
         }
         let (_, spare) = own.iter().find(|(subnet, _)| subnet.contains(&to.socket.ip()))?;
@@ -159,7 +159,7 @@ impl ProbeScheduler {
         self.has_crossed |= crossed;
         self.has_settled |= crossed || !self.paths.is_empty() && self.paths.iter().all(|path| path.tally.is_known());
         let fault = |path: &Path| {
-            let (peer, family) = (path.course.peer.clone(), path.family().to_string());
+            let (peer, family) = (path.target.peer.clone(), path.family().to_string());
             let size = self.plan.size(path.family(), path.accepts).into();
             Some(PathFault { peer, family, symptom: path.tally.symptom?.to_string(), size })
         };
@@ -181,7 +181,7 @@ mod tests {
     fn node(n: usize, size: usize, mtu: u16, now: Instant) -> ProbeScheduler {
         let subnets = |n: usize| cidr::split(&format!("10.0.{n}.0/24,fd00:0:0:{n}::/64"));
         let own = Vec::from_iter(subnets(n).into_iter().map(|it| (it, spare_address(it, |_| false))));
-        let course = |(step, family): (usize, usize)| ProbeTarget {
+        let target = |(step, family): (usize, usize)| ProbeTarget {
             peer: format!("n{}", (n + step) % size),
             source: own[family].1,
             destination: subnets((n + step) % size)[family],
@@ -189,10 +189,10 @@ mod tests {
             next_hop: [2; 6],
             host: (step > 0).then_some(GROUP),
         };
-        let courses = (0..size.min(5)).flat_map(|step| [(step, 0), (step, 1)]).map(course).collect();
+        let targets = (0..size.min(5)).flat_map(|step| [(step, 0), (step, 1)]).map(target).collect();
         let (mut scheduler, ranges) = (ProbeScheduler::default(), cidr::split("10.0.0.0/16,fd00::/48"));
         scheduler.desired(
-            ProbePlan { mac: [4; 6], own, ranges, sends: [mtu; 2], accepts: mtu, courses, is_trial: false },
+            ProbePlan { mac: [4; 6], own, ranges, sends: [mtu; 2], accepts: mtu, targets, is_trial: false },
             now,
         );
         scheduler

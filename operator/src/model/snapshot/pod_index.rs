@@ -28,7 +28,7 @@ pub struct PodIndex {
 struct Hosted {
     all: Vec<Slot>,
     /// Those of DaemonSets, and the probes.
-    driver: SmallVec<[Slot; 4]>,
+    daemons_and_probes: SmallVec<[Slot; 4]>,
 }
 
 /// The pods of one template.
@@ -40,7 +40,7 @@ pub struct ReplicaCount {
     pub serving: u32,
 }
 
-fn is_installed(pod: &Pod) -> bool {
+fn is_daemon_or_probe(pod: &Pod) -> bool {
     pod.template.is_daemon() || pod.is_probe()
 }
 
@@ -52,8 +52,8 @@ impl Index<Pod> for PodIndex {
         let place = |slots: &[Slot]| slots.partition_point(|other| key_at(*other) < key_at(slot));
         let hosted = self.by_node.entry(pod.node.clone()).or_default();
         hosted.all.insert(place(&hosted.all), slot);
-        if is_installed(pod) {
-            hosted.driver.insert(place(&hosted.driver), slot);
+        if is_daemon_or_probe(pod) {
+            hosted.daemons_and_probes.insert(place(&hosted.daemons_and_probes), slot);
         }
         if !pod.template.host_network {
             let first = || ReplicaCount { template: pod.template.clone(), pods: 0, serving: 0 };
@@ -69,7 +69,7 @@ impl Index<Pod> for PodIndex {
         }
         let Some(hosted) = self.by_node.get_mut(&pod.node) else { return };
         hosted.all.retain(|other| *other != slot);
-        hosted.driver.retain(|other| *other != slot);
+        hosted.daemons_and_probes.retain(|other| *other != slot);
         if hosted.all.is_empty() {
             self.by_node.remove(&pod.node);
         }
@@ -100,8 +100,8 @@ impl Pods {
     }
 
     /// Those of them that are a DaemonSet's or a probe.
-    pub fn drivers(&self, node: &str) -> impl Iterator<Item = KeyedPod<'_>> + use<'_> {
-        self.each(self.index().by_node.get(node).map_or(&[], |hosted| &hosted.driver))
+    pub fn daemons_and_probes(&self, node: &str) -> impl Iterator<Item = KeyedPod<'_>> + use<'_> {
+        self.each(self.index().by_node.get(node).map_or(&[], |hosted| &hosted.daemons_and_probes))
     }
 
     /// Every node's pods, in the order of the nodes' names.
@@ -132,7 +132,7 @@ mod tests {
         assert!(pods.by_node().eq(NODES.into_iter().flat_map(on)));
         for node in NODES {
             assert!(pods.on(node).eq(on(node)));
-            assert!(pods.drivers(node).eq(on(node).filter(|(_, pod)| pod.is_of("DaemonSet"))));
+            assert!(pods.daemons_and_probes(node).eq(on(node).filter(|(_, pod)| pod.is_of("DaemonSet"))));
             assert_eq!(pods.count_on(node), on(node).count());
             assert_eq!(pods.index().by_node.contains_key(node), on(node).count() > 0);
         }
