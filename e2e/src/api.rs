@@ -33,7 +33,8 @@ impl Cluster {
         serde_json::from_str(&json).with_context(|| format!("{path} is not JSON"))
     }
 
-    fn client(&self) -> Result<Client> {
+    /// A client with the administrator's rights. Its requests need a tokio runtime.
+    pub fn client(&self) -> Result<Client> {
         if let Some(client) = self.connection.0.get() {
             return Ok(client.clone());
         }

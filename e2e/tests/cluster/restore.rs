@@ -1,7 +1,16 @@
 //! A restore of etcd.
 
+use std::sync::{Arc, Mutex};
+
+use futures::StreamExt;
+use k8s_openapi::api::core::v1::ConfigMap;
+use kube::api::ListParams;
+use kube::runtime::{WatchStreamExt, watcher};
+use kube::{Api, ResourceExt};
+use podnet::api::Cache;
 use podnet_e2e::*;
 use serde_json::json;
+use tokio::runtime::Runtime;
 
 use crate::common::*;
 
@@ -50,4 +59,37 @@ fn a_restore_cuts_no_pod_off_and_no_subnet_is_given_out_twice() {
         cluster.kubectl(&["get", "nodenetworks", "-o", "jsonpath={..status.restored}"]).is_empty()
     });
     assert_eq!(cluster.call_from_node(3, (fresh.ips[0], TRAFFIC_PORT), 0).unwrap().server, "fresh");
+}
+
+/// The reason that podnet has a watch loop of its own. Once this fails, kube's can take its place.
+#[test]
+#[ignore = "needs root and the local cluster: run `make test`"]
+fn podnets_watch_sees_a_write_after_a_restore_and_kubes_watcher_does_not() {
+    let cluster = Cluster::builder("watcher").nodes(0).pod_cidr(None).controllers("serviceaccount").start();
+    let create = |name: &str| cluster.kubectl(&["create", "configmap", "-n", "kube-system", name]);
+    cluster.back_up_etcd();
+    (0..30).for_each(|n| drop(create(&format!("lost-{n}"))));
+
+    let (runtime, api) =
+        (Runtime::new().unwrap(), Api::<ConfigMap>::namespaced(cluster.client().unwrap(), "kube-system"));
+    let (ours, theirs) = (Arc::new(Cache::default()), Arc::new(Mutex::new(Vec::new())));
+    runtime.spawn(ours.clone().follow(api.clone(), ListParams::default()));
+    let (mut events, names) = (watcher(api, Default::default()).applied_objects().boxed(), theirs.clone());
+    runtime.spawn(async move {
+        while let Some(event) = events.next().await {
+            match event {
+                Ok(map) => names.lock().unwrap().push(map.name_any()),
+                Err(_) => tokio::time::sleep(secs(1)).await,
+            }
+        }
+    });
+    let we_see = |name: &str| ours.lock().maps.get(&format!("kube-system/{name}")).is_some();
+    let they_see = |name: &str| theirs.lock().unwrap().iter().any(|seen| seen == name);
+    wait_until("both to list", secs(30), || we_see("lost-29") && they_see("lost-29"));
+
+    cluster.restore_etcd();
+    wait_for("the API server", secs(60), || cluster.try_get("/api/v1/namespaces/kube-system"));
+    create("after");
+    wait_until("podnet's watch to catch up", secs(30), || we_see("after") && !we_see("lost-29"));
+    holds_for("kube's watcher to stay silent", secs(20), || !they_see("after"));
 }

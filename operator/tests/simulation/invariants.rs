@@ -222,9 +222,9 @@ impl World {
         for new in
             subnets.iter().filter(|it| it.state == SubnetState::Active && before.iter().all(|had| had.cidr != it.cidr))
         {
-            let replica_count =
+            let is_sibling =
                 |it: &&Subnet| it.state == SubnetState::Active && it.cidr.addr().is_ipv4() == new.cidr.addr().is_ipv4();
-            let is_grown = subnets.iter().filter(replica_count).count() > 1 && !before.is_empty();
+            let is_grown = subnets.iter().filter(is_sibling).count() > 1 && !before.is_empty();
             if is_grown && !self.ledger.before_restore.get(node).is_some_and(|had| had.contains(&new.cidr)) {
                 let pods = self.operator.snapshot.pods.values().filter(|pod| pod.node == node).count();
                 assert!(new.cidr.prefix_len() == 29 || pods > 100, "{node} gets {} though it has room", new.cidr);
@@ -236,8 +236,23 @@ impl World {
             if is_grown || before.is_empty() && subnets.len() > 1 && running.is_some_and(is_wider) {
                 self.ledger.extras.insert(new.cidr);
             }
-            let is_joining = before.is_empty() || !is_forward && before.iter().filter(replica_count).count() == 0;
+            let is_joining = before.is_empty() || !is_forward && before.iter().filter(is_sibling).count() == 0;
             self.ledger.immediate.extend((is_grown || is_joining).then_some(new.cidr));
+        }
+        // Among several ranges, a subnet that has served and fits the origin outlasts a rollback.
+        if let Some(Migration { from, to, .. }) = self.ledger.state.as_ref().and_then(State::running)
+            && (from.has_several_ranges() || to.has_several_ranges())
+        {
+            for (place, subnet) in subnets.iter().enumerate() {
+                let is_earlier =
+                    |it: &Subnet| from.fits(it.cidr) && it.cidr.addr().is_ipv4() == subnet.cidr.addr().is_ipv4();
+                if subnet.state == SubnetState::Active
+                    && from.fits(subnet.cidr)
+                    && subnets[..place].iter().any(is_earlier)
+                {
+                    self.ledger.extras.insert(subnet.cidr);
+                }
+            }
         }
         for freed in before.iter().map(|it| it.cidr).filter(|cidr| subnets.iter().all(|it| it.cidr != *cidr)) {
             let reissued = self.ledger.subnets().any(|(holder, subnet)| holder != node && overlaps(subnet, freed));
@@ -264,7 +279,7 @@ impl World {
         let before: Vec<(String, IpNet)> = ledger.subnets().map(|(node, subnet)| (node.clone(), subnet)).collect();
         ledger.shards.insert(index, shard.clone());
         if let Some(lost) = ledger.shards.get_mut(&LOST_SHARDS) {
-            lost.retain(|node, _| !shard.contains_key(node));
+            lost.retain(|node, _| !shard.contains_key(node) && self.hosts.contains_key(node));
         }
         let after: Vec<(String, IpNet)> = ledger.subnets().map(|(node, subnet)| (node.clone(), subnet)).collect();
         for (node, subnet) in after.iter().filter(|entry| !before.contains(entry)) {

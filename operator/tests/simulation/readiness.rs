@@ -85,7 +85,7 @@ impl World {
                 firsts.len() == 1 || firsts.is_empty() && !extras.is_empty()
             })
         };
-        let context = [
+        let promises = [
             (config.status.applied.as_ref() == Some(&wanted), "the status does not show the spec as applied"),
             (self.api.state().is_some(), "the state is not stored"),
             (self.api.daemon_sets.get(&names::key(names::RESIZER)).is_none(), "the resizer is left over"),
@@ -101,6 +101,6 @@ impl World {
             (self.api.pods.iter().all(|(_, pod)| pod.ready && !pod.is_probe()), "a pod is unready or left over"),
             (!misses(&self.controllers.proxy_range, &wanted.cidrs), "kube-proxy has the wrong range"),
         ];
-        self.pending(&self.user.spec).or(context.iter().find(|(holds, _)| !holds).map(|(_, what)| what.to_string()))
+        self.pending(&self.user.spec).or(promises.iter().find(|(holds, _)| !holds).map(|(_, what)| what.to_string()))
     }
 }

@@ -172,10 +172,11 @@ impl World {
         // The operator can go only by what it has seen.
         let (pass, memory) = (&self.ledger.pass, &self.operator.snapshot.memory);
         let was_up = pass.pods.iter().any(|seen| seen.uid == pod.uid && seen.ready) && !memory.is_withdrawn(key);
-        if !is_serving(pod) || !was_up {
+        if !was_up {
             return;
         }
-        let is_informed = self.ledger.last_outage <= pass.pods_seen;
+        // A pod that has failed since is no loss, but the operator counts it as the workload's first.
+        let is_informed = is_serving(pod) && self.ledger.last_outage <= pass.pods_seen;
         // With one open node there is nowhere to keep a replica, and the user accepts Downtime.
         let is_open =
             |node: &&Node| node.taints.iter().all(|it| it.effect != "NoSchedule" || it.key.contains("podnet"));
@@ -206,7 +207,9 @@ impl World {
         if is_checked(workload) {
             let floor = workload.replicas.saturating_sub(workload.allowance).min(had.saturating_sub(1));
             assert!(ready > floor, "{} drops below its allowance, to {}", workload.object, ready - 1);
-            let has_come_back = own().any(|pod| pod.ready && !taken.first.contains(&pod.uid));
+            // This very pass may have taken the successor, too.
+            let seen = pass.pods.iter().filter(|it| it.template == pod.template);
+            let has_come_back = own().chain(seen).any(|pod| pod.ready && !taken.first.contains(&pod.uid));
             assert!(has_come_back || ready >= had, "{} loses a second pod before the first is back", workload.object);
         }
         let what = if ready < workload.replicas { "second-pod" } else { "first-pod" };
