@@ -53,7 +53,13 @@ impl Cluster {
             Fault::TunnelIn => self.filter(node, "input", TUNNELS),
             Fault::TunnelOut => self.filter(node, "output", TUNNELS),
             Fault::TunnelBoth => drop(self.on_node(node, &(chain("input", TUNNELS) + &chain("output", TUNNELS)))),
-            Fault::SmallMtu => drop(self.on_lan(&format!("ip link set node{node} mtu 1400"))),
+            Fault::SmallMtu => {
+                // The node's connection to the API server has to find the smaller size, or no agent reports the fault.
+                for end in [1, node] {
+                    self.on_node(end, "sysctl -qw net.ipv4.tcp_mtu_probing=1");
+                }
+                self.on_lan(&format!("ip link set node{node} mtu 1400"));
+            }
             Fault::Forwarding => self.filter(node, "forward", "ct state new drop"),
         }
     }

@@ -10,7 +10,7 @@ use kube::api::{Patch, PatchParams};
 use kube::runtime::{WatchStreamExt, watcher};
 use kube::{Api, Client, ResourceExt};
 use podnet::model::common::sealed::digest;
-use podnet::model::{Part, Table};
+use podnet::model::{AGENT_PROTOCOL, Part, Table};
 use podnet_crds::{NodeNetwork, Subnet, SubnetState};
 use podnet_e2e::{AuditTail, Cluster, secs, wait_for};
 use serde_json::{Value, json};
@@ -223,8 +223,10 @@ impl Shared {
 
 async fn report(api: Api<NodeNetwork>, node: String, said: (i64, String)) -> Option<(String, (i64, String))> {
     let agent = uid(&format!("podnet-agent-{node}"));
-    let status =
-        json!({"observedGeneration": said.0, "checkpoint": said.1, "agentUID": agent, "ready": true, "mtu": 1450});
+    let status = json!({
+        "observedGeneration": said.0, "checkpoint": said.1, "agentUID": agent, "ready": true, "mtu": 1450,
+        "capabilities": [AGENT_PROTOCOL], "paths": {"crossed": true, "settled": true},
+    });
     api.patch_status(&node, &PatchParams::default(), &Patch::Merge(json!({"status": status}))).await.ok()?;
     Some((node, said))
 }

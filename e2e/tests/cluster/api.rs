@@ -8,9 +8,7 @@ use crate::common::*;
 #[test]
 #[ignore = "needs root and the local cluster: run `make test`"]
 fn bad_input_is_refused_with_the_cause_and_the_fix() {
-    let cluster = Cluster::builder("api").nodes(0).start();
-    cluster.apply(&cluster.podnet(&["crds"]).stdout);
-    cluster.wait_crds();
+    let cluster = shared_control_plane();
     let refusal = |manifest: &str| format!("{:#}", cluster.try_apply(manifest).expect_err(manifest));
 
     let cases: Vec<(Value, Vec<String>)> =
@@ -47,6 +45,7 @@ fn bad_input_is_refused_with_the_cause_and_the_fix() {
         cluster.try_kubectl(&["explain", "networkconfig.spec.podNetwork"])
     });
     assert_mentions(&explained, &["several of an IP family"]);
+    cluster.kubectl(&["delete", "networkconfig", "cluster"]);
 }
 
 #[test]

@@ -1,5 +1,7 @@
 //! Steps that several tests share.
 
+use std::sync::{LazyLock, Mutex, MutexGuard, PoisonError};
+
 use ipnet::IpNet;
 use podnet_e2e::*;
 use serde_json::{Value, json};
@@ -358,4 +360,16 @@ pub fn let_view_read_workflows(cluster: &Cluster) {
         "rules": [{"apiGroups": ["example.com"], "resources": ["workflows"], "verbs": ["get", "list", "watch"]}],
     });
     cluster.apply(&role.to_string());
+}
+
+/// A control plane with podnet's CRDs, for one test at a time, which leaves it as it was. It ends with this process.
+pub fn shared_control_plane() -> MutexGuard<'static, Cluster> {
+    static CLUSTER: LazyLock<Mutex<Cluster>> = LazyLock::new(|| {
+        let cluster = Cluster::builder("shared").nodes(0).start();
+        cluster.apply(&cluster.podnet(&["crds"]).stdout);
+        cluster.wait_crds();
+        Mutex::new(cluster)
+    });
+    take_turn(0);
+    CLUSTER.lock().unwrap_or_else(PoisonError::into_inner)
 }

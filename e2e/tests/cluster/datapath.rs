@@ -131,7 +131,7 @@ fn drift_is_repaired_and_the_traffic_check_sees_a_missing_route() {
             "-l",
             "app.kubernetes.io/part-of=podnet",
             "-o",
-            "jsonpath={..data}",
+            "jsonpath={..data.content}{..data.states}",
         ]);
         let pods = cluster.try_kubectl(&["get", "ds", "-n", "kube-system", "podnet-agent", "-o", "jsonpath={.spec}"]);
         (maps, pods.ok(), cluster.subnets())

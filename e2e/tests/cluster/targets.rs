@@ -109,9 +109,7 @@ fn a_server_that_admits_only_the_old_range_halts_the_move_with_no_call_lost() {
 #[test]
 #[ignore = "needs root and the local cluster: run `make test`"]
 fn the_api_server_and_the_command_line_refuse_the_same_targets_with_the_field_named() {
-    let cluster = Cluster::builder("bad-targets").nodes(0).start();
-    cluster.apply(&cluster.podnet(&["crds"]).stdout);
-    cluster.wait_crds();
+    let cluster = shared_control_plane();
     let verdicts = |targets: Value| {
         let file = cluster
             .write_file("config.json", config_manifest(&with(spec(&[OLD]), json!({"checks": {"targets": targets}}))));

@@ -70,7 +70,7 @@ const PLANTED: &str = "for table in filter nat mangle raw; do
 #[test]
 #[ignore = "needs root and the local cluster: run `make test`"]
 fn the_supervisor_removes_an_addons_chains_from_every_table_and_no_others() {
-    let cluster = Cluster::builder("chains").nodes(0).start();
+    let cluster = shared_control_plane();
     let saved = cluster.on_lan(&format!("{PLANTED}\niptables-save"));
     let removals = ::podnet::host::removals(&saved, &["ADDON"], &[]).concat();
     let left = cluster.on_lan(&format!("echo '{removals}' | iptables-restore --noflush; iptables-save"));

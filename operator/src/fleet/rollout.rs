@@ -4,10 +4,10 @@ use podnet_crds::Rollout;
 
 use super::replacements::choose;
 use super::{Fleet, Member, is_agent};
-use crate::manifests::selects;
+use crate::manifests::{selects, supervisor_image};
 use crate::model::{
-    Action, Cluster, ObjectRef, Obstacle, Presence, Progress, Reason, Snapshot, Standing, State, Template, Workload,
-    runs_policy_engine, speaks_protocol,
+    Action, Cluster, DaemonSet, ObjectRef, Obstacle, Presence, Progress, Reason, Snapshot, Standing, State, Template,
+    Workload, runs_policy_engine, speaks_protocol,
 };
 use crate::names;
 
@@ -51,9 +51,12 @@ pub fn step(
 
     let mut refusal = None;
     let mut are_all_observed = true;
+    let mut are_agents_first = false;
     for workload in &fleet.workloads {
         let live = snapshot.daemon_set(workload.name);
-        if is_applied(snapshot, workload) {
+        if live.is_some_and(|set| awaits_supervisor(fleet, set)) {
+            are_agents_first = true;
+        } else if is_applied(snapshot, workload) {
             are_all_observed &= live.is_some_and(|set| set.observed);
         } else {
             are_all_observed = false;
@@ -64,7 +67,8 @@ pub fn step(
     }
     if are_all_observed && !pace.paused && fleet.tracker.is_none() {
         for member in choose(cluster, fleet, &pace) {
-            actions.extend(member.outdated.iter().copied().map(Action::restart));
+            let pods = member.outdated.iter().filter(|pod| !are_agents_first || is_agent(pod));
+            actions.extend(pods.copied().map(Action::restart));
         }
     }
 
@@ -75,6 +79,13 @@ pub fn step(
         return Reason::RollingOut.working("removing a DaemonSet that no node needs any more");
     }
     assess(cluster, fleet, &pace, is_held, state)
+}
+
+/// Whether an addon runs without a supervisor, and no agent has shown yet that the stored image has one.
+fn awaits_supervisor(fleet: &Fleet, set: &DaemonSet) -> bool {
+    set.managed
+        && set.pod.as_ref().is_some_and(|pod| supervisor_image(pod).is_none())
+        && !fleet.members.iter().any(|member| member.has_current_agent)
 }
 
 /// Whether a DaemonSet is as podnet's last apply of this very workload left it.

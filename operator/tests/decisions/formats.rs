@@ -180,3 +180,17 @@ fn an_addons_orders() {
     std::fs::write(directory.path().join("cleaned"), "").unwrap();
     assert_eq!((file.clean("10.32.0.0/12").unwrap(), file.present()), (true, None));
 }
+
+/// Another revision would restart the network's pods in an upgrade.
+#[test]
+fn the_revisions_of_the_addons() {
+    for (addon, revision) in [
+        (json!({"type": "Weave"}), "04edfca5c2"),
+        (json!({"type": "Flannel"}), "6dd533967c"),
+        (json!({"type": "Builtin", "builtin": {"networkPolicy": true}}), "8c1bcc77ab"),
+    ] {
+        let spec = serde_json::from_value(json!({"podNetwork": {"cidrs": [OLD]}, "addon": addon})).unwrap();
+        let template = podnet::addons::template(&spec, &Default::default());
+        assert_eq!(podnet::addons::workloads(&template, &[])[1].revision, revision, "{addon}");
+    }
+}

@@ -135,3 +135,11 @@ fn without_a_status_the_spec_is_offered_only_if_the_nodes_agree() {
     assert!(world.clone().range(NEW).asks().contains("RANGE"));
     assert_eq!(world.declare().reason(), "NetworkReady");
 }
+
+#[test]
+fn a_state_without_a_copy_is_written_again_in_the_present_format() {
+    let mut world = World::ready(1);
+    let state = world.state.take().unwrap();
+    world.put(STATE_MAP, json!({"data": state.encode()}));
+    assert_eq!(world.snapshot().maps_without(&state), ["podnet-state", "podnet-state-copy"]);
+}

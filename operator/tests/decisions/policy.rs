@@ -18,7 +18,7 @@ impl World {
     }
 
     /// The DaemonSet of this name that the next pass applies.
-    fn applies(&mut self, name: &str) -> Option<Value> {
+    pub fn applies(&mut self, name: &str) -> Option<Value> {
         self.decide().actions.into_iter().find_map(|action| match action {
             Action::ApplyAddon { mut workload, .. } if workload.name == name => workload.manifests.pop(),
             _ => None,

@@ -360,3 +360,20 @@ fn lost_settings_come_from_the_spec_though_it_names_another_addon() {
     world.range(NEW).spec(json!({"addon": {"type": "Builtin"}})).settle();
     assert!(world.objects.contains_key(DAEMON_SET));
 }
+
+#[test]
+fn pods_without_a_supervisor_are_replaced_only_once_an_agent_has_shown_that_the_image_has_one() {
+    let mut world = World::adopted(2, json!({}));
+    let labels = json!({"labels": {"podnet.dev/revision": "first"}});
+    let pod = json!({"metadata": labels, "spec": {"initContainers": null}});
+    world.put(DAEMON_SET, json!({"metadata": {"generation": 2}, "spec": {"template": pod}}));
+    for n in 1..=2 {
+        world.put(&format!("Pod/kube-system/weave-net-{n}"), json!({"metadata": labels}));
+        world.put(&format!("NodeNetwork/n{n}"), json!({"status": {"capabilities": null}}));
+    }
+    assert_eq!((world.applies("weave-net"), world.disrupted()), (None, Vec::new()));
+    assert_eq!(world.clone().agent(1, "old", true).agent(2, "old", true).disrupted(), ["podnet-agent-1"]);
+    world.subnets(1, &[]).put(DAEMON_SET, json!({"metadata": {"generation": 1}})).memory.applied.remove("weave-net");
+    world.settle();
+    assert_eq!(world.disrupted(), ["weave-net-1"]);
+}

@@ -60,6 +60,7 @@ pub async fn run(args: Args, client: Client) -> anyhow::Result<()> {
             (effect, " Install another addon, then restart the pods.")
         }
     };
+    known_state(&teardown, &snapshot)?;
     if !args.yes {
         confirm(&effect)?;
     }
@@ -69,9 +70,7 @@ pub async fn run(args: Args, client: Client) -> anyhow::Result<()> {
     await_no_leader(&teardown).await?;
     // The operator went on working while the question was open.
     let snapshot = read(&mut teardown).await?;
-    let state = snapshot.state().or(unfinished(&snapshot));
-    let can_clean = state.is_some() || teardown.hosts == teardown.away;
-    ensure!(can_clean, "the podnet-state ConfigMap is gone: install the chart again, then repeat this");
+    let state = known_state(&teardown, &snapshot)?;
     restore_kube_proxy(&teardown, &snapshot).await?;
     // A pod cannot be torn down once its node has no CNI config.
     for probe in [names::CONTROL_PROBE, names::CANARY_PROBE] {
@@ -116,6 +115,17 @@ pub async fn run(args: Args, client: Client) -> anyhow::Result<()> {
         some_of(uncleaned)
     );
     print(&format!("podnet is gone. If Helm installed it, finish with `helm uninstall`.{afterwards}\n"))
+}
+
+/// The state that says what to take off the hosts. It may be missing only if there is no host to clean.
+fn known_state<'a>(teardown: &Teardown, snapshot: &'a Snapshot) -> anyhow::Result<Option<&'a State>> {
+    let state = snapshot.state().or(unfinished(snapshot));
+    ensure!(
+        state.is_some() || teardown.hosts == teardown.away,
+        "the podnet-state ConfigMap is gone: with the chart installed, run the command that `podnet status` names for \
+         StateLost, then repeat this"
+    );
+    Ok(state)
 }
 
 /// The state that an earlier run kept, for the hosts that it could not clean.

@@ -95,8 +95,12 @@ impl Snapshot {
         self.memory.state.as_ref()
     }
 
-    /// The state's ConfigMaps that do not hold this very state.
+    /// The state's ConfigMaps that have to be written for both to hold this very state.
     pub fn maps_without(&self, state: &State) -> Vec<&'static str> {
+        // A state without a copy may be of an earlier format, which an earlier operator would go on acting on.
+        if self.stored(names::STATE_COPY_MAP).is_none() {
+            return names::STATE_MAPS.to_vec();
+        }
         let holds_it = |name: &str| matches!(self.stored(name), Some(Stored::Whole(stored)) if **stored == *state);
         names::STATE_MAPS.into_iter().filter(|name| !holds_it(name)).collect()
     }
