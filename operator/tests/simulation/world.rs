@@ -98,7 +98,7 @@ impl World {
             story,
             saved_node: None,
             backup: None,
-            shard_size: if seed / 32 % 2 == 0 { ShardSize::default() } else { ShardSize(2) },
+            shard_size: if (seed / 32).is_multiple_of(2) { ShardSize::default() } else { ShardSize(2) },
             random,
             second: 0,
             api: Api::default(),
