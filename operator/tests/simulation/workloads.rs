@@ -38,9 +38,9 @@ pub struct Replicated {
 #[derive(Clone)]
 struct Taken {
     leg: (Time, Direction),
-    /// How many ready pods it had before the first went.
-    had: u32,
-    /// The pods that it had then.
+    /// How many ready pods it had before the first of those went.
+    had: Option<u32>,
+    /// The pods that it had when podnet first took one, ready or not.
     first: Vec<Uid>,
 }
 
@@ -173,6 +173,13 @@ impl World {
         let (pass, memory) = (&self.ledger.pass, &self.operator.snapshot.memory);
         let was_up = pass.pods.iter().any(|seen| seen.uid == pod.uid && seen.ready) && !memory.is_withdrawn(key);
         if !was_up {
+            let own = self.api.pods.iter().filter(|(_, it)| Arc::ptr_eq(&it.template, &pod.template));
+            let first = own.map(|(_, it)| it.uid.clone()).collect();
+            if let Some(workload) =
+                self.controllers.workloads.iter_mut().find(|it| Arc::ptr_eq(&it.template, &pod.template))
+            {
+                workload.taken.get_or_insert(Taken { leg, had: None, first });
+            }
             return;
         }
         // A pod that has failed since is no loss, but the operator counts it as the workload's first.
@@ -197,13 +204,11 @@ impl World {
         let ready = own().filter(|pod| is_serving(pod)).count() as u32;
         let seen_ready = pass.pods.iter().filter(|it| it.template == pod.template && is_serving(it)).count() as u32;
         let (had, first) = (ready.min(seen_ready), own().map(|pod| pod.uid.clone()).collect());
-        let taken = match workload.taken.clone() {
-            Some(taken) => taken,
-            None => Taken { leg, had, first },
-        };
+        let mut taken = workload.taken.clone().unwrap_or(Taken { leg, had: None, first });
+        let had = *taken.had.get_or_insert(had);
         // A rollback does not count the pods that fail where they have moved to.
         let failing = own().filter(|pod| !pod.ready && leg.1 == Direction::Rollback).count() as u32;
-        let had = taken.had.min(workload.replicas - failing.min(workload.replicas));
+        let had = had.min(workload.replicas - failing.min(workload.replicas));
         if is_checked(workload) {
             let floor = workload.replicas.saturating_sub(workload.allowance).min(had.saturating_sub(1));
             assert!(ready > floor, "{} drops below its allowance, to {}", workload.object, ready - 1);
@@ -225,6 +230,10 @@ impl World {
             || self.ledger.pass.pods.iter().filter(|pod| pod.template == workload.template && pod.deletion.is_none());
         let is_broken = |pod: &&Pod| pod.cannot_start() && !taken.first.contains(&pod.uid);
         let (all, broken) = (seen().count() as u32, seen().filter(is_broken).count() as u32);
-        assert!(broken == 0 || all - broken >= taken.had, "a pod goes though {} has not come back", workload.object);
+        assert!(
+            broken == 0 || Some(all - broken) >= taken.had,
+            "a pod goes though {} has not come back",
+            workload.object
+        );
     }
 }
