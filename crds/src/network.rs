@@ -98,7 +98,9 @@ impl Network {
             if let Some(other) = network.cidrs.iter().find(|other| cidr::overlaps(**other, range)) {
                 return Err(SpecError::Overlap(*other, range));
             }
-            if let Some(other) = network.range(family).filter(|_| network.addon != AddonType::Builtin) {
+            if network.addon != AddonType::Builtin
+                && let Some(other) = network.range(family)
+            {
                 return Err(SpecError::SameFamily(other, range));
             }
             let given = if family == Family::V4 { pods.node_mask_size_ipv4 } else { pods.node_mask_size_ipv6 };
@@ -112,8 +114,8 @@ impl Network {
             if spec.addon.kind == AddonType::Weave && family == Family::V6 {
                 return Err(SpecError::WeaveFamily);
             }
-            network
-                .add(range, Some(mask).filter(|_| !matches!(spec.addon.kind, AddonType::Weave | AddonType::External)));
+            let has_mask = !matches!(spec.addon.kind, AddonType::Weave | AddonType::External);
+            network.add(range, has_mask.then_some(mask));
         }
         if network.cidrs.is_empty() { Err(SpecError::Empty) } else { Ok(network) }
     }

@@ -34,7 +34,7 @@ pub struct NetworkConfigStatus {
     pub nodes: Option<NodeCounts>,
     /// What the checks found, worst first.
     #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub findings: Vec<Finding>,
+    pub findings: Vec<FindingStatus>,
     /// How many more findings there are. `podnet plan` lists all.
     #[serde(skip_serializing_if = "is_zero")]
     pub findings_omitted: u32,
@@ -126,7 +126,7 @@ pub struct NodeCounts {
     pub excluded: u32,
     /// The nodes that are not ready, faults first.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub not_ready: Vec<Obstacle>,
+    pub not_ready: Vec<ObstacleStatus>,
     /// How many more nodes are not ready. `podnet status` lists all.
     #[serde(default, skip_serializing_if = "is_zero")]
     pub not_ready_omitted: u32,
@@ -134,7 +134,7 @@ pub struct NodeCounts {
 
 /// Something that is waited for.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-pub struct Obstacle {
+pub struct ObstacleStatus {
     /// The object, as Kind/name or Kind/namespace/name.
     pub object: String,
     /// The cause, as a stable word for tools.
@@ -143,7 +143,7 @@ pub struct Obstacle {
     pub message: String,
 }
 
-impl std::fmt::Display for Obstacle {
+impl std::fmt::Display for ObstacleStatus {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         write!(f, "{} ({}): {}", self.object, self.reason, self.message)
     }
@@ -151,7 +151,7 @@ impl std::fmt::Display for Obstacle {
 
 /// The result of one check.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-pub struct Finding {
+pub struct FindingStatus {
     /// What was found, as a stable word. This is what acceptedRisks takes.
     pub code: String,
     /// An Error blocks. A Risk blocks until accepted. A Note informs.
@@ -195,7 +195,7 @@ pub struct MigrationStatus {
     pub waves: Vec<WaveStatus>,
     /// What the current phase waits for.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub blockers: Vec<Obstacle>,
+    pub blockers: Vec<ObstacleStatus>,
     /// How many more blockers there are.
     #[serde(default, skip_serializing_if = "is_zero")]
     pub blockers_omitted: u32,

@@ -17,7 +17,7 @@ use crate::model::{
 use crate::plan::Preflight;
 
 /// One addon: its parts, each behind a small trait.
-pub struct Addon {
+pub struct AddonParts {
     pub kind: AddonType,
     /// The DaemonSet that runs it.
     pub daemon_set: Option<&'static str>,
@@ -39,7 +39,7 @@ pub struct Addon {
     pub driver: Option<&'static dyn crate::host::HostDriver>,
 }
 
-impl Addon {
+impl AddonParts {
     /// One with findings and no other part.
     pub const fn new(kind: AddonType, preflight: &'static dyn Preflight) -> Self {
         Self {

@@ -4,7 +4,7 @@ use podnet_crds::AddonType;
 use serde_json::Value;
 
 use super::others::{OTHERS, SETTINGS, embedded};
-use super::{Addon, Program, ProgramContainer};
+use super::{AddonParts, Program, ProgramContainer};
 use crate::manifests::is_live;
 use crate::model::{Data, ObjectRef, Running, Snapshot};
 
@@ -12,7 +12,7 @@ use crate::model::{Data, ObjectRef, Running, Snapshot};
 pub type Programs = Vec<(Option<AddonType>, &'static Program)>;
 
 /// The programs of some addons, and all others.
-pub fn programs(addons: impl Iterator<Item = &'static Addon>) -> Programs {
+pub fn programs(addons: impl Iterator<Item = &'static AddonParts>) -> Programs {
     let own = addons.flat_map(|addon| addon.programs.iter().map(|program| (Some(addon.kind), program)));
     own.chain(OTHERS.iter().map(|program| (None, program))).collect()
 }

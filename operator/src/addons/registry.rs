@@ -6,7 +6,7 @@ use ipnet::IpNet;
 use podnet_crds::{AddonType, NetworkConfigSpec};
 use serde_json::Value;
 
-use super::{Addon, Manifests, builtin, calico, census, external, flannel, weave};
+use super::{AddonParts, Manifests, builtin, calico, census, external, flannel, weave};
 use crate::api::Visitor;
 use crate::fleet::{DesiredNetwork, Fleet, paths, unmanaged_addons};
 use crate::manifests::{AddonDir, agent_workload, cleanup_daemon_set};
@@ -22,14 +22,14 @@ pub use calico::writes::write_pool;
 pub use flannel::writes::{recreate as recreate_node, rehearse as rehearse_recreation};
 
 /// Every addon, in the order in which a cluster is searched for them.
-pub fn all() -> impl Iterator<Item = &'static Addon> {
+pub fn all() -> impl Iterator<Item = &'static AddonParts> {
     [AddonType::Flannel, AddonType::Weave, AddonType::Calico, AddonType::External, AddonType::Builtin]
         .into_iter()
         .map(of)
 }
 
 /// The addon of one type.
-pub fn of(kind: AddonType) -> &'static Addon {
+pub fn of(kind: AddonType) -> &'static AddonParts {
     match kind {
         AddonType::Builtin => &builtin::ADDON,
         AddonType::Weave => &weave::ADDON,

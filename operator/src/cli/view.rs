@@ -7,7 +7,7 @@ use k8s_openapi::api::apps::v1::DaemonSet;
 use k8s_openapi::api::core::v1::{ConfigMap, Node, Pod};
 use kube::Client;
 use kube::api::ListParams;
-use podnet_crds::{Finding, Obstacle, Phase, Subnet};
+use podnet_crds::{FindingStatus, ObstacleStatus, Phase, Subnet};
 use serde::Serialize;
 
 use crate::addons;
@@ -92,7 +92,7 @@ pub fn rows(snapshot: &Snapshot) -> Option<Vec<Row>> {
         let member = fleet.get(name);
         let cause = member.and_then(|member| member.not_ready()).map(|cause| {
             let is_unserved = cause.reason == Reason::NoSubnet;
-            let cause = podnet_crds::Obstacle::from(cause);
+            let cause = podnet_crds::ObstacleStatus::from(cause);
             known.iter().find(|it| is_unserved && it.object == cause.object).cloned().unwrap_or(cause)
         });
         let ready = member.is_some() && cause.is_none();
@@ -152,7 +152,7 @@ pub fn section(heading: &str, lines: impl IntoIterator<Item = String>, omitted: 
 }
 
 /// One finding, on two lines.
-pub fn finding(finding: &Finding) -> String {
+pub fn finding(finding: &FindingStatus) -> String {
     format!("{:<5} {} {}\n        {}", format!("{:?}", finding.severity), finding.code, finding.object, finding.message)
 }
 
@@ -160,6 +160,6 @@ pub fn finding(finding: &Finding) -> String {
 pub fn blockers(config: &Config) -> String {
     let migration = config.status.migration.iter();
     migration
-        .map(|it| section("Waiting for", it.blockers.iter().map(Obstacle::to_string), it.blockers_omitted))
+        .map(|it| section("Waiting for", it.blockers.iter().map(ObstacleStatus::to_string), it.blockers_omitted))
         .collect()
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::bail;
 use kube::Client;
 use kube::api::ListParams;
-use podnet_crds::Obstacle;
+use podnet_crds::ObstacleStatus;
 
 use super::output::{Exit, print};
 use super::view;
@@ -75,7 +75,7 @@ fn network(snapshot: &Snapshot) -> Result<String, String> {
         Some(config) => {
             let nodes = config.status.nodes.iter();
             let nodes = nodes.map(|it| {
-                view::section("Not ready", it.not_ready.iter().map(Obstacle::to_string), it.not_ready_omitted)
+                view::section("Not ready", it.not_ready.iter().map(ObstacleStatus::to_string), it.not_ready_omitted)
             });
             Err(format!("{headline}\n{}{}", nodes.collect::<String>(), view::blockers(config)))
         }

@@ -2,7 +2,7 @@
 
 use podnet_crds::{Network, NetworkConfigSpec};
 
-use crate::addons::{self, Addon, Found};
+use crate::addons::{self, AddonParts, Found};
 use crate::manifests::{is_confined, named_secrets, selects, wider_placement};
 use crate::model::{Cluster, Finding, Install, Reason, Settings, Snapshot, State, Template, UnmanagedAddon};
 use crate::names;
@@ -21,8 +21,8 @@ fn is_waiting(snapshot: &Snapshot, template: &Template, unmanaged: &UnmanagedAdd
 }
 
 /// The addon that runs already: the one that the spec names, or else another.
-fn running_addon(snapshot: &Snapshot, named: &Addon, state: &State) -> Option<Found> {
-    let find = |addon: &Addon| addon.setup.find(snapshot, &state.applied.cidrs, &state.settings);
+fn running_addon(snapshot: &Snapshot, named: &AddonParts, state: &State) -> Option<Found> {
+    let find = |addon: &AddonParts| addon.setup.find(snapshot, &state.applied.cidrs, &state.settings);
     // A tracked addon that the spec does not name may be there only to enforce policy.
     let others = || addons::all().filter(|addon| !addon.kind.is_unmanaged());
     // An unmanaged addon that waits is where the cluster is going, if another addon runs now.

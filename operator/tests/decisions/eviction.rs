@@ -191,7 +191,7 @@ pub fn answer(world: &mut World, fails: impl Fn(&Check, bool) -> bool) -> Networ
 
 fn is_inconclusive(status: &NetworkConfigStatus) -> bool {
     let is_note =
-        |it: &podnet_crds::Finding| it.code == "CheckInconclusive" && it.severity == podnet_crds::Severity::Note;
+        |it: &podnet_crds::FindingStatus| it.code == "CheckInconclusive" && it.severity == podnet_crds::Severity::Note;
     status.findings.iter().any(is_note) && !status.is("Stalled")
 }
 

@@ -5,14 +5,14 @@ use podnet::addons;
 use podnet::model::Cluster;
 use podnet::model::common::sealed::seal;
 use podnet_crds::Severity::{self, Error, Note, Risk};
-use podnet_crds::{Finding, Phase};
+use podnet_crds::{FindingStatus, Phase};
 use serde_json::{Value, json};
 
 const CONFIG: &str = "NetworkConfig/cluster";
 const WEB: &str = "Deployment/default/web";
 
 impl World {
-    fn findings(&mut self, code: &str) -> Vec<Finding> {
+    fn findings(&mut self, code: &str) -> Vec<FindingStatus> {
         self.clone().status().findings.into_iter().filter(|finding| finding.code == code).collect()
     }
 
@@ -383,7 +383,8 @@ fn a_kind_that_cannot_be_listed_is_unknown_and_stops_the_operator() {
         &world.typed_spec(),
         podnet::plan::Change::new(network(OLD), network(NEW), &world.typed_spec()),
     );
-    let unknown = proposal.findings.into_iter().map(Finding::from).find(|finding| finding.code == "Unknown").unwrap();
+    let unknown =
+        proposal.findings.into_iter().map(FindingStatus::from).find(|finding| finding.code == "Unknown").unwrap();
     assert_eq!((unknown.severity, unknown.object.as_str()), (Note, "NetworkPolicy"));
     assert!(unknown.message.contains("grant list"));
     assert_eq!(world.decide().status, None);

@@ -9,7 +9,7 @@ mod widened;
 
 use podnet_crds::{AddonType, NetworkConfigSpec};
 
-use super::{Addon, Setup, remove_unused};
+use super::{AddonParts, Setup, remove_unused};
 use crate::fleet::Fleet;
 use crate::manifests::resizer_workload;
 use crate::model::{Action, Cluster, Settings, Snapshot, State, Template};
@@ -19,13 +19,13 @@ use crate::names;
 struct BuiltinAddon;
 
 /// Its entry in the registry.
-pub const ADDON: Addon = Addon {
+pub const ADDON: AddonParts = AddonParts {
     daemon_set: Some(names::POLICY),
     setup: &BuiltinAddon,
     manifests: Some(&BuiltinAddon),
     #[cfg(target_os = "linux")]
     driver: Some(&BuiltinAddon),
-    ..Addon::new(AddonType::Builtin, &BuiltinAddon)
+    ..AddonParts::new(AddonType::Builtin, &BuiltinAddon)
 };
 
 fn is_arriving(state: &State) -> bool {

@@ -11,14 +11,14 @@ pub mod writes;
 
 use podnet_crds::AddonType;
 
-use super::{Addon, Program};
+use super::{AddonParts, Program};
 use crate::model::{BIN_DIR, CONF_DIR};
 
 /// Implements each of its parts.
 struct Calico;
 
 /// Its entry in the registry.
-pub const ADDON: Addon = Addon {
+pub const ADDON: AddonParts = AddonParts {
     daemon_set: Some(objects::DAEMON_SET),
     programs: &[Program {
         inspect: findings::inspect,
@@ -41,5 +41,5 @@ pub const ADDON: Addon = Addon {
         },
     }),
     pool_strategy: Some(|| Box::new(pools::Pools)),
-    ..Addon::new(AddonType::Calico, &Calico)
+    ..AddonParts::new(AddonType::Calico, &Calico)
 };

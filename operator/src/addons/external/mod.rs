@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use ipnet::IpNet;
 use podnet_crds::{AddonType, Network, NetworkConfigSpec, cidr};
 
-use super::{Addon, Found, Setup};
+use super::{AddonParts, Found, Setup};
 use crate::manifests::is_confined;
 use crate::model::{
     CONFIG, Cluster, Finding, ObjectRef, Pod, Reason, Settings, Snapshot, State, Template, UnmanagedAddon, some_of,
@@ -16,11 +16,11 @@ use crate::plan::{Change, Preflight, confinement};
 struct ExternalAddon;
 
 /// Its entry in the registry.
-pub const ADDON: Addon = Addon {
+pub const ADDON: AddonParts = AddonParts {
     setup: &ExternalAddon,
     #[cfg(target_os = "linux")]
     driver: Some(&crate::host::UnmanagedHostDriver { needs_address: false, traces: crate::host::Traces::NONE }),
-    ..Addon::new(AddonType::External, &ExternalAddon)
+    ..AddonParts::new(AddonType::External, &ExternalAddon)
 };
 
 fn missing(key: &str) -> Finding {

@@ -18,7 +18,7 @@ use podnet_crds::{AddonType, Network, NetworkConfigSpec};
 use settings::{NAME, is_adopted, wanted};
 use sources::{File, PROGRAM, installs};
 
-use super::{Addon, Found, Program, ProgramContainer, Setup, next_settings, remove_unused};
+use super::{AddonParts, Found, Program, ProgramContainer, Setup, next_settings, remove_unused};
 use crate::fleet::Fleet;
 use crate::model::{
     Action, Cluster, KeyedPod, Node, ObjectRef, Record, Running, Settings, Snapshot, State, Template, misses,
@@ -28,7 +28,7 @@ use crate::model::{
 struct FlannelAddon;
 
 /// Its entry in the registry.
-pub const ADDON: Addon = Addon {
+pub const ADDON: AddonParts = AddonParts {
     daemon_set: Some(settings::NAME),
     programs: &[Program { inspect, ..Program::network(PROGRAM, DAEMON) }],
     setup: &FlannelAddon,
@@ -38,7 +38,7 @@ pub const ADDON: Addon = Addon {
     #[cfg(target_os = "linux")]
     driver: Some(&FlannelAddon),
 
-    ..Addon::new(AddonType::Flannel, &FlannelAddon)
+    ..AddonParts::new(AddonType::Flannel, &FlannelAddon)
 };
 
 fn inspect(it: &ProgramContainer, found: &mut Running) {

@@ -14,7 +14,7 @@ use manifests::workload;
 use podnet_crds::{AddonType, Network, NetworkConfigSpec};
 use settings::{NAME, wanted};
 
-use super::{Addon, Found, Program, Setup, next_settings, remove_unused};
+use super::{AddonParts, Found, Program, Setup, next_settings, remove_unused};
 use crate::fleet::{DesiredNetwork, Fleet, Member};
 use crate::model::{
     Action, Adopted, Cluster, Founding, Items, Migration, Settings, Snapshot, State, Template, variable,
@@ -44,7 +44,7 @@ const PROGRAMS: [Program; 2] = [
 ];
 
 /// Its entry in the registry.
-pub const ADDON: Addon = Addon {
+pub const ADDON: AddonParts = AddonParts {
     daemon_set: Some(settings::NAME),
     programs: &PROGRAMS,
     setup: &WeaveAddon,
@@ -52,7 +52,7 @@ pub const ADDON: Addon = Addon {
     #[cfg(target_os = "linux")]
     driver: Some(&WeaveAddon),
 
-    ..Addon::new(AddonType::Weave, &WeaveAddon)
+    ..AddonParts::new(AddonType::Weave, &WeaveAddon)
 };
 
 impl Setup for WeaveAddon {

@@ -83,7 +83,7 @@ impl Results<'_> {
 }
 
 /// What the likely cause of a failure is drawn from.
-struct Evidence<'a> {
+struct Observations<'a> {
     trials: &'a [Trial],
     results: &'a Results<'a>,
     blamed: BTreeMap<&'a str, Vec<Loss<'a>>>,
@@ -92,7 +92,7 @@ struct Evidence<'a> {
     policies: String,
 }
 
-impl Evidence<'_> {
+impl Observations<'_> {
     fn cause(&self, kind: TrialKind, trial: &Trial) -> String {
         if !trial.was_run {
             return format!("the API server cannot run a command on {}: check its kubelet", trial.from);
@@ -150,7 +150,7 @@ pub fn diagnose(setting: &ClusterFacts, sites: &[Site], trials: &[Trial]) -> Dia
         let family = if trial.family == Some(Family::V6) { "IPv6" } else { "IPv4" };
         losses.push(Loss { from: &trial.from, to: &trial.to, symptom, family, size: None });
     }
-    let evidence = Evidence {
+    let evidence = Observations {
         trials,
         results: &results,
         blamed: blame(&losses),
@@ -178,7 +178,7 @@ fn selecting_policies(setting: &ClusterFacts, sites: &[Site]) -> String {
     some_of(keys)
 }
 
-fn failures(sites: &[Site], evidence: &Evidence) -> Vec<Failure> {
+fn failures(sites: &[Site], evidence: &Observations) -> Vec<Failure> {
     let mut failures = Vec::new();
     for site in sites {
         if let Err(cause) = &site.pods {

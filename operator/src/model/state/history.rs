@@ -22,7 +22,7 @@ pub struct History {
     /// Every entry that `acceptedRisks` has had.
     pub accepted: Vec<String>,
     /// The Risks that were found at the approval.
-    pub risks: Bounded<podnet_crds::Finding>,
+    pub risks: Bounded<podnet_crds::FindingStatus>,
     pub phases: Vec<Entered>,
     /// The pauses and halts that have ended.
     pub waits: Bounded<Stoppage>,

@@ -9,7 +9,7 @@ use super::{ObjectRef, Reason};
 
 /// The result of one check.
 #[derive(Clone, Debug, PartialEq, Serialize)]
-#[serde(into = "podnet_crds::Finding")]
+#[serde(into = "podnet_crds::FindingStatus")]
 pub struct Finding {
     pub code: Reason,
     pub severity: Severity,
@@ -110,13 +110,13 @@ impl Reason {
     }
 }
 
-impl From<Finding> for podnet_crds::Finding {
+impl From<Finding> for podnet_crds::FindingStatus {
     fn from(Finding { code, severity, object, message }: Finding) -> Self {
         Self { code: code.to_string(), severity, object: object.to_string(), message }
     }
 }
 
-impl From<Obstacle> for podnet_crds::Obstacle {
+impl From<Obstacle> for podnet_crds::ObstacleStatus {
     fn from(Obstacle { object, reason, message }: Obstacle) -> Self {
         Self { object: object.to_string(), reason: reason.to_string(), message }
     }
@@ -124,7 +124,7 @@ impl From<Obstacle> for podnet_crds::Obstacle {
 
 impl fmt::Display for Obstacle {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        podnet_crds::Obstacle::from(self.clone()).fmt(f)
+        podnet_crds::ObstacleStatus::from(self.clone()).fmt(f)
     }
 }
 
