@@ -175,7 +175,8 @@ impl AgentLoop {
             if let Err(error) = self.history.follow(&self.node.reconciler.disk, &snapshot.maps) {
                 tracing::warn!("{error:#}");
             }
-            self.parts.retain(|key, _| snapshot.maps.get(key).is_some());
+            // A damaged shard that the header no longer counts is never written again.
+            self.parts.retain(|key, _| matches!(snapshot.maps.get(key), Some(Map::Peers(..))));
         }
         for (key, map) in snapshot.maps.iter() {
             if let Map::Peers(part, _) = map

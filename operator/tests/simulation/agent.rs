@@ -80,7 +80,7 @@ impl Agent {
             || self.maps.iter().filter_map(|(key, map)| if let Map::Peers(p, _) = map { Some((key, p)) } else { None });
         let whole = self.maps.is_listed().then(|| Table::new(present().map(|(_, part)| part)).is_whole());
         if whole == Some(true) {
-            self.parts.retain(|key, _| self.maps.get(key).is_some());
+            self.parts.retain(|key, _| matches!(self.maps.get(key), Some(Map::Peers(..))));
         }
         for (key, part) in present().filter(|_| whole.is_some()) {
             if self.parts.get(key) != Some(part) {

@@ -332,7 +332,9 @@ impl World {
         assert!(!only_adds || is_resized || running.from.addon != running.to.addon, "an eviction for an added range");
         assert!(!pod.template.host_network, "an eviction of a host-network pod");
         let in_turn = running.turn().is_some_and(|turn| turn.node == pod.node);
-        assert!(running.drain.is_none() || in_turn, "an eviction from a node that has no turn");
+        // A rollback also rescues the unready pods that those of the turn would wait for.
+        let is_rescue = !running.is_forward() && self.ledger.pass.pods.iter().any(|it| it.uid == pod.uid && !it.ready);
+        assert!(running.drain.is_none() || in_turn || is_rescue, "an eviction from a node that has no turn");
         assert!(running.phase >= Phase::Moving || in_turn, "an eviction in {:?}", running.phase);
         if running.is_forward() && running.phase < Phase::Retiring {
             let wanted = Network::from_spec(spec).unwrap();
