@@ -182,6 +182,16 @@ impl<'a> Recovery<'a> {
         let (health, now, has_turn) = (workload.health, cluster.now, migration.turn().is_some());
         let is_daemon_set = workload.object.kind == "DaemonSet";
         touched.proven |= health.has_come_back;
+        // An old pod that has become ready since must not pass for the first one's successor.
+        let is_being_replaced = health.stopping > 0 || health.newest > touched.newest;
+        if touched.down
+            && !touched.proven
+            && touched.broken == 0
+            && is_being_replaced
+            && let Some(wanted) = workload.wanted
+        {
+            touched.available = touched.available.max(wanted.min(health.available + 1));
+        }
         let lacks_node = health.failing.or(health.awaited).is_some_and(|(_, pod)| pod.node.is_empty());
         // The old pod, or the taint of a turn, may be all that keeps the new one from a node.
         let is_kept_back = health.stopping > 0 || has_turn && !holds_turn && (lacks_node || is_daemon_set);

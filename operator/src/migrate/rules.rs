@@ -78,10 +78,8 @@ impl<'d, 'a> Rules<'d, 'a> {
     pub fn by_budget(&self, pod: &Pod, pods: u32, tally: &EvictionCounts) -> Option<(Reason, String)> {
         let spent = |name: &str| tally.by_budget.get(name).copied().unwrap_or(0);
         let (name, budget) = self.workloads.budgets(pod).iter().find(|(name, it)| it.allowed < spent(name) + pods)?;
-        let fix = budget
-            .reconciler
-            .as_ref()
-            .map_or("relax it".into(), |reconciler| format!("have {reconciler} release this one"));
+        let fix =
+            budget.operator.as_ref().map_or("relax it".into(), |operator| format!("have {operator} release this one"));
         let message = format!("PodDisruptionBudget {name} allows no eviction now: let its pods become ready, or {fix}");
         Some((Reason::DisruptionBudget, message))
     }

@@ -76,7 +76,7 @@ pub fn signal<'a>(
         if !pod.ready || rules.bar(key, pod).is_some() {
             continue;
         }
-        let (node, reconciler) = (pod.node.as_str(), kept.reconciler.as_deref().unwrap_or_default());
+        let (node, operator) = (pod.node.as_str(), kept.operator.as_deref().unwrap_or_default());
         // The role goes to a replica that has moved already, so it changes hands once.
         let is_last = workloads.of(pod).is_none_or(|(index, it)| it.ready >= it.replicas && !busy.contains(&index));
         // Every operator sees the cordon.
@@ -87,7 +87,7 @@ pub fn signal<'a>(
         let message = if !is_accepted(context, name) {
             format!("to have {node} cordoned for a switchover, add DisruptionBudget:{} to acceptedRisks", budget(name))
         } else if signals.unanswered.contains(&pod.uid.to_string()) {
-            format!("{reconciler} did not let it go while {node} was cordoned: ask that operator for a switchover")
+            format!("{operator} did not let it go while {node} was cordoned: ask that operator for a switchover")
         } else if let Some((other, _)) = context.cluster.pods_on(node).find(is_not_due) {
             if is_last && batch.contains(node) {
                 outcome.actions.extend(request(context, (key, pod)));
@@ -95,7 +95,7 @@ pub fn signal<'a>(
                 waiting = waiting.or(Some(node.to_owned()));
             }
             format!(
-                "a cordon of {node} would also switch over {other}, which is not due: ask {reconciler} for a switchover"
+                "a cordon of {node} would also switch over {other}, which is not due: ask {operator} for a switchover"
             )
         } else {
             if signals.open.is_none() && is_last && batch.contains(node) {
@@ -108,7 +108,7 @@ pub fn signal<'a>(
                 continue;
             }
             outcome.actions.extend(request(context, (key, pod)));
-            format!("{node} is cordoned, for {reconciler} to switch over")
+            format!("{node} is cordoned, for {operator} to switch over")
         };
         outcome.blockers.push(Reason::Switchover.at(ObjectRef::pod(key), message));
     }

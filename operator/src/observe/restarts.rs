@@ -127,7 +127,7 @@ pub fn single_replica_cause(spec: &PodSpec) -> Option<SingleReplicaCause> {
 }
 
 /// What puts a budget back after an edit.
-pub fn reconciler(meta: &ObjectMeta, selector: Option<&LabelSelector>) -> Option<String> {
+pub fn operator(meta: &ObjectMeta, selector: Option<&LabelSelector>) -> Option<String> {
     let owner = meta.owner_references.iter().flatten().find(|owner| owner.api_version != "apps/v1");
     let keys = || selector.iter().flat_map(|it| &it.match_labels).flat_map(BTreeMap::keys);
     let known = || KEEPERS.iter().find(|(start, _)| keys().any(|key| key.starts_with(start))).map(|it| it.1.into());

@@ -70,7 +70,7 @@ fn budget(object: PodDisruptionBudget) -> Budget {
     };
     let current = status.observed_generation >= object.metadata.generation;
     Budget {
-        reconciler: restarts::reconciler(&object.metadata, spec.selector.as_ref()),
+        operator: restarts::operator(&object.metadata, spec.selector.as_ref()),
         selector: selector(spec.selector),
         min_available: spec.min_available.map(amount),
         max_unavailable: spec.max_unavailable.map(amount),

@@ -78,7 +78,7 @@ pub fn disruption(cluster: &Cluster, spec: &NetworkConfigSpec, proposal: &Propos
             comeback::single_replica(&restarter, key, pod).into_iter().for_each(&mut add);
         }
         if let budgets @ [(first, _), (second, _), ..] = workloads.budgets(pod) {
-            let fix = match Vec::from_iter(budgets.iter().filter(|(_, budget)| budget.reconciler.is_none()))[..] {
+            let fix = match Vec::from_iter(budgets.iter().filter(|(_, budget)| budget.operator.is_none()))[..] {
                 [] => "have their operators keep only one".into(),
                 [(own, _)] => format!("narrow or delete {own}, which no operator keeps"),
                 _ => "narrow or delete one".into(),
@@ -88,10 +88,10 @@ pub fn disruption(cluster: &Cluster, spec: &NetworkConfigSpec, proposal: &Propos
         }
         for (name, budget) in workloads.budgets(pod) {
             if let Some(fix) = never_allows(budget) {
-                let message = match &budget.reconciler {
+                let message = match &budget.operator {
                     None => format!("it can never allow {object} to be evicted: {fix}"),
-                    Some(reconciler) => format!(
-                        "{reconciler} holds pod {key} with it, and undoes any change to it. Accept this, and podnet asks to \
+                    Some(operator) => format!(
+                        "{operator} holds pod {key} with it, and undoes any change to it. Accept this, and podnet asks to \
                          evict the pod, and cordons node {}, until that operator has let the pod go",
                         pod.node
                     ),

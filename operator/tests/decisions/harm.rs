@@ -120,6 +120,15 @@ fn a_successor_counts_once_it_has_been_ready_for_long_enough() {
 }
 
 #[test]
+fn an_old_pod_that_recovers_does_not_pass_for_the_successor() {
+    let mut world = eight();
+    let just_now = json!({"status": {"conditions": [{"type": "Ready", "status": "True", "lastTransitionTime": NOW}]}});
+    world.container("web-8", 1, json!({"running": {}})).put("Pod/default/web-8", just_now);
+    world.gives("web-1").successor("a", 1, false).after(31).evicts(&[]);
+    world.waits_as("a", "ImagePullBackOff").halts(&["default/a", "ImagePullBackOff"]);
+}
+
+#[test]
 fn the_move_ends_only_when_its_last_successor_is_ready() {
     let mut world = World::moving(2);
     world.web(2).replace("web-1", "a").gives("web-2").successor("b", 2, false);

@@ -176,7 +176,7 @@ impl World {
             self.api.daemon_controllers.put("default/logs", Controller { replicas, ..Controller::default() });
         }
         let budget = Budget {
-            reconciler: None,
+            operator: None,
             selector: Selector(Some(LabelSelector::from_iter([("app", "web")]))),
             min_available: None,
             max_unavailable: Some(Amount::Count(u32::from(!self.controllers.strict_budget))),

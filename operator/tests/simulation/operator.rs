@@ -172,6 +172,7 @@ impl World {
                 let lands = fate != Fate::Lost && self.api.maps.version(&key) == version;
                 if lands {
                     if name == names::STATE_MAP {
+                        self.log_touched(&state);
                         self.check_state(&state);
                     }
                     self.api.maps.put(&key, Map::State(Stored::Whole(state)));

@@ -159,6 +159,16 @@ impl World {
         [asked, &running.accepted_risks, &running.history.accepted].concat().iter().any(|it| it == entry)
     }
 
+    /// Puts what the operator thinks of each workload in the trace, as it changes.
+    pub fn log_touched(&mut self, state: &State) {
+        let earlier = self.ledger.state.as_ref().and_then(State::running).map(|it| &it.touched);
+        if let Some(running) = state.running()
+            && earlier != Some(&running.touched)
+        {
+            self.log(format_args!("touched {:?}", running.touched));
+        }
+    }
+
     /// Checks that taking a pod leaves its workload what it is owed, and that no earlier restart has plainly failed.
     pub fn check_allowance(&mut self, key: &str, pod: &Pod) {
         if pod.template.runs_to_completion {

@@ -68,7 +68,7 @@ pub struct Budget {
     /// Evictions that it allows now.
     pub allowed: u32,
     /// What puts it back after an edit.
-    pub reconciler: Option<String>,
+    pub operator: Option<String>,
 }
 
 impl Budget {
@@ -85,7 +85,7 @@ impl Budget {
 
     /// Whether an operator holds a pod with it for as long as that pod has its role.
     pub fn pins(&self) -> bool {
-        self.reconciler.is_some() && self.most() == 0
+        self.operator.is_some() && self.most() == 0
     }
 }
 
