@@ -13,7 +13,8 @@ use crate::paths::profile_dir;
 use crate::{secs, wait_until};
 
 /// A test's load is one for its control plane and one for each node.
-const LOAD_PER_CORE: u32 = 9;
+/// With more, the cores are never idle, and Kubernetes' own timeouts begin to fail tests.
+const LOAD_PER_CORE: u32 = 6;
 const LOAD_PER_GIB: u32 = 2;
 /// A cluster is busiest as it starts, so starts are kept this far apart.
 const SPACING: Duration = secs(2);

@@ -34,9 +34,9 @@ fn a_restore_cuts_no_pod_off_and_no_subnet_is_given_out_twice() {
     cluster.kubectl(&["annotate", "nodes,nodenetworks", "--all", "touched=yes"]);
     cluster.stop_service(3, "kubelet");
 
-    cluster.restore_etcd();
-    // Kubernetes' own components have to be restarted. podnet's do not.
+    // Kubernetes' own components have to be restarted, or they act on what the restore has undone. podnet's do not.
     ["kube-controller-manager", "kube-scheduler"].iter().for_each(|service| cluster.stop_service(1, service));
+    cluster.restore_etcd();
     ["kube-controller-manager", "kube-scheduler"].iter().for_each(|service| cluster.start_service(1, service));
     cluster.join(4);
     let fresh = cluster.start_server_pod("fresh", 4, None);

@@ -30,6 +30,15 @@ fn upgrade_midway(release: &Release) {
     wait_until("the first pods to move", secs(180), || workload.pods_restarted() >= 1);
     cluster.patch_spec(&json!({"migration": {"paused": true}}));
     waiting(&cluster, "MigrationPaused");
+    // The pods that were evicted before the pause may still be shutting down.
+    wait_until("the last restarts to end, and the status to show that", secs(120), || {
+        let (pods, old) = (cluster.pods("default", ""), OLD.parse::<ipnet::IpNet>().unwrap());
+        let left = pods.iter().filter(|pod| pod.ips.iter().any(|ip| old.contains(ip))).count();
+        let list = cluster.try_get("/api/v1/namespaces/default/pods").unwrap_or_default();
+        pods.iter().all(|pod| pod.ready)
+            && !list.to_string().contains("deletionTimestamp")
+            && cluster.config()["status"]["migration"]["podsRemaining"] == left
+    });
     let (pods, subnets, metrics) = (workload.wait_ready(), cluster.subnets(), series(&cluster));
     let place = || with(cluster.config()["status"]["migration"].take(), json!({"blockers": null}));
     let before = place();
