@@ -181,7 +181,7 @@ fn arrange(cluster: &Cluster, mut peers: ByNode<Peer>) -> Vec<Shard> {
         }
     }
     // A node with pods was in a lost shard, so it goes ahead of one that has only just joined.
-    peers.sort_by_cached_key(|node, _| (!has_pods(cluster, node), *node));
+    peers.sort_by_cached_key(|node, _| (!cluster.has_addressed_pod(node), *node));
     let mut unplaced = peers.into_iter().map(|(node, peer)| (node.to_owned(), peer)).peekable();
     for exists in [false, true] {
         for (index, shard) in shards.iter_mut().enumerate() {
@@ -195,10 +195,6 @@ fn arrange(cluster: &Cluster, mut peers: ByNode<Peer>) -> Vec<Shard> {
         shards.push(unplaced.by_ref().take(size).collect());
     }
     shards
-}
-
-fn has_pods(cluster: &Cluster, node: &str) -> bool {
-    cluster.pods_on(node).any(|(_, pod)| pod.is_addressed())
 }
 
 /// Whether a node has a subnet of the target in each family, or needs none.
@@ -253,7 +249,7 @@ fn checkpoint(cluster: &Cluster, desired: &DesiredNetwork, shards: &[Shard]) -> 
 fn header(cluster: &Cluster, desired: &DesiredNetwork, shards: &[Shard]) -> Option<Header> {
     let table = &cluster.table;
     let present = (0..shards.len()).take_while(|index| table.shards.contains_key(index)).count();
-    let is_missing = |node: &String| !table.peers.contains_key(node.as_str()) && has_pods(cluster, node);
+    let is_missing = |node: &String| !table.peers.contains_key(node.as_str()) && cluster.has_addressed_pod(node);
     if table.header.is_none() && (present < shards.len() || shards.iter().flat_map(Shard::keys).any(is_missing)) {
         return None;
     }

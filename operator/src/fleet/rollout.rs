@@ -4,7 +4,7 @@ use podnet_crds::Rollout;
 
 use super::replacements::choose;
 use super::{Fleet, Member, is_agent};
-use crate::manifests::{selects, supervisor_image};
+use crate::manifests::{lacks_supervisor, selects};
 use crate::model::{
     Action, Cluster, DaemonSet, ObjectRef, Obstacle, Presence, Progress, Reason, Snapshot, Standing, State, Template,
     Workload, runs_policy_engine, speaks_protocol,
@@ -83,9 +83,7 @@ pub fn step(
 
 /// Whether an addon runs without a supervisor, and no agent has shown yet that the stored image has one.
 fn awaits_supervisor(fleet: &Fleet, set: &DaemonSet) -> bool {
-    set.managed
-        && set.pod.as_ref().is_some_and(|pod| supervisor_image(pod).is_none())
-        && !fleet.members.iter().any(|member| member.has_current_agent)
+    lacks_supervisor(set) && !fleet.members.iter().any(|member| member.has_current_agent)
 }
 
 /// Whether a DaemonSet is as podnet's last apply of this very workload left it.

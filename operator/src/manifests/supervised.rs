@@ -130,8 +130,13 @@ pub fn addon_workload(
 }
 
 /// The image that a pod spec takes its supervisor from.
-pub fn supervisor_image(pod: &Value) -> Option<&str> {
+fn supervisor_image(pod: &Value) -> Option<&str> {
     pod["initContainers"].named(INSTALLER)?["image"].as_str()
+}
+
+/// Whether podnet runs an addon through this DaemonSet, and its pods have no supervisor.
+pub fn lacks_supervisor(set: &crate::model::DaemonSet) -> bool {
+    set.managed && set.pod.as_ref().is_some_and(|pod| supervisor_image(pod).is_none())
 }
 
 /// Leaves a workload the supervisor that its `live` pod spec has.

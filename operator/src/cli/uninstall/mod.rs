@@ -20,8 +20,8 @@ use crate::addons;
 use crate::api::{
     Cache, Source, annotate, delete_manifest, proxy_config_patch, proxy_restart_patch, status_code, timed,
 };
-use crate::manifests::supervisor_image;
-use crate::model::{self, Map, Snapshot, State, Stored, shard_index, some_of, with_proxy_range};
+use crate::manifests::lacks_supervisor;
+use crate::model::{Map, Snapshot, State, Stored, shard_index, some_of, with_proxy_range};
 use crate::names::{self, AGENT, KUBE_PROXY, NAME_LABEL, NAMESPACE, OPERATOR, UNINSTALL_MAP};
 
 #[derive(clap::Args)]
@@ -154,9 +154,8 @@ async fn read(teardown: &mut Teardown) -> anyhow::Result<Snapshot> {
     explained(cache.load(Node::scope(teardown.client.clone()), ListParams::default()).await)?;
     explained(cache.load(DaemonSet::scope(teardown.client.clone()), ListParams::default()).await)?;
     let snapshot = std::mem::take(&mut *cache.lock());
-    let has_script = |set: &model::DaemonSet| set.managed && set.pod.iter().any(|pod| supervisor_image(pod).is_none());
     let fix = "upgrade the chart and let the agents roll out, or use that release's command line";
-    ensure!(!snapshot.daemon_sets.values().any(has_script), "an earlier podnet release runs the addon: {fix}");
+    ensure!(!snapshot.daemon_sets.values().any(lacks_supervisor), "an earlier podnet release runs the addon: {fix}");
     ensure!(
         snapshot.state().is_none_or(|state| !state.applied.addon.is_tracked() || state.running().is_none()),
         "a migration has split the nodes between two pools: with the operator running, let it finish or roll it \

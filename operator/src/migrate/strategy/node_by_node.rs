@@ -144,7 +144,11 @@ impl NodeByNode {
         };
         let next = match (turn.step, sides::has_moved(context, node)) {
             // The migration turned round during this node's turn.
-            (Step::Draining, true) if context.desired.transit && member.runs_agent() && !has_pods(context, member) => {
+            (Step::Draining, true)
+                if context.desired.transit
+                    && member.runs_agent()
+                    && !context.cluster.has_addressed_pod(member.name) =>
+            {
                 // It may have left its network already, so it opens as one that joins.
                 if !finish(context, Step::Joining, turn, member, outcome) {
                     return;
@@ -276,11 +280,9 @@ fn enter(
 
 /// Whether a turn that is given up may end. A node without pods may have left its network, and come back with other addresses.
 fn may_reopen(context: &MigrationContext, member: &Member) -> bool {
-    member.synced && member.working && (has_pods(context, member) || unrouted(context, member).is_empty())
-}
-
-fn has_pods(context: &MigrationContext, member: &Member) -> bool {
-    context.cluster.pods_on(member.name).any(|(_, pod)| pod.is_addressed())
+    member.synced
+        && member.working
+        && (context.cluster.has_addressed_pod(member.name) || unrouted(context, member).is_empty())
 }
 
 /// The nodes that have yet to confirm their routes to the one whose turn it is.

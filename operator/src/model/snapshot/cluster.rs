@@ -73,6 +73,11 @@ impl<'a> Cluster<'a> {
         self.pods_on(node).filter(|(_, pod)| pod.is_addressed()).flat_map(|(_, pod)| &pod.addresses)
     }
 
+    /// Whether a pod on a node uses the pod network.
+    pub fn has_addressed_pod(&self, node: &str) -> bool {
+        self.pods_on(node).any(|(_, pod)| pod.is_addressed())
+    }
+
     /// Every pod with an address on the pod network.
     pub fn addressed_pods(&self) -> impl Iterator<Item = KeyedPod<'a>> + use<'a> {
         self.snapshot.pods.iter().filter(|(_, pod)| pod.is_addressed())
