@@ -4,8 +4,8 @@
 
 pub mod history;
 mod sync;
+pub mod table_copy;
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -19,6 +19,7 @@ use kube::{Api, Client};
 use podnet_crds::NodeNetworkStatus;
 use serde_json::json;
 use sync::LocalNode;
+use table_copy::TableCopy;
 use tracing::Instrument;
 
 use crate::api::{Cache, GuardedNodeNetwork, Health, Source, set_at, succeeded, timed};
@@ -26,9 +27,7 @@ use crate::host::cni::plugins;
 use crate::host::net::netlink;
 use crate::host::{Disk, HostDriver, HostReconciler, Orders, PodRepairs};
 use crate::manifests::{HEALTH_PORT, HOST_ROOT};
-use crate::model::{
-    AGENT_PROTOCOL, BIN_DIR, CONF_DIR, ENFORCES_POLICY, Map, NodeNetwork, Part, Table, Version, digest,
-};
+use crate::model::{AGENT_PROTOCOL, BIN_DIR, CONF_DIR, ENFORCES_POLICY, NodeNetwork, Version, digest};
 use crate::names;
 
 /// Where the image has the CNI plugins.
@@ -129,7 +128,7 @@ pub async fn run(client: Client, settings: AgentSettings, pod_uid: String) -> an
     let history =
         TableHistory::load(&node.reconciler.disk, &digest(std::fs::read(CLUSTER_CA).unwrap_or_default(), 16))?;
     let mut agent =
-        AgentLoop { node, api, table, own, parts: BTreeMap::new(), whole: None, history, status, follows_pods: false };
+        AgentLoop { node, api, table, own, copy: TableCopy::default(), history, status, follows_pods: false };
     let span = tracing::info_span!("node", node = %agent.node.reconciler.name);
     let mut last_arrival: Option<Instant> = None;
     loop {
@@ -154,10 +153,7 @@ struct AgentLoop {
     api: Api<GuardedNodeNetwork>,
     table: Arc<Cache>,
     own: Arc<Cache>,
-    /// The last good copy of each part of the table, kept through a deletion or an edit.
-    parts: BTreeMap<String, Part>,
-    /// Whether they were all there when last listed.
-    whole: Option<bool>,
+    copy: TableCopy,
     history: TableHistory,
     status: NodeNetworkStatus,
     /// A new pod's traffic waits for the agent, to report its address or to open the policy engine's gate.
@@ -171,31 +167,23 @@ impl AgentLoop {
         if !snapshot.maps.is_listed() {
             return false;
         }
-        if *self.whole.insert(snapshot.table().is_whole()) {
-            if let Err(error) = self.history.follow(&self.node.reconciler.disk, &snapshot.maps) {
-                tracing::warn!("{error:#}");
-            }
-            // A damaged shard that the header no longer counts is never written again.
-            self.parts.retain(|key, _| matches!(snapshot.maps.get(key), Some(Map::Peers(..))));
-        }
-        for (key, map) in snapshot.maps.iter() {
-            if let Map::Peers(part, _) = map
-                && self.parts.get(key) != Some(part)
-            {
-                self.parts.insert(key.into(), part.clone());
-            }
+        self.copy.take_in(&snapshot.maps);
+        if self.copy.whole == Some(true)
+            && let Err(error) = self.history.follow(&self.node.reconciler.disk, &snapshot.maps)
+        {
+            tracing::warn!("{error:#}");
         }
         true
     }
 
     /// Returns whether the node is ready, and whether the next pass should come soon.
     async fn pass(&mut self) -> (bool, bool) {
-        let (is_current, whole) = (self.read_table(), self.whole);
+        let (is_current, whole) = (self.read_table(), self.copy.whole);
         let network: Option<(NodeNetwork, Version)> = {
             let networks = &self.own.lock().node_networks;
             networks.get(&self.node.reconciler.name).cloned().zip(networks.version(&self.node.reconciler.name))
         };
-        let mut table = Table::new(self.parts.values());
+        let mut table = self.copy.table();
         let (is_listed, kept) =
             (table.peers.contains_key(self.node.reconciler.name.as_str()), self.history.overlay(&table));
         self.status.restored = self.history.report(&self.node.reconciler.name, &table);

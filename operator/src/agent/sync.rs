@@ -33,7 +33,7 @@ pub struct LocalNode {
 /// The pods that are attached to the host.
 struct Attached {
     count: usize,
-    /// With an unmanaged addon addon, their addresses.
+    /// With an unmanaged addon, their addresses.
     of_unmanaged: Option<Vec<IpNet>>,
     /// Set if some are in a subnet that a restore of etcd has lost.
     unrecorded: Option<Problem>,

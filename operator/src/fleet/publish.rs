@@ -171,8 +171,7 @@ fn peers<'a>(cluster: &Cluster<'a>, desired: &DesiredNetwork, unmanaged: Option<
 /// agents remove nothing while one is missing, and that must last until its nodes are all back.
 fn arrange(cluster: &Cluster, mut peers: ByNode<Peer>) -> Vec<Shard> {
     let (table, ShardSize(size)) = (&cluster.table, cluster.snapshot.shard_size);
-    let count = table.shards.keys().map(|index| index + 1).chain(table.header.map(|header| header.shards)).max();
-    let mut shards = vec![Shard::new(); count.unwrap_or(0).min(usize::from(u16::MAX))];
+    let mut shards = vec![Shard::new(); table.extent().min(usize::from(u16::MAX))];
     for (index, shard) in shards.iter_mut().enumerate() {
         for node in table.shards.get(&index).into_iter().flat_map(|published| published.keys()) {
             if let Some(peer) = peers.swap_remove(node.as_str()) {
@@ -248,9 +247,9 @@ fn checkpoint(cluster: &Cluster, desired: &DesiredNetwork, shards: &[Shard]) -> 
 /// `None` while a header would pass off a table with missing shards or nodes as whole.
 fn header(cluster: &Cluster, desired: &DesiredNetwork, shards: &[Shard]) -> Option<Header> {
     let table = &cluster.table;
-    let present = (0..shards.len()).take_while(|index| table.shards.contains_key(index)).count();
+    let lacks_shard = (0..shards.len()).any(|index| !table.shards.contains_key(&index));
     let is_missing = |node: &String| !table.peers.contains_key(node.as_str()) && cluster.has_addressed_pod(node);
-    if table.header.is_none() && (present < shards.len() || shards.iter().flat_map(Shard::keys).any(is_missing)) {
+    if table.header.is_none() && (lacks_shard || shards.iter().flat_map(Shard::keys).any(is_missing)) {
         return None;
     }
     let routed = shards.iter().flat_map(Shard::values).chain(table.peers.values().copied());
@@ -268,7 +267,7 @@ fn header(cluster: &Cluster, desired: &DesiredNetwork, shards: &[Shard]) -> Opti
         retuning: desired.retuning,
         pod_ranges: IpNet::aggregate(&ranges),
         non_masquerade: desired.state.settings.non_masquerade.clone(),
-        shards: present.max(table.header.map_or(0, |header| header.shards)),
+        shards: table.extent(),
         transit: desired.transit,
         transit_port: desired
             .state

@@ -114,6 +114,19 @@ fn retiring_asks_for_no_confirmation_while_a_shard_is_lost() {
 }
 
 #[test]
+fn a_lost_header_comes_back_only_after_every_node_with_pods_and_counts_every_shard() {
+    let count = |world: &mut World| world.publish().snapshot().table().header.map(|header| header.shards);
+    let mut world = World::ready(65);
+    world.web(65);
+    assert_eq!([count(&mut world), count(&mut world)], [None, Some(2)]);
+    for name in ["podnet-peers", "podnet-peers-1"] {
+        world.objects.remove(&format!("ConfigMap/kube-system/{name}")).unwrap();
+    }
+    assert_eq!([count(&mut world), count(&mut world)], [None, Some(2)]);
+    assert_eq!(world.snapshot().table().peers.len(), 65);
+}
+
+#[test]
 fn a_withdrawn_subnet_is_freed_only_once_every_node_has_dropped_it() {
     let mut world = World::moving(2);
     world.publish().publish().migration().phase = Phase::Retiring;

@@ -1,11 +1,10 @@
 //! podnet's agent: one pass over its host, in the order of the real one's.
 
-use std::collections::BTreeMap;
-
 use ipnet::IpNet;
+use podnet::agent::table_copy::TableCopy;
 use podnet::model::{
-    AGENT_PROTOCOL, Duty, ENFORCES_POLICY, Header, Map, NodeNetwork, Part, Peer, Pod, Role, Store, Table, Time,
-    serves_as, serving,
+    AGENT_PROTOCOL, Duty, ENFORCES_POLICY, Header, Map, NodeNetwork, Peer, Pod, Role, Store, Table, Time, serves_as,
+    serving,
 };
 use podnet::names;
 use podnet_crds::cidr::{self, Family};
@@ -28,7 +27,7 @@ pub struct Agent {
     pub ready: bool,
     maps: Store<Map>,
     networks: Store<NodeNetwork>,
-    parts: BTreeMap<String, Part>,
+    copy: TableCopy,
 }
 
 pub struct Orders<'a> {
@@ -76,18 +75,11 @@ impl Agent {
         now: Time,
         narrow: bool,
     ) -> bool {
-        let present =
-            || self.maps.iter().filter_map(|(key, map)| if let Map::Peers(p, _) = map { Some((key, p)) } else { None });
-        let whole = self.maps.is_listed().then(|| Table::new(present().map(|(_, part)| part)).is_whole());
-        if whole == Some(true) {
-            self.parts.retain(|key, _| matches!(self.maps.get(key), Some(Map::Peers(..))));
+        if self.maps.is_listed() {
+            self.copy.take_in(&self.maps);
         }
-        for (key, part) in present().filter(|_| whole.is_some()) {
-            if self.parts.get(key) != Some(part) {
-                self.parts.insert(key.into(), part.clone());
-            }
-        }
-        let mut table = Table::new(self.parts.values());
+        let whole = if self.maps.is_listed() { self.copy.whole } else { None };
+        let mut table = self.copy.table();
         let is_listed = table.peers.contains_key(name);
         let kept = host.memory.as_mut().and_then(|memory| {
             (whole == Some(true)).then(|| memory.follow(&self.maps));

@@ -259,21 +259,13 @@ impl World {
         Table::new(self.api.maps.iter().filter_map(|(_, map)| if let Map::Peers(p, _) = map { Some(p) } else { None }))
     }
 
-    /// Whether the header counts every shard. Until it does, an agent cannot tell that the newest has been lost.
-    pub fn has_counted_shards(&self) -> bool {
-        let table = self.published_table();
-        table.header.is_some_and(|header| header.shards >= table.shards.len())
-    }
-
     /// Whether both the table and the NodeNetworks record every published subnet. Losing all records is not survivable.
     fn has_spare_records(&self) -> bool {
         let table = self.published_table();
         let is_recorded = |node, cidr| {
             self.api.node_networks.get(node).is_some_and(|network| network.subnets.iter().any(|s| s.cidr == cidr))
         };
-        table.is_whole()
-            && self.has_counted_shards()
-            && self.ledger.subnets().all(|(node, it)| table.lists(node, it) && is_recorded(node, it))
+        table.is_whole() && self.ledger.subnets().all(|(node, it)| table.lists(node, it) && is_recorded(node, it))
     }
 
     /// Whether each node of a move has said which side it is on, and what it holds there.

@@ -59,8 +59,7 @@ impl World {
     /// Whether every host that the snapshot has knows every subnet in use. A subnet that no agent remembers is lost.
     fn has_witnesses(&self) -> bool {
         let used = || self.hosts.values().flat_map(|host| &host.configured);
-        self.has_counted_shards()
-            && self.hosts.values().all(|host| used().all(|subnet| host.routes.contains(subnet)))
+        self.hosts.values().all(|host| used().all(|subnet| host.routes.contains(subnet)))
             && self
                 .backup
                 .iter()

@@ -17,7 +17,7 @@ use crate::names::PEERS_MAP;
 
 /// The key that has the states of each line's subnets. Agents that have yet to be upgraded would misread them in the lines.
 const STATES_KEY: &str = "states";
-/// The transit's UDP port in a move to an unmanaged addon addon, which may take the usual one for itself or filter it.
+/// The transit's UDP port in a move to an unmanaged addon, which may take the usual one for itself or filter it.
 pub const UNMANAGED_TRANSIT_PORT: u16 = 4799;
 
 /// Settings of the whole network.
@@ -210,6 +210,12 @@ impl<'a> Table<'a> {
     /// Whether no part is missing. Only then does a node's absence mean anything.
     pub fn is_whole(&self) -> bool {
         self.header.is_some_and(|header| (0..header.shards).all(|index| self.shards.contains_key(&index)))
+    }
+
+    /// How many shards there are, by the header's count or by the last one present.
+    pub fn extent(&self) -> usize {
+        let after_last = self.shards.last_key_value().map_or(0, |(index, _)| index + 1);
+        after_last.max(self.header.map_or(0, |header| header.shards))
     }
 
     /// Whether the table gives `subnet` to `node`.

@@ -29,7 +29,7 @@ pub struct Role {
     /// Addresses that the addon itself gave this node, which the other side routes to it.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub claims: Vec<IpNet>,
-    /// With an unmanaged addon addon, the host's own addresses in its ranges. The standing checks go to them.
+    /// With an unmanaged addon, the host's own addresses in its ranges. The standing checks go to them.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub addresses: Vec<IpAddr>,
 }
@@ -123,7 +123,7 @@ pub struct Turn {
 pub enum Step {
     /// New pods are held off, and the others evicted.
     Draining,
-    /// An unmanaged addon addon loses its label, and so its pod, which would put back whatever is removed.
+    /// An unmanaged addon loses its label, and so its pod, which would put back whatever is removed.
     Dismissing,
     /// The old network is taken off the host.
     Leaving,

@@ -1,7 +1,7 @@
 //! A halt or a reverted spec in the middle of a node's turn.
 
 use podnet::addons;
-use podnet::model::{Duty, Step};
+use podnet::model::{Duty, Part, Shard, Step};
 use podnet_crds::{Backend, Phase};
 use serde_json::json;
 
@@ -73,4 +73,27 @@ fn an_addon_whose_settings_are_lost_is_rendered_again_once_the_spec_names_it() {
     world.state.as_mut().unwrap().template.weave = None;
     world.decide();
     assert!(world.state.unwrap().template.weave.is_some());
+}
+
+#[test]
+fn a_turn_is_published_only_once_no_other_shard_shows_the_one_before() {
+    let turns = |world: &mut World| {
+        let snapshot = world.publish().snapshot();
+        let mut peers = snapshot.table().peers;
+        peers.retain(|_, peer| peer.role.as_ref().is_some_and(|role| !role.turn.is_empty()));
+        Vec::from_iter(peers.keys().copied()).join(",")
+    };
+    let mut world = midway(json!({}), Step::Draining);
+    world.settle();
+    let snapshot = world.snapshot();
+    let mut first: Shard = snapshot.table().shards[&0].clone();
+    let second = first.split_off("n3");
+    for part in [Part::Shard(0, first), Part::Shard(1, second)] {
+        let map = json!({"metadata": {"labels": {"podnet.dev/peer-table": ""}}, "data": part.encode()});
+        world.objects.remove(&format!("ConfigMap/kube-system/{}", part.name()));
+        world.put(&format!("ConfigMap/kube-system/{}", part.name()), map);
+    }
+    assert_eq!(turns(&mut world), "n2");
+    world.migration().drain.as_mut().unwrap().turn.as_mut().unwrap().node = "n3".into();
+    assert_eq!([turns(&mut world), turns(&mut world)], ["", "n3"]);
 }
