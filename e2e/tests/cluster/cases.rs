@@ -4,9 +4,8 @@ use std::collections::BTreeSet;
 use std::fs;
 use std::path::{Path, PathBuf};
 
+use kube::Client;
 use kube::api::{DeleteParams, Patch, PatchParams};
-use kube::config::{KubeConfigOptions, Kubeconfig};
-use kube::{Client, Config};
 use podnet::api::locate;
 use podnet_e2e::*;
 use serde_json::{Value, json};
@@ -57,10 +56,7 @@ impl Stage {
             .pod_cidr(None)
             .controllers("serviceaccount-controller")
             .start();
-        let (runtime, kubeconfig) = (Runtime::new().unwrap(), Kubeconfig::read_from(cluster.kubeconfig()).unwrap());
-        let config = runtime.block_on(Config::from_custom_kubeconfig(kubeconfig, &KubeConfigOptions::default()));
-        let client = runtime.block_on(async { Client::try_from(config.unwrap()).unwrap() });
-        Self { client, runtime, cluster }
+        Self { client: cluster.client().unwrap(), runtime: Runtime::new().unwrap(), cluster }
     }
 
     fn list(&self, (version, kind): (&str, &str)) -> Vec<Value> {
