@@ -144,7 +144,12 @@ fn a_successor_that_crashes_or_has_no_image_halts_the_move() {
 #[ignore = "needs root and the local cluster: run `make test`"]
 fn a_successor_that_is_refused_or_has_no_node_halts_the_move_and_a_slow_one_paces_it() {
     let cluster = installed("slow", 2);
-    deploy(&cluster, &first_runs_in_new_range("slow", 3, "sleep 20"), 3);
+    let mut workload = first_runs_in_new_range("slow", 3, "sleep 20");
+    workload["spec"]["template"]["spec"]["volumes"] = json!([{"name": "tls", "secret": {"secretName": "tls"}}]);
+    container(&mut workload)["volumeMounts"] = json!([{"name": "tls", "mountPath": "/tls"}]);
+    cluster.kubectl(&["create", "secret", "generic", "tls"]);
+    deploy(&cluster, &workload, 3);
+    cluster.kubectl(&["delete", "secret", "tls"]);
     let slow = ReadyCounts::record(&cluster, "deployments", "slow");
     cluster.stop_service(1, "kube-scheduler");
     cluster.kubectl(&["label", "namespace", "default", "pod-security.kubernetes.io/enforce=restricted"]);
@@ -158,6 +163,10 @@ fn a_successor_that_is_refused_or_has_no_node_halts_the_move_and_a_slow_one_pace
     assert_mentions(&message, &["default/slow", &unready_pod(&cluster, "slow")]);
 
     cluster.start_service(1, "kube-scheduler");
+    wait_until("the last cause", secs(120), || cluster.condition("Stalled").message.contains("FailedMount"));
+    assert_mentions(&stalled(&cluster, "WorkloadUnhealthy"), &[&unready_pod(&cluster, "slow"), "secret \"tls\""]);
+
+    cluster.kubectl(&["create", "secret", "generic", "tls"]);
     wait_halt_lifted(&cluster);
     let stalls = cluster.record("/apis/podnet.dev/v1alpha1/networkconfigs", stalled_reason);
     cluster.wait_phase("Completed", secs(240));

@@ -142,9 +142,10 @@ pub fn drive(
 }
 
 /// Stores which workloads lose a pod, ahead of the requests themselves.
-fn follow_restarts(context: &MigrationContext, actions: &[Action], migration: &mut Migration) {
+fn follow_restarts(context: &MigrationContext, actions: &mut Vec<Action>, migration: &mut Migration) {
     if !migration.touched.is_empty() || actions.iter().any(Action::disrupts) {
         migration.touched = context.recovery().after(context.cluster, &context.restarter().workloads, actions);
+        actions.extend(context.recovery().reads.iter().cloned());
     }
     chronicle::note_endings(context, actions, &mut migration.history);
 }

@@ -1,5 +1,6 @@
 //! How the pods of each workload stand: available, on their way, or plainly failing.
 
+use super::mounts;
 use crate::model::{Cluster, KeyedPod, Pod, Replicas, Time, Touched, Workloads, elapsed};
 
 /// How long a pod may go without a node, or without being created, once nothing of podnet's doing is in its way.
@@ -74,7 +75,10 @@ fn fails(pod: &Pod, touched: Option<&Touched>, now: Time) -> bool {
 }
 
 /// Why a pod [fails].
-pub fn cause(pod: &Pod) -> String {
+pub fn cause(cluster: &Cluster, (key, pod): KeyedPod) -> String {
+    if let Some(message) = mounts::missing(cluster, key) {
+        return format!("cannot start on node {} (FailedMount: {message})", pod.node);
+    }
     let said = pod.waiting.as_deref().map(|it| format!("{}: {}", it.reason, it.message));
     match said {
         Some(said) if pod.node.is_empty() => format!("has no node ({said})"),
@@ -122,7 +126,7 @@ impl<'a> WorkloadHealth<'a> {
                 health.has_come_back |= is_successor;
             } else if needs_rescue((key, pod)) {
                 health.to_rescue += 1;
-            } else if fails(pod, touched, now) {
+            } else if fails(pod, touched, now) || mounts::missing(cluster, key).is_some() {
                 health.broken += 1;
                 keep_newer(&mut health.failing, (key, pod));
             } else {

@@ -12,6 +12,7 @@ mod health;
 mod kube_proxy;
 mod kubeadm;
 pub mod machine;
+mod mounts;
 pub mod probes;
 mod recovery;
 pub mod rollouts;

@@ -3,8 +3,9 @@
 use std::collections::{BTreeMap, HashMap};
 
 use super::health::{self, PLACING_SECONDS, STARTING_SECONDS, WorkloadHealth};
+use super::mounts;
 use crate::model::{
-    Action, Cluster, Controller, KeyedPod, Migration, ObjectRef, Obstacle, Reason, Replicas, Time, Touched, Update,
+    Action, Cluster, Controller, KeyedPod, Migration, ObjectRef, Obstacle, Reason, Replicas, Touched, Update,
     Workloads, elapsed,
 };
 
@@ -14,6 +15,8 @@ const FOLLOWED_LIMIT: usize = 1000;
 const FOLLOWED_SECONDS: i64 = 600;
 /// How often the stored clock of a successor that is still being kept from its node is set again.
 const CLOCK_SECONDS: i64 = 5;
+/// The most pods whose events one pass reads.
+const READ_LIMIT: usize = 4;
 
 /// What [`Recovery`] is worked out from.
 pub struct RestartInputs<'r, 'a> {
@@ -40,6 +43,8 @@ pub struct Recovery<'a> {
     pub lacks_room: bool,
     /// The workloads that have not come back yet.
     pub pending: Vec<Obstacle>,
+    /// The reads that may show why.
+    pub reads: Vec<Action>,
 }
 
 /// One touched workload, as it is now.
@@ -69,10 +74,10 @@ impl Followed<'_, '_> {
     }
 
     /// The cause, if it plainly will not come back by itself.
-    fn failure(&self, touched: &Touched, migration: &Migration, now: Time) -> Option<String> {
+    fn failure(&self, touched: &Touched, migration: &Migration, cluster: &Cluster) -> Option<String> {
         let (health, owed) = (self.health, owed(touched, self.wanted, self.health));
         let is_lost = health.available + health.coming < owed;
-        let is_overdue = elapsed(touched.since, now, PLACING_SECONDS);
+        let is_overdue = elapsed(touched.since, cluster.now, PLACING_SECONDS);
         if let Some((key, pod)) = health.failing {
             let is_new = pod.created.time() > touched.newest;
             let has_broken = is_new && !pod.node.is_empty();
@@ -80,7 +85,11 @@ impl Followed<'_, '_> {
             let is_worse = health.broken > touched.broken || is_new && is_overdue;
             let is_harm = is_lost && (touched.down || has_broken) || has_broken && self.is_rolling(touched, migration);
             if is_worse && is_harm {
-                return Some(format!("its {}pod {key} {}", if is_new { "new " } else { "" }, health::cause(pod)));
+                return Some(format!(
+                    "its {}pod {key} {}",
+                    if is_new { "new " } else { "" },
+                    health::cause(cluster, (key, pod))
+                ));
             }
         }
         if !is_lost || !touched.down || health.staying >= owed + touched.broken.min(health.broken) {
@@ -137,8 +146,8 @@ impl<'a> Recovery<'a> {
                 in_turn[index] |= migration.turn().is_some_and(|turn| turn.node == pod.node);
             }
         }
-        let (touched, down, failures, lacks_room, pending) = Default::default();
-        let mut recovery = Self { health: Vec::new(), touched, down, failures, lacks_room, pending };
+        let (touched, down, failures, lacks_room, pending, reads) = Default::default();
+        let mut recovery = Self { health: Vec::new(), touched, down, failures, lacks_room, pending, reads };
         let (all, no_pods) =
             (WorkloadHealth::of_all(cluster, workloads, &by_index, needs_rescue), WorkloadHealth::default());
         for (name, touched) in &migration.touched {
@@ -160,6 +169,9 @@ impl<'a> Recovery<'a> {
             let holds_turn = index.is_some_and(|index| in_turn[index]) && !restarts.accepts_downtime;
             let workload = Followed { object, health, controller, wanted };
             let next = recovery.follow(restarts, &workload, touched.clone(), holds_turn, is_accepted);
+            if next.down && recovery.reads.len() < READ_LIMIT {
+                recovery.reads.extend(health.awaited.and_then(|pod| mounts::read_due(cluster, pod)));
+            }
             let is_moving = index.is_some_and(|index| has_movers[index]);
             if next.down || is_moving || !elapsed(next.since, cluster.now, FOLLOWED_SECONDS) {
                 recovery.down += usize::from(next.down);
@@ -203,7 +215,7 @@ impl<'a> Recovery<'a> {
                 return touched;
             }
         }
-        let failure = workload.failure(&touched, migration, now);
+        let failure = workload.failure(&touched, migration, cluster);
         let is_given_up = failure.is_some() || elapsed(touched.since, now, STARTING_SECONDS) && health.starting == 0;
         if is_accepted && is_given_up {
             (touched.available, touched.broken) = (touched.available.min(health.available), health.broken);

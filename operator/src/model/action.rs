@@ -51,6 +51,8 @@ pub enum Action {
     Evict { key: String, uid: String },
     /// Marks a pod as not ready, so that Services stop sending to it, if its eviction would be allowed.
     Withdraw { key: String, uid: String },
+    /// Reads what kubelet's events say of the volumes of a pod that does not start.
+    ReadFailedMounts { key: String, uid: String },
     /// Has a Deployment restart its pods, by an annotation of its template.
     RollOut { key: String, version: Version, restart_for: String },
     /// Asks whether the operator may do that.

@@ -8,7 +8,7 @@ use kube::api::{DeleteParams, Patch, Preconditions};
 use serde_json::json;
 
 use super::apply::{apply_addon, apply_definition};
-use super::pods::{Removal, remove_pod, withdraw};
+use super::pods::{Removal, read_failed_mounts, remove_pod, withdraw};
 use super::probes::Checker;
 use super::scans::Scans;
 use crate::addons;
@@ -91,6 +91,7 @@ pub async fn act(writer: &Writer<'_>, checker: &Checker, scans: &Scans, action: 
         Action::RestartAgent { key, uid } => remove_pod(writer, key, uid, Removal::Delete).await,
         Action::Evict { key, uid } => remove_pod(writer, key, uid, Removal::Evict).await,
         Action::Withdraw { key, uid } => withdraw(writer, key, uid).await,
+        Action::ReadFailedMounts { key, uid } => read_failed_mounts(writer, key, uid).await,
         Action::RollOut { key, version, restart_for } => {
             let (namespace, name) = key.split_once('/').unwrap_or_default();
             let template = json!({"metadata": {"annotations": {names::RESTART_ANNOTATION: restart_for}}});

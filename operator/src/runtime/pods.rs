@@ -1,7 +1,7 @@
 //! Withdraws, evicts, deletes and looks for pods, and remembers each answer until the watch shows its effect.
 
 use chrono::Utc;
-use k8s_openapi::api::core::v1::Pod;
+use k8s_openapi::api::core::v1::{Event, Pod};
 use k8s_openapi::api::policy::v1::Eviction;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{self as meta, DeleteOptions, ObjectMeta};
 use kube::Api;
@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 
 use crate::api::{Writer, by_podnet, describe, is_throttled, posted, status_code, stream};
 use crate::decide::Absence;
-use crate::model::{Answer, Items};
+use crate::model::{Answer, FailedMounts, Items, clip};
 
 /// How a pod is taken away.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -99,6 +99,22 @@ pub async fn withdraw(writer: &Writer<'_>, key: &str, uid: &str) -> kube::Result
     writer.cache.lock().memory.withdrew(key, uid, answer, Utc::now());
     writer.cache.touch();
     Ok(())
+}
+
+/// Remembers a pod's `FailedMount` events. A read that fails finds none, and is repeated like any other.
+pub async fn read_failed_mounts(writer: &Writer<'_>, key: &str, uid: &str) -> kube::Result<()> {
+    let (namespace, _) = key.split_once('/').unwrap_or_default();
+    let events: Api<Event> = Api::namespaced(writer.client.clone(), namespace);
+    let params = ListParams::default().fields(&format!("involvedObject.uid={uid},reason=FailedMount")).limit(16);
+    let listed = writer.send(events.list(&params)).await;
+    let mut messages = Vec::new();
+    for event in listed.iter().flatten() {
+        messages.extend(event.message.as_deref().map(|message| clip(message, 600)));
+    }
+    let read = FailedMounts { uid: uid.into(), messages, read_at: Utc::now() };
+    writer.cache.lock().memory.failed_mounts.insert(key.into(), read);
+    writer.cache.touch();
+    listed.map(drop)
 }
 
 /// Whether the API server itself has no such pod that may still run.

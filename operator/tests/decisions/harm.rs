@@ -1,7 +1,7 @@
 //! A migration stops at the first harm: how many pods a workload loses, and what happens when one does not come back.
 
 use chrono::TimeDelta;
-use podnet::model::{Answer, Step};
+use podnet::model::{Action, Answer, FailedMounts, Step};
 use podnet_crds::{Direction, Phase};
 use serde_json::{Value, json};
 
@@ -134,6 +134,33 @@ fn the_move_ends_only_when_its_last_successor_is_ready() {
     world.web(2).replace("web-1", "a").gives("web-2").successor("b", 2, false);
     assert_eq!(world.phase(), Phase::Moving);
     assert_eq!(world.set_ready("default/b", true).phase(), Phase::Verifying);
+}
+
+#[test]
+fn a_successor_that_mounts_what_is_missing_halts_and_one_whose_volume_is_slow_does_not() {
+    let reads =
+        |world: &mut World| world.decide().actions.iter().any(|it| matches!(it, Action::ReadFailedMounts { .. }));
+    for (message, is_missing) in [
+        (r#"secret "tls" not found"#, true),
+        ("configmap references non-existent config key: app.conf", true),
+        ("hostPath type check failed: /srv is not a directory", true),
+        (r#"path "/mnt/disk" does not exist"#, true),
+        ("driver name disk.example.com not found in the list of registered CSI drivers", false),
+        ("failed to sync secret cache: timed out waiting for the condition", false),
+    ] {
+        let mut world = eight();
+        world.gives("web-1").successor("a", 1, false).put("Pod/default/a", json!({"status": {"podIPs": null}}));
+        assert!(!reads(world.after(9)) && reads(world.after(1)));
+        let read = FailedMounts { uid: "a".into(), messages: vec![message.into()], read_at: world.now };
+        world.memory.failed_mounts.insert("default/a".into(), read);
+        assert!(!reads(&mut world));
+        if is_missing {
+            world.halts(&[WEB, "default/a", message])
+        } else {
+            world.evicts(&[]).works()
+        };
+        world.put("Pod/default/a", json!({"status": {"podIPs": [{"ip": "100.96.1.9"}]}})).works();
+    }
 }
 
 #[test]

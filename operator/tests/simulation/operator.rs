@@ -253,7 +253,7 @@ impl World {
             Action::ApplyAddon { .. } | Action::RemoveAddon(_) | Action::ApplyDefinition { .. } => true,
             Action::RunChecks(_) | Action::Scan(_) | Action::PatchProxy { .. } | Action::RecordProxy(_) => true,
             Action::RemoveAdopted { key, .. } => api.host_sets.get(key).is_some(),
-            Action::RecreateNode { .. } => true,
+            Action::RecreateNode { .. } | Action::ReadFailedMounts { .. } => true,
             Action::RehearseRecreation { node, .. } => api.nodes.get(node).is_some(),
             Action::WritePool(write) => self.admits_pool(write),
             Action::RollOut { .. }
@@ -356,6 +356,7 @@ impl World {
             | Action::Cordon { .. }
             | Action::DropCutOff { .. }
             | Action::WriteKubeadmConfig { .. }
+            | Action::ReadFailedMounts { .. }
             | Action::RehearseRecreation { .. } => {}
             Action::Unbalance { node, since, .. } => api.nodes.edit(&node, |node| {
                 node.unbalanced_since = since.map(Into::into);
@@ -400,6 +401,9 @@ impl World {
             Action::Withdraw { key, uid } => {
                 answered.then(|| api.pods.reply(&key, &mut snapshot.pods));
                 snapshot.memory.withdrew(&key, &uid, if answered { Answer::Accepted } else { Answer::Unknown }, now);
+            }
+            Action::ReadFailedMounts { key, uid } => {
+                snapshot.memory.failed_mounts.insert(key, FailedMounts { uid, messages: Vec::new(), read_at: now });
             }
             Action::WritePool(write) => {
                 if let PoolWrite::Create { name, .. } | PoolWrite::Edit { name, .. } = &*write {

@@ -284,6 +284,11 @@ impl PodTemplate {
 }
 
 impl Pod {
+    /// Whether it is on a node, and kubelet has yet to give it a network.
+    pub fn lacks_sandbox(&self) -> bool {
+        !self.node.is_empty() && self.addresses.is_empty()
+    }
+
     /// Whether it holds an address on the pod network.
     pub fn is_addressed(&self) -> bool {
         !self.template.host_network && !self.finished && !self.addresses.is_empty()

@@ -15,6 +15,8 @@ pub struct Memory {
     pub disruptions: HashMap<Uid, Disruption>,
     /// The pods that were taken out of their Services ahead of an eviction, by key.
     pub withdrawals: HashMap<String, Disruption>,
+    /// The events of successors that still have no sandbox, by the pod's key.
+    pub failed_mounts: BTreeMap<String, FailedMounts>,
     /// Whether the operator may patch Deployments, and when that was asked.
     pub may_roll_out: Option<(bool, Time)>,
     /// When each node that holds a subnet was first seen to be gone.
@@ -48,6 +50,14 @@ pub struct Applied {
     pub generation: i64,
     /// A hash of what was applied.
     pub digest: String,
+}
+
+/// The messages of one pod's `FailedMount` events.
+#[derive(Clone, Debug, PartialEq)]
+pub struct FailedMounts {
+    pub uid: String,
+    pub messages: Vec<String>,
+    pub read_at: Time,
 }
 
 /// One attempt to take a pod away.

@@ -231,6 +231,9 @@ impl Snapshot {
         memory.withdrawals.retain(|key, it| {
             !elapsed(it.at, now, WITHDRAWAL_SECONDS) && self.pods.get(key).is_some_and(|pod| pod.uid == it.uid)
         });
+        memory
+            .failed_mounts
+            .retain(|key, it| self.pods.get(key).is_some_and(|pod| pod.uid == it.uid && pod.lacks_sandbox()));
         memory.departures.retain(|name, _| self.nodes.get(name).is_none());
         let shards = self
             .maps
