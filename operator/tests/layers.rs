@@ -137,6 +137,7 @@ fn an_addon_is_named_only_in_its_folder_the_registry_and_the_stored_format() {
             "addons/mod.rs",
             "addons/registry.rs",
             "addons/others.rs",
+            "cli/bundle/fields.yaml",
             "model/state/stored.rs",
             "model/state/addons.rs",
         ];

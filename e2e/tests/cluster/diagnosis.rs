@@ -58,7 +58,7 @@ fn check_names_each_cause_and_leaves_nothing_behind() {
 fn a_bundle_has_every_node_that_answers_no_secret_and_a_list_of_what_it_lacks() {
     let cluster = Cluster::start("bundle");
     cluster.install(
-        &with(spec(&[OLD]), json!({"checks": {"targets": [{"name": "a", "http": "http://a/?key=hush-1"}]}})),
+        &with(spec(&[OLD]), json!({"checks": {"targets": [{"name": "a", "http": "http://a/hush-0?key=hush-1"}]}})),
         &["--set", "operator.replicas=0"],
     );
     let mut operator = outside_operator(&cluster);
@@ -82,6 +82,24 @@ fn a_bundle_has_every_node_that_answers_no_secret_and_a_list_of_what_it_lacks() 
         "HTTPS_PROXY=http://me:hush-3@proxy",
         "ODD=hush-4",
     ]);
+    let system = |args: &[&str]| cluster.kubectl(&[args, &["-n", "kube-system"]].concat());
+    for name in ["podnet-notes", "podnet-peers-9"] {
+        system(&["create", "configmap", name, "--from-literal=content=hush-5"]);
+    }
+    system(&[
+        "annotate",
+        "node/node1",
+        "daemonset/podnet-agent",
+        "configmap/podnet-state",
+        "networkconfig/cluster",
+        "a=hush-6",
+    ]);
+    system(&["label", "node/node1", "a=hush-7"]);
+    let argument = r#"[{"op": "add", "path": "/spec/template/spec/containers/0/args/-", "value": "--with=hush-8"}]"#;
+    system(&["patch", "deployment/podnet-operator", "--type=json", "-p", argument]);
+    system(&["create", "deployment", "podnet-hush-9", "--image=none", "--replicas=0"]);
+    cluster
+        .on_node(1, "ip link set lo alias hush-10; nft 'table inet own { chain c { counter comment \"hush-11\"; }; }'");
     // One node has no agent that runs, and one does not answer.
     cluster.kubectl(&["set", "image", "-n", "kube-system", "daemonset/podnet-agent", "agent=podnet:none"]);
     cluster.kubectl(&["delete", "pod", "-n", "kube-system", &agent_on(&cluster, 2).name]);
@@ -101,12 +119,15 @@ fn a_bundle_has_every_node_that_answers_no_secret_and_a_list_of_what_it_lacks() 
         )
     };
     let (said, [all, missing, node1, node2, logs, config]) = bundle("first.tar.gz");
-    assert!(!all.contains("hush") && !all.contains("eyJ"));
+    assert_eq!(Vec::from_iter(all.lines().filter(|line| line.contains("hush") || line.contains("eyJ"))), [""; 0]);
     [node1, node2].iter().for_each(|host| {
         assert_mentions(host, &["vxlan id 7070", "dev podnet0", "lookup 7072", "table inet podnet", "masquerade"])
     });
     assert_mentions(&logs, &["the node's network works"]);
-    assert_mentions(&all, &["\"kind\": \"NetworkConfig\"", "podnet-state", "\"involvedObject\""]);
+    assert_mentions(
+        &all,
+        &["\"kind\": \"NetworkConfig\"", "podnet-state", "\"format\"", "\"podRanges\"", "nodes are ready"],
+    );
     assert_eq!(serde_json::from_str::<Value>(&config).unwrap()[0]["status"]["applied"]["cidrs"], json!([OLD]));
     assert!(
         missing.contains("nodes/node3") && !missing.contains("nodes/node1") && !missing.contains("objects/"),

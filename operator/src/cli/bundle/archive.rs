@@ -1,4 +1,4 @@
-//! The bundle's file. All that goes into it is redacted on the way.
+//! The bundle's file. All that goes into it is filtered on the way.
 
 use std::fs::File;
 use std::path::Path;
@@ -8,11 +8,11 @@ use flate2::Compression;
 use flate2::write::GzEncoder;
 use serde_json::Value;
 
-use super::redact::Redactor;
+use super::safe::Filter;
 
 pub struct Archive {
     tar: tar::Builder<GzEncoder<File>>,
-    redactor: Redactor,
+    filter: Filter,
     /// What could not be had, and why.
     missing: Vec<String>,
 }
@@ -23,7 +23,7 @@ impl Archive {
         let file = File::create_new(path)
             .with_context(|| format!("cannot create {}: choose another --output", path.display()))?;
         let tar = tar::Builder::new(GzEncoder::new(file, Compression::default()));
-        Ok(Self { tar, redactor: Redactor::new()?, missing: Vec::new() })
+        Ok(Self { tar, filter: Filter::new()?, missing: Vec::new() })
     }
 
     fn write(&mut self, name: &str, text: &str) -> anyhow::Result<()> {
@@ -38,23 +38,40 @@ impl Archive {
 
     /// Notes that something could not be had.
     pub fn miss(&mut self, name: &str, why: impl std::fmt::Display) {
-        self.missing.push(self.redactor.text(&format!("{name}: {why:#}")).replace('\n', " "));
+        self.missing.push(self.filter.text(&format!("{name}: {why:#}")).replace('\n', " "));
     }
 
-    /// Adds a log or a listing, or notes why there is none.
+    /// Adds a log, or notes why there is none.
     pub fn add_text(&mut self, name: &str, bytes: anyhow::Result<Vec<u8>>) -> anyhow::Result<()> {
+        self.add(name, bytes, Filter::text)
+    }
+
+    /// Adds a listing of a host, or notes why there is none.
+    pub fn add_listing(&mut self, name: &str, bytes: anyhow::Result<Vec<u8>>) -> anyhow::Result<()> {
+        self.add(name, bytes, Filter::listing)
+    }
+
+    fn add(
+        &mut self,
+        name: &str,
+        bytes: anyhow::Result<Vec<u8>>,
+        clean: fn(&Filter, &str) -> String,
+    ) -> anyhow::Result<()> {
         match bytes {
-            Ok(bytes) => self.write(name, &self.redactor.text(&String::from_utf8_lossy(&bytes)))?,
+            Ok(bytes) => self.write(name, &clean(&self.filter, &String::from_utf8_lossy(&bytes)))?,
             Err(error) => self.miss(name, error),
         }
         Ok(())
     }
 
-    /// Adds lists of objects. A secret that one of them names is removed from all.
-    pub fn add_objects(&mut self, mut lists: Vec<(String, Value)>) -> anyhow::Result<()> {
-        lists.iter_mut().for_each(|(_, list)| self.redactor.object(list));
-        for (name, mut list) in lists {
-            self.redactor.object(&mut list);
+    /// Adds files of objects, each with its name and their kind. A secret that one of them holds is removed from all.
+    pub fn add_objects(&mut self, lists: Vec<(String, &str, Vec<Value>)>) -> anyhow::Result<()> {
+        let mut files = Vec::new();
+        for (name, kind, objects) in lists {
+            files.push((name, Value::from_iter(objects.into_iter().map(|object| self.filter.object(kind, object)))));
+        }
+        for (name, mut list) in files {
+            self.filter.clean_messages(&mut list);
             self.write(&name, &format!("{list:#}\n"))?;
         }
         Ok(())

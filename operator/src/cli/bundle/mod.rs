@@ -1,7 +1,8 @@
-//! `podnet support-bundle`: one archive of all that is needed to find a fault. It never reads a Secret.
+//! `podnet support-bundle`: one archive of all that is needed to find a fault. It holds only what is known to be safe.
 
 mod archive;
-mod redact;
+mod objects;
+mod safe;
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -9,23 +10,27 @@ use std::path::PathBuf;
 use anyhow::Context;
 use archive::Archive;
 use futures::{AsyncReadExt, StreamExt};
-use k8s_openapi::api::core::v1::{ConfigMap, Node as NodeObject, Pod as PodObject};
-use kube::api::{ListParams, LogParams};
+use k8s_openapi::api::core::v1::Pod as PodObject;
+use kube::api::LogParams;
 use kube::{Api, Client, ResourceExt};
-use serde_json::{Value, json};
+use objects::read_objects;
 
 use super::output::{explained, print};
 use super::view::{sample, section};
 use super::visit::{self, Visit};
-use crate::api::{Cache, GuardedConfig, REQUEST_TIMEOUT, Source, exec, locate, timed};
+use crate::api::{REQUEST_TIMEOUT, Source, exec};
 use crate::manifests::CommandPod;
-use crate::model::{KeyedNode, Kubelet, Snapshot};
-use crate::{addons, names};
+use crate::model::{KeyedNode, Kubelet};
+use crate::names;
 
 /// How many nodes or logs are read at once.
 const CONCURRENCY: usize = 8;
 const LOG_LINES: i64 = 10_000;
 const LOG_BYTES: i64 = 8 << 20;
+
+/// The workloads that run podnet, each with its container.
+const OWN_CONTAINERS: [(&str, &str); 3] =
+    [(names::OPERATOR, "operator"), (names::AGENT, "agent"), (names::RESIZER, "mtu")];
 
 /// What is read on each host.
 const LISTINGS: [(&str, &str); 11] = [
@@ -50,6 +55,9 @@ pub struct Args {
     /// The most nodes whose host and logs are read. Those that are not ready come first
     #[arg(long, value_name = "COUNT", default_value_t = 100)]
     max_nodes: usize,
+    /// Add the logs of the addon and the policy engine. podnet cannot know what those programs print
+    #[arg(long)]
+    addon_logs: bool,
     #[command(flatten)]
     visit: visit::Args,
 }
@@ -72,7 +80,7 @@ pub async fn run(args: Args, client: Client) -> anyhow::Result<()> {
             let pod = (*pod).clone().compact();
             pod.is(names::OPERATOR) || nodes.iter().any(|(name, _)| pod.node == *name)
         };
-        read_logs(&client, pods.iter().filter(is_wanted), &mut archive).await?;
+        read_logs(&client, pods.iter().filter(is_wanted), args.addon_logs, &mut archive).await?;
         read_hosts(&client, visit, &nodes, &pods, &mut archive).await
     };
     let gathered = Visit::new(client.clone(), args.visit, "support", snapshot.state()).during(gather).await;
@@ -85,83 +93,32 @@ pub async fn run(args: Args, client: Client) -> anyhow::Result<()> {
     gathered
 }
 
-/// Whether a name is that of something of podnet's, or of an addon's DaemonSet or pod.
-fn is_relevant(name: &Value) -> bool {
-    let mut prefixes = addons::all().filter_map(|addon| addon.daemon_set).chain([names::MANAGER]);
-    prefixes.any(|prefix| name.as_str().is_some_and(|name| name.starts_with(prefix)))
-}
-
-/// Returns the nodes with what podnet says of them, and the pods of podnet and the addon.
-async fn read_objects(client: &Client, archive: &mut Archive) -> anyhow::Result<(Snapshot, Vec<PodObject>)> {
-    let (own, all, named) = (Some(names::NAMESPACE), ListParams::default, Some("/metadata/name"));
-    let kinds = [
-        ("networkconfigs", "podnet.dev/v1alpha1", "NetworkConfig", None, all(), None),
-        ("nodenetworks", "podnet.dev/v1alpha1", "NodeNetwork", None, all(), None),
-        ("nodes", "v1", "Node", None, all(), None),
-        ("configmaps", "v1", "ConfigMap", own, all(), named),
-        ("pods", "v1", "Pod", None, all().fields("spec.hostNetwork=true"), named),
-        ("probe-pods", "v1", "Pod", own, all().fields("spec.hostNetwork=false"), named),
-        ("daemonsets", "apps/v1", "DaemonSet", None, all(), named),
-        ("deployments", "apps/v1", "Deployment", own, all(), named),
-        ("leases", "coordination.k8s.io/v1", "Lease", own, all(), named),
-        ("events", "v1", "Event", None, all().fields("involvedObject.kind=NetworkConfig"), None),
-        ("pod-events", "v1", "Event", own, all(), Some("/involvedObject/name")),
-    ];
-    let reads = kinds.map(async |(file, version, kind, namespace, params, name)| {
-        let api = locate(client, &json!({"apiVersion": version, "kind": kind, "metadata": {"namespace": namespace}})).0;
-        let (mut items, mut params) = (Vec::new(), params.limit(500));
-        let pages = async {
-            loop {
-                let page = explained(timed(api.list(&params)).await)?;
-                let objects = page.items.iter().map(|object| json!(object));
-                items.extend(objects.filter(|it| name.is_none_or(|path| it.pointer(path).is_some_and(is_relevant))));
-                params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
-                if params.continue_token.is_none() {
-                    return anyhow::Ok(());
-                }
-            }
-        };
-        (file, pages.await.map(|()| items))
-    });
-    let (cache, mut lists, mut pods) = (Cache::default(), Vec::new(), Vec::new());
-    for (file, items) in futures::future::join_all(reads).await {
-        let name = format!("objects/{file}.json");
-        let Ok(items) = items.inspect_err(|error| archive.miss(&name, error)) else { continue };
-        match file {
-            "networkconfigs" => typed::<GuardedConfig>(&items).for_each(|it| cache.learn(it)),
-            "nodes" => typed::<NodeObject>(&items).for_each(|it| cache.learn(it)),
-            "configmaps" => typed::<ConfigMap>(&items).for_each(|it| cache.learn(it)),
-            "pods" => pods.extend(typed::<PodObject>(&items)),
-            _ => {}
-        }
-        lists.push((name, items.into()));
-    }
-    archive.add_objects(lists)?;
-    Ok((std::mem::take(&mut cache.lock()), pods))
-}
-
-fn typed<K: Source>(items: &[Value]) -> impl Iterator<Item = K> {
-    items.iter().filter_map(|item| serde_json::from_value(item.clone()).ok())
-}
-
 async fn in_time<T>(work: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
     tokio::time::timeout(REQUEST_TIMEOUT, work).await.context("the node does not answer")?
+}
+
+/// Whether a container is podnet's own program, and neither an addon nor a sidecar that something has added.
+fn runs_podnet(pod: &PodObject, container: &str) -> bool {
+    let pod = pod.clone().compact();
+    OWN_CONTAINERS.iter().any(|(workload, name)| pod.is(workload) && *name == container)
 }
 
 async fn read_logs(
     client: &Client,
     pods: impl Iterator<Item = &PodObject>,
+    addon_logs: bool,
     archive: &mut Archive,
 ) -> anyhow::Result<()> {
     let mut wanted = Vec::new();
     for (pod, status) in pods.filter_map(|pod| Some((pod, pod.status.as_ref()?))) {
         for container in status.init_container_statuses.iter().chain(&status.container_statuses).flatten() {
-            wanted.extend(
-                [false, true]
-                    .into_iter()
-                    .take(1 + usize::from(container.restart_count > 0))
-                    .map(|it| (pod, &container.name, it)),
-            );
+            if !addon_logs && !runs_podnet(pod, &container.name) {
+                continue;
+            }
+            wanted.push((pod, &container.name, false));
+            if container.restart_count > 0 {
+                wanted.push((pod, &container.name, true));
+            }
         }
     }
     let read = async |(pod, container, previous): (&PodObject, &String, bool)| {
@@ -228,7 +185,7 @@ async fn read_hosts(
     };
     let mut hosts = futures::stream::iter(readers).map(read).buffer_unordered(CONCURRENCY);
     while let Some(listings) = hosts.next().await {
-        listings.into_iter().try_for_each(|(name, listing)| archive.add_text(&name, listing))?;
+        listings.into_iter().try_for_each(|(name, listing)| archive.add_listing(&name, listing))?;
     }
     Ok(())
 }
