@@ -642,6 +642,18 @@ spec:
                     rule: "!isCIDR(self) || cidr(self) == cidr(self).masked()"
                 maxItems: 256
                 type: array
+              tunnelSourceCIDRs:
+                description: Sources that may send into podnet's tunnels beside the Nodes' own addresses, such as a NAT between two sites.
+                items:
+                  maxLength: 128
+                  type: string
+                  x-kubernetes-validations:
+                  - messageExpression: "'\"%s\" %s'.format([self, self.contains(',') ? 'is a comma list: give each range as its own list item' : self.matches('[0-9][/ ]+[0-9]+[.]') ? 'has a netmask: use a prefix length, such as /16' : self.matches('[[:space:]]') ? 'has stray spaces: remove them' : isIP(self) ? 'has no prefix length: add one, such as /16' : self.matches('(^|[./])0[0-9]+([./]|$)') ? 'has a zero-padded number, which some tools read as octal: remove the leading zeros' : 'is not a range: use CIDR notation, such as 10.244.0.0/16'])"
+                    rule: isCIDR(self)
+                  - messageExpression: "'%s has host bits set: use %s'.format([self, string(cidr(self).masked())])"
+                    rule: "!isCIDR(self) || cidr(self) == cidr(self).masked()"
+                maxItems: 256
+                type: array
             required:
             - podNetwork
             type: object
@@ -1838,7 +1850,8 @@ spec:
             readOnlyRootFilesystem: true
             capabilities: {drop: [ALL]}
 ---
-# RBAC cannot say "its own node". A pod's token names the node that the pod runs on, and this holds the agent to it.
+# RBAC cannot say "its own node". A pod's token names the node that the pod runs on, and this holds the agent to it,
+# and Weave and Flannel too. Weave may create only its own ConfigMap, since a new one could pass for the peer table.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
@@ -1859,13 +1872,25 @@ spec:
         apiVersions: [v1alpha1]
         resources: [nodenetworks, nodenetworks/status]
         operations: [CREATE, UPDATE, DELETE]
+      - {apiGroups: [""], apiVersions: [v1], resources: [nodes/status], operations: [UPDATE]}
+      - {apiGroups: [""], apiVersions: [v1], resources: [configmaps], operations: [CREATE]}
   matchConditions:
-    - name: agent
-      expression: request.userInfo.username == 'system:serviceaccount:kube-system:podnet-agent'
+    - name: runs-on-every-node
+      expression: >-
+        request.userInfo.username in ['system:serviceaccount:kube-system:podnet-agent',
+        'system:serviceaccount:kube-system:podnet-weave', 'system:serviceaccount:kube-system:podnet-flannel']
   validations:
+    - expression: request.resource.resource != 'configmaps' || object.metadata.?name.orValue('') == 'weave-net'
+      message: Weave may create only the ConfigMap weave-net
+      reason: Forbidden
     - expression: >-
+        request.resource.resource != 'nodes' || object.metadata.?labels.orValue({}) == oldObject.metadata.?labels.orValue({})
+      message: a pod of podnet may not change a Node's labels
+      reason: Forbidden
+    - expression: >-
+        request.resource.resource == 'configmaps' ||
         request.userInfo.?extra[?'authentication.kubernetes.io/node-name'].orValue([]) == [request.name]
-      message: a podnet agent may write only its own node's NodeNetwork
+      message: a pod of podnet may write only its own node's status
       reason: Forbidden
 ---
 apiVersion: admissionregistration.k8s.io/v1

@@ -31,6 +31,10 @@ pub struct NetworkConfigSpec {
     #[serde(default, rename = "nonMasqueradeCIDRs", skip_serializing_if = "Vec::is_empty")]
     #[schemars(schema_with = "rules::ranges")]
     pub non_masquerade_cidrs: Vec<String>,
+    /// Sources that may send into podnet's tunnels beside the Nodes' own addresses, such as a NAT between two sites.
+    #[serde(default, rename = "tunnelSourceCIDRs", skip_serializing_if = "Vec::is_empty")]
+    #[schemars(schema_with = "rules::ranges")]
+    pub tunnel_source_cidrs: Vec<String>,
     /// The first Ready waits for this many ready nodes. A later scale-down does not undo it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(range(max = 1_000_000))]

@@ -72,6 +72,7 @@ impl Network {
             ("serviceCIDRs", &spec.service_cidrs),
             ("reservedCIDRs", &spec.reserved_cidrs),
             ("nonMasqueradeCIDRs", &spec.non_masquerade_cidrs),
+            ("tunnelSourceCIDRs", &spec.tunnel_source_cidrs),
         ] {
             texts.iter().try_for_each(|text| cidr::parse(text).map(drop)).map_err(|e| SpecError::Range(field, e))?;
         }

@@ -641,6 +641,18 @@ spec:
                     rule: "!isCIDR(self) || cidr(self) == cidr(self).masked()"
                 maxItems: 256
                 type: array
+              tunnelSourceCIDRs:
+                description: Sources that may send into podnet's tunnels beside the Nodes' own addresses, such as a NAT between two sites.
+                items:
+                  maxLength: 128
+                  type: string
+                  x-kubernetes-validations:
+                  - messageExpression: "'\"%s\" %s'.format([self, self.contains(',') ? 'is a comma list: give each range as its own list item' : self.matches('[0-9][/ ]+[0-9]+[.]') ? 'has a netmask: use a prefix length, such as /16' : self.matches('[[:space:]]') ? 'has stray spaces: remove them' : isIP(self) ? 'has no prefix length: add one, such as /16' : self.matches('(^|[./])0[0-9]+([./]|$)') ? 'has a zero-padded number, which some tools read as octal: remove the leading zeros' : 'is not a range: use CIDR notation, such as 10.244.0.0/16'])"
+                    rule: isCIDR(self)
+                  - messageExpression: "'%s has host bits set: use %s'.format([self, string(cidr(self).masked())])"
+                    rule: "!isCIDR(self) || cidr(self) == cidr(self).masked()"
+                maxItems: 256
+                type: array
             required:
             - podNetwork
             type: object

@@ -35,7 +35,8 @@ metadata:
   namespace: kube-system
 {{ include "podnet.binding" (list "Role" "podnet-agent") }}
 ---
-# RBAC cannot say "its own node". A pod's token names the node that the pod runs on, and this holds the agent to it.
+# RBAC cannot say "its own node". A pod's token names the node that the pod runs on, and this holds the agent to it,
+# and Weave and Flannel too. Weave may create only its own ConfigMap, since a new one could pass for the peer table.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
@@ -48,13 +49,25 @@ spec:
         apiVersions: [v1alpha1]
         resources: [nodenetworks, nodenetworks/status]
         operations: [CREATE, UPDATE, DELETE]
+      - {apiGroups: [""], apiVersions: [v1], resources: [nodes/status], operations: [UPDATE]}
+      - {apiGroups: [""], apiVersions: [v1], resources: [configmaps], operations: [CREATE]}
   matchConditions:
-    - name: agent
-      expression: request.userInfo.username == 'system:serviceaccount:kube-system:podnet-agent'
+    - name: runs-on-every-node
+      expression: >-
+        request.userInfo.username in ['system:serviceaccount:kube-system:podnet-agent',
+        'system:serviceaccount:kube-system:podnet-weave', 'system:serviceaccount:kube-system:podnet-flannel']
   validations:
+    - expression: request.resource.resource != 'configmaps' || object.metadata.?name.orValue('') == 'weave-net'
+      message: Weave may create only the ConfigMap weave-net
+      reason: Forbidden
     - expression: >-
+        request.resource.resource != 'nodes' || object.metadata.?labels.orValue({}) == oldObject.metadata.?labels.orValue({})
+      message: a pod of podnet may not change a Node's labels
+      reason: Forbidden
+    - expression: >-
+        request.resource.resource == 'configmaps' ||
         request.userInfo.?extra[?'authentication.kubernetes.io/node-name'].orValue([]) == [request.name]
-      message: a podnet agent may write only its own node's NodeNetwork
+      message: a pod of podnet may write only its own node's status
       reason: Forbidden
 ---
 apiVersion: admissionregistration.k8s.io/v1

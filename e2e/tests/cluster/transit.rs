@@ -71,6 +71,15 @@ fn the_transit_joins_two_sides_and_keeps_source_addresses() {
         });
     }
 
+    let forged = format!(
+        "ip link add forged up type vxlan id 7071 dstport 4789 remote {}; ip route add 192.0.2.9 dev forged
+         busybox ping -c 1 -W 1 192.0.2.9 || ip link del forged",
+        node_ipv4(2)
+    );
+    cluster.filter(2, "input", &format!("ip saddr {LAN_IPV4} udp dport 4789 counter"));
+    cluster.on_lan(&forged);
+    assert_mentions(&cluster.on_node(2, "nft list table inet trouble"), &["packets 0 "]);
+
     // A held node starts no pod, though this one names the node, and still tears pods down.
     publish(true, Duty::Hold);
     let settled = || {

@@ -75,7 +75,7 @@ async fn start(settings: AgentSettings) -> anyhow::Result<(LocalNode, Health)> {
         disk.addon_plugins.extend(profile.plugins);
     }
     let (netlink, plugins) = (netlink::Netlink::new()?, plugins::Bundle::find(IMAGE_PLUGINS)?);
-    let (tables, forwarding, repairs) = Default::default();
+    let (tables, forwarding, repairs, senders) = Default::default();
     let AgentSettings { node_name: name, mtu, network_policy: enforces, .. } = settings;
     let reconciler = HostReconciler {
         name,
@@ -87,6 +87,7 @@ async fn start(settings: AgentSettings) -> anyhow::Result<(LocalNode, Health)> {
         disk,
         plugins,
         repairs,
+        senders,
         lacks_detour: false,
         unmanaged_dismissed: None,
     };

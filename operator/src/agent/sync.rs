@@ -6,7 +6,7 @@ use podnet_crds::{AddonReport, AddonType, Addressing, NodeNetworkStatus, Remnant
 
 use crate::addons;
 use crate::host::cni::{configs, containerd, plugins};
-use crate::host::firewall::host_ports;
+use crate::host::firewall::{guard, host_ports};
 use crate::host::net::flows::Flows;
 use crate::host::net::host_routes;
 use crate::host::probes::Paths;
@@ -170,6 +170,8 @@ impl LocalNode {
         if !profile.filters {
             self.reconciler.keep_ranges(&orders.header.pod_ranges, &host, orders.whole).await?;
         }
+        // Ahead of the routes, so that a new node is heard as soon as it is answered.
+        let open_tunnel = self.reconciler.keep_guard(orders, &profile, &host).await?;
         let detached = self.pods.keep(&mut self.reconciler, &profile, &host).await?;
         // An addon may refuse to start while a route elsewhere covers its range, so the transit turns round first.
         let mut transit = if is_own_network { None } else { self.keep_transit(orders).await };
@@ -187,7 +189,7 @@ impl LocalNode {
         let network = match served {
             Err(SyncError::Unfinished(problem)) => return Err(problem),
             Err(SyncError::Faulty(problem)) => Some(problem),
-            Ok(()) => None,
+            Ok(()) => open_tunnel,
         };
 
         // The agent's own network has only now given the host the address that the transit goes by.
@@ -290,7 +292,8 @@ impl LocalNode {
         self.reconciler.disk.clear_state()?;
         self.drop_addon_tables().await?;
         self.reconciler.keep_table(transit::TABLE, Vec::new()).await?;
-        self.reconciler.dismantle(TRANSIT).await
+        self.reconciler.dismantle(TRANSIT).await?;
+        self.reconciler.keep_table(guard::TABLE, Vec::new()).await
     }
 }
 

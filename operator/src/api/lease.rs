@@ -39,6 +39,8 @@ pub struct Election {
 #[derive(Default)]
 struct LeaseHistory {
     newest: Option<Version>,
+    /// The second of its renewal, when it was last seen.
+    renewed: Option<i64>,
     /// When it last looked as if etcd had been restored.
     restored_at: Option<Time>,
 }
@@ -54,7 +56,11 @@ impl LeaseHistory {
         let renewed =
             lease.spec.iter().filter(|spec| spec.holder_identity.is_some()).find_map(|it| it.renew_time.as_ref());
         let is_old = |renewed: &MicroTime| now.timestamp() - renewed.0.as_second() > LEASE.as_secs() as i64;
-        let seen = (went_back || self.newest.is_none() && renewed.is_some_and(is_old)).then_some(now);
+        // After a restore with `--bump-revision`, only the time of the renewal has gone back.
+        let is_earlier = |renewed: &MicroTime| self.renewed > Some(renewed.0.as_second() + LEASE.as_secs() as i64);
+        let is_rewound = renewed.is_some_and(is_earlier);
+        self.renewed = renewed.map(|renewed| renewed.0.as_second());
+        let seen = (went_back || is_rewound || self.newest.is_none() && renewed.is_some_and(is_old)).then_some(now);
         let noted = lease.annotations().get(names::RESTORED_ANNOTATION).and_then(|text| text.parse().ok());
         (self.newest, self.restored_at) =
             (Some(version), self.restored_at.max(seen).max(noted.filter(|it| *it <= now)));
@@ -184,7 +190,7 @@ mod tests {
         let spec = json!({"holderIdentity": "a", "renewTime": "1970-01-01T00:01:40.000000Z"});
         let mut lease: Lease =
             serde_json::from_value(json!({"metadata": {"resourceVersion": "5"}, "spec": spec})).unwrap();
-        let mut first = LeaseHistory { newest: Some(9), restored_at: None };
+        let mut first = LeaseHistory { newest: Some(9), ..LeaseHistory::default() };
         assert!(first.see(&mut lease, at(101)));
         let mut second = LeaseHistory::default();
         assert!(!second.see(&mut lease.clone(), at(103)));
@@ -195,6 +201,11 @@ mod tests {
             let mut newcomer = LeaseHistory::default();
             newcomer.see(&mut lease.clone(), at(now));
             assert_eq!(newcomer.restored_at, expected);
+        }
+        for (renewed, expected) in [(105, None), (200, Some(at(202)))] {
+            let mut holder = LeaseHistory { newest: Some(4), renewed: Some(renewed), restored_at: None };
+            holder.see(&mut lease.clone(), at(202));
+            assert_eq!(holder.restored_at, expected, "the revision was bumped");
         }
     }
 }

@@ -1,5 +1,8 @@
 //! Which addresses the transit sends to a node whose addon gives them out by itself.
 
+use std::collections::HashMap;
+use std::net::IpAddr;
+
 use ipnet::IpNet;
 use podnet_crds::{AddonReport, Network, cidr};
 
@@ -90,5 +93,29 @@ pub fn settle_disputes(cluster: &Cluster, peers: &mut ByNode<Peer>) {
     }
     for (node, role) in &mut present {
         route_pods(cluster, node, &disputed, role);
+    }
+}
+
+/// Takes from each node the single addresses that the API server gives to a pod on another node.
+///
+/// Such a claim is the narrowest route there is, so it would win over that node's block. A pod that is being deleted may
+/// have given its address up already.
+pub fn drop_usurped(cluster: &Cluster, peers: &mut ByNode<Peer>) {
+    let mut is_held: HashMap<IpAddr, bool> = HashMap::new();
+    for role in peers.values().flat_map(|peer| &peer.role) {
+        is_held.extend(role.claims.iter().filter(|claim| is_single(claim)).map(|claim| (claim.addr(), false)));
+    }
+    if is_held.is_empty() {
+        return;
+    }
+    for (_, pod) in cluster.addressed_pods().filter(|(_, pod)| pod.deletion.is_none()) {
+        for address in &pod.addresses {
+            is_held.entry(*address).and_modify(|is_held| *is_held = true);
+        }
+    }
+    for (node, peer) in peers.iter_mut() {
+        let Some(role) = &mut peer.role else { continue };
+        let own = Vec::from_iter(cluster.addresses_on(node));
+        role.claims.retain(|claim| !is_single(claim) || !is_held[&claim.addr()] || own.contains(&&claim.addr()));
     }
 }

@@ -6,7 +6,7 @@ use ipnet::IpNet;
 use podnet_crds::cidr::{self, Family};
 use podnet_crds::{Addressing, Network};
 
-use super::restore::Lost;
+use super::witnesses::Lost;
 use super::{DesiredNetwork, Fleet, Member};
 use crate::model::{Cluster, Pod, all_active, is_switched, primary_subnet, speaks_protocol};
 

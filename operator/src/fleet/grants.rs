@@ -7,7 +7,8 @@ use podnet_crds::cidr::{self, Family};
 use podnet_crds::{Addressing, Network, Subnet, SubnetState};
 
 use super::extras::{self, Extra};
-use super::restore::{self, Lost};
+use super::restore;
+use super::witnesses::Lost;
 use super::{DesiredNetwork, Fleet, Member};
 use crate::model::{Cluster, Holdings, Pool, SUBNET_LIMIT, Settings, State, elapsed, primary_subnet};
 
@@ -49,7 +50,7 @@ pub fn grant<'a>(
     desired: &DesiredNetwork<'a>,
 ) -> (Holdings<'a>, BTreeSet<String>) {
     let (needs, extras, lost) =
-        (unmet_needs(fleet, desired), extras::wanted(cluster, fleet, desired), Lost::new(cluster));
+        (unmet_needs(fleet, desired), extras::wanted(cluster, fleet, desired), restore::lost(cluster));
     let forgotten = extras::forgotten(cluster, fleet, desired, &lost);
     let is_idle = needs.is_empty() && extras.is_empty() && forgotten.is_empty();
     if is_idle || restore::holds_allocation(cluster, desired.state, fleet) {

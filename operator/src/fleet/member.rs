@@ -92,7 +92,7 @@ pub fn unready(cluster: &Cluster, (key, pod): KeyedPod) -> Option<Cause> {
 /// Whether a node that is not ready has a fault of some paths or some pods, while others work.
 pub fn is_partial(report: &NodeNetworkStatus) -> bool {
     use Reason::*;
-    [PeerNotRoutable, TransitFailed, ForwardingBlocked, RouteConflict, PodDetached, StoreRestored]
+    [PeerNotRoutable, TransitFailed, TunnelOpen, ForwardingBlocked, RouteConflict, PodDetached, StoreRestored]
         .contains(&reason_of(report))
 }
 

@@ -18,5 +18,6 @@ mod roster;
 pub mod subnets;
 pub mod unmanaged_addons;
 pub mod usage;
+mod witnesses;
 
 pub use {desired::*, extras::free_addresses, member::*, roster::*};

@@ -164,6 +164,7 @@ fn peers<'a>(cluster: &Cluster<'a>, desired: &DesiredNetwork, unmanaged: Option<
     }
     claims::settle_unreachable(cluster, &mut peers);
     claims::settle_disputes(cluster, &mut peers);
+    claims::drop_usurped(cluster, &mut peers);
     peers
 }
 
@@ -267,6 +268,7 @@ fn header(cluster: &Cluster, desired: &DesiredNetwork, shards: &[Shard]) -> Opti
         retuning: desired.retuning,
         pod_ranges: IpNet::aggregate(&ranges),
         non_masquerade: desired.state.settings.non_masquerade.clone(),
+        tunnel_sources: desired.state.settings.tunnel_sources.clone(),
         shards: table.extent(),
         transit: desired.transit,
         transit_port: desired

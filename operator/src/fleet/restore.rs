@@ -8,8 +8,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use ipnet::IpNet;
 use podnet_crds::{Restored, cidr};
 
+use super::witnesses::Lost;
 use super::{Fleet, Member};
-use crate::model::{Cluster, Finding, Header, Kubelet, ObjectRef, Presence, Reason, State, elapsed};
+use crate::model::{Cluster, Finding, Header, Kubelet, ObjectRef, Presence, Reason, State, Time, elapsed};
 use crate::names::GONE_ANNOTATION;
 
 /// How the checkpoints begin that ask every agent for its word.
@@ -49,42 +50,33 @@ fn is_gone(cluster: &Cluster, node: &str) -> bool {
     cluster.snapshot.config().is_some_and(|config| config.gone.iter().any(|it| it == node))
 }
 
-/// The reports of agents that have not been told to forget yet.
-fn reports<'a>(cluster: &Cluster<'a>) -> impl Iterator<Item = &'a Restored> + use<'a> {
+/// The reports of agents that have not been told to forget yet, each with its node.
+fn reports<'a>(cluster: &Cluster<'a>) -> impl Iterator<Item = (&'a str, &'a Restored)> + use<'a> {
     let (snapshot, order) = (cluster.snapshot, cluster.table.header.map_or("", |header| &header.forget));
     let restored = snapshot.node_networks.iter().filter_map(|(name, network)| {
         let restored = network.report.as_ref()?.restored.as_ref()?;
-        if snapshot.nodes.get(name).is_some() { Some(restored) } else { None }
+        if snapshot.nodes.get(name).is_some() { Some((name, restored)) } else { None }
     });
-    restored.filter(move |restored| order.is_empty() || restored.since == order)
+    restored.filter(move |(_, restored)| order.is_empty() || restored.since == order)
 }
 
-/// What the agents remember.
-#[derive(Default)]
-pub struct Lost<'a> {
-    /// No new subnet may come from these.
-    pub ranges: BTreeSet<IpNet>,
-    /// The subnets that each host had, which it gets back where they fit.
-    pub hosts: BTreeMap<&'a str, BTreeSet<IpNet>>,
+/// When the operator saw the store go back, unless the agents have been told to forget since.
+fn unsettled_restore(cluster: &Cluster) -> Option<Time> {
+    let order = cluster.table.header.and_then(|header| header.forget.strip_prefix(ROLL_CALL));
+    let ordered_at: Option<i64> = order.and_then(|millis| millis.parse().ok());
+    cluster.snapshot.memory.restored_at.filter(|at| ordered_at < Some(at.timestamp_millis()))
 }
 
-impl<'a> Lost<'a> {
-    /// Gathers the reports.
-    pub fn new(cluster: &Cluster<'a>) -> Self {
-        let mut lost = Self::default();
-        for restored in reports(cluster) {
-            lost.ranges.extend(&restored.ranges);
-            for host in &restored.hosts {
-                lost.hosts.entry(&host.node).or_default().extend(&host.subnets);
-            }
-        }
-        lost
-    }
+/// What the agents remember, as far as that is believed.
+pub fn lost<'a>(cluster: &Cluster<'a>) -> Lost<'a> {
+    Lost::gather(reports(cluster), unsettled_restore(cluster).is_some())
+}
 
-    /// The hosts that cannot speak for themselves, and that the user has not declared gone.
-    fn silent(&self, cluster: &Cluster) -> impl Iterator<Item = (&&'a str, &BTreeSet<IpNet>)> {
-        self.hosts.iter().filter(|(name, _)| cluster.snapshot.nodes.get(name).is_none() && !is_gone(cluster, name))
-    }
+/// The hosts that cannot speak for themselves, and that the user has not declared gone.
+fn silent_hosts<'a>(cluster: &Cluster<'a>) -> BTreeMap<&'a str, BTreeSet<IpNet>> {
+    let mut hosts = lost(cluster).hosts;
+    hosts.retain(|name, _| cluster.snapshot.nodes.get(name).is_none() && !is_gone(cluster, name));
+    hosts
 }
 
 /// Takes the next step toward forgetting, in a header at rest: first a roll call, and once it is answered the order.
@@ -93,6 +85,13 @@ pub fn advance(cluster: &Cluster, fleet: &Fleet, header: &mut Header) {
         return header.checkpoint = call;
     }
     if reports(cluster).next().is_none() {
+        // Nothing was lost, and from now on no single agent is believed.
+        if let Some(at) = unsettled_restore(cluster)
+            && elapsed(at, cluster.now, PATIENCE_SECONDS)
+            && fleet.members.iter().all(|member| member.working && has_answered(member, &header.checkpoint))
+        {
+            header.forget = format!("{ROLL_CALL}{}", at.timestamp_millis());
+        }
         return;
     }
     if !header.checkpoint.starts_with(ROLL_CALL) || header.checkpoint == header.forget {
@@ -101,8 +100,8 @@ pub fn advance(cluster: &Cluster, fleet: &Fleet, header: &mut Header) {
         .members
         .iter()
         .all(|member| has_answered(member, &header.checkpoint) || is_gone(cluster, member.name))
-        && reports(cluster).all(|restored| restored.sandboxes == 0)
-        && Lost::new(cluster).silent(cluster).next().is_none()
+        && reports(cluster).all(|(_, restored)| restored.sandboxes == 0)
+        && silent_hosts(cluster).is_empty()
     {
         header.forget.clone_from(&header.checkpoint);
     }
@@ -118,7 +117,7 @@ pub fn findings(cluster: &Cluster) -> Vec<Finding> {
         );
         Reason::StoreRestored.risk(ObjectRef::node(node), message)
     };
-    let is_restored = reports(cluster).next().is_some();
+    let is_restored = !lost(cluster).ranges.is_empty();
     let away = cluster.snapshot.nodes.iter().filter(|(name, node)| {
         is_restored && node.kubelet == Kubelet::Unreachable && cluster.is_set_up(name) && !is_gone(cluster, name)
     });
@@ -127,5 +126,5 @@ pub fn findings(cluster: &Cluster) -> Vec<Finding> {
                        repair it, or delete its Node";
         Reason::StoreRestored.risk(ObjectRef::node(node), message)
     });
-    Lost::new(cluster).silent(cluster).map(finding).chain(away).collect()
+    silent_hosts(cluster).iter().map(finding).chain(away).collect()
 }

@@ -22,6 +22,8 @@ pub struct Profile {
     pub table: Option<&'static str>,
     /// How its veths' names begin, where its plugin does not report them. The sandbox's id follows.
     pub veth_prefix: Option<&'static str>,
+    /// How the names begin of the links by which its pods' packets reach the host. An unmanaged addon guards its own.
+    pub pod_links: Option<&'static str>,
     /// It has its own rules for forwarding, and accepting its traffic without them would lift its policies.
     pub filters: bool,
     /// What runs in its own pod, if it has one.

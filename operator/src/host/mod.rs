@@ -11,10 +11,12 @@ pub mod probes;
 mod reconciler;
 mod repairs;
 pub mod resizer;
+mod senders;
 mod supervisor;
 pub mod system;
 mod traces;
 pub mod transit;
+mod tunnel_guard;
 mod unmanaged;
 
 pub use firewall::forward::addresses_in;

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::net::IpAddr;
+use std::time::Instant;
 
 use ipnet::IpNet;
 use netlink_packet_netfilter::nftables::InetHookNumber;
@@ -14,6 +15,7 @@ use super::firewall::nftables::Tables;
 use super::net::netlink::Netlink;
 use super::net::sysctl;
 use super::repairs::Repairs;
+use super::senders::Senders;
 use super::transit;
 use super::{
     Chain, Desired, Disk, Effect, Hop, Host, Link, NetlinkChange, Orders, Plane, Rule, SPARE, TAP, TCP, TRANSIT, Test,
@@ -55,10 +57,11 @@ pub struct HostReconciler {
     pub disk: Disk,
     pub plugins: Bundle,
     pub repairs: Repairs,
+    pub senders: Senders,
     /// The host is known to have no second routing table.
     pub lacks_detour: bool,
     /// When the order came to take an unmanaged addon off the host.
-    pub unmanaged_dismissed: Option<std::time::Instant>,
+    pub unmanaged_dismissed: Option<Instant>,
 }
 
 impl HostReconciler {
@@ -128,6 +131,7 @@ impl HostReconciler {
 
     /// Makes a plane as desired. A direct route that the kernel refuses moves to `desired.unroutable`.
     pub async fn build(&mut self, desired: &mut Desired, mut host: Host, prune: bool) -> anyhow::Result<Host> {
+        self.senders.defer_new_source(&mut desired.device, &host, Instant::now());
         let of_device = Vec::from_iter(desired.device_changes(&host));
         if of_device.contains(&NetlinkChange::DeleteDevice) {
             self.park(&desired.addresses).await?;

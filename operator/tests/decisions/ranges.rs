@@ -116,6 +116,8 @@ fn a_second_subnet_that_a_restore_has_lost_goes_back_to_its_node() {
     let restored = json!({"ranges": lost, "hosts": [{"node": "n2", "subnets": lost}]});
     let mut world = World::ready(2);
     world.put("NodeNetwork/n2", json!({"status": {"restored": restored}}));
+    assert_eq!(world.given(), [""; 0], "that is only its own word");
+    world.put("NodeNetwork/n1", json!({"status": {"restored": {"ranges": lost, "hosts": []}}}));
     assert_eq!(world.given(), ["n2 10.244.2.0/24=Active,10.244.0.0/24=Active"]);
     assert_eq!(world.clone().filled(2).given(), [""; 0]);
     assert_eq!(world.put("NodeNetwork/n2", json!({"status": {"capabilities": []}})).given(), [""; 0]);

@@ -157,6 +157,23 @@ fn an_unreachable_node_keeps_only_its_pods_in_a_block_that_another_claims() {
 }
 
 #[test]
+fn no_claim_takes_the_address_of_a_pod_on_another_node() {
+    let mut world = at(Step::Probing);
+    world.pod("default/web-1", 1, "100.96.1.9", "ReplicaSet/web").obeyed(json!({}));
+    world.reports(1, json!({"addon": {"claims": ["100.96.1.0/24"]}}));
+    for claim in ["100.96.1.9/32", "100.96.1.8/31", "100.96.1.0/24"] {
+        let snapshot = world.reports(2, json!({"addon": {"claims": [claim]}})).publish().snapshot();
+        let mut routes = Vec::new();
+        for (node, peer) in snapshot.table().peers {
+            let claims = peer.role.iter().flat_map(|role| &role.claims);
+            let to_pod = claims.filter(|it| it.contains(&std::net::IpAddr::from([100, 96, 1, 9])));
+            routes.extend(to_pod.map(|it| (it.prefix_len(), node)));
+        }
+        assert_eq!(routes.iter().max().unwrap().1, "n1", "{claim}");
+    }
+}
+
+#[test]
 fn a_mesh_that_never_had_a_ring_counts_only_on_the_founders_that_stay() {
     let mut world = midway(json!({"addon": {"type": "Builtin"}}), Step::Probing);
     let nodes = ["n1", "n2", "n3"].map(String::from).into();

@@ -70,6 +70,7 @@ fn a_restored_host_gets_back_only_a_subnet_of_the_network() {
     let lost = json!(["10.1.0.0/24", "10.244.7.0/24"]);
     let restored = json!({"ranges": lost, "hosts": [{"node": "x", "subnets": lost}]});
     let mut world = World::ready(1);
+    world.memory.restored_at = Some(world.now - TimeDelta::hours(1));
     world.put("NodeNetwork/n1", json!({"status": {"restored": restored}})).put("Node/x", json!({}));
     assert_eq!(world.given(), ["x 10.244.7.0/24=Active"]);
 }

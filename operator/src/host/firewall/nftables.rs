@@ -8,22 +8,26 @@ use std::io::ErrorKind;
 
 use anyhow::Context;
 use netlink_packet_netfilter::nftables::{
-    ChainAttribute, ChainMessage, GenAttribute, GenMessage, Hook, NfTablesMessage as Message, RuleAttribute,
-    RuleMessage, TableAttribute, TableMessage,
+    ChainAttribute, ChainMessage, DataAttribute, GenAttribute, GenMessage, Hook, ListAttribute,
+    NfTablesMessage as Message, RuleAttribute, RuleMessage, SetAttribute, SetElementAttribute, SetElementList,
+    SetElementMessage, SetFlags, SetMessage, TableAttribute, TableMessage,
 };
 use netlink_packet_netfilter::none::ControlMessage;
 use netlink_packet_netfilter::{
     NetfilterHeader, NetfilterMessage, NetfilterMessageInner, NetfilterProtoFamily as Proto,
 };
+use podnet_crds::cidr::Family;
 use rtnetlink::packet_core::{NLM_F_APPEND, NLM_F_CREATE, NLM_F_DUMP, NetlinkMessage, NetlinkPayload};
 use rtnetlink::sys::protocols::NETLINK_NETFILTER;
 use rtnetlink::sys::{Socket, SocketAddr};
 
-use super::{Chain, Rule};
+use super::{AddressSet, Chain, Rule, Test, octets};
 use crate::host::net::netlink::{ask, serialize};
 
 /// The number of the nftables subsystem, which a batch names.
 const SUBSYSTEM: u16 = 10;
+/// The most elements of a set in one message, whose list has a length of 16 bits.
+const ELEMENTS_AT_ONCE: usize = 1000;
 
 /// A chain, by its table.
 #[derive(Clone, Debug, PartialEq)]
@@ -175,6 +179,31 @@ async fn list(table: &str) -> anyhow::Result<Listing> {
     Ok((own, rules(Proto::Inet, table, None).await?))
 }
 
+/// The steps that add a set. It is constant, so the kernel lets nobody change it for as long as a rule uses it.
+fn add_set(table: &str, id: u32, family: Family, set: &AddressSet) -> Vec<BatchStep> {
+    // The types by which `nft` prints the elements as addresses.
+    let (key_type, key_length) = if family == Family::V4 { (7, 4) } else { (8, 16) };
+    let attributes = vec![
+        SetAttribute::Table(table.into()),
+        SetAttribute::Name(set.name.into()),
+        SetAttribute::Flags(SetFlags::Constant),
+        SetAttribute::KeyType(key_type),
+        SetAttribute::KeyLen(key_length),
+        SetAttribute::Id(id),
+    ];
+    let mut steps = vec![BatchStep(Proto::Inet, Message::NewSet(SetMessage { attributes }), NLM_F_CREATE)];
+    for addresses in set.addresses.chunks(ELEMENTS_AT_ONCE) {
+        let keys = addresses.iter().map(|address| SetElementAttribute::Key(DataAttribute::Value(octets(*address))));
+        let attributes = vec![
+            SetElementList::Table(table.into()),
+            SetElementList::Set(set.name.into()),
+            SetElementList::Elements(keys.map(|key| ListAttribute::Element(vec![key])).collect()),
+        ];
+        steps.push(BatchStep(Proto::Inet, Message::NewSetElement(SetElementMessage { attributes }), NLM_F_CREATE));
+    }
+    steps
+}
+
 /// The steps that give an `inet` table exactly these chains. With none, there is no table.
 fn replace(table: &str, chains: &[Chain]) -> Vec<BatchStep> {
     let step = |message, flags| BatchStep(Proto::Inet, message, flags);
@@ -182,6 +211,13 @@ fn replace(table: &str, chains: &[Chain]) -> Vec<BatchStep> {
     // Adding the table first makes deleting it succeed whether or not it was there.
     let mut steps = vec![step(Message::NewTable(named()), NLM_F_CREATE), step(Message::DeleteTable(named()), 0)];
     steps.extend(chains.first().map(|_| step(Message::NewTable(named()), NLM_F_CREATE)));
+    let mut sets = BTreeMap::new();
+    for rule in chains.iter().flat_map(|chain| &chain.rules) {
+        sets.extend(rule.tests.iter().filter_map(Test::set).map(|set| (set.name, (rule.family, set))));
+    }
+    for (id, (family, set)) in (1..).zip(sets.into_values()) {
+        steps.extend(add_set(table, id, family, set));
+    }
     for chain in chains {
         let attributes = vec![
             ChainAttribute::Table(table.into()),

@@ -4,8 +4,8 @@ use std::net::{IpAddr, SocketAddr};
 
 use ipnet::IpNet;
 use netlink_packet_netfilter::nftables::{
-    Bitwise, Cmp, DataAttribute, Expressions, Immediate, InetHookNumber, Meta, MetaKey, Operator, Payload, Register,
-    Verdict, VerdictAttribute,
+    Bitwise, Cmp, DataAttribute, Expressions, Immediate, InetHookNumber, Lookup, Meta, MetaKey, Operator, Payload,
+    Register, Verdict, VerdictAttribute,
 };
 use podnet_crds::cidr::Family;
 use rtnetlink::packet_core::DefaultNla;
@@ -23,6 +23,7 @@ const ROUTE_TYPE_LOCAL: u32 = 2;
 const NO_SUCH_ROUTE: u32 = 0;
 const NEW_CONNECTION: u32 = 8;
 const SOURCE_TRANSLATED: u32 = 1 << 4;
+const DESTINATION_TRANSLATED: u32 = 1 << 5;
 pub const DROP: u32 = 0;
 pub const ACCEPT: u32 = 1;
 
@@ -45,10 +46,18 @@ pub struct Rule {
     pub effects: Vec<Effect>,
 }
 
+/// Addresses of one family, which the kernel looks up at the same cost however many there are.
+#[derive(Clone, Debug, PartialEq)]
+pub struct AddressSet {
+    pub name: &'static str,
+    pub addresses: Vec<IpAddr>,
+}
+
 /// A fact about a packet.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Test {
     From(IpNet),
+    FromOneOf(AddressSet),
     To(IpNet),
     /// The source is one of the host's own addresses.
     FromHost,
@@ -57,10 +66,16 @@ pub enum Test {
     Unrouted,
     LeavesBy(&'static str),
     ArrivesBy(&'static str),
+    /// It arrives by a link whose name begins so.
+    ArrivesByAny(&'static str),
+    /// No route to its source leads by the link that it arrives by.
+    HasNoWayBack,
     /// It is of a connection that has had no answer yet.
     IsNew,
     /// Its connection's source is translated.
     IsTranslated,
+    /// Its connection's destination is.
+    IsRedirected,
     /// Its connection's answers are addressed to this range.
     AnsweredTo(IpNet),
     /// The bits of the first number have the second as their value.
@@ -68,6 +83,8 @@ pub enum Test {
     Protocol(u8),
     /// After a test of the protocol.
     Port(u16),
+    /// A VXLAN packet has this network identifier. After a test of the port.
+    Vni(u32),
     /// A TCP segment that opens a connection. After a test of the protocol.
     Opens,
     /// An ICMP message has this type and code. After a test of the protocol.
@@ -174,6 +191,12 @@ fn fib(is_source: bool, for_type: bool) -> Expressions {
     other("fib", &[(register, 1), (result, if for_type { 3 } else { 1 }), (flags, if is_source { 1 } else { 2 })])
 }
 
+/// Looks the source up in the routes of the link that the packet arrives by.
+fn reverse_path() -> Expressions {
+    let (register, result, flags, source, arriving_link) = (1, 2, 3, 1, 8);
+    other("fib", &[(register, 1), (result, 1), (flags, source | arriving_link)])
+}
+
 /// Translates to the address in the first register, and for a destination to the port in the second.
 fn nat(family: Family, is_source: bool, options: u32) -> Expressions {
     let (kind, of_family, address_register, port_register, flags) = (1, 2, 3, 5, 7);
@@ -198,6 +221,15 @@ impl Test {
         [Self::Protocol(protocol), closed, Self::Quotes(range)]
     }
 
+    /// The set that it looks in, if any.
+    pub fn set(&self) -> Option<&AddressSet> {
+        match self {
+            Self::FromOneOf(set) => Some(set),
+            Self::Not(test) => test.set(),
+            _ => None,
+        }
+    }
+
     fn expressions(&self, family: Family, holds: bool) -> Vec<Expressions> {
         let within = |range: &IpNet, address| {
             let mask = (range.prefix_len() < range.max_prefix_len()).then(|| bitwise(octets(range.netmask()), None));
@@ -206,6 +238,13 @@ impl Test {
         let padded = |name: &str| name.bytes().chain([0; 16]).take(16).collect();
         let (mut load, wanted): (Vec<Expressions>, Vec<u8>) = match self {
             Self::Not(test) => return test.expressions(family, !holds),
+            Self::FromOneOf(set) => {
+                let (source, inverted) = (Lookup::SourceRegister(Register::Reg1), Lookup::Flags(u32::from(!holds)));
+                return vec![
+                    address(family, true),
+                    Expressions::Lookup(vec![Lookup::Set(set.name.into()), source, inverted]),
+                ];
+            }
             Self::From(range) => (within(range, address(family, true)), octets(range.network())),
             Self::To(range) => (within(range, address(family, false)), octets(range.network())),
             Self::Quotes(range) => {
@@ -214,8 +253,9 @@ impl Test {
             }
             Self::Icmp(kind, code) => (vec![payload(TRANSPORT_HEADER, 0, 2)], vec![*kind, *code]),
             Self::IsNew => (vec![connection(0, None)], NEW_CONNECTION.to_ne_bytes().into()),
-            Self::IsTranslated => {
-                let bit = SOURCE_TRANSLATED.to_ne_bytes();
+            Self::IsTranslated | Self::IsRedirected => {
+                let bit =
+                    if *self == Self::IsTranslated { SOURCE_TRANSLATED } else { DESTINATION_TRANSLATED }.to_ne_bytes();
                 (vec![connection(2, None), bitwise(bit.into(), None)], bit.into())
             }
             Self::AnsweredTo(range) => {
@@ -227,6 +267,9 @@ impl Test {
             Self::Unrouted => (vec![fib(false, false)], NO_SUCH_ROUTE.to_ne_bytes().into()),
             Self::LeavesBy(name) => (vec![meta(MetaKey::Oifname)], padded(name)),
             Self::ArrivesBy(name) => (vec![meta(MetaKey::Iifname)], padded(name)),
+            Self::ArrivesByAny(start) => (vec![meta(MetaKey::Iifname)], start.as_bytes().into()),
+            Self::HasNoWayBack => (vec![reverse_path()], NO_SUCH_ROUTE.to_ne_bytes().into()),
+            Self::Vni(vni) => (vec![payload(TRANSPORT_HEADER, 8 + 4, 3)], vni.to_be_bytes()[1..].into()),
             Self::Mark(mask, bits) => {
                 (vec![meta(MetaKey::Mark), bitwise(mask.to_ne_bytes().into(), None)], bits.to_ne_bytes().into())
             }

@@ -49,3 +49,11 @@ pub async fn connections_from(own: IpAddr, translated: bool) -> anyhow::Result<V
     let replier = |line: &str| line.split(' ').filter_map(|word| word.strip_prefix("src=")).nth(1)?.parse().ok();
     Ok(Vec::from_iter(BTreeSet::from_iter(listing.lines().filter(is_wanted).filter_map(replier))))
 }
+
+/// The sources that have lately sent to a UDP port of the host.
+pub async fn udp_senders(own: IpAddr, port: u16) -> anyhow::Result<Vec<IpAddr>> {
+    let (address, port) = (own.to_string(), port.to_string());
+    let args = ["-L", "-f", family_of(own), "-p", "udp", "--orig-dst", &address, "--orig-port-dst", &port];
+    let sender = |line: &str| line.split(' ').find_map(|word| word.strip_prefix("src="))?.parse().ok();
+    Ok(run("conntrack", &args, "").await?.lines().filter_map(sender).collect())
+}

@@ -34,6 +34,9 @@ pub struct Header {
     /// Every range that pods may be in.
     pub pod_ranges: Vec<IpNet>,
     pub non_masquerade: Vec<IpNet>,
+    /// What may send into the tunnels beside the nodes' own addresses.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub tunnel_sources: Vec<IpNet>,
     /// How many shards make the table whole.
     pub shards: usize,
     /// An agent copies this to its status once the table up to here is in force. It changes only when a migration

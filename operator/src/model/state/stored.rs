@@ -60,6 +60,8 @@ pub struct Settings {
     pub service_ranges: Vec<IpNet>,
     pub reserved_ranges: Vec<IpNet>,
     pub non_masquerade: Vec<IpNet>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub tunnel_sources: Vec<IpNet>,
     /// podnet, and not the controller manager, gives Nodes their `podCIDR`.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub sets_pod_cidrs: bool,
@@ -83,6 +85,7 @@ impl Settings {
             service_ranges: ranges(&spec.service_cidrs),
             reserved_ranges: ranges(&spec.reserved_cidrs),
             non_masquerade: ranges(&spec.non_masquerade_cidrs),
+            tunnel_sources: ranges(&spec.tunnel_source_cidrs),
             sets_pod_cidrs: spec.addon.node_allocator() == podnet_crds::NodeAllocator::Podnet,
             skips_checks: !spec.checks.continuous,
             unmanaged: unmanaged.map(|it| format!("{}/{}", it.daemon_set.namespace, it.daemon_set.name)),

@@ -129,6 +129,7 @@ pub enum Reason {
     Isolated,
     PeerNotRoutable,
     TransitFailed,
+    TunnelOpen,
     ForwardingBlocked,
     RouteConflict,
     PodDetached,

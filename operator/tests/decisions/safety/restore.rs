@@ -7,11 +7,12 @@ use serde_json::json;
 
 use crate::common::*;
 
-/// The agent of `n1` remembers that the host `late`, which the store has forgotten, has 10.244.0.0/24.
+/// The operator has seen a restore, and the agent of `n1` remembers that the host `late`, which the store has forgotten, has 10.244.0.0/24.
 fn restored() -> World {
     let mut world = World::ready(2);
     let restored = json!({"ranges": ["10.244.0.0/24"], "hosts": [{"node": "late", "subnets": ["10.244.0.0/24"]}]});
     world.publish().put("NodeNetwork/n1", json!({"status": {"restored": restored}}));
+    world.memory.restored_at = Some(world.now - TimeDelta::hours(1));
     world
 }
 
@@ -37,6 +38,31 @@ fn a_lost_subnet_goes_to_its_host_and_to_no_other() {
     assert_eq!(subnet_for(World::ready(2), "other"), "10.244.0.0/24");
     assert_eq!(subnet_for(restored(), "other"), "10.244.3.0/24");
     assert_eq!(subnet_for(restored(), "late"), "10.244.0.0/24");
+}
+
+#[test]
+fn one_nodes_word_takes_no_subnet_unless_another_node_or_the_operator_bears_it_out() {
+    let says = |ranges: &[&str], late: &str| json!({"status": {"restored": {"ranges": ranges, "hosts": [{"node": "late", "subnets": [late]}]}}});
+    let mut world = World::ready(2);
+    world.publish().put("NodeNetwork/n1", says(&[OLD, OLD, "10.244.0.0/17"], "10.244.9.0/24")).spares("StoreRestored");
+    assert_eq!(subnet_for(world.clone(), "late"), "10.244.0.0/24");
+
+    world.put("NodeNetwork/n2", says(&["10.244.0.0/24"], "10.244.0.0/24"));
+    assert_eq!(subnet_for(world.clone(), "late"), "10.244.3.0/24", "they agree on one subnet, and not on its host");
+    world.put("NodeNetwork/n1", says(&["10.244.0.0/23"], "10.244.0.0/24"));
+    assert_eq!(subnet_for(world.clone(), "late"), "10.244.0.0/24");
+    assert_eq!(subnet_for(world, "other"), "10.244.3.0/24");
+}
+
+#[test]
+fn a_restore_that_lost_nothing_bears_out_no_later_claim() {
+    let mut world = World::ready(2);
+    world.publish().memory.restored_at = Some(world.now);
+    assert!(!forgets(&mut world));
+    assert!(forgets(world.after(300)));
+    let since = world.snapshot().table().header.unwrap().forget.clone();
+    world.put("NodeNetwork/n1", json!({"status": {"restored": {"since": since, "ranges": [OLD], "hosts": []}}}));
+    assert_eq!(subnet_for(world, "other"), "10.244.0.0/24");
 }
 
 #[test]

@@ -25,7 +25,13 @@ use crate::model::{CONF_DIR, Reason, Repair, serves_as, serving, some_of};
 #[async_trait(?Send)]
 impl HostDriver for BuiltinAddon {
     fn profile(&self) -> Profile {
-        Profile { config: CONFIG, network: configs::NETWORK, supervisor: Some(&BuiltinAddon), ..Profile::default() }
+        Profile {
+            config: CONFIG,
+            network: configs::NETWORK,
+            pod_links: Some("veth"),
+            supervisor: Some(&BuiltinAddon),
+            ..Profile::default()
+        }
     }
 
     fn sandboxes(&self, host: &Host, subnets: &[IpNet]) -> usize {

@@ -26,7 +26,14 @@ pub const CONFIG: &str = "10-flannel.conflist";
 impl HostDriver for FlannelAddon {
     fn profile(&self) -> Profile {
         let plugins = &["flannel"];
-        Profile { config: CONFIG, network: "cbr0", plugins, supervisor: Some(&FlannelAddon), ..Profile::default() }
+        Profile {
+            config: CONFIG,
+            network: "cbr0",
+            pod_links: Some("cni0"),
+            plugins,
+            supervisor: Some(&FlannelAddon),
+            ..Profile::default()
+        }
     }
 
     fn sandboxes(&self, host: &Host, _: &[IpNet]) -> usize {

@@ -42,6 +42,7 @@ impl HostDriver for WeaveAddon {
             plugins,
             table,
             veth_prefix,
+            pod_links: Some("weave"),
             filters: true,
             supervisor: Some(&WeaveAddon),
         }
