@@ -1801,6 +1801,13 @@ spec:
         - {key: podnet.dev/not-ready, operator: Exists}
         - {key: podnet.dev/moving, operator: Exists}
       affinity:
+        # Root on its node has its token.
+        nodeAffinity:
+          preferredDuringSchedulingIgnoredDuringExecution:
+            - weight: 100
+              preference:
+                matchExpressions:
+                  - {key: node-role.kubernetes.io/control-plane, operator: Exists}
         podAntiAffinity:
           requiredDuringSchedulingIgnoredDuringExecution:
             - topologyKey: kubernetes.io/hostname
@@ -1850,6 +1857,353 @@ spec:
             readOnlyRootFilesystem: true
             capabilities: {drop: [ALL]}
 ---
+# Of the objects that belong to others, the operator changes only the fields that its work needs.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: podnet-operator-edits
+  labels:
+    app.kubernetes.io/name: podnet-operator-edits
+    app.kubernetes.io/part-of: podnet
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  matchConditions:
+    - name: operator
+      expression: request.userInfo.username == 'system:serviceaccount:kube-system:podnet-operator'
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - {apiGroups: [""], apiVersions: [v1], resources: [nodes, nodes/status, pods/status], operations: [UPDATE]}
+      - {apiGroups: [""], apiVersions: [v1], resources: [configmaps], resourceNames: [kube-proxy, kubeadm-config], operations: [UPDATE]}
+      - {apiGroups: [apps], apiVersions: [v1], resources: [daemonsets], resourceNames: [kube-proxy], operations: [UPDATE]}
+      - {apiGroups: [apps], apiVersions: [v1], resources: [deployments], operations: [UPDATE]}
+  variables:
+    - {name: it, expression: "dyn(object != null ? object : oldObject)"}
+    - {name: old, expression: "dyn(oldObject != null ? dyn(oldObject) : dyn({}))"}
+    - {name: name, expression: variables.it.metadata.name}
+    - {name: resource, expression: request.resource.resource}
+    # Whoever may create a Node again may give it anything.
+    - name: recreatesNodes
+      expression: variables.resource == 'nodes' && authorizer.group('').resource('nodes').check('create').allowed()
+    - name: conditions
+      expression: "[variables.it.?status.?conditions.orValue([]), variables.old.?status.?conditions.orValue([])]"
+    - name: taints
+      expression: "[variables.it.spec.?taints.orValue([]), variables.old.spec.?taints.orValue([])]"
+  validations:
+    # An owner that does not exist would have the object collected as garbage.
+    - expression: >-
+        variables.it.metadata.?ownerReferences == variables.old.metadata.?ownerReferences &&
+        variables.it.metadata.?finalizers == variables.old.metadata.?finalizers &&
+        [[variables.it.?metadata.?labels.orValue({}), variables.old.?metadata.?labels.orValue({})]].all(pair,
+          pair.all(side, side.all(key, variables.resource == 'nodes' && key in ['podnet.dev/addon', 'podnet.dev/pool', 'node.kubernetes.io/exclude-from-external-load-balancers'] || pair[0][?key] == pair[1][?key]))) &&
+        [[variables.it.?metadata.?annotations.orValue({}), variables.old.?metadata.?annotations.orValue({})]].all(pair,
+          pair.all(side, side.all(key, key.startsWith('podnet.dev/') || key == 'deprecated.daemonset.template.generation' || pair[0][?key] == pair[1][?key]))) ||
+        variables.recreatesNodes
+      message: podnet may change only its own labels and annotations
+      reason: Forbidden
+    - expression: >-
+        variables.resource != 'nodes' ||
+        [[variables.it.?spec.orValue({}), variables.old.?spec.orValue({})]].all(pair,
+          pair.all(side, side.all(key, key in ['taints', 'unschedulable', 'podCIDR', 'podCIDRs'] || pair[0][?key] == pair[1][?key]))) &&
+        variables.taints[0].all(taint, taint in variables.taints[1] || taint.key.startsWith('podnet.dev/') && taint.effect != 'NoExecute') &&
+        variables.taints[1].all(taint, taint in variables.taints[0] || taint.key.startsWith('podnet.dev/')) ||
+        variables.recreatesNodes
+      message: podnet may change only its own taints, the cordon and an unset podCIDR of a Node
+      reason: Forbidden
+    - expression: >-
+        request.?subResource.orValue('') != 'status' ||
+        [[variables.it.?status.orValue({}), variables.old.?status.orValue({})]].all(pair,
+          pair.all(side, side.all(key, key == 'conditions' || pair[0][?key] == pair[1][?key]))) &&
+        variables.conditions[1].all(was, variables.conditions[0].exists(now, now.type == was.type)) &&
+        variables.conditions[0].all(now, now in variables.conditions[1] ||
+        (variables.resource == 'nodes' ? now.type == 'NetworkUnavailable' : now.type == 'Ready' && now.status == 'False'))
+      message: of a status, podnet may only set a Node's NetworkUnavailable and mark a pod as not ready
+      reason: Forbidden
+    - expression: >-
+        !(variables.resource in ['daemonsets', 'deployments']) ||
+        [[variables.it.?spec.orValue({}), variables.old.?spec.orValue({})]].all(pair,
+          pair.all(side, side.all(key, key in ['template', 'minReadySeconds'] || pair[0][?key] == pair[1][?key]))) &&
+        [[variables.it.?spec.?template.?metadata.?annotations.orValue({}), variables.old.?spec.?template.?metadata.?annotations.orValue({})]].all(pair,
+          pair.all(side, side.all(key, key == 'podnet.dev/restarted-for' || pair[0][?key] == pair[1][?key]))) &&
+        variables.it.spec.template.metadata.?labels == variables.old.spec.template.metadata.?labels &&
+        variables.it.spec.template.spec == variables.old.spec.template.spec
+      message: podnet may only restart another's workload
+      reason: Forbidden
+    - expression: >-
+        variables.resource != 'configmaps' || variables.it.?binaryData == variables.old.?binaryData &&
+        variables.it.?immutable == variables.old.?immutable &&
+        [[variables.it.?data.orValue({}), variables.old.?data.orValue({})]].all(pair,
+          pair.all(side, side.all(key, key == (variables.name == 'kube-proxy' ? 'config.conf' : 'ClusterConfiguration') || pair[0][?key] == pair[1][?key])))
+      message: podnet may change only the file that names the pod range
+      reason: Forbidden
+    - expression: >-
+        variables.resource != 'configmaps' || variables.name != 'kube-proxy' ||
+        variables.it.data['config.conf'].split('\n').filter(line, !line.matches('^clusterCIDR: "?[0-9a-fA-F.:/, ]*"?$')) ==
+        variables.old.data['config.conf'].split('\n').filter(line, !line.startsWith('clusterCIDR:'))
+      message: podnet may change only kube-proxy's clusterCIDR
+      reason: Forbidden
+---
+# Where RBAC cannot name podnet's own objects, or say what may be in them.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: podnet-operator-objects
+  labels:
+    app.kubernetes.io/name: podnet-operator-objects
+    app.kubernetes.io/part-of: podnet
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  matchConditions:
+    - name: operator
+      expression: request.userInfo.username == 'system:serviceaccount:kube-system:podnet-operator'
+  failurePolicy: Fail
+  matchConstraints:
+    # This leaves cluster-scoped objects in.
+    namespaceSelector:
+      matchLabels: {kubernetes.io/metadata.name: kube-system}
+    resourceRules:
+      - {apiGroups: [""], apiVersions: [v1], resources: [configmaps], operations: [CREATE, UPDATE, DELETE]}
+      - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [DELETE]}
+      - {apiGroups: [coordination.k8s.io], apiVersions: [v1], resources: [leases], operations: [CREATE]}
+      - apiGroups: [rbac.authorization.k8s.io]
+        apiVersions: [v1]
+        resources: [clusterrolebindings, rolebindings]
+        operations: [CREATE, UPDATE]
+      - apiGroups: [apiextensions.k8s.io]
+        apiVersions: [v1]
+        resources: [customresourcedefinitions]
+        resourceNames: [networkconfigs.podnet.dev, nodenetworks.podnet.dev]
+        operations: [CREATE, UPDATE]
+  variables:
+    - {name: it, expression: "dyn(object != null ? object : oldObject)"}
+    - {name: old, expression: "dyn(oldObject != null ? dyn(oldObject) : dyn({}))"}
+    - {name: name, expression: variables.it.metadata.name}
+    - {name: resource, expression: request.resource.resource}
+    - {name: fields, expression: "variables.it.spec.versions[0].schema.openAPIV3Schema.properties.spec"}
+  validations:
+    - expression: >-
+        variables.resource != 'configmaps' ||
+        variables.name.matches('^podnet-(state|state-copy|saved-node|peers|peers-[0-9]+)$') ||
+        request.operation == 'DELETE' && variables.name == 'weave-net' ||
+        request.operation == 'UPDATE' && variables.name in ['kube-proxy', 'kubeadm-config']
+      message: podnet may write only its own ConfigMaps
+      reason: Forbidden
+    - expression: >-
+        variables.resource != 'pods' || variables.name in ['podnet-probe-control', 'podnet-probe-canary'] ||
+        variables.name.matches('^(podnet-agent|podnet-policy|podnet-flannel|weave-net)-[a-z0-9]{5}$')
+      message: podnet may delete only the pods that it runs
+      reason: Forbidden
+    - expression: variables.resource != 'leases' || variables.name == 'podnet-operator'
+      message: podnet may create only its own Lease
+      reason: Forbidden
+    # Another account would have the operator's rights without these policies.
+    - expression: >-
+        !variables.resource.endsWith('bindings') || variables.it.roleRef.name == variables.name &&
+        variables.it.?subjects.orValue([]).all(subject, subject.kind == 'ServiceAccount' &&
+        subject.name == variables.name && subject['namespace'] == 'kube-system')
+      message: podnet may bind an addon's role only to that addon's account
+      reason: Forbidden
+    # A webhook or a default could make the spec ask for something that no user wrote.
+    - expression: >-
+        variables.resource != 'customresourcedefinitions' ||
+        variables.it.spec.?conversion.?strategy.orValue('None') == 'None' && variables.it.spec.names.kind in ['NetworkConfig', 'NodeNetwork'] &&
+        size(variables.it.spec.versions) == 1 && variables.it.spec.versions[0].name == 'v1alpha1' && variables.it.spec.versions[0].served &&
+        (variables.name == 'nodenetworks.podnet.dev' || variables.it.spec.names.kind == 'NetworkConfig' &&
+        [variables.fields, variables.fields.properties.agent.properties.image,
+        variables.fields.properties.addon.properties.adopt, variables.fields.properties.addon.properties.builtin,
+        variables.fields.properties.addon.properties.builtin.properties.policyImage].all(field, !has(field.default)) &&
+        variables.fields.properties.agent.default == {} &&
+        variables.fields.properties.addon.default == {'type': 'Builtin'} &&
+        variables.fields.properties.addon.properties.type.default == 'Builtin' &&
+        variables.fields.properties.migration.default.kubeProxy == 'Unmanaged' &&
+        variables.fields.properties.migration.properties.kubeProxy.default == 'Unmanaged')
+      message: podnet may not change how its kinds are served, or the defaults that grant it work
+      reason: Forbidden
+---
+# The pods that the operator starts have only podnet's own commands, accounts and rights on the host.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: podnet-operator-pods
+  labels:
+    app.kubernetes.io/name: podnet-operator-pods
+    app.kubernetes.io/part-of: podnet
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  matchConditions:
+    - name: operator
+      expression: request.userInfo.username == 'system:serviceaccount:kube-system:podnet-operator'
+  failurePolicy: Fail
+  matchConstraints:
+    namespaceSelector:
+      matchLabels: {kubernetes.io/metadata.name: kube-system}
+    resourceRules:
+      - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE]}
+      - apiGroups: [apps]
+        apiVersions: [v1]
+        resources: [daemonsets]
+        resourceNames: [podnet-agent, podnet-mtu, podnet-policy, podnet-flannel, weave-net]
+        operations: [CREATE, UPDATE]
+  variables:
+    - {name: it, expression: "dyn(object != null ? object : oldObject)"}
+    - {name: old, expression: "dyn(oldObject != null ? dyn(oldObject) : dyn({}))"}
+    - {name: name, expression: variables.it.metadata.name}
+    - {name: resource, expression: request.resource.resource}
+    - name: startsPods
+      expression: >-
+        variables.resource in ['daemonsets', 'pods'] && request.operation != 'DELETE' && variables.name != 'kube-proxy'
+    - name: pod
+      expression: "variables.resource == 'pods' ? variables.it.spec : variables.it.spec.template.spec"
+    - name: containers
+      expression: variables.pod.containers + variables.pod.?initContainers.orValue([])
+    - name: isAddon
+      expression: variables.resource == 'daemonsets' && variables.name in ['weave-net', 'podnet-flannel']
+    - {name: isProbe, expression: variables.resource == 'pods'}
+    - name: account
+      expression: >-
+        {'podnet-agent': 'podnet-agent', 'podnet-policy': 'podnet-policy', 'podnet-flannel': 'podnet-flannel',
+        'weave-net': 'podnet-weave'}[?variables.name].orValue('default')
+    - name: capabilities
+      expression: >-
+        {'podnet-agent': ['NET_ADMIN', 'NET_RAW', 'DAC_OVERRIDE'], 'podnet-policy': ['NET_ADMIN', 'NET_RAW'],
+        'podnet-mtu': ['NET_ADMIN', 'SYS_ADMIN']}[?variables.name].orValue([])
+    - name: commandLine
+      expression: >-
+        {'podnet-agent': 'podnet agent( --(log-format|cni-bin-dir|cni-conf-dir|mtu)=[^ ]+| --network-policy)*',
+        'podnet-mtu': 'podnet resize',
+        'podnet-policy': 'podnet supervise|/pod/podnet/ld.so --library-path /pod/podnet /pod/podnet/podnet supervise ' +
+        'builtin Follow -- --run-firewall=true --run-router=false --run-service-proxy=false --enable-cni=false' +
+        '( --(hostname-override|health-addr|health-port|iptables-sync-period)=[^ ]+)*'
+        }[?variables.name].orValue('podnet probe serve')
+  validations:
+    - expression: "!variables.isProbe || variables.name in ['podnet-probe-control', 'podnet-probe-canary']"
+      message: podnet may create only its two probe pods
+      reason: Forbidden
+    - expression: >-
+        variables.pod.?serviceAccountName.orValue('default') == variables.account &&
+        (variables.account != 'default' || !variables.pod.?automountServiceAccountToken.orValue(true))
+      message: a pod of podnet may have only the token of its own account
+      reason: Forbidden
+    # The policy of the spec passes a request that is too costly to judge.
+    - expression: size(variables.containers) <= 8
+      message: a pod of podnet may have at most eight containers
+      reason: Forbidden
+    - expression: >-
+        variables.isAddon || variables.containers.all(c,
+        has(c.command) && !has(c.lifecycle) &&
+        (c.command + c.?args.orValue([])).map(word, word.replace(' ', '_')).join(' ').matches('^(' + variables.commandLine + ')$') &&
+        [c.?livenessProbe, c.?readinessProbe, c.?startupProbe].all(probe, !probe.?exec.hasValue()))
+      message: a pod of podnet may run only its own command
+      reason: Forbidden
+    - expression: >-
+        variables.isAddon || !variables.pod.?hostPID.orValue(false) && !variables.pod.?hostIPC.orValue(false) &&
+        !(variables.isProbe && variables.pod.?hostNetwork.orValue(false)) && variables.containers.all(c,
+        !c.?securityContext.?privileged.orValue(false) &&
+        c.?securityContext.?capabilities.?add.orValue([]).all(added, added in variables.capabilities))
+      message: a pod of podnet may have only its own privileges
+      reason: Forbidden
+    # Webhooks add proxy settings and CA bundles to every pod, and a probe has nothing to lose by them.
+    - expression: >-
+        variables.isAddon || variables.containers.all(c, !has(c.envFrom) && c.?env.orValue([]).all(env,
+        !env.?valueFrom.?secretKeyRef.hasValue() &&
+        (variables.isProbe || env.name.matches('^(PODNET_NODE_NAME|PODNET_POD_UID|NODE_NAME|KUBERNETES_SERVICE_(HOST|PORT))$'))))
+      message: a pod of podnet may have only its own variables, and none from a Secret
+      reason: Forbidden
+    # The hosts say where their CNI and containerd directories are, so those four may be anywhere.
+    - expression: >-
+        variables.isAddon || variables.pod.?volumes.orValue([]).all(volume, has(volume.emptyDir) ||
+        (variables.isProbe ? has(volume.configMap) || has(volume.downwardAPI) : has(volume.hostPath) &&
+        (variables.name == 'podnet-agent' && volume.name in ['cni-bin', 'cni-conf', 'linked-bin', 'containerd'] ||
+        volume.hostPath.path in ['/var/lib/podnet', '/var/lib/podnet/builtin', '/run/podnet', '/run/podnet/mtu',
+        '/run/flannel', '/run/xtables.lock', '/var/run/netns', '/var/lib/cni', '/etc/cni/net.d', '/proc/sys/net'])))
+      message: a pod of podnet may have only its own volumes, and no Secret
+      reason: Forbidden
+    - expression: >-
+        variables.isAddon || variables.isProbe || variables.containers.all(c,
+        c.?terminationMessagePath.orValue('/dev/termination-log') == '/dev/termination-log' &&
+        c.?volumeMounts.orValue([]).all(mount, !has(mount.subPath) && !has(mount.subPathExpr) &&
+        !mount.mountPath.contains('..') && mount.mountPath.matches('^(/host/.+|/run/xtables.lock|/pod|/podnet)$')))
+      message: a pod of podnet may not mount anything over its programs
+      reason: Forbidden
+---
+# The work that the operator may do only when the NetworkConfig asks for it.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: podnet-operator-spec
+  labels:
+    app.kubernetes.io/name: podnet-operator-spec
+    app.kubernetes.io/part-of: podnet
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  matchConditions:
+    - name: operator
+      expression: request.userInfo.username == 'system:serviceaccount:kube-system:podnet-operator'
+  paramKind: {apiVersion: podnet.dev/v1alpha1, kind: NetworkConfig}
+  # The API server looks the parameter up before it looks at who asks. With Fail, a missing CRD would stop everyone's pods.
+  failurePolicy: Ignore
+  matchConstraints:
+    resourceRules:
+      - {apiGroups: [""], apiVersions: [v1], resources: [pods], resourceNames: [podnet-probe-control, podnet-probe-canary], operations: [CREATE]}
+      - {apiGroups: [""], apiVersions: [v1], resources: [configmaps], resourceNames: [kube-proxy, kubeadm-config], operations: [UPDATE]}
+      - {apiGroups: [apps], apiVersions: [v1], resources: [daemonsets], operations: [CREATE, UPDATE, DELETE]}
+      - apiGroups: [crd.projectcalico.org, projectcalico.org]
+        apiVersions: ["*"]
+        resources: [ippools, ipamblocks, blockaffinities]
+        operations: [CREATE, UPDATE, DELETE]
+  variables:
+    - {name: it, expression: "dyn(object != null ? object : oldObject)"}
+    - {name: old, expression: "dyn(oldObject != null ? dyn(oldObject) : dyn({}))"}
+    - {name: name, expression: variables.it.metadata.name}
+    - {name: resource, expression: request.resource.resource}
+    - name: startsPods
+      expression: >-
+        variables.resource in ['daemonsets', 'pods'] && request.operation != 'DELETE' && variables.name != 'kube-proxy'
+    - name: pod
+      expression: "variables.resource == 'pods' ? variables.it.spec : variables.it.spec.template.spec"
+    - name: containers
+      expression: variables.pod.containers + variables.pod.?initContainers.orValue([])
+    - name: isAddon
+      expression: variables.resource == 'daemonsets' && variables.name in ['weave-net', 'podnet-flannel']
+    - {name: spec, expression: dyn(params).spec}
+    - {name: addon, expression: "variables.spec.?addon.?type.orValue('Builtin')"}
+    - {name: managesProxy, expression: "variables.spec.?migration.?kubeProxy.orValue('') == 'Managed'"}
+    - name: images
+      expression: >-
+        ["podnet:dev", string(variables.spec.?agent.?image.orValue(''))] + (variables.name != 'podnet-policy' ? [] :
+        ['docker.io/cloudnativelabs/kube-router:v2.11.1', string(variables.spec.?addon.?builtin.?policyImage.orValue(''))])
+    # A paused rollout keeps these.
+    - name: oldContainers
+      expression: >-
+        variables.old.?spec.?template.?spec.?containers.orValue([]) + variables.old.?spec.?template.?spec.?initContainers.orValue([])
+  validations:
+    - expression: >-
+        !variables.startsPods || variables.isAddon || variables.containers.all(c,
+        c.image in variables.images || variables.oldContainers.exists(old, old.image == c.image))
+      message: >-
+        podnet may run only the images that its chart and the spec name. Resume a paused spec.rollout; or if a webhook
+        rewrites images, set the chart's operator.confined to false
+      reason: Forbidden
+    # What podnet runs already, it also runs during a move to another addon, and then removes.
+    - expression: >-
+        variables.resource != 'daemonsets' || !(variables.name in ['weave-net', 'podnet-flannel', 'kube-flannel', 'kube-flannel-ds']) ||
+        variables.addon == (variables.name == 'weave-net' ? 'Weave' : 'Flannel') || variables.spec.?addon.?adopt.orValue(false) ||
+        variables.old.?metadata.?labels[?'app.kubernetes.io/part-of'].orValue('') == 'podnet'
+      message: podnet may run Weave or Flannel only if spec.addon.type names it, or spec.addon.adopt is true
+      reason: Forbidden
+    # What podnet has changed, it may put back after the spec was reverted.
+    - expression: >-
+        variables.managesProxy || !(variables.name in ['kube-proxy', 'kubeadm-config']) ||
+        variables.resource == 'daemonsets' && variables.old.metadata.?annotations[?'podnet.dev/original'].hasValue() ||
+        variables.resource == 'configmaps' && variables.name == 'kube-proxy' &&
+        variables.old.data[?'config.conf'].orValue('').contains('clusterCIDR: ""') &&
+        variables.old.metadata.?managedFields.orValue([]).exists(entry, entry.?manager.orValue('') == 'podnet')
+      message: podnet may change kube-proxy and kubeadm's record only if spec.migration.kubeProxy is Managed
+      reason: Forbidden
+    - expression: "!request.resource.group.endsWith('projectcalico.org') || variables.addon == 'Calico'"
+      message: podnet may change Calico's pools only if spec.addon.type is Calico
+      reason: Forbidden
+---
 # RBAC cannot say "its own node". A pod's token names the node that the pod runs on, and this holds the agent to it,
 # and Weave and Flannel too. Weave may create only its own ConfigMap, since a new one could pass for the peer table.
 apiVersion: admissionregistration.k8s.io/v1
@@ -1892,6 +2246,55 @@ spec:
         request.userInfo.?extra[?'authentication.kubernetes.io/node-name'].orValue([]) == [request.name]
       message: a pod of podnet may write only its own node's status
       reason: Forbidden
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: podnet-operator-edits
+  labels:
+    app.kubernetes.io/name: podnet-operator-edits
+    app.kubernetes.io/part-of: podnet
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  policyName: podnet-operator-edits
+  validationActions: [Deny]
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: podnet-operator-objects
+  labels:
+    app.kubernetes.io/name: podnet-operator-objects
+    app.kubernetes.io/part-of: podnet
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  policyName: podnet-operator-objects
+  validationActions: [Deny]
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: podnet-operator-pods
+  labels:
+    app.kubernetes.io/name: podnet-operator-pods
+    app.kubernetes.io/part-of: podnet
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  policyName: podnet-operator-pods
+  validationActions: [Deny]
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: podnet-operator-spec
+  labels:
+    app.kubernetes.io/name: podnet-operator-spec
+    app.kubernetes.io/part-of: podnet
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  policyName: podnet-operator-spec
+  validationActions: [Deny]
+  paramRef: {name: cluster, parameterNotFoundAction: Allow}
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding

@@ -41,6 +41,8 @@ metrics:
 operator:
   # One leads; any others stand by, each on a node of its own.
   replicas: 1
+  # Admission policies hold its token to podnet's own work. See docs/security.md before you turn them off.
+  confined: true
   resources:
     requests: {cpu: 20m, memory: 64Mi}
   nodeSelector: {}

@@ -14,6 +14,9 @@ pub const POLICY: &str = "podnet-policy";
 pub const RESIZER: &str = "podnet-mtu";
 /// The DaemonSet that `podnet uninstall` runs.
 pub const CLEANUP: &str = "podnet-cleanup";
+/// The chart's admission policies, and their bindings.
+pub const ADMISSION_POLICIES: [&str; 5] =
+    [AGENT, "podnet-operator-pods", "podnet-operator-objects", "podnet-operator-edits", "podnet-operator-spec"];
 /// The probe pod that starts on the old range.
 pub const CONTROL_PROBE: &str = "podnet-probe-control";
 /// The probe pod that starts on the new range.

@@ -11,7 +11,7 @@ use kube::Client;
 use kube::api::ListParams;
 use serde_json::{Value, json};
 
-use crate::api::{AT_ONCE, describe, may, status_code, stream, timed};
+use crate::api::{AT_ONCE, describe, operator_may_list, status_code, stream, timed};
 use crate::model::{CONFIG, Finding, Items, Map, Mentions, ObjectRef, Reason, Snapshot, some_of};
 use crate::plan::{Change, Dependents};
 use crate::{addons, names};
@@ -204,7 +204,7 @@ impl Scanner {
     async fn read(&self, client: &Client, kind: &Kind) -> kube::Result<Option<(String, String)>> {
         let Err(error) = self.list(client, kind, "").await else {
             let is_hidden = self.asks_for_operator
-                && timed(may(client, "list", &kind.group, &kind.plural, true)).await.is_ok_and(|allowed| !allowed);
+                && timed(operator_may_list(client, &kind.group, &kind.plural)).await.is_ok_and(|allowed| !allowed);
             return Ok(is_hidden.then(|| ("the operator may not list them".into(), kind.resource())));
         };
         match status_code(&error) {

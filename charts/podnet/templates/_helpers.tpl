@@ -32,3 +32,8 @@ subjects:
 {{- define "podnet.labelled" -}}
 {{- merge (include "podnet.metadata" . | fromYaml) (dict "labels" (index . 2 | default dict)) | toYaml }}
 {{- end }}
+
+{{/* podnet's image. A tag such as 20270101 arrives as a number. */}}
+{{- define "podnet.image" -}}
+{{ .Values.image.repository }}:{{ kindIs "string" .Values.image.tag | ternary .Values.image.tag (int64 .Values.image.tag | toString) }}
+{{- end }}

@@ -1,4 +1,4 @@
-{{- $image := printf "%s:%s" .Values.image.repository (kindIs "string" .Values.image.tag | ternary .Values.image.tag (int64 .Values.image.tag | toString)) }}
+{{- $image := include "podnet.image" . }}
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -40,6 +40,13 @@ spec:
         {{- toYaml . | nindent 8 }}
         {{- end }}
       affinity:
+        # Root on its node has its token.
+        nodeAffinity:
+          preferredDuringSchedulingIgnoredDuringExecution:
+            - weight: 100
+              preference:
+                matchExpressions:
+                  - {key: node-role.kubernetes.io/control-plane, operator: Exists}
         podAntiAffinity:
           requiredDuringSchedulingIgnoredDuringExecution:
             - topologyKey: kubernetes.io/hostname

@@ -24,6 +24,7 @@ mod kubeadm;
 mod lifecycle;
 mod migration;
 mod observability;
+mod operator_token;
 mod paths;
 mod permissions;
 mod plan;

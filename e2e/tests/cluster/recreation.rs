@@ -85,14 +85,12 @@ fn a_node_is_created_again_whole_even_after_a_crash() {
 
     cluster.kubectl(&["patch", "node", "node2", "-p", r#"{"metadata": {"finalizers": ["example.com/machine"]}}"#]);
     cluster.patch_spec(&spec(&[NEW]));
-    assert_mentions(&stalled(&cluster, "NodeRecreation"), &["finalizer", "Replacement"]);
+    let is_named = |config: &Value| config["status"]["findings"].to_string().contains("has a finalizer");
+    cluster.wait_config("the finalizer to be named", secs(60), is_named);
     cluster.kubectl(&["patch", "node", "node2", "--type=merge", "-p", r#"{"metadata": {"finalizers": null}}"#]);
     let (before, agent) = (belongings(&cluster, "node1"), agent_on(&cluster, 1));
-    cluster.approve(&RISKS);
-    cluster.wait_config("the missing right to be named", secs(60), |config| {
-        config["status"]["migration"]["blockers"].to_string().contains("flannel.recreateNodes")
-    });
-    assert_eq!(turn(&cluster), Value::Null);
+    assert_mentions(&stalled(&cluster, "NotPermitted"), &["delete nodes", "flannel.recreateNodes"]);
+    assert_mentions(&cluster.podnet(&["plan", "--to", NEW]).stdout, &["NotPermitted", "flannel.recreateNodes"]);
 
     cluster.kubectl(&["scale", "-n", "kube-system", "deployment/podnet-operator", "--replicas=0"]);
     cluster.wait_pods("kube-system", OPERATORS, 0);
@@ -103,6 +101,7 @@ fn a_node_is_created_again_whole_even_after_a_crash() {
     wait_until("the chart to grant it to Flannel", secs(10), may_delete);
     let mut operator = outside_operator(&cluster);
     kill_between_delete_and_create(&cluster, &mut operator, || {
+        cluster.approve(&RISKS);
         wait_until("node1 to leave", secs(120), || turn(&cluster)["step"] == "Leaving");
         cluster.on_node(1, "mkdir -p /var/lib/podnet/flannel && touch /var/lib/podnet/flannel/cleaned");
     });

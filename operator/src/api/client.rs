@@ -14,7 +14,7 @@ use kube::config::{KubeConfigOptions, Kubeconfig};
 use kube::{Api, Client, Config};
 use serde_json::{Value, json};
 
-use crate::model::{Time, Version};
+use crate::model::{Right, Time, Version};
 use crate::names::{self, RESTART_ANNOTATION};
 
 /// How long one request may take.
@@ -147,19 +147,34 @@ pub fn cordon_patch(version: Option<Version>, marked: bool, unschedulable: Optio
     Patch::Merge(patch)
 }
 
-/// Whether the caller may patch every Deployment, or with `for_operator` whether the chart's operator may.
-pub async fn may_roll_out(client: &Client, for_operator: bool) -> kube::Result<bool> {
-    may(client, "patch", "apps", "deployments", for_operator).await
+/// Whether the caller has a right, or with `for_operator` whether the chart's operator has.
+pub async fn has_right(client: &Client, right: Right, for_operator: bool) -> kube::Result<bool> {
+    let (resource, subresource) = right.resource.split_once('/').unwrap_or((right.resource, ""));
+    let attributes = ResourceAttributes {
+        subresource: Some(subresource.into()),
+        namespace: Some(right.namespace.into()),
+        name: Some(right.name.into()),
+        ..attributes(right.verb, right.group, resource)
+    };
+    review_access(client, attributes, for_operator).await
 }
 
-/// The same for any right in the whole cluster.
-pub async fn may(client: &Client, verb: &str, group: &str, resource: &str, for_operator: bool) -> kube::Result<bool> {
-    let resource_attributes = Some(ResourceAttributes {
+/// Whether the chart's operator may list a kind in the whole cluster.
+pub async fn operator_may_list(client: &Client, group: &str, resource: &str) -> kube::Result<bool> {
+    review_access(client, attributes("list", group, resource), true).await
+}
+
+fn attributes(verb: &str, group: &str, resource: &str) -> ResourceAttributes {
+    ResourceAttributes {
         verb: Some(verb.into()),
         group: Some(group.into()),
         resource: Some(resource.into()),
         ..Default::default()
-    });
+    }
+}
+
+async fn review_access(client: &Client, attributes: ResourceAttributes, for_operator: bool) -> kube::Result<bool> {
+    let resource_attributes = Some(attributes);
     let (plural, mut review) = if for_operator {
         let spec = SubjectAccessReviewSpec {
             resource_attributes,

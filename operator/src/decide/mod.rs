@@ -10,9 +10,9 @@ mod status;
 
 use crate::addons;
 use crate::fleet::{Fleet, balancers, marks, rollout, subnets};
-use crate::migrate::{Conditions, MigrationContext, MigrationStanding, PlaceProbes, drive, probes, rollouts};
+use crate::migrate::{Conditions, MigrationContext, MigrationStanding, PlaceProbes, drive, probes};
 use crate::model::{Action, Cluster, Install, Need, Refusals, Snapshot, State, Step, Time};
-use crate::plan::unobserved;
+use crate::plan::{Change, needed_rights, review_rights, unobserved};
 use review::Review;
 
 pub use baseline::{first_install, fresh};
@@ -88,9 +88,7 @@ fn carry_out(
     actions.extend(marks::taints(cluster, &desired, &fleet));
     actions.extend(marks::cordons(cluster, &next));
     actions.extend(balancers::labels(cluster, &desired));
-    if progress.is_some() || review.proposal.is_some() {
-        actions.extend(rollouts::review_rights(cluster));
-    }
+    actions.extend(rights_to_review(cluster, state, review));
     actions.extend(marks::keep(cluster, &desired, &fleet));
     actions.extend(probes::remove_stray_probes(cluster, state));
 
@@ -103,6 +101,16 @@ fn carry_out(
     };
     let decision = Decision { state: (next != *state).then_some(next), actions, ..Decision::default() };
     status::conclude(cluster, review, Some((&fleet, standing)), progress, decision)
+}
+
+/// The review of rights that is due for the running migration, or the proposed one.
+fn rights_to_review(cluster: &Cluster, state: &State, review: &Review) -> Option<Action> {
+    let spec = cluster.snapshot.spec()?;
+    let change = match state.running() {
+        Some(migration) => Change::of(migration, spec),
+        None => review.proposal.as_ref()?.0.change.clone(),
+    };
+    review_rights(cluster, spec, needed_rights(&change, spec, addons::of(change.to.addon).preflight))
 }
 
 /// What the review and the addons say of the running migration.

@@ -80,6 +80,9 @@ pub fn step(context: &MigrationContext, outcome: &mut PhaseOutcome) -> bool {
         return true;
     };
     outcome.actions.extend(action);
-    outcome
-        .require(vec![Reason::KubeProxyRestarting.at(OBJECT, format!("it is restarting with clusterCIDR {range:?}"))])
+    let message = match snapshot.memory.refusals.get(KUBE_PROXY) {
+        Some(why) => format!("podnet may not change it: {why}"),
+        None => format!("it is restarting with clusterCIDR {range:?}"),
+    };
+    outcome.require(vec![Reason::KubeProxyRestarting.at(OBJECT, message)])
 }

@@ -1,9 +1,7 @@
 //! Follows the rolling updates with which Deployments restart their own pods.
 
-use podnet_crds::RestartMode;
-
 use super::MigrationContext;
-use crate::model::{Action, Cluster, Pod, Update, elapsed};
+use crate::model::{Action, Pod, Update, elapsed};
 use crate::plan::SURGE_SECONDS;
 
 /// What is to become of a Deployment's pods.
@@ -70,10 +68,4 @@ pub fn route(context: &MigrationContext, pod: &Pod) -> Option<Route> {
         }
         _ => Route::Theirs,
     })
-}
-
-/// Asks for the right to roll out, unless that has just been done.
-pub fn review_rights(cluster: &Cluster) -> Option<Action> {
-    let is_due = cluster.snapshot.memory.may_roll_out.is_none_or(|(_, at)| elapsed(at, cluster.now, 10));
-    (is_due && cluster.snapshot.spec()?.migration.restart == RestartMode::Rollout).then_some(Action::ReviewRights)
 }

@@ -4,7 +4,7 @@ use ipnet::IpNet;
 use podnet_crds::Subnet;
 use serde_json::Value;
 
-use super::{KeyedPod, Labels, Lineage, Part, ProxyRecord, Round, ScanOrder, Template, Time, Version, Workload};
+use super::{KeyedPod, Labels, Lineage, Part, ProxyRecord, Right, Round, ScanOrder, Template, Time, Version, Workload};
 
 /// One request to the API server. A `version` of `None` creates.
 #[derive(Clone, Debug, PartialEq)]
@@ -55,8 +55,8 @@ pub enum Action {
     ReadFailedMounts { key: String, uid: String },
     /// Has a Deployment restart its pods, by an annotation of its template.
     RollOut { key: String, version: Version, restart_for: String },
-    /// Asks whether the operator may do that.
-    ReviewRights,
+    /// Asks whether the operator has these rights.
+    ReviewRights(Vec<Right>),
     /// Puts podnet's mark on a Node or takes it off, and with `unschedulable` its cordon too.
     Cordon { node: String, version: Version, marked: bool, unschedulable: Option<bool> },
     /// Takes a Node out of load balancers from this time on, or with `None` puts it back.

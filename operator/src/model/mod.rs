@@ -4,10 +4,13 @@ mod action;
 pub mod common;
 mod objects;
 mod protocol;
+mod rights;
 mod scan;
 pub mod snapshot;
 pub mod state;
 mod status;
 mod workload;
 
-pub use {action::*, common::*, objects::*, protocol::*, scan::*, snapshot::*, state::*, status::*, workload::*};
+pub use {
+    action::*, common::*, objects::*, protocol::*, rights::*, scan::*, snapshot::*, state::*, status::*, workload::*,
+};

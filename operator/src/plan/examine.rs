@@ -4,11 +4,11 @@ use podnet_crds::{Network, NetworkConfigSpec};
 
 use super::{
     Change, Proposal, capacity, clashes, components, controller_manager, dependents, families, neighbours, pods,
-    policies, ranges, records, sides, unmanaged_addons, unused, waves,
+    policies, ranges, records, rights, sides, unmanaged_addons, unused, waves,
 };
 use crate::fleet::rollout::outdated_agents;
 use crate::model::{
-    Cluster, Finding, Install, KeyedPod, MigrationKind, Obstacle, Reason, Running, Snapshot, State, Template,
+    Cluster, Finding, Install, KeyedPod, MigrationKind, Obstacle, Reason, Right, Running, Snapshot, State, Template,
     UnmanagedAddon, WatchHealth, some_of,
 };
 
@@ -20,6 +20,9 @@ pub fn examine<'a>(cluster: &Cluster<'a>, spec: &NetworkConfigSpec, change: Chan
     let proposal = Proposal { plan, pods, capacity: capacity(cluster, spec, &change.to), change, findings: Vec::new() };
     let change = &proposal.change;
     let mut findings = [clashes(cluster, spec, &change.to), pair.target.check_hosts(cluster, spec, change)].concat();
+    let mut lacking = needed_rights(change, spec, pair.target);
+    lacking.retain(|right| cluster.snapshot.memory.may(*right) == Some(false));
+    findings.extend(rights::not_permitted(&lacking));
     findings.extend(match change.strategy {
         MigrationKind::DatapathSwitch => pair.target.check_at_rest(cluster, spec, &change.to),
         _ => of_networks(cluster, spec, &proposal, pair),
@@ -31,6 +34,11 @@ pub fn examine<'a>(cluster: &Cluster<'a>, spec: &NetworkConfigSpec, change: Chan
     findings.extend(unused(&findings, spec.migration.accepted_risks(), change.scan(cluster.snapshot).is_some()));
     findings.sort_by_key(|finding| finding.severity);
     Proposal { findings, ..proposal }
+}
+
+/// The rights without which a change would stop midway. `target` is the addon that it leads to.
+pub fn needed_rights(change: &Change, spec: &NetworkConfigSpec, target: &dyn Preflight) -> Vec<Right> {
+    [target.rights(change), rights::of_any_addon(change, spec)].concat()
 }
 
 /// The findings of a move to other ranges or another addon.
@@ -86,6 +94,11 @@ pub trait Preflight {
     /// Its findings for a move onto one.
     fn check_target(&self, cluster: &Cluster, _spec: &NetworkConfigSpec, _proposal: &Proposal) -> Vec<Finding> {
         controller_manager(cluster)
+    }
+
+    /// The rights of its own that a move onto one needs.
+    fn rights(&self, _change: &Change) -> Vec<Right> {
+        Vec::new()
     }
 
     /// Whether the hosts can carry what a change asks of it.

@@ -16,6 +16,7 @@ mod proposal;
 mod ranges;
 mod records;
 mod restarts;
+mod rights;
 mod sides;
 mod standing;
 mod unmanaged_addons;
@@ -38,6 +39,7 @@ pub use {
     ranges::{clashes, occupants, unused_pod_cidrs},
     records::*,
     restarts::*,
+    rights::{not_permitted, review_rights},
     sides::has_one_open_node,
     standing::standing_findings,
     unmanaged_addons::confinement,

@@ -9,8 +9,8 @@ use podnet_crds::{MigrationSpec, NetworkConfigSpec, RestartMode};
 use super::backends::Backends;
 use super::{Proposal, has_one_open_node};
 use crate::model::{
-    CONFIG, Cluster, Finding, Install, KeyedPod, Labels, Node, ObjectRef, Owner, Pod, RESOURCES, Reason, Rolling,
-    Template, Time, Uid, Update, Workloads, elapsed,
+    CONFIG, Cluster, Finding, Install, KeyedPod, Labels, Node, ObjectRef, Owner, Pod, RESOURCES, ROLL_OUT, Reason,
+    Rolling, Template, Time, Uid, Update, Workloads, elapsed,
 };
 
 /// How long a pod may go without a node, or be refused, before there is taken to be no room. A cluster autoscaler needs
@@ -89,7 +89,7 @@ impl<'a> Restarter<'a> {
         let tight =
             self.workloads.budgets(pod).iter().find(|(_, it)| (1..controller.max_unavailable).contains(&it.most()));
         let why: String = match (rolling.bar, &controller.owner, tight) {
-            _ if snapshot.memory.may_roll_out.is_some_and(|it| !it.0) => "podnet may not patch Deployments".into(),
+            _ if snapshot.memory.may(ROLL_OUT) == Some(false) => "podnet may not patch Deployments".into(),
             (Some(bar), ..) => bar.into(),
             (_, Some(Owner { kind, name }), _) => format!("{kind} {name} owns it, and might restart it again"),
             (.., Some((name, _))) => format!("its maxUnavailable is more than PodDisruptionBudget {name} allows"),
@@ -167,7 +167,7 @@ impl<'a> Restarter<'a> {
         let is_rolled = matches!(rollout, Some(Ok(_)));
         let mut findings = Vec::new();
         if let Some(Err(why)) = rollout
-            && self.cluster.snapshot.memory.may_roll_out.is_none_or(|it| it.0)
+            && self.cluster.snapshot.memory.may(ROLL_OUT) != Some(false)
         {
             findings.push(Reason::NoRollout.note(object.clone(), format!("its pods are evicted, since {why}")));
         }
@@ -183,11 +183,11 @@ impl<'a> Restarter<'a> {
 
     /// The finding about the right to roll out, where that is asked for and not known to be granted.
     pub fn rights(&self) -> Option<Finding> {
-        let fix = "set the chart's value workloads.rollout to true";
-        match self.cluster.snapshot.memory.may_roll_out {
+        let fix = ROLL_OUT.fix();
+        match self.cluster.snapshot.memory.may(ROLL_OUT) {
             _ if !self.rolls => None,
-            Some((true, _)) => None,
-            Some(_) => Some(Reason::RolloutNotPermitted.risk(
+            Some(true) => None,
+            Some(false) => Some(Reason::RolloutNotPermitted.risk(
                 CONFIG,
                 format!(
                     "podnet may not patch Deployments, so it would evict their pods despite restart: Rollout: {fix}"

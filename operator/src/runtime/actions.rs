@@ -13,11 +13,11 @@ use super::probes::Checker;
 use super::scans::Scans;
 use crate::addons;
 use crate::api::{
-    GuardedNodeNetwork, Writer, annotate, by_podnet, cordon_patch, delete_manifest, file_patch, may_roll_out, posted,
+    GuardedNodeNetwork, Writer, annotate, by_podnet, cordon_patch, delete_manifest, file_patch, has_right, posted,
     proxy_config_patch, proxy_restart_patch, remove_taint, set_at, unbalance_patch,
 };
 use crate::manifests::probe_pod;
-use crate::model::{Action, subnets_to_text};
+use crate::model::{Action, ROLL_OUT, Right, subnets_to_text};
 use crate::names::{self, KUBE_PROXY, NAMESPACE};
 use crate::observe::Deployment;
 
@@ -101,16 +101,7 @@ pub async fn act(writer: &Writer<'_>, checker: &Checker, scans: &Scans, action: 
             tracing::info!(deployment = key, accepted = patched.is_ok(), "RollOut");
             writer.note_refusal(key, patched.map(|it| writer.cache.learn(it)))
         }
-        Action::ReviewRights => {
-            let is_allowed = writer.send(may_roll_out(&writer.client, false)).await?;
-            let memory = &mut writer.cache.lock().memory;
-            if memory.may_roll_out.replace((is_allowed, Utc::now())).is_none_or(|(was, _)| was != is_allowed) {
-                writer.cache.touch();
-            }
-            // What was refused is tried again now and then.
-            memory.refusals.retain(|name, _| !name.contains('/'));
-            Ok(())
-        }
+        Action::ReviewRights(rights) => review_rights(writer, rights).await,
         Action::Cordon { node, version, marked, unschedulable } => {
             patch_node(node, cordon_patch(Some(*version), *marked, *unschedulable)).await
         }
@@ -131,7 +122,8 @@ pub async fn act(writer: &Writer<'_>, checker: &Checker, scans: &Scans, action: 
             Ok(())
         }
         Action::WriteProxyConfig { version, text } => {
-            writer.patch::<ConfigMap>(KUBE_PROXY, by_podnet(), proxy_config_patch(*version, text)).await.map(drop)
+            let written = writer.patch::<ConfigMap>(KUBE_PROXY, by_podnet(), proxy_config_patch(*version, text)).await;
+            writer.note_refusal(KUBE_PROXY, written.map(drop))
         }
         Action::WriteKubeadmConfig { version, text } => {
             let patch = file_patch(*version, "ClusterConfiguration", text);
@@ -140,11 +132,26 @@ pub async fn act(writer: &Writer<'_>, checker: &Checker, scans: &Scans, action: 
         }
         Action::RecordProxy(record) => {
             let patch = annotate(names::ORIGINAL_ANNOTATION, record.as_ref().map(|record| json!(record)));
-            writer.patch::<DaemonSet>(KUBE_PROXY, by_podnet(), patch).await.map(drop)
+            writer.note_refusal(KUBE_PROXY, writer.patch::<DaemonSet>(KUBE_PROXY, by_podnet(), patch).await.map(drop))
         }
         Action::PatchProxy { restart_for, min_ready_seconds } => {
             let patch = proxy_restart_patch(restart_for, *min_ready_seconds);
-            writer.patch::<DaemonSet>(KUBE_PROXY, by_podnet(), patch).await.map(drop)
+            writer.note_refusal(KUBE_PROXY, writer.patch::<DaemonSet>(KUBE_PROXY, by_podnet(), patch).await.map(drop))
         }
     }
+}
+
+async fn review_rights(writer: &Writer<'_>, rights: &[Right]) -> kube::Result<()> {
+    for &right in rights {
+        let is_allowed = writer.send(has_right(&writer.client, right, false)).await?;
+        let memory = &mut writer.cache.lock().memory;
+        if memory.rights.insert(right, (is_allowed, Utc::now())).is_none_or(|(was, _)| was != is_allowed) {
+            writer.cache.touch();
+        }
+        if right == ROLL_OUT {
+            // What was refused is tried again now and then.
+            memory.refusals.retain(|name, _| !name.contains('/'));
+        }
+    }
+    Ok(())
 }

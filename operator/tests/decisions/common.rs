@@ -255,6 +255,15 @@ impl World {
         for _ in 0..10 {
             let decision = decide(&self.snapshot(), &Install::default(), self.now);
             self.state = decision.state.clone().or(self.state.take());
+            if let Some(Action::ReviewRights(rights)) =
+                decision.actions.iter().find(|it| matches!(it, Action::ReviewRights(_)))
+            {
+                // A test withholds a right by answering for it first.
+                for &right in rights {
+                    self.memory.rights.insert(right, (self.memory.may(right).unwrap_or(true), self.now));
+                }
+                continue;
+            }
             if let Some(Action::Scan(order)) = decision.actions.iter().find(|it| matches!(it, Action::Scan(_)))
                 && let Some(findings) = self.scanned.clone()
             {

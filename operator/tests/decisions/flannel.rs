@@ -146,6 +146,25 @@ fn recreation_is_a_risk_and_is_refused_where_it_destroys_more() {
 }
 
 #[test]
+fn each_right_that_the_plan_needs_is_an_error_before_the_approval() {
+    let mut granted = moving_to(NEW, 2, podnet_allocates());
+    granted.spec(json!({"migration": {"kubeProxy": "Managed"}}));
+    assert_eq!(found(&mut granted, "NotPermitted").0, []);
+    let needed = Vec::from_iter(granted.memory.rights.keys().copied());
+    assert_eq!(needed.len(), 7, "{needed:?}");
+    for right in needed {
+        let mut world = granted.clone();
+        world.memory.rights.insert(right, (false, world.now));
+        let (severities, message) = found(&mut world, "NotPermitted");
+        assert!(severities == [Error] && message.contains(&right.to_string()), "{message}");
+        assert_eq!(message.contains("flannel.recreateNodes"), right.resource == "nodes");
+        world.spec(json!({"addon": {"flannel": {"migrateBy": "Replacement"}}}));
+        let is_spared = ["nodes", "pods/eviction"].contains(&right.resource);
+        assert_eq!(found(&mut world, "NotPermitted").0.is_empty(), is_spared, "{right}");
+    }
+}
+
+#[test]
 fn widening_and_leaving_for_builtin_need_no_new_node_and_narrowing_is_refused() {
     let blocking = |world: &mut World| {
         Vec::from_iter(world.status().findings.into_iter().filter(|it| it.severity <= Risk).map(|it| it.code))

@@ -12,7 +12,7 @@ const WEB: &str = "Deployment/default/web";
 impl World {
     /// `web` as a settled Deployment, under `restart: Rollout`.
     pub fn rolling(&mut self, replicas: usize) -> &mut Self {
-        self.memory.may_roll_out = Some((true, self.now));
+        self.memory.rights.insert(podnet::model::ROLL_OUT, (true, self.now));
         let template = json!({"metadata": {"labels": {"app": "web"}}});
         let status = json!({"observedGeneration": 1, "replicas": replicas, "updatedReplicas": replicas});
         self.web(replicas).spec(json!({"migration": {"restart": "Rollout"}}));
@@ -179,7 +179,7 @@ fn the_plan_says_where_a_rollout_cannot_help() {
         assert!(found.len() == 1 && found[0].1.contains(why), "{why}: {found:?}");
         assert_eq!(world.findings_of("SingleReplica")[0].0, Severity::Risk);
     }
-    plain.memory.may_roll_out = Some((false, plain.now));
+    plain.memory.rights.insert(podnet::model::ROLL_OUT, (false, plain.now));
     assert!(
         plain.findings_of("RolloutNotPermitted")[0].1.contains("workloads.rollout")
             && plain.findings_of("SingleReplica").len() == 1

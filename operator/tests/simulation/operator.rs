@@ -256,8 +256,8 @@ impl World {
             Action::RecreateNode { .. } | Action::ReadFailedMounts { .. } => true,
             Action::RehearseRecreation { node, .. } => api.nodes.get(node).is_some(),
             Action::WritePool(write) => self.admits_pool(write),
+            Action::ReviewRights(_) => true,
             Action::RollOut { .. }
-            | Action::ReviewRights
             | Action::Cordon { .. }
             | Action::DropCutOff { .. }
             | Action::WriteKubeadmConfig { .. } => {
@@ -352,7 +352,7 @@ impl World {
             Action::WritePool(write) => self.write_pool(*write),
             Action::RecreateNode { node, pod_cidrs } => self.recreate(&node, &pod_cidrs, fate),
             Action::RollOut { .. }
-            | Action::ReviewRights
+            | Action::ReviewRights(_)
             | Action::Cordon { .. }
             | Action::DropCutOff { .. }
             | Action::WriteKubeadmConfig { .. }
@@ -433,9 +433,11 @@ impl World {
                 snapshot.memory.applied.insert(workload.name.into(), applied);
             }
             Action::RehearseRecreation { node, .. } => snapshot.memory.rehearsed = Some(node),
+            Action::ReviewRights(rights) => {
+                snapshot.memory.rights.extend(rights.into_iter().map(|it| (it, (true, now))))
+            }
             Action::RemoveAdopted { .. }
             | Action::RollOut { .. }
-            | Action::ReviewRights
             | Action::Cordon { .. }
             | Action::WriteKubeadmConfig { .. }
             | Action::Scan(_)

@@ -11,7 +11,7 @@ use super::objects::{DAEMON_SET, IpPool, PoolOwner, Stores};
 use super::{Calico, arrival, selectors};
 use crate::addons::{Found, ProgramContainer, Setup};
 use crate::model::{
-    CONFIG, Cluster, Finding, MigrationKind, ObjectRef, Reason, Record, Running, Settings, Snapshot, State,
+    CONFIG, Cluster, Finding, MigrationKind, ObjectRef, Reason, Record, Right, Running, Settings, Snapshot, State,
     UnmanagedAddon, some_of, variable,
 };
 use crate::plan::{Change, Preflight, Proposal, changes_meaning, confinement, controller_manager, unreadable};
@@ -54,6 +54,13 @@ impl Preflight for Calico {
         }
         findings.extend(orphaned_blocks(snapshot));
         findings
+    }
+
+    fn rights(&self, change: &Change) -> Vec<Right> {
+        if change.strategy != MigrationKind::Pools {
+            return Vec::new();
+        }
+        ["create", "patch", "delete"].map(|verb| Right::new(verb, "crd.projectcalico.org", "ippools")).into()
     }
 
     fn check_target(&self, cluster: &Cluster, _: &NetworkConfigSpec, proposal: &Proposal) -> Vec<Finding> {

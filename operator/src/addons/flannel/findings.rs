@@ -7,7 +7,8 @@ use super::recreation::recreation_hazard;
 use super::settings::{backend, is_adopted, wanted};
 use super::sources::installs;
 use crate::model::{
-    CONFIG, Cluster, Component, Finding, ObjectRef, Obstacle, Reason, Snapshot, State, allocating_managers,
+    CONFIG, Cluster, Component, Finding, MigrationKind, ObjectRef, Obstacle, Reason, Right, Snapshot, State,
+    allocating_managers,
 };
 use crate::plan::{Change, MANAGER, Preflight, Proposal};
 
@@ -64,6 +65,13 @@ impl Preflight for FlannelAddon {
         } else {
             widening(cluster, spec, &proposal.change.to)
         }
+    }
+
+    fn rights(&self, change: &Change) -> Vec<Right> {
+        if change.strategy != MigrationKind::NodeByNode {
+            return Vec::new();
+        }
+        ["delete", "create"].map(|verb| Right::new(verb, "", "nodes").granted_by("flannel.recreateNodes")).into()
     }
 
     fn check_running(&self, cluster: &Cluster, change: &Change) -> Vec<Finding> {

@@ -20,9 +20,11 @@ use super::document::DocumentFormat;
 use super::output::Exit;
 use super::{config_file, view};
 use crate::addons;
-use crate::api::{Connection, describe, may_roll_out, timed};
-use crate::model::{Cluster, Reason, Running, Snapshot};
-use crate::plan::{Capacity, Dependents, Proposal, SCANNED, Waves, codes, unaccepted, unused};
+use crate::api::{Connection, describe, has_right, timed};
+use crate::model::{Cluster, Finding, ROLL_OUT, Reason, Running, Snapshot};
+use crate::plan::{
+    Capacity, Dependents, Proposal, SCANNED, Waves, codes, needed_rights, not_permitted, unaccepted, unused,
+};
 use crate::scan::Scanner;
 
 const PODS_SHOWN: usize = 20;
@@ -61,10 +63,15 @@ pub async fn run(args: Args, connection: &Connection) -> anyhow::Result<Exit> {
     let asked = if let Request::Spec(spec) = &request { Some(&**spec) } else { snapshot.spec() };
     // Before podnet is installed, its rights say nothing.
     if asked.is_some_and(|spec| spec.migration.restart == RestartMode::Rollout) && snapshot.state().is_some() {
-        snapshot.memory.may_roll_out = timed(may_roll_out(&client, true)).await.ok().map(|it| (it, chrono::Utc::now()));
+        let answer = timed(has_right(&client, ROLL_OUT, true)).await;
+        snapshot.memory.rights.extend(answer.map(|is_allowed| (ROLL_OUT, (is_allowed, chrono::Utc::now()))));
     }
     let (cluster, running) = (Cluster::new(&snapshot, chrono::Utc::now()), addons::running(&snapshot));
     let mut outcome = outcome(&cluster, &running, &request, &args.from)?;
+    if outcome.is_move && snapshot.state().is_some() {
+        let finding = missing_rights(&client, &outcome).await;
+        outcome.proposal.findings.extend(finding);
+    }
     if outcome.is_move && outcome.proposal.change.needs_scan() {
         add_dependents(&client, &snapshot, &running, &mut outcome.proposal).await?;
         let findings = &mut outcome.proposal.findings;
@@ -113,6 +120,17 @@ pub async fn run(args: Args, connection: &Connection) -> anyhow::Result<Exit> {
         }
     })?;
     Ok(exit)
+}
+
+/// The Error for the rights that the operator lacks, if the user may ask about those.
+async fn missing_rights(client: &Client, outcome: &PlanOutput<'_>) -> Option<Finding> {
+    let (change, mut lacking) = (&outcome.proposal.change, Vec::new());
+    for right in needed_rights(change, &outcome.spec, addons::of(change.to.addon).preflight) {
+        if !timed(has_right(client, right, true)).await.ok()? {
+            lacking.push(right);
+        }
+    }
+    not_permitted(&lacking)
 }
 
 /// Adds what a scan of the whole cluster finds, as the operator does.

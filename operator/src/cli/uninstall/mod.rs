@@ -231,14 +231,16 @@ async fn remove_objects(teardown: &Teardown, snapshot: &Snapshot, is_last_run: b
     let mut objects = vec![
         ("apiextensions.k8s.io/v1", "CustomResourceDefinition", None, "networkconfigs.podnet.dev"),
         ("apiextensions.k8s.io/v1", "CustomResourceDefinition", None, "nodenetworks.podnet.dev"),
-        (admission, "ValidatingAdmissionPolicyBinding", None, AGENT),
-        (admission, "ValidatingAdmissionPolicy", None, AGENT),
         ("coordination.k8s.io/v1", "Lease", own, OPERATOR),
     ];
     for account in [AGENT, OPERATOR] {
         objects.extend(["ClusterRoleBinding", "ClusterRole"].map(|kind| (rbac, kind, None, account)));
         objects.extend(["RoleBinding", "Role"].map(|kind| (rbac, kind, own, account)));
         objects.push(("v1", "ServiceAccount", own, account));
+    }
+    for policy in names::ADMISSION_POLICIES {
+        objects.push((admission, "ValidatingAdmissionPolicyBinding", None, policy));
+        objects.push((admission, "ValidatingAdmissionPolicy", None, policy));
     }
     let is_table = |name: &&str| *name == names::PEERS_MAP || shard_index(name).is_some();
     let table = snapshot.maps.iter().filter_map(|(key, _)| key.strip_prefix("kube-system/")).filter(is_table);

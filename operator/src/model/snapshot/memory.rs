@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use ahash::HashMap;
 
-use crate::model::{Pod, Report, Scan, ScanFailure, State, Time, Uid, elapsed};
+use crate::model::{Pod, Report, Right, Scan, ScanFailure, State, Time, Uid, elapsed};
 
 /// The operator's own recent experience.
 #[derive(Clone, Debug, Default)]
@@ -17,8 +17,8 @@ pub struct Memory {
     pub withdrawals: HashMap<String, Disruption>,
     /// The events of successors that still have no sandbox, by the pod's key.
     pub failed_mounts: BTreeMap<String, FailedMounts>,
-    /// Whether the operator may patch Deployments, and when that was asked.
-    pub may_roll_out: Option<(bool, Time)>,
+    /// Whether the operator has each right, and when that was asked.
+    pub rights: BTreeMap<Right, (bool, Time)>,
     /// When each node that holds a subnet was first seen to be gone.
     pub departures: BTreeMap<String, Time>,
     /// What the last apply of each object produced, by object name.
@@ -92,6 +92,11 @@ fn attempt(earlier: Option<&Disruption>, key: &str, uid: &str, answer: Answer, a
 }
 
 impl Memory {
+    /// Whether the operator has a right, if that has been asked.
+    pub fn may(&self, right: Right) -> Option<bool> {
+        self.rights.get(&right).map(|(is_allowed, _)| *is_allowed)
+    }
+
     /// Notes the answer to an eviction or deletion.
     pub fn disrupted(&mut self, key: &str, uid: &str, answer: Answer, now: Time) {
         self.disruptions.insert(uid.into(), attempt(self.disruptions.get(&uid.into()), key, uid, answer, now));

@@ -65,6 +65,7 @@ pub enum Reason {
     ManualRestart,
     NoPreStop,
     NoRollout,
+    NotPermitted,
     RolloutNotPermitted,
     EmptyWave,
     WavesNotKept,
