@@ -176,6 +176,16 @@ fn the_operators_token_does_only_podnets_work_and_others_only_on_request() {
     wait_for("the agent", secs(60), || cluster.try_kubectl(&["get", "-n", "kube-system", "daemonset/podnet-agent"]));
     drop(operator);
     add_other_components(&cluster);
+    // kubectl reads what it is to patch.
+    cluster.kubectl(&[
+        "create",
+        "clusterrole",
+        "read",
+        "--verb=get",
+        "--resource=customresourcedefinitions,nodes/status",
+    ]);
+    let subject = "--serviceaccount=kube-system:podnet-operator";
+    cluster.kubectl(&["create", "clusterrolebinding", "read", "--clusterrole=read", subject]);
     wait_for("a probe to be allowed", secs(30), || token.probe(json!({}), json!({})).map_err(anyhow::Error::msg));
     // The API server looks for new kinds every 30 s.
     wait_until("another image to be refused", secs(90), || token.probe(json!({}), json!({"image": "theirs"})).is_err());

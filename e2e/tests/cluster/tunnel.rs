@@ -75,7 +75,9 @@ impl Stage<'_> {
             "metadata": {"name": "detour", "labels": {"kubernetes.io/service-name": "detour"}},
             "ports": [{"name": "", "port": 4789, "protocol": "UDP"}], "endpoints": [{"addresses": [node_ipv4(2)]}]});
         self.cluster.apply(&json!({"apiVersion": "v1", "kind": "List", "items": [service, slice]}).to_string());
-        wait_for("kube-proxy", secs(30), || self.cluster.try_on_node(1, "iptables-save -t nat | grep :4789"));
+        for node in [1, 2] {
+            wait_for("kube-proxy", secs(30), || self.cluster.try_on_node(node, "iptables-save -t nat | grep :4789"));
+        }
         (node_ipv4(1), 30099)
     }
 }
@@ -160,7 +162,7 @@ fn the_tunnel_takes_only_nodes_and_a_pod_sends_only_as_itself() {
         ("as a pod of another node", stage.pings_from(pod, &remote, ["", ""])),
     ];
     assert!(got_through.iter().all(|(_, count)| *count == 0), "{got_through:#?}");
-    assert_eq!(stage.tunnelled_from(Sender::Node(1), (node_ipv4(1), 30099)), 3, "from a node");
+    assert_eq!(stage.tunnelled_from(Sender::Node(1), (node_ipv4(2), 30099)), 3, "from a node");
     assert_eq!(stage.pings_from(pod, "192.0.2.99", ["", ""]), 3, "a pod may route for another network");
     cluster.kubectl(&["delete", "service", "detour"]);
 

@@ -141,12 +141,13 @@ impl World {
     /// Now and then accepts what the status says of a Job, or of a workload that has not come back.
     pub fn answer_for_workloads(&mut self) {
         let shown = self.api.config().and_then(|it| it.status.migration.as_ref()?.blockers.first().cloned());
-        let entry = match shown {
-            Some(blocker) if blocker.reason == "WorkloadUnhealthy" => format!("WorkloadUnhealthy:{}", blocker.object),
-            Some(blocker) if blocker.reason == "JobRunning" => format!("RunningJob:{}", blocker.object),
+        // A Job soon ends by itself.
+        let (entry, patience) = match shown {
+            Some(it) if it.reason == "WorkloadUnhealthy" => (format!("WorkloadUnhealthy:{}", it.object), 25),
+            Some(it) if it.reason == "JobRunning" => (format!("RunningJob:{}", it.object), 3),
             _ => return,
         };
-        if self.one_in(25)
+        if self.one_in(patience)
             && let Some(approval) = &mut self.user.spec.migration.approval
         {
             approval.accepted_risks.push(entry);
