@@ -1990,7 +1990,7 @@ spec:
       reason: Forbidden
     - expression: >-
         variables.resource != 'pods' || variables.name in ['podnet-probe-control', 'podnet-probe-canary'] ||
-        variables.name.matches('^(podnet-agent|podnet-policy|podnet-flannel|weave-net)-[a-z0-9]{5}$')
+        variables.name.matches('^(podnet-agent|podnet-mtu|podnet-policy|podnet-flannel|weave-net)-[a-z0-9]{5}$')
       message: podnet may delete only the pods that it runs
       reason: Forbidden
     - expression: variables.resource != 'leases' || variables.name == 'podnet-operator'
@@ -2006,8 +2006,8 @@ spec:
     # A webhook or a default could make the spec ask for something that no user wrote.
     - expression: >-
         variables.resource != 'customresourcedefinitions' ||
-        variables.it.spec.?conversion.?strategy.orValue('None') == 'None' && variables.it.spec.names.kind in ['NetworkConfig', 'NodeNetwork'] &&
-        size(variables.it.spec.versions) == 1 && variables.it.spec.versions[0].name == 'v1alpha1' && variables.it.spec.versions[0].served &&
+        variables.it.spec.?conversion.?strategy.orValue('None') == 'None' && size(variables.it.spec.versions) == 1 &&
+        variables.it.spec.versions[0].name == 'v1alpha1' && variables.it.spec.versions[0].served &&
         (variables.name == 'nodenetworks.podnet.dev' || variables.it.spec.names.kind == 'NetworkConfig' &&
         [variables.fields, variables.fields.properties.agent.properties.image,
         variables.fields.properties.addon.properties.adopt, variables.fields.properties.addon.properties.builtin,
@@ -2082,48 +2082,48 @@ spec:
     - expression: >-
         variables.pod.?serviceAccountName.orValue('default') == variables.account &&
         (variables.account != 'default' || !variables.pod.?automountServiceAccountToken.orValue(true))
-      message: a pod of podnet may have only the token of its own account
+      message: a pod of podnet may have only the token of its own account. If a webhook adds that, set the chart's operator.confined to false
       reason: Forbidden
     # The policy of the spec passes a request that is too costly to judge.
     - expression: size(variables.containers) <= 8
-      message: a pod of podnet may have at most eight containers
+      message: a pod of podnet may have at most eight containers. If a webhook adds that, set the chart's operator.confined to false
       reason: Forbidden
     - expression: >-
         variables.isAddon || variables.containers.all(c,
         has(c.command) && !has(c.lifecycle) &&
         (c.command + c.?args.orValue([])).map(word, word.replace(' ', '_')).join(' ').matches('^(' + variables.commandLine + ')$') &&
         [c.?livenessProbe, c.?readinessProbe, c.?startupProbe].all(probe, !probe.?exec.hasValue()))
-      message: a pod of podnet may run only its own command
+      message: a pod of podnet may run only its own command. If a webhook adds that, set the chart's operator.confined to false
       reason: Forbidden
     - expression: >-
         variables.isAddon || !variables.pod.?hostPID.orValue(false) && !variables.pod.?hostIPC.orValue(false) &&
         !(variables.isProbe && variables.pod.?hostNetwork.orValue(false)) && variables.containers.all(c,
         !c.?securityContext.?privileged.orValue(false) &&
         c.?securityContext.?capabilities.?add.orValue([]).all(added, added in variables.capabilities))
-      message: a pod of podnet may have only its own privileges
+      message: a pod of podnet may have only its own privileges. If a webhook adds that, set the chart's operator.confined to false
       reason: Forbidden
     # Webhooks add proxy settings and CA bundles to every pod, and a probe has nothing to lose by them.
     - expression: >-
         variables.isAddon || variables.containers.all(c, !has(c.envFrom) && c.?env.orValue([]).all(env,
         !env.?valueFrom.?secretKeyRef.hasValue() &&
         (variables.isProbe || env.name.matches('^(PODNET_NODE_NAME|PODNET_POD_UID|NODE_NAME|KUBERNETES_SERVICE_(HOST|PORT))$'))))
-      message: a pod of podnet may have only its own variables, and none from a Secret
+      message: a pod of podnet may have only its own variables, and none from a Secret. If a webhook adds that, set the chart's operator.confined to false
       reason: Forbidden
     # The hosts say where their CNI and containerd directories are, so those four may be anywhere.
     - expression: >-
         variables.isAddon || variables.pod.?volumes.orValue([]).all(volume, has(volume.emptyDir) ||
-        (variables.isProbe ? has(volume.configMap) || has(volume.downwardAPI) : has(volume.hostPath) &&
+        (variables.isProbe ? has(volume.configMap) && !volume.configMap.name.startsWith('podnet-') : has(volume.hostPath) &&
         (variables.name == 'podnet-agent' && volume.name in ['cni-bin', 'cni-conf', 'linked-bin', 'containerd'] ||
         volume.hostPath.path in ['/var/lib/podnet', '/var/lib/podnet/builtin', '/run/podnet', '/run/podnet/mtu',
         '/run/flannel', '/run/xtables.lock', '/var/run/netns', '/var/lib/cni', '/etc/cni/net.d', '/proc/sys/net'])))
-      message: a pod of podnet may have only its own volumes, and no Secret
+      message: a pod of podnet may have only its own volumes, and no Secret. If a webhook adds that, set the chart's operator.confined to false
       reason: Forbidden
     - expression: >-
         variables.isAddon || variables.isProbe || variables.containers.all(c,
         c.?terminationMessagePath.orValue('/dev/termination-log') == '/dev/termination-log' &&
         c.?volumeMounts.orValue([]).all(mount, !has(mount.subPath) && !has(mount.subPathExpr) &&
         !mount.mountPath.contains('..') && mount.mountPath.matches('^(/host/.+|/run/xtables.lock|/pod|/podnet)$')))
-      message: a pod of podnet may not mount anything over its programs
+      message: a pod of podnet may not mount anything over its programs. If a webhook adds that, set the chart's operator.confined to false
       reason: Forbidden
 ---
 # The work that the operator may do only when the NetworkConfig asks for it.

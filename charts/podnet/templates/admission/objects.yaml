@@ -32,7 +32,7 @@
       reason: Forbidden
     - expression: >-
         variables.resource != 'pods' || variables.name in ['podnet-probe-control', 'podnet-probe-canary'] ||
-        variables.name.matches('^(podnet-agent|podnet-policy|podnet-flannel|weave-net)-[a-z0-9]{5}$')
+        variables.name.matches('^(podnet-agent|podnet-mtu|podnet-policy|podnet-flannel|weave-net)-[a-z0-9]{5}$')
       message: podnet may delete only the pods that it runs
       reason: Forbidden
     - expression: variables.resource != 'leases' || variables.name == 'podnet-operator'
@@ -48,8 +48,8 @@
     # A webhook or a default could make the spec ask for something that no user wrote.
     - expression: >-
         variables.resource != 'customresourcedefinitions' ||
-        variables.it.spec.?conversion.?strategy.orValue('None') == 'None' && variables.it.spec.names.kind in ['NetworkConfig', 'NodeNetwork'] &&
-        size(variables.it.spec.versions) == 1 && variables.it.spec.versions[0].name == 'v1alpha1' && variables.it.spec.versions[0].served &&
+        variables.it.spec.?conversion.?strategy.orValue('None') == 'None' && size(variables.it.spec.versions) == 1 &&
+        variables.it.spec.versions[0].name == 'v1alpha1' && variables.it.spec.versions[0].served &&
         (variables.name == 'nodenetworks.podnet.dev' || variables.it.spec.names.kind == 'NetworkConfig' &&
         [variables.fields, variables.fields.properties.agent.properties.image,
         variables.fields.properties.addon.properties.adopt, variables.fields.properties.addon.properties.builtin,

@@ -1,4 +1,5 @@
 {{- if include "podnet.confined" . }}
+{{- $fix := "If a webhook adds that, set the chart's operator.confined to false" }}
 # The pods that the operator starts have only podnet's own commands, accounts and rights on the host.
 {{ include "podnet.policy" (list . "podnet-operator-pods") }}
   failurePolicy: Fail
@@ -39,48 +40,48 @@
     - expression: >-
         variables.pod.?serviceAccountName.orValue('default') == variables.account &&
         (variables.account != 'default' || !variables.pod.?automountServiceAccountToken.orValue(true))
-      message: a pod of podnet may have only the token of its own account
+      message: a pod of podnet may have only the token of its own account. {{ $fix }}
       reason: Forbidden
     # The policy of the spec passes a request that is too costly to judge.
     - expression: size(variables.containers) <= 8
-      message: a pod of podnet may have at most eight containers
+      message: a pod of podnet may have at most eight containers. {{ $fix }}
       reason: Forbidden
     - expression: >-
         variables.isAddon || variables.containers.all(c,
         has(c.command) && !has(c.lifecycle) &&
         (c.command + c.?args.orValue([])).map(word, word.replace(' ', '_')).join(' ').matches('^(' + variables.commandLine + ')$') &&
         [c.?livenessProbe, c.?readinessProbe, c.?startupProbe].all(probe, !probe.?exec.hasValue()))
-      message: a pod of podnet may run only its own command
+      message: a pod of podnet may run only its own command. {{ $fix }}
       reason: Forbidden
     - expression: >-
         variables.isAddon || !variables.pod.?hostPID.orValue(false) && !variables.pod.?hostIPC.orValue(false) &&
         !(variables.isProbe && variables.pod.?hostNetwork.orValue(false)) && variables.containers.all(c,
         !c.?securityContext.?privileged.orValue(false) &&
         c.?securityContext.?capabilities.?add.orValue([]).all(added, added in variables.capabilities))
-      message: a pod of podnet may have only its own privileges
+      message: a pod of podnet may have only its own privileges. {{ $fix }}
       reason: Forbidden
     # Webhooks add proxy settings and CA bundles to every pod, and a probe has nothing to lose by them.
     - expression: >-
         variables.isAddon || variables.containers.all(c, !has(c.envFrom) && c.?env.orValue([]).all(env,
         !env.?valueFrom.?secretKeyRef.hasValue() &&
         (variables.isProbe || env.name.matches('^(PODNET_NODE_NAME|PODNET_POD_UID|NODE_NAME|KUBERNETES_SERVICE_(HOST|PORT))$'))))
-      message: a pod of podnet may have only its own variables, and none from a Secret
+      message: a pod of podnet may have only its own variables, and none from a Secret. {{ $fix }}
       reason: Forbidden
     # The hosts say where their CNI and containerd directories are, so those four may be anywhere.
     - expression: >-
         variables.isAddon || variables.pod.?volumes.orValue([]).all(volume, has(volume.emptyDir) ||
-        (variables.isProbe ? has(volume.configMap) || has(volume.downwardAPI) : has(volume.hostPath) &&
+        (variables.isProbe ? has(volume.configMap) && !volume.configMap.name.startsWith('podnet-') : has(volume.hostPath) &&
         (variables.name == 'podnet-agent' && volume.name in ['cni-bin', 'cni-conf', 'linked-bin', 'containerd'] ||
         volume.hostPath.path in ['/var/lib/podnet', '/var/lib/podnet/builtin', '/run/podnet', '/run/podnet/mtu',
         '/run/flannel', '/run/xtables.lock', '/var/run/netns', '/var/lib/cni', '/etc/cni/net.d', '/proc/sys/net'])))
-      message: a pod of podnet may have only its own volumes, and no Secret
+      message: a pod of podnet may have only its own volumes, and no Secret. {{ $fix }}
       reason: Forbidden
     - expression: >-
         variables.isAddon || variables.isProbe || variables.containers.all(c,
         c.?terminationMessagePath.orValue('/dev/termination-log') == '/dev/termination-log' &&
         c.?volumeMounts.orValue([]).all(mount, !has(mount.subPath) && !has(mount.subPathExpr) &&
         !mount.mountPath.contains('..') && mount.mountPath.matches('^(/host/.+|/run/xtables.lock|/pod|/podnet)$')))
-      message: a pod of podnet may not mount anything over its programs
+      message: a pod of podnet may not mount anything over its programs. {{ $fix }}
       reason: Forbidden
 ---
 {{ include "podnet.policyBinding" (list . "podnet-operator-pods") }}
