@@ -14,7 +14,7 @@ use crate::{secs, wait_until};
 
 /// A test's load is one for its control plane and one for each node.
 /// With more, the cores are never idle, and Kubernetes' own timeouts begin to fail tests.
-const LOAD_PER_CORE: u32 = 6;
+const LOAD_PER_CORE: u32 = 7;
 const LOAD_PER_GIB: u32 = 2;
 /// A cluster is busiest as it starts, so starts are kept this far apart.
 const SPACING: Duration = secs(2);

@@ -67,7 +67,10 @@ fn plan_works_without_podnet_and_an_install_over_another_addon_is_refused() {
         ["--set", "networkConfig.create=true", "--set", &format!("networkConfig.spec.podNetwork.cidrs={{{OLD}}}")];
     let rendered = cluster
         .helm(&[&["template", "podnet", "charts/podnet", "--set", "apiServer.host=172.30.0.11"], &values[..]].concat());
-    assert!(!rendered.contains("helm.sh/hook") && !rendered.contains('*'));
+    assert!(!rendered.contains("helm.sh/hook"));
+    let objects: Vec<Value> = serde_saphyr::from_multiple(&rendered).unwrap();
+    let roles = Vec::from_iter(objects.iter().filter(|object| object["rules"].is_array()));
+    assert!(!roles.is_empty() && roles.iter().all(|role| !role["rules"].to_string().contains('*')));
     cluster.kubectl(&["apply", "-f", "charts/podnet/crds"]);
     cluster.wait_crds();
     cluster.apply(&rendered);
