@@ -8,6 +8,7 @@ use ipnet::IpNet;
 use podnet::addons::weave::settings as weave;
 use podnet::model::{Kubelet, Node, Pod, PodTemplate, Uid};
 use podnet::names;
+use podnet_crds::Phase;
 
 use crate::adoption;
 use crate::agent::Agent;
@@ -184,12 +185,18 @@ impl World {
             // kubelet reports no address from before a reboot.
             pod.addresses = Default::default();
         }
+        // Only its pod shows a sandbox that is starting. So the watch of pods is assumed not to hide that for all the
+        // time that it takes, or as Verifying ends.
+        let seen = &self.operator.snapshot.pods;
+        let is_hidden = seen.is_listed() && seen.get(key).is_none_or(|pod| !pod.addresses.is_empty());
+        let migration = self.ledger.state.as_ref().and_then(|state| state.running());
+        if is_hidden && migration.is_some_and(|migration| migration.phase == Phase::Retiring) {
+            host.starting.remove(&pod.uid);
+        }
         if host.starting.get(&pod.uid).is_some_and(|(_, done)| *done > self.second) {
             return false;
         }
-        // Only its pod shows a sandbox that is starting, so a watch of the pods is assumed not to lag for all that time.
-        let is_seen = !self.operator.snapshot.pods.is_listed() || self.operator.snapshot.pods.get(key).is_some();
-        let read = host.starting.remove(&pod.uid).filter(|_| is_seen);
+        let read = host.starting.remove(&pod.uid).filter(|_| !is_hidden);
         let read = read.map_or_else(|| host.configured.clone(), |(read, _)| read);
         let addresses = match (host.held, host.open) {
             (true, _) => Vec::new(),
