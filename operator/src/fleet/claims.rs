@@ -75,6 +75,8 @@ pub fn settle_disputes(cluster: &Cluster, peers: &mut ByNode<Peer>) {
     let roles = peers.iter_mut().filter_map(|(node, peer)| Some((*node, peer.role.as_mut()?)));
     let (mut present, gone): (Vec<_>, Vec<_>) = roles.partition(|(node, _)| cluster.snapshot.nodes.get(node).is_some());
     let mut disputed = nested(present.iter().flat_map(|(_, role)| &role.claims));
+    // Shards are written in any order, so a pod keeps its own route until the rival claim has left the published table.
+    disputed.extend(nested(cluster.table.peers.values().flat_map(|peer| &peer.role).flat_map(|role| &role.claims)));
     for (node, role) in gone {
         let may_return = cluster.presence(node).is_some();
         let had = if may_return { cluster.table.peers.get(node).and_then(|peer| peer.role.as_ref()) } else { None };

@@ -254,6 +254,14 @@ fn a_pod_keeps_its_route_while_a_deleted_node_claims_its_address() {
 }
 
 #[test]
+fn a_pod_keeps_its_own_route_until_the_rival_claim_has_left_the_table() {
+    let mut world = disputed();
+    world.reports(2, json!({"addon": {"claims": []}}));
+    assert_eq!(claims_of(&mut world, "n1"), "100.96.0.0/16,100.96.1.9/32");
+    assert_eq!(claims_of(&mut world, "n1"), "100.96.0.0/16");
+}
+
+#[test]
 fn a_pod_keeps_its_own_route_while_its_node_is_being_created_again() {
     let mut world = disputed();
     world.objects.remove("Node/n1");
