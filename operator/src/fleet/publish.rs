@@ -53,6 +53,7 @@ fn awaits_other_turn(cluster: &Cluster, index: usize, shard: &Shard) -> bool {
 fn write(cluster: &Cluster, part: Part) -> Action {
     let lineage = match cluster.snapshot.maps.get(&names::key(&part.name())) {
         Some(Map::Peers(_, lineage)) => lineage.followed_by(cluster.now),
+        _ if restore::recent(cluster).is_some() => Lineage::undone().followed_by(cluster.now),
         _ => Lineage::default().followed_by(cluster.now),
     };
     Action::Publish { version: cluster.map_version(&part.name()), lineage, part: Box::new(part) }

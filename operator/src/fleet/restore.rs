@@ -26,9 +26,14 @@ fn has_answered(member: &Member, call: &str) -> bool {
     member.presence == Presence::Present && member.report.is_some_and(|report| report.checkpoint == call)
 }
 
+/// When the operator saw the store go back, while agents may not have answered yet.
+pub fn recent(cluster: &Cluster) -> Option<Time> {
+    cluster.snapshot.memory.restored_at.filter(|at| !elapsed(*at, cluster.now, PATIENCE_SECONDS))
+}
+
 /// The roll call after a restore, until it is answered. Any agent from before then knows every subnet that was in use.
 fn first_call(cluster: &Cluster, fleet: &Fleet) -> Option<String> {
-    let at = cluster.snapshot.memory.restored_at.filter(|at| !elapsed(*at, cluster.now, PATIENCE_SECONDS))?;
+    let at = recent(cluster)?;
     let call = format!("{ROLL_CALL}{}", at.timestamp_millis());
     // One that is unreachable, or whose Node is being created again, may be the only one that knows.
     let mut asked = fleet.members.iter().filter(|member| !member.subnets.is_empty());

@@ -15,6 +15,11 @@ const LENGTH: usize = 32;
 pub struct Lineage(Vec<i64>);
 
 impl Lineage {
+    /// That of a part which a restore of etcd has left missing: it has lost every write that an agent can have seen.
+    pub fn undone() -> Self {
+        Self(vec![0])
+    }
+
     /// That of the next write.
     pub fn followed_by(&self, now: Time) -> Self {
         let after_last = self.last().map_or(0, |last| last.saturating_add(1));

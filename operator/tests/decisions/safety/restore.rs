@@ -55,6 +55,21 @@ fn one_nodes_word_takes_no_subnet_unless_another_node_or_the_operator_bears_it_o
 }
 
 #[test]
+fn a_shard_that_the_snapshot_lacked_still_shows_agents_the_restore() {
+    for is_restored in [false, true] {
+        let mut world = World::ready(2);
+        world.publish().objects.remove("ConfigMap/kube-system/podnet-peers-0");
+        world.memory.restored_at = is_restored.then_some(world.now);
+        let last_seen = world.now.timestamp_millis() - 5000;
+        let shard = world.decide().actions.into_iter().find_map(|action| match action {
+            Action::Publish { part, lineage, .. } if part.name() == "podnet-peers-0" => Some(lineage),
+            _ => None,
+        });
+        assert_eq!(shard.unwrap().has_lost(last_seen), is_restored);
+    }
+}
+
+#[test]
 fn a_restore_that_lost_nothing_bears_out_no_later_claim() {
     let mut world = World::ready(2);
     world.publish().memory.restored_at = Some(world.now);
