@@ -60,9 +60,11 @@ fn agent_kills_an_api_restart_and_a_recreated_config_lose_nothing() {
     (1..=3).for_each(|node| signal_agent(&cluster, node, Signal::Kill));
     after(2);
     cluster.kubectl(&["delete", "networkconfig", "cluster"]);
+    // A successor has just come up, so the next eviction may be under way already.
+    std::thread::sleep(secs(3));
     let mark = cluster.audit_mark();
     cluster.wait_pods("default", "app=server", SERVERS);
-    assert!(podnet_writes(&cluster, mark).iter().all(|write| !write.resource.contains("eviction")));
+    holds_for("no eviction without a config", secs(3), || pods_written(&cluster, mark, "pods/eviction").is_empty());
     cluster.apply(&config_manifest(&with(spec(&[NEW]), json!({"migration": {"approval": {"plan": plan}}}))));
     cluster.wait_phase("Moving", secs(60));
     // No endpoint can be withdrawn while the API server is down, so it does not go down in the instant of an eviction.
