@@ -181,8 +181,8 @@ fn arrange(cluster: &Cluster, mut peers: ByNode<Peer>) -> Vec<Shard> {
             }
         }
     }
-    // A node with pods was in a lost shard, so it goes ahead of one that has only just joined.
-    peers.sort_by_cached_key(|node, _| (!cluster.has_addressed_pod(node), *node));
+    // A node with pods, or whose agent has reported, was in a lost shard. It goes ahead of one that has only just joined.
+    peers.sort_by_cached_key(|node, _| (!cluster.has_addressed_pod(node), cluster.report(node).is_none(), *node));
     let mut unplaced = peers.into_iter().map(|(node, peer)| (node.to_owned(), peer)).peekable();
     for exists in [false, true] {
         for (index, shard) in shards.iter_mut().enumerate() {

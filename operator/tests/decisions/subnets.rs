@@ -128,6 +128,17 @@ fn a_lost_header_comes_back_only_after_every_node_with_pods_and_counts_every_sha
 }
 
 #[test]
+fn a_lost_shard_gets_its_own_nodes_back_ahead_of_one_that_has_just_joined() {
+    let mut world = World::ready(64);
+    world.publish().publish().objects.remove("ConfigMap/kube-system/podnet-peers-0").unwrap();
+    world.put("Node/n0", json!({})).subnets(0, &[("10.244.0.0/24", "Active")]);
+    world.objects.get_mut("NodeNetwork/n0").unwrap()["status"].take();
+    let snapshot = world.publish().snapshot();
+    let table = snapshot.table();
+    assert_eq!(Vec::from_iter(table.shards[&1].keys()), ["n0"]);
+}
+
+#[test]
 fn a_withdrawn_subnet_is_freed_only_once_every_node_has_dropped_it() {
     let mut world = World::moving(2);
     world.publish().publish().migration().phase = Phase::Retiring;
