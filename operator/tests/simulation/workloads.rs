@@ -214,7 +214,12 @@ impl World {
             || self.api.pods.iter().map(|(_, pod)| pod).filter(|pod| Arc::ptr_eq(&pod.template, &workload.template));
         let ready = own().filter(|pod| is_serving(pod)).count() as u32;
         let seen_ready = pass.pods.iter().filter(|it| it.template == pod.template && is_serving(it)).count() as u32;
-        let (had, first) = (ready.min(seen_ready), own().map(|pod| pod.uid.clone()).collect());
+        // After a crash, the operator cannot tell that the eviction which it had stored was never sent. A pod that has
+        // come up since then shows what a successor would.
+        let touched = self.ledger.state.as_ref().and_then(|it| it.running()?.touched.get(&workload.object.to_string()));
+        let is_later = |pod: &Pod| touched.is_some_and(|it| it.proven && pod.created.time() > it.newest);
+        let first = own().filter(|pod| !is_later(pod)).map(|pod| pod.uid.clone()).collect();
+        let had = ready.min(seen_ready);
         let mut taken = workload.taken.clone().unwrap_or(Taken { leg, had: None, first });
         let had = *taken.had.get_or_insert(had);
         // A rollback does not count the pods that fail where they have moved to.
