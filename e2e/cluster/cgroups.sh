@@ -48,16 +48,22 @@ enter_cgroups() {
   done <"$1"
 }
 
+# Moves this shell out of the root of the v2 hierarchy, which then hands every controller to its children.
+delegate_cgroups() {
+  local controller available
+  mkdir -p /sys/fs/cgroup/init
+  echo $$ >/sys/fs/cgroup/init/cgroup.procs
+  read -ra available </sys/fs/cgroup/cgroup.controllers
+  for controller in "${available[@]}"; do echo "+$controller" >/sys/fs/cgroup/cgroup.subtree_control; done
+}
+
 # Mount a fresh /sys in which the node's cgroup is the root. Runs in the node's namespaces.
 mount_sys() {
-  local hierarchy controller available
+  local hierarchy
   if cgroup_v2; then
     mount -t sysfs sysfs /sys
     mount -t cgroup2 cgroup2 /sys/fs/cgroup
-    mkdir -p /sys/fs/cgroup/init
-    echo $$ >/sys/fs/cgroup/init/cgroup.procs
-    read -ra available </sys/fs/cgroup/cgroup.controllers
-    for controller in "${available[@]}"; do echo "+$controller" >/sys/fs/cgroup/cgroup.subtree_control; done
+    delegate_cgroups
     return
   fi
   mount -t sysfs sysfs /sys

@@ -18,13 +18,14 @@ proxy_cidr=${PODNET_PROXY_CIDR:-}
 proxy_layout=${PODNET_PROXY_LAYOUT:-process}
 installer=${PODNET_INSTALLER:-none}
 hosts=${PODNET_HOSTS:-hardened}
+kernel=${PODNET_KERNEL:-host}
 store=${PODNET_STORE:-}
 go_settings=${PODNET_GO_SETTINGS:-}
 
 # A running cluster keeps the settings that it started with.
 save_settings() {
-  declare -p tools pod_cidr service_cidr controllers proxy_mode proxy_cidr proxy_layout installer hosts store \
-    go_settings >"$state/settings"
+  declare -p tools pod_cidr service_cidr controllers proxy_mode proxy_cidr proxy_layout installer hosts kernel \
+    store go_settings >"$state/settings"
 }
 if [[ ! ${1:-} =~ ^(tools|path)$ ]]; then
   # Root runs what the state holds, so it must not be a directory that someone else made.
@@ -33,12 +34,17 @@ if [[ ! ${1:-} =~ ^(tools|path)$ ]]; then
   [[ ${1:-} == up || ! -f $state/settings ]] || source "$state/settings"
 fi
 
+# The host that runs the control plane. Emulated, that would be too slow.
+control=1
+[[ $kernel != debian ]] || control=0
+
 user_path=$PATH:/usr/sbin:/sbin
 export PATH=$tools/bin:$user_path KUBECONFIG=$state/kubeconfig KUBECACHEDIR=$state/kube-cache
 
 require_cluster() { [[ -f $state/settings ]] || die "cluster $name is not up; run '$0 up'"; }
 
 require_node_number() {
+  [[ $1 != "$control" ]] || return 0
   if [[ ! $1 =~ ^[1-9][0-9]?$ ]] || (($1 > 89)); then die "'$1' is not a node number from 1 to 89"; fi
 }
 
@@ -51,7 +57,7 @@ node_addresses() {
   echo "${list#,}"
 }
 
-api_address() { node_addresses 1 | cut -d, -f1; }
+api_address() { node_addresses "$control" | cut -d, -f1; }
 
 api_url() {
   if [[ ${service_cidr%%,*} == *:* ]]; then echo "https://[$(api_address)]:6443"; else echo "https://$(api_address):6443"; fi
@@ -65,9 +71,10 @@ service_address() {
 
 kube() { kubectl --request-timeout=20s "$@"; }
 
-# await WHAT COMMAND...: wait up to two minutes for the command to succeed.
+# await WHAT COMMAND...: wait for the command to succeed, for up to two minutes, or six with emulated nodes.
 await() {
   local what=$1 deadline=$((SECONDS + 120))
+  [[ $kernel != debian ]] || deadline=$((SECONDS + 360))
   shift
   until "$@" >/dev/null 2>&1; do
     ((SECONDS < deadline)) || die "timed out waiting for $what; logs are under $state"

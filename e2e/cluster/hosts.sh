@@ -15,24 +15,26 @@ host_pid() { recorded_pid "$(host_dir "$1")/init.pid" || die "host $1 of cluster
 # cmd_exec N|lan COMMAND...: replaces this shell, so that the caller's signals reach nsenter.
 cmd_exec() {
   local init
+  if is_emulated "$1"; then exec_emulated "$@"; fi
   init=$(host_pid "$1") || exit
   exec nsenter --target "$init" --mount --uts --ipc --net --pid env -i PATH="/run/tools:$PATH" "${@:2}"
 }
 
 on() (cmd_exec "$@")
 
-# power_on N|lan: start the host's process 1, which runs cmd_init.
+# power_on N|lan COMMAND...: start a host by a command whose one child is its process 1.
 power_on() {
   local dir
   dir=$(host_dir "$1")
   mkdir -p "$dir"
   rm -f "$dir"/{unshare.pid,init.pid,booted}
-  detach "$dir/unshare.pid" "$dir/init.log" env -i PATH="$user_path" PODNET_CLUSTER="$name" PODNET_STATE="$clusters" \
-    unshare --net --mount --uts --ipc --pid --fork --kill-child --mount-proc "$self" init "$1"
+  detach "$dir/unshare.pid" "$dir/init.log" env -i PATH="$user_path" PODNET_CLUSTER="$name" PODNET_STATE="$clusters" "${@:2}"
   await "host $1 to boot" boot_ended "$dir"
   [[ -e $dir/booted ]] || die "host $1 did not boot: $(tail -n 5 "$dir/init.log")"
   identity "$(pgrep -P "$(recorded_pid "$dir/unshare.pid")")" >"$dir/init.pid"
 }
+
+boot_namespaces() { power_on "$1" unshare --net --mount --uts --ipc --pid --fork --kill-child --mount-proc "$self" init "$1"; }
 
 boot_ended() { [[ -e $1/booted ]] || dead "$1/unshare.pid"; }
 
@@ -47,7 +49,7 @@ power_off() {
 }
 
 boot_lan() {
-  power_on lan
+  boot_namespaces lan
   on lan ip -batch - <<IP
 link add br0 address 02:30:00:00:00:01 type bridge
 address add 172.30.0.1/24 dev br0
@@ -56,22 +58,33 @@ link set br0 up
 IP
 }
 
-boot_node() {
-  local host=$((10 + $1)) pid lan
-  mkdir -p "$state/node$1"
-  cgroup_dirs "node$1" >"$state/node$1/cgroups"
-  power_on "$1"
-  pid=$(host_pid "$1")
-  lan=$(host_pid lan)
-  nsenter --target "$lan" --net ip link add "node$1" up master br0 type veth \
-    peer name eth0 address "02:30:00:00:00:$host" netns "$pid"
-  on "$1" ip -batch - <<IP
-address add 172.30.0.$host/24 dev eth0
-address add fd30::$host/64 dev eth0 nodad
+hardware_address() { echo "02:30:00:00:00:$((10 + $1))"; }
+
+# address_commands N: the input for `ip -batch` that puts nodeN on the LAN.
+address_commands() {
+  cat <<IP
+address add 172.30.0.$((10 + $1))/24 dev eth0
+address add fd30::$((10 + $1))/64 dev eth0 nodad
 link set eth0 up
 route add default via 172.30.0.1
 route add default via fd30::1
 IP
+}
+
+boot_node() {
+  local pid lan
+  mkdir -p "$state/node$1"
+  if is_emulated "$1"; then
+    boot_emulated "$1"
+    return
+  fi
+  cgroup_dirs "node$1" >"$state/node$1/cgroups"
+  boot_namespaces "$1"
+  pid=$(host_pid "$1")
+  lan=$(host_pid lan)
+  nsenter --target "$lan" --net ip link add "node$1" up master br0 type veth \
+    peer name eth0 address "$(hardware_address "$1")" netns "$pid"
+  address_commands "$1" | on "$1" ip -batch -
 }
 
 cmd_halt() {
@@ -86,7 +99,9 @@ cmd_init() {
   local dir unit
   (($$ == 1)) || die "init runs only as a host's process 1"
   dir=$(host_dir "$1")
-  if [[ $1 != lan && -z ${PODNET_IN_CGROUP:-} ]]; then
+  if is_emulated "$1"; then
+    prepare_guest "$1"
+  elif [[ $1 != lan && -z ${PODNET_IN_CGROUP:-} ]]; then
     enter_cgroups "$dir/cgroups"
     PODNET_IN_CGROUP=1 exec unshare --cgroup "$self" init "$1"
   fi
@@ -99,7 +114,7 @@ cmd_init() {
     sysctl -qew net.bridge.bridge-nf-call-iptables=0 net.bridge.bridge-nf-call-ip6tables=0
     mount -t sysfs sysfs /sys
   else
-    mount_sys
+    is_emulated "$1" || mount_sys
     mount_disk "$dir"
     shield_kernel_settings
     harden "$1"
@@ -108,6 +123,7 @@ cmd_init() {
   mkdir /run/services
   mkfifo /run/services/start
   exec 3<>/run/services/start
+  if is_emulated "$1"; then serve_ssh; fi
   touch "$dir/booted"
   # Services start from here so that they live in the node's cgroups.
   while read -r -u 3 unit; do supervise "$dir" "$unit" 3<&- & done

@@ -61,7 +61,7 @@ add_postgres() {
   echo 'postgres:x:999:' >>"$root/etc/group"
 }
 
-import_archive() { on "$1" timeout 120 ctr --namespace=k8s.io images import - <"$2" >/dev/null; }
+import_archive() { on "$1" timeout 300 ctr --namespace=k8s.io images import "$2" >/dev/null; }
 
 import_everywhere() {
   local marker n jobs=()

@@ -1,5 +1,5 @@
 # shellcheck shell=bash disable=SC2154
-# Credentials, the control plane on node1, and the container runtime and kubelet on each node.
+# Credentials, the control plane, and the container runtime and kubelet on each node.
 
 pki=$state/pki
 
@@ -11,7 +11,7 @@ make_certificates() {
     openssl req -x509 "${key[@]}" -subj /O=system:masters/CN=kube-apiserver \
       -CA "$pki/ca.crt" -CAkey "$pki/ca.key" -keyout "$pki/api.key" -out "$pki/api.crt" \
       -addext basicConstraints=CA:FALSE \
-      -addext "subjectAltName=IP:127.0.0.1,IP:172.30.0.11,IP:fd30::11,IP:$(service_address 1),DNS:kubernetes.default.svc"
+      -addext "subjectAltName=IP:127.0.0.1,IP:172.30.0.1$control,IP:fd30::1$control,IP:$(service_address 1),DNS:kubernetes.default.svc"
     openssl ecparam -name prime256v1 -genkey -noout -out "$pki/sa.key"
   } 2>"$pki/openssl.log" || die "openssl failed: $(<"$pki/openssl.log")"
 }
@@ -32,7 +32,7 @@ YAML
   chmod 600 "$3"
 }
 
-# Offer the API server on a free port of 127.0.0.1. A Unix socket carries it into node1.
+# Offer the API server on a free port of 127.0.0.1. A Unix socket carries it to the control plane's host.
 forward_api() {
   detach "$state/forward.pid" "$state/forward.log" \
     socat TCP4-LISTEN:0,bind=127.0.0.1,fork,nodelay,backlog=256 "UNIX:$state/api.sock"
@@ -58,12 +58,12 @@ api_get() {
 
 api_ready() { api_get /readyz; }
 
-# etcd, and the socket that carries the API server's port out of node1.
+# etcd, and the socket that carries the API server's port out of its host.
 start_etcd() {
-  service 1 etcd etcd --data-dir=/var/lib/etcd --quota-backend-bytes=8000000000 \
+  service "$control" etcd etcd --data-dir=/var/lib/etcd --quota-backend-bytes=8000000000 \
     --listen-client-urls=http://127.0.0.1:2379 --advertise-client-urls=http://127.0.0.1:2379 \
     --listen-peer-urls=http://127.0.0.1:2380
-  service 1 api-socket socat "UNIX-LISTEN:$state/api.sock,fork,unlink-early,backlog=256" TCP:127.0.0.1:6443,nodelay
+  service "$control" api-socket socat "UNIX-LISTEN:$state/api.sock,fork,unlink-early,backlog=256" TCP:127.0.0.1:6443,nodelay
 }
 
 start_api_server() {
@@ -74,7 +74,7 @@ omitStages: [RequestReceived]
 rules: [{level: Metadata, verbs: [create, update, patch, delete, deletecollection]}]
 YAML
   start_etcd
-  service 1 kube-apiserver kube-apiserver --etcd-servers=http://127.0.0.1:2379 \
+  service "$control" kube-apiserver kube-apiserver --etcd-servers=http://127.0.0.1:2379 \
     --advertise-address="$(api_address)" --service-cluster-ip-range="$service_cidr" --allow-privileged \
     --authorization-mode=RBAC --token-auth-file="$pki/tokens.csv" --client-ca-file="$pki/ca.crt" \
     --tls-cert-file="$pki/api.crt" --tls-private-key-file="$pki/api.key" \
@@ -85,17 +85,18 @@ YAML
 }
 
 start_controllers() {
-  local common=(--leader-elect=false --secure-port=0) allocation=()
+  local common=(--leader-elect=false --secure-port=0) allocation=() grace=20s
+  [[ $kernel != debian ]] || grace=90s
   [[ -z $pod_cidr ]] || allocation=(--allocate-node-cidrs --cluster-cidr="$pod_cidr")
   await "the API server" api_ready
   # The nodes wait for this, since their probes would take the CPU from the API server.
   touch "$state/api-started"
-  service 1 kube-controller-manager kube-controller-manager "${common[@]}" "${allocation[@]}" \
+  service "$control" kube-controller-manager kube-controller-manager "${common[@]}" "${allocation[@]}" \
     --kubeconfig="$pki/kube-controller-manager.kubeconfig" --controllers="$controllers" \
     --root-ca-file="$pki/ca.crt" --service-account-private-key-file="$pki/sa.key" \
-    --service-cluster-ip-range="$service_cidr" --node-monitor-grace-period=20s --node-monitor-period=2s \
+    --service-cluster-ip-range="$service_cidr" --node-monitor-grace-period=$grace --node-monitor-period=2s \
     --kube-api-qps=200 --kube-api-burst=400
-  service 1 kube-scheduler kube-scheduler "${common[@]}" --kubeconfig="$pki/kube-scheduler.kubeconfig"
+  service "$control" kube-scheduler kube-scheduler "${common[@]}" --kubeconfig="$pki/kube-scheduler.kubeconfig"
   await "the controller manager" api_get /api/v1/namespaces/default/serviceaccounts/default
 }
 
@@ -116,7 +117,7 @@ TOML
 start_containerd() {
   local dir=$state/node$1 archive
   [[ -e $dir/disk/etc/containerd/config.toml ]] || containerd_config | on "$1" install -D -m 644 /dev/stdin /etc/containerd/config.toml
-  [[ -z $store || -d $dir/disk/var/lib/containerd ]] || copy_store "$dir/disk/var/lib/containerd"
+  [[ -z $store || -d $dir/disk/var/lib/containerd ]] || is_emulated "$1" || copy_store "$dir/disk/var/lib/containerd"
   service "$1" containerd containerd --config=/etc/containerd/config.toml
   await "containerd on node$1" on "$1" test -S /run/containerd/containerd.sock
   touch "$dir/worker"

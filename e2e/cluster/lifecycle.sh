@@ -11,10 +11,12 @@ check_settings() {
   local range='([0-9.]+|[0-9a-f:]+::)/[0-9]+'
   [[ $1 == 0 ]] || require_node_number "$1"
   [[ $service_cidr =~ ^$range(,$range)?$ ]] || die "PODNET_SERVICE_CIDR must be one range, or one per family with a comma"
-  [[ $proxy_mode =~ ^(iptables|nftables)$ ]] || die "PODNET_PROXY_MODE must be iptables or nftables"
+  [[ $proxy_mode =~ ^(iptables|nftables|ipvs)$ ]] || die "PODNET_PROXY_MODE must be iptables, nftables or ipvs"
   [[ $proxy_layout =~ ^(process|daemonset)$ ]] || die "PODNET_PROXY_LAYOUT must be process or daemonset"
   [[ $installer =~ ^(none|kubeadm)$ ]] || die "PODNET_INSTALLER must be none or kubeadm"
   [[ $installer$1 != kubeadm0 ]] || die "kubeadm's control plane runs on a node: ask for at least one"
+  [[ $kernel =~ ^(host|debian)$ ]] || die "PODNET_KERNEL must be host or debian"
+  [[ $installer$kernel != kubeadmdebian ]] || die "kubeadm's control plane is too slow on an emulated node"
   [[ $hosts =~ ^(hardened|blank)$ ]] || die "PODNET_HOSTS must be hardened or blank"
   [[ -z $store ]] || store_is_halted || die "PODNET_STORE must name a store whose node is halted"
   [[ -z ${PODNET_OWNER:-} ]] || identity "$PODNET_OWNER" >/dev/null || die "PODNET_OWNER is not a running process"
@@ -29,7 +31,7 @@ up_as_processes() {
   [[ $proxy_layout != daemonset ]] || pack_kube_proxy
   for ((n = 1; n <= $1; n++)); do
     {
-      ((n == 1)) || boot_node $n
+      ((n == control)) || boot_node $n
       start_worker $n
     } &
     jobs+=($!)
@@ -71,8 +73,9 @@ cmd_up() {
   require_tools
   create_state
   forward_api
+  [[ $kernel != debian ]] || make_ssh_key
   boot_lan
-  boot_node 1
+  boot_node "$control"
   [[ -n $store ]] || pack_basics
   if [[ $installer == kubeadm ]]; then up_with_kubeadm "$nodes"; else up_as_processes "$nodes"; fi
   echo "cluster $name is up; to use it: eval \"\$(PODNET_CLUSTER=$name $0 env)\""
@@ -84,7 +87,7 @@ cmd_join() {
   if ! running "$1"; then
     cmd_halt "$1"
     boot_node "$1"
-    if [[ $installer$1 == none1 ]]; then
+    if [[ $installer$1 == "none$control" ]]; then
       start_api_server
       start_controllers
     fi

@@ -15,6 +15,9 @@ system_needs=(
   shellcheck=shellcheck lua5.1=lua5.1 /usr/lib/cni/ptp=containernetworking-plugins /etc/protocols=netbase
   '/usr/lib/postgresql/*/bin/postgres=postgresql'
 )
+if [[ $kernel == debian ]]; then
+  system_needs+=(qemu-system-x86_64=qemu-system-x86 dropbear=dropbear-bin ssh=openssh-client depmod=kmod mkfs.ext4=e2fsprogs)
+fi
 
 missing_packages() {
   local need
@@ -142,6 +145,7 @@ cmd_tools() {
   [[ $(uname -s) == Linux ]] || die "the local cluster needs Linux; use a Linux virtual machine"
   [[ $k8s_version =~ ^1\.[0-9]+\.[0-9]+$ ]] || die "PODNET_K8S_VERSION must look like 1.34.3"
   install_packages
+  [[ $kernel != debian ]] || install_kernel
   mkdir -p "$tools/bin"
   ln -sf "$(type -P lua5.1)" "$tools/bin/lua"
   link_from "$user_path"
@@ -159,4 +163,5 @@ require_tools() {
   local missing
   missing=$({ missing_packages; missing_programs; } | xargs)
   [[ -z $missing ]] || die "missing $missing; run '$0 tools'"
+  [[ $kernel != debian || -e $kernel_dir/initrd ]] || die "missing Debian's kernel; run 'PODNET_KERNEL=debian $0 tools'"
 }

@@ -12,7 +12,7 @@ use anyhow::Result;
 use crate::api::Connection;
 use crate::command::{TIMEOUT, must, run};
 use crate::paths::{cluster_script, text};
-use crate::{Options, interrupt, thrift, turns};
+use crate::{Options, interrupt, thrift, turns, wait};
 
 /// A local cluster. Dropping it takes it down, after saving its logs if the thread is panicking.
 /// If this process dies instead, the cluster's watchdog takes it down.
@@ -43,6 +43,12 @@ impl Cluster {
         turns::take_turn(options.nodes.max(options.busy_as));
         let state = if is_test { thrift::directory().join(&name) } else { thrift::usual_directory().join(&name) };
         let cluster = Self { state, name, loaded: Mutex::default(), connection: Connection::default() };
+        if options.is_emulated {
+            wait::lengthen_waits(4);
+            must(
+                must(run(cluster.script_command(&["tools"]).env("PODNET_KERNEL", "debian"), "", TIMEOUT)).into_result(),
+            );
+        }
         let mut up = cluster.script_command(&["up", &options.nodes.to_string()]);
         up.envs(options.settings.iter().cloned()).env("PODNET_OWNER", process::id().to_string());
         if is_test {

@@ -9,6 +9,8 @@ pub enum ProxyMode {
     Iptables,
     /// `mode: nftables`.
     Nftables,
+    /// `mode: ipvs`, which an [emulated](Options::emulated) node has the kernel for.
+    Ipvs,
 }
 
 /// Builds a [`Cluster`]. Begin with [`Cluster::builder`].
@@ -18,13 +20,14 @@ pub struct Options {
     pub(crate) label: String,
     pub(crate) nodes: u32,
     pub(crate) busy_as: u32,
+    pub(crate) is_emulated: bool,
     pub(crate) settings: Vec<(&'static str, String)>,
 }
 
 impl Options {
     pub(crate) fn new(label: &str) -> Self {
         // Each setting is named, so that one in the user's environment cannot change a test.
-        Self { label: label.to_owned(), nodes: 3, busy_as: 0, settings: Vec::new() }
+        Self { label: label.to_owned(), nodes: 3, busy_as: 0, is_emulated: false, settings: Vec::new() }
             .pod_cidr(Some("10.244.0.0/16"))
             .service_cidr("10.96.0.0/16")
             .controllers("*")
@@ -33,6 +36,7 @@ impl Options {
             .set("PODNET_PROXY_LAYOUT", "process")
             .set("PODNET_INSTALLER", "none")
             .set("PODNET_HOSTS", "hardened")
+            .set("PODNET_KERNEL", "host")
     }
 
     /// How many nodes start (default 3). With 0, the control plane runs alone.
@@ -75,6 +79,7 @@ impl Options {
         let mode = match mode {
             ProxyMode::Iptables => "iptables",
             ProxyMode::Nftables => "nftables",
+            ProxyMode::Ipvs => "ipvs",
         };
         self.set("PODNET_PROXY_MODE", mode)
     }
@@ -97,6 +102,12 @@ impl Options {
     /// Leaves the nodes without the strict `rp_filter` of node 1 and the `FORWARD` policy of `DROP` of node 2.
     pub fn blank_hosts(self) -> Self {
         self.set("PODNET_HOSTS", "blank")
+    }
+
+    /// Has each node boot Debian's kernel in QEMU, with the control plane on a host of its own. That takes the whole
+    /// machine, and every wait of the test gets longer.
+    pub fn emulated(self) -> Self {
+        Self { is_emulated: true, ..self }.busy_as(100).set("PODNET_KERNEL", "debian")
     }
 
     /// Starts the cluster. Its Nodes are registered on return, and NotReady until they have a network.

@@ -35,6 +35,11 @@ impl Release {
         include_str!("../releases").lines().map(|commit| Self::at(&[commit]))
     }
 
+    /// The release of one format, counted from 1.
+    pub fn of_format(format: usize) -> Self {
+        Self::at(&[include_str!("../releases").lines().nth(format - 1).expect("that format is released")])
+    }
+
     /// The first release, built as it was shipped. The others are built for a short build.
     pub fn first_optimised() -> Self {
         let Self { tree, .. } =

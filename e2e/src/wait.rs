@@ -1,5 +1,6 @@
 //! Named waits with a deadline.
 
+use std::cell::Cell;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
@@ -9,6 +10,15 @@ use crate::interrupt;
 
 const POLL: Duration = Duration::from_millis(300);
 
+thread_local! {
+    static PATIENCE: Cell<u32> = const { Cell::new(1) };
+}
+
+/// Multiplies the timeout of each later wait of this test.
+pub(crate) fn lengthen_waits(factor: u32) {
+    PATIENCE.set(factor);
+}
+
 /// Shorthand for [`Duration::from_secs`].
 pub const fn secs(seconds: u64) -> Duration {
     Duration::from_secs(seconds)
@@ -17,7 +27,7 @@ pub const fn secs(seconds: u64) -> Duration {
 /// Polls until `attempt` succeeds, and returns its value. At the timeout, panics with its last error.
 #[track_caller]
 pub fn wait_for<T>(name: &str, timeout: Duration, mut attempt: impl FnMut() -> Result<T>) -> T {
-    let start = Instant::now();
+    let (start, timeout) = (Instant::now(), timeout * PATIENCE.get());
     loop {
         interrupt::unwind_if_requested();
         match attempt() {
