@@ -4,7 +4,7 @@ apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
   annotations:
-    podnet.dev/schema-revision: "7"
+    podnet.dev/schema-revision: "8"
   name: networkconfigs.podnet.dev
 spec:
   group: podnet.dev
@@ -81,10 +81,11 @@ spec:
                         - HostGateway
                         type: string
                       networkPolicy:
-                        description: Enforce NetworkPolicies, with kube-router's policy controller.
+                        description: Whether NetworkPolicies are enforced. Unset, the cluster's first one starts the engine, unless another engine runs.
+                        nullable: true
                         type: boolean
                       policyImage:
-                        description: kube-router's image. Unset, it is docker.io/cloudnativelabs/kube-router:v2.11.1.
+                        description: The image of the engine, kube-network-policies. Unset, it is registry.k8s.io/networking/kube-network-policies:v1.1.1.
                         maxLength: 512
                         nullable: true
                         pattern: ^\S+$
@@ -1098,7 +1099,7 @@ apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
   annotations:
-    podnet.dev/schema-revision: "7"
+    podnet.dev/schema-revision: "8"
   name: nodenetworks.podnet.dev
 spec:
   group: podnet.dev
@@ -1996,11 +1997,12 @@ spec:
     - expression: variables.resource != 'leases' || variables.name == 'podnet-operator'
       message: podnet may create only its own Lease
       reason: Forbidden
-    # Another account would have the operator's rights without these policies.
+    # Another account would have the operator's rights without these policies. The agent reads what the policy engine does.
     - expression: >-
         !variables.resource.endsWith('bindings') || variables.it.roleRef.name == variables.name &&
         variables.it.?subjects.orValue([]).all(subject, subject.kind == 'ServiceAccount' &&
-        subject.name == variables.name && subject['namespace'] == 'kube-system')
+        (subject.name == variables.name || variables.name == 'podnet-policy' && subject.name == 'podnet-agent') &&
+        subject['namespace'] == 'kube-system')
       message: podnet may bind an addon's role only to that addon's account
       reason: Forbidden
     # A webhook or a default could make the spec ask for something that no user wrote.
@@ -2065,15 +2067,15 @@ spec:
         'weave-net': 'podnet-weave'}[?variables.name].orValue('default')
     - name: capabilities
       expression: >-
-        {'podnet-agent': ['NET_ADMIN', 'NET_RAW', 'DAC_OVERRIDE'], 'podnet-policy': ['NET_ADMIN', 'NET_RAW'],
+        {'podnet-agent': ['NET_ADMIN', 'NET_RAW', 'DAC_OVERRIDE'], 'podnet-policy': ['NET_ADMIN'],
         'podnet-mtu': ['NET_ADMIN', 'SYS_ADMIN']}[?variables.name].orValue([])
+    - {name: copy, expression: "'/pod/podnet/ld.so --library-path /pod/podnet /pod/podnet/podnet'"}
     - name: commandLine
       expression: >-
         {'podnet-agent': 'podnet agent( --(log-format|cni-bin-dir|cni-conf-dir|mtu)=[^ ]+| --network-policy)*',
         'podnet-mtu': 'podnet resize',
-        'podnet-policy': 'podnet supervise|/pod/podnet/ld.so --library-path /pod/podnet /pod/podnet/podnet supervise ' +
-        'builtin Follow -- --run-firewall=true --run-router=false --run-service-proxy=false --enable-cni=false' +
-        '( --(hostname-override|health-addr|health-port|iptables-sync-period)=[^ ]+)*'
+        'podnet-policy': 'podnet supervise|' + variables.copy + ' supervise builtin Follow -- --hostname-override=no_node ' +
+        '--fail-open=true --strict-mode=false --netfilter-bug-1766-fix=false --disable-nri=true --metrics-bind-address=127.0.0.1:0'
         }[?variables.name].orValue('podnet probe serve')
   validations:
     - expression: "!variables.isProbe || variables.name in ['podnet-probe-control', 'podnet-probe-canary']"
@@ -2090,9 +2092,11 @@ spec:
       reason: Forbidden
     - expression: >-
         variables.isAddon || variables.containers.all(c,
-        has(c.command) && !has(c.lifecycle) &&
+        has(c.command) && !c.?lifecycle.?postStart.hasValue() &&
+        (!c.?lifecycle.?preStop.hasValue() || has(c.lifecycle.preStop.sleep)) &&
         (c.command + c.?args.orValue([])).map(word, word.replace(' ', '_')).join(' ').matches('^(' + variables.commandLine + ')$') &&
-        [c.?livenessProbe, c.?readinessProbe, c.?startupProbe].all(probe, !probe.?exec.hasValue()))
+        [c.?livenessProbe, c.?readinessProbe, c.?startupProbe].all(probe, !probe.?exec.hasValue() ||
+        variables.name == 'podnet-policy' && probe.value().exec.command == (variables.copy + ' started').split(' ')))
       message: a pod of podnet may run only its own command. If a webhook adds that, set the chart's operator.confined to false
       reason: Forbidden
     - expression: >-
@@ -2106,7 +2110,7 @@ spec:
     - expression: >-
         variables.isAddon || variables.containers.all(c, !has(c.envFrom) && c.?env.orValue([]).all(env,
         !env.?valueFrom.?secretKeyRef.hasValue() &&
-        (variables.isProbe || env.name.matches('^(PODNET_NODE_NAME|PODNET_POD_UID|NODE_NAME|KUBERNETES_SERVICE_(HOST|PORT))$'))))
+        (variables.isProbe || env.name.matches('^(PODNET_NODE_NAME|PODNET_POD_UID|KUBERNETES_SERVICE_(HOST|PORT))$'))))
       message: a pod of podnet may have only its own variables, and none from a Secret. If a webhook adds that, set the chart's operator.confined to false
       reason: Forbidden
     # The hosts say where their CNI and containerd directories are, so those four may be anywhere.
@@ -2171,7 +2175,7 @@ spec:
     - name: images
       expression: >-
         ["podnet:dev", string(variables.spec.?agent.?image.orValue(''))] + (variables.name != 'podnet-policy' ? [] :
-        ['docker.io/cloudnativelabs/kube-router:v2.11.1', string(variables.spec.?addon.?builtin.?policyImage.orValue(''))])
+        ['registry.k8s.io/networking/kube-network-policies:v1.1.1', string(variables.spec.?addon.?builtin.?policyImage.orValue(''))])
     # A paused rollout keeps these.
     - name: oldContainers
       expression: >-

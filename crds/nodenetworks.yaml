@@ -3,7 +3,7 @@ apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
   annotations:
-    podnet.dev/schema-revision: "7"
+    podnet.dev/schema-revision: "8"
   name: nodenetworks.podnet.dev
 spec:
   group: podnet.dev

@@ -158,15 +158,19 @@ impl Addon {
         self.builtin.as_ref().map(|builtin| builtin.backend).unwrap_or_default()
     }
 
-    /// The image of Builtin's policy engine, if the addon is Builtin and enforces NetworkPolicy.
-    pub fn policy_engine(&self) -> Option<&str> {
-        let builtin = self.builtin.as_ref().filter(|it| self.kind == AddonType::Builtin && it.network_policy)?;
-        Some(builtin.policy_image.as_deref().unwrap_or(DEFAULT_POLICY_IMAGE))
+    /// Whether Builtin is to enforce NetworkPolicy, if the spec says.
+    pub fn network_policy(&self) -> Option<bool> {
+        self.builtin.as_ref()?.network_policy
+    }
+
+    /// The image of Builtin's policy engine, defaulted.
+    pub fn policy_image(&self) -> &str {
+        self.builtin.as_ref().and_then(|builtin| builtin.policy_image.as_deref()).unwrap_or(DEFAULT_POLICY_IMAGE)
     }
 }
 
 /// The default of [`Builtin::policy_image`].
-pub const DEFAULT_POLICY_IMAGE: &str = "docker.io/cloudnativelabs/kube-router:v2.11.1";
+pub const DEFAULT_POLICY_IMAGE: &str = "registry.k8s.io/networking/kube-network-policies:v1.1.1";
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub enum AddonType {
@@ -281,10 +285,10 @@ pub struct SecretKey {
 pub struct Builtin {
     /// VXLAN tunnels over UDP 4789. HostGateway routes directly, and needs all nodes on one link. A change waits for approval.
     pub backend: Backend,
-    /// Enforce NetworkPolicies, with kube-router's policy controller.
-    #[serde(skip_serializing_if = "std::ops::Not::not")]
-    pub network_policy: bool,
-    /// kube-router's image. Unset, it is docker.io/cloudnativelabs/kube-router:v2.11.1.
+    /// Whether NetworkPolicies are enforced. Unset, the cluster's first one starts the engine, unless another engine runs.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub network_policy: Option<bool>,
+    /// The image of the engine, kube-network-policies. Unset, it is registry.k8s.io/networking/kube-network-policies:v1.1.1.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(pattern(r"^\S+$"), length(max = 512))]
     pub policy_image: Option<String>,

@@ -9,7 +9,7 @@ use crate::{CONFIG_NAME, NetworkConfig, NodeNetwork};
 pub const SCHEMA_REVISION_ANNOTATION: &str = "podnet.dev/schema-revision";
 
 /// Raised with each released change to the CRDs. An operator leaves a CRD with a higher one alone.
-pub const SCHEMA_REVISION: u32 = 7;
+pub const SCHEMA_REVISION: u32 = 8;
 
 fn column(name: &str, kind: &str, path: &str, priority: u8) -> Value {
     json!({"name": name, "type": kind, "jsonPath": path, "priority": priority})

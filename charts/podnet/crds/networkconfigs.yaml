@@ -3,7 +3,7 @@ apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
   annotations:
-    podnet.dev/schema-revision: "7"
+    podnet.dev/schema-revision: "8"
   name: networkconfigs.podnet.dev
 spec:
   group: podnet.dev
@@ -80,10 +80,11 @@ spec:
                         - HostGateway
                         type: string
                       networkPolicy:
-                        description: Enforce NetworkPolicies, with kube-router's policy controller.
+                        description: Whether NetworkPolicies are enforced. Unset, the cluster's first one starts the engine, unless another engine runs.
+                        nullable: true
                         type: boolean
                       policyImage:
-                        description: kube-router's image. Unset, it is docker.io/cloudnativelabs/kube-router:v2.11.1.
+                        description: The image of the engine, kube-network-policies. Unset, it is registry.k8s.io/networking/kube-network-policies:v1.1.1.
                         maxLength: 512
                         nullable: true
                         pattern: ^\S+$

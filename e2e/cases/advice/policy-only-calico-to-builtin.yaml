@@ -1,6 +1,6 @@
 # Flannel carries the traffic, and a Calico with no networking backend enforces policy on it. Calico is no second addon,
-# and a move to Builtin is owed a Risk that enforcement ends.
-# run: echo '{"apiVersion": "podnet.dev/v1alpha1", "kind": "NetworkConfig", "metadata": {"name": "cluster"}, "spec": {"podNetwork": {"cidrs": ["100.96.0.0/11"]}, "addon": {"type": "Builtin", "adopt": true}}}' | podnet plan -f - -o json
+# and a move to Builtin with its engine turned off is owed a Risk that enforcement ends.
+# run: echo '{"apiVersion": "podnet.dev/v1alpha1", "kind": "NetworkConfig", "metadata": {"name": "cluster"}, "spec": {"podNetwork": {"cidrs": ["100.96.0.0/11"]}, "addon": {"type": "Builtin", "adopt": true, "builtin": {"networkPolicy": false}}}}' | podnet plan -f - -o json
 # expect: .from.addon == "Flannel" and any(.findings[]; .code == "NetworkPolicyEnforcement" and .severity == "Risk" and (.message | test("calico"; "i"))) and all(.findings[]; .code != "SeveralAddons")
 apiVersion: v1
 kind: List

@@ -12,6 +12,7 @@ mod confinement;
 mod database;
 mod datapath;
 mod diagnosis;
+mod enforcement;
 mod exclusion;
 mod faults;
 mod firewalls;

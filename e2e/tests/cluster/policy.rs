@@ -3,6 +3,13 @@
 use podnet_e2e::*;
 use serde_json::{Value, json};
 
+pub const ENGINES: &str = "app.kubernetes.io/name=podnet-policy";
+
+/// The part of a spec that turns Builtin's engine on or off.
+pub fn enforcing(is_on: bool) -> Value {
+    json!({"addon": {"type": "Builtin", "builtin": {"networkPolicy": is_on}}})
+}
+
 /// A pod on each node that runs a shell command with the traffic program. Without a request, a busy node would starve it.
 fn daemon_set(cluster: &Cluster, name: &str, command: &str, probe: Value) {
     let container = json!({
@@ -18,7 +25,7 @@ fn daemon_set(cluster: &Cluster, name: &str, command: &str, probe: Value) {
     cluster.apply(
         &json!({"apiVersion": "apps/v1", "kind": "DaemonSet", "metadata": {"name": name}, "spec": spec}).to_string(),
     );
-    cluster.wait_pods("default", &format!("app={name}"), 3);
+    cluster.wait_pods("default", &format!("app={name}"), cluster.running_nodes().len());
 }
 
 /// The command that calls the guarded servers' Service.
@@ -45,7 +52,9 @@ pub fn deploy_allowed(cluster: &Cluster) {
 }
 
 pub fn assert_never_failed(cluster: &Cluster) {
-    let log = String::from_iter((1..=3).map(|node| cluster.on_node(node, "cat /var/log/traffic/allowed") + "\n"));
+    let log = String::from_iter(
+        cluster.running_nodes().into_iter().map(|node| cluster.on_node(node, "cat /var/log/traffic/allowed") + "\n"),
+    );
     let tally = Tally::whole(&log);
     println!("allowed by the policy: {tally}");
     tally.assert_clean();
@@ -65,7 +74,7 @@ pub fn assert_in_force(cluster: &Cluster) {
 }
 
 pub fn assert_never_passed(cluster: &Cluster) {
-    for node in 1..=3 {
+    for node in cluster.running_nodes() {
         let calls = cluster.on_node(node, "cat /var/log/traffic/denied");
         let passed = Vec::from_iter(calls.lines().filter(|line| line.contains(" ok ")).take(8));
         println!("denied by the policy on node{node}: {} calls", calls.lines().count());

@@ -172,7 +172,7 @@ fn the_chart_is_adopted_with_its_policy_container() {
     assert_no_call_lost(&workload);
 
     cluster.kubectl(&["delete", "daemonset", "denied", "guarded"]);
-    cluster.patch_spec(&with(spec(&[NEW]), json!({"addon": {"type": "Builtin"}})));
+    cluster.patch_spec(&with(spec(&[NEW]), policy::enforcing(false)));
     assert_eq!(finding(&cluster, "NetworkPolicyEnforcement")["severity"], "Risk");
     cluster.approve(&["NetworkPolicyEnforcement"]);
     completed(&cluster);

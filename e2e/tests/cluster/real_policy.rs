@@ -1,17 +1,22 @@
-//! Builtin with real kube-router as its policy engine. See docs/testing.md for `PODNET_ADDONS`.
+//! Builtin with real kube-network-policies, on emulated nodes that boot Debian's kernel. See docs/testing.md for
+//! `PODNET_ADDONS`.
+
+use std::net::{IpAddr, SocketAddr};
 
 use podnet_e2e::*;
 use serde_json::{Value, json};
 
 use crate::common::*;
-use crate::policy;
+use crate::policy::{self, ENGINES, enforcing};
 use crate::real_weave::{self, WEAVE, assert_no_weave};
 
-const ENGINES: &str = "app.kubernetes.io/name=podnet-policy";
-const DUAL: [&str; 2] = [OLD, "fd00:10:244::/56"];
+const IMAGE: &str = "registry.k8s.io/networking/kube-network-policies:v1.1.1";
+const DUAL: [&str; 2] = [OLD, V6];
 
-fn enforcing(is_on: bool) -> Value {
-    json!({"addon": {"type": "Builtin", "weave": null, "builtin": {"networkPolicy": is_on}}})
+fn start(options: Options) -> Cluster {
+    let cluster = options.nodes(2).emulated().start();
+    cluster.load_archive(&given("policy-engine.tar"));
+    cluster
 }
 
 fn policy(name: &str, spec: Value) -> String {
@@ -19,118 +24,215 @@ fn policy(name: &str, spec: Value) -> String {
         .to_string()
 }
 
-#[test]
-#[ignore = "needs the real kube-router image: set PODNET_ADDONS and run `make test`"]
-fn the_engine_comes_and_goes_under_traffic_and_guards_a_pod_from_its_first_packet() {
-    let cluster = Cluster::builder("engine").dual_stack().start();
-    cluster.load_archive(&given("kube-router.tar"));
-    let workload = running(&cluster, &spec(&DUAL));
-    cluster.patch_spec(&enforcing(true));
-    ready(&cluster);
-    assert_check_passes(&cluster);
+fn app(name: &str) -> Value {
+    json!({"matchLabels": {"app": name}})
+}
 
+/// Starts a pod that runs the traffic program once.
+fn run_once(cluster: &Cluster, name: &str, node: u32, args: &[&str]) {
+    let container = json!({"name": name, "image": TRAFFIC_IMAGE, "imagePullPolicy": "Never", "args": args});
+    let pod = json!({"nodeName": format!("node{node}"), "restartPolicy": "Never", "containers": [container]});
+    let metadata = json!({"name": name, "labels": {"app": name}});
+    cluster.apply(&json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": pod}).to_string());
+}
+
+/// Waits until both engines of the newest pod, and no others, read their queues on each node.
+fn wait_engines(cluster: &Cluster) {
+    cluster.wait_pods("kube-system", ENGINES, 2);
+    for node in 1..=2 {
+        let readers = || cluster.on_node(node, "cat /proc/net/netfilter/nfnetlink_queue").lines().count();
+        wait_until("two engines on each node", secs(60), || readers() == 2);
+    }
+    ready(cluster);
+}
+
+#[test]
+#[ignore = "needs the real kube-network-policies image: set PODNET_ADDONS and run `make test`"]
+fn the_first_policy_starts_the_engine_which_guards_a_pod_from_its_first_packet() {
+    let cluster = start(Cluster::builder("engine").dual_stack());
+    cluster.install(&spec(&DUAL), &[]);
+    ready(&cluster);
     let [near, far, closed] =
         [("near", 1), ("far", 2), ("closed", 1)].map(|(name, node)| cluster.start_server_pod(name, node, None));
-    let app = |name: &str| json!({"matchLabels": {"app": name}});
-    cluster.apply(&policy(
-        "in",
-        json!({"podSelector": app("closed"), "ingress": [{"from": [{"podSelector": app("far")}]}]}),
-    ));
-    let reaches = |from: &Pod, to: &Pod| {
-        Vec::from_iter(to.ips.iter().map(|ip| cluster.call_from_pod(&from.name, (*ip, TRAFFIC_PORT), 0).is_ok()))
+    let calls = |from: &Pod, to: IpAddr| cluster.call_from_pod(&from.name, (to, TRAFFIC_PORT), 0).is_ok();
+    let reaches = |from: &Pod, to: &Pod| Vec::from_iter(to.ips.iter().map(|ip| calls(from, *ip)));
+
+    // A connection from before the engine, whose answers the policies would deny if they were calls.
+    let held = SocketAddr::new(closed.ips[0], TRAFFIC_PORT).to_string();
+    run_once(&cluster, "holder", 2, &["hold", &held, "3600"]);
+    wait_until("the connection", secs(30), || {
+        cluster.try_kubectl(&["logs", "holder"]).is_ok_and(|it| it.contains("holding"))
+    });
+    cluster.apply(&policy("holder", json!({"podSelector": app("holder")})));
+    let callers = json!([{"podSelector": app("far")}, {"podSelector": app("holder")}]);
+    cluster.apply(&policy("in", json!({"podSelector": app("closed"), "ingress": [{"from": callers}]})));
+    wait_engines(&cluster);
+    assert_eq!((reaches(&near, &closed), reaches(&far, &closed)), (vec![false; 2], vec![true; 2]));
+    // Kubernetes lets a pod's own node reach it, as any user.
+    cluster.on_node(1, &format!("setpriv --reuid 65534 socat -u /dev/null TCP:{held},connect-timeout=5"));
+
+    let egress = |to: Value| {
+        let selector = json!({"matchExpressions": [{"key": "app", "operator": "In", "values": ["far", "hasty"]}]});
+        cluster
+            .apply(&policy("out", json!({"podSelector": selector, "policyTypes": ["Egress"], "egress": [{"to": to}]})));
     };
-    wait_until("ingress to be enforced", secs(30), || reaches(&near, &closed) == [false; 2]);
-    assert_eq!(reaches(&far, &closed), [true; 2]);
-    let egress = json!({"policyTypes": ["Egress"], "egress": [{"to": [{"podSelector": app("closed")}]}]});
-    let selector = json!({"matchExpressions": [{"key": "app", "operator": "In", "values": ["far", "hasty"]}]});
-    cluster.apply(&policy("out", with(egress, json!({"podSelector": selector}))));
+    egress(json!([{"podSelector": app("closed")}]));
     wait_until("egress to be enforced", secs(30), || reaches(&far, &near) == [false; 2]);
     assert_eq!((reaches(&far, &closed), reaches(&near, &far)), (vec![true; 2], vec![true; 2]));
 
-    // It calls a pod of its own node and one of another from the moment that it starts.
-    let targets = near.ips.iter().chain(&far.ips).map(|ip| std::net::SocketAddr::new(*ip, TRAFFIC_PORT).to_string());
-    let until = (std::time::UNIX_EPOCH.elapsed().unwrap().as_secs() + 15).to_string();
-    let container = json!({
-        "name": "hasty", "image": TRAFFIC_IMAGE, "imagePullPolicy": "Never",
-        "args": ["load", "/dev/stdout", until, Vec::from_iter(targets).join(",")],
-    });
-    let pod = json!({"nodeName": "node1", "restartPolicy": "Never", "containers": [container]});
-    let metadata = json!({"name": "hasty", "labels": {"app": "hasty"}});
-    cluster.apply(&json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": pod}).to_string());
-    cluster.kubectl(&["wait", "pod/hasty", "--for=jsonpath={.status.phase}=Succeeded", "--timeout=60s"]);
-    let tally = Tally::whole(&cluster.kubectl(&["logs", "hasty"]));
-    assert!(tally.calls > 100 && tally.lost == tally.calls, "{tally}");
+    // It calls from the moment that it starts, while the engines of its node hear nothing from the API server.
+    let targets = Vec::from_iter(near.ips.iter().map(|ip| SocketAddr::new(*ip, TRAFFIC_PORT).to_string()));
+    let ports = cluster
+        .on_node(1, r#"ss -Htnp dport = :443 or dport = :6443 | awk '/"netpol"/ { sub(/.*:/, "", $4); print $4 }'"#);
+    assert_eq!(ports.lines().count(), 2, "{ports}");
+    cluster.filter(1, "input", &format!("tcp dport {{ {} }} drop", ports.replace('\n', ", ")));
+    let until = (std::time::UNIX_EPOCH.elapsed().unwrap().as_secs() + 3600).to_string();
+    run_once(&cluster, "hasty", 1, &["load", "/dev/stdout", &until, &targets.join(",")]);
+    let tally = || Tally::whole(&cluster.try_kubectl(&["logs", "hasty"]).unwrap_or_default());
+    wait_until("its first calls", secs(30), || tally().calls > 100);
+    cluster.mend(1);
+    let hasty = cluster.wait_pods("default", "app=hasty", 1).remove(0);
+    let is_open =
+        |ip: &IpAddr| cluster.on_node(1, "nft list table inet podnet-policy").matches(&format!(" {ip}")).count() > 1;
+    wait_until("the engines to learn of it", secs(60), || hasty.ips.iter().all(is_open));
+    let tally = tally();
+    assert_eq!(tally.lost, tally.calls, "{tally}");
+    cluster.kubectl(&["delete", "pod", "hasty"]);
 
-    let engine = cluster.pods("kube-system", ENGINES).into_iter().find(|pod| pod.node == "node1").unwrap();
-    cluster.on_node(1, "pkill -STOP -x kube-router");
+    // `::/0` takes in NAT64, and one block's exception leaves another block alone.
+    let nat64: IpAddr = "64:ff9b::c000:201".parse().unwrap();
+    cluster.on_lan(&format!("ip address add {nat64}/128 dev br0 nodad"));
+    cluster.serve_on_lan();
+    assert_eq!([calls(&far, nat64), calls(&far, LAN_IPV4)], [false; 2]);
+    let others = json!({"cidr": "172.30.0.0/16", "except": ["172.30.0.0/24"]});
+    egress(json!([{"ipBlock": {"cidr": "::/0"}}, {"ipBlock": others}, {"ipBlock": {"cidr": "172.30.0.0/25"}}]));
+    wait_until("both blocks to allow", secs(30), || calls(&far, nat64) && calls(&far, LAN_IPV4));
+
+    // With no engine left, a pod that no policy selects still works.
+    cluster.on_node(1, "pkill -STOP -f '[s]upervise builtin Follow'; pkill -KILL -x netpol");
     assert_mentions(&wait_reason(&cluster, "Degraded", "True", "AddonDown"), &["Node/node1", "policy engine"]);
-    assert_eq!((reaches(&near, &closed), reaches(&far, &closed)), (vec![false; 2], vec![true; 2]));
-    cluster.signal_pod("kube-system", &engine.name, Signal::Kill);
-    ready(&cluster);
+    assert_eq!((reaches(&near, &closed), reaches(&near, &far)), (vec![false; 2], vec![true; 2]));
+    cluster.on_node(1, "pkill -CONT -f '[s]upervise builtin Follow'");
+    wait_engines(&cluster);
 
     cluster.patch_spec(&enforcing(false));
-    ready(&cluster);
     cluster.wait_pods("kube-system", ENGINES, 0);
+    ready(&cluster);
     assert_eq!((reaches(&near, &closed), reaches(&far, &near)), (vec![true; 2], vec![true; 2]));
-    let look = "(iptables-save; ip6tables-save; nft list tables; ipset list -name) |
-                grep -E 'KUBE-(ROUTER|POD-FW|NWPLCY|SRC|DST)|kube-router|podnet-policy' || true";
-    (1..=3).for_each(|node| assert_eq!(cluster.on_node(node, look), ""));
-    workload.assert_none_restarted();
-    assert_no_call_lost(&workload);
+    (1..=2).for_each(|node| assert_eq!(cluster.on_node(node, "nft list tables | grep polic || true"), ""));
+    assert!(cluster.pods("default", "app=holder")[0].ready, "{}", cluster.kubectl(&["logs", "holder"]));
+}
+
+/// Installs podnet on a cluster that has a policy, and starts both callers.
+fn guarded_traffic(cluster: &Cluster, install: impl FnOnce()) {
+    install();
+    ready(cluster);
+    cluster.wait_schedulable();
+    policy::deploy(cluster);
+    policy::deploy_allowed(cluster);
+}
+
+fn assert_policy_held(cluster: &Cluster) {
+    policy::assert_never_passed(cluster);
+    policy::assert_never_failed(cluster);
 }
 
 #[test]
-#[ignore = "needs the real kube-router image: set PODNET_ADDONS and run `make test`"]
+#[ignore = "needs the real kube-network-policies image: set PODNET_ADDONS and run `make test`"]
+fn policy_holds_while_pods_start_and_engines_are_killed_deleted_and_upgraded() {
+    let cluster = start(Cluster::builder("engine-faults"));
+    guarded_traffic(&cluster, || cluster.install(&with(spec(&[OLD]), enforcing(true)), &[]));
+
+    for _ in 0..2 {
+        wait_engines(&cluster);
+        // The one on the lowest queue judges.
+        (1..=2).for_each(|node| {
+            _ = cluster.on_node(node, "kill -KILL $(pgrep -a -x netpol | sort -t= -k8 | awk 'NR == 1 { print $1 }')")
+        });
+        let before = cluster.pods("default", "app=guarded");
+        cluster.kubectl(&["delete", "pod", &before[0].name]);
+        cluster.wait_pods("default", "app=guarded", 2);
+    }
+
+    let before = cluster.wait_pods("kube-system", ENGINES, 2);
+    (1..=2)
+        .for_each(|node| _ = cluster.on_node(node, &format!("ctr -n k8s.io images tag {IMAGE} example.com/engine:2")));
+    cluster.patch_spec(&json!({"addon": {"builtin": {"policyImage": "example.com/engine:2"}}}));
+    wait_until("the new engines", secs(180), || {
+        cluster.pods("kube-system", ENGINES).iter().all(|pod| before.iter().all(|old| old.uid != pod.uid))
+    });
+    wait_engines(&cluster);
+    cluster.kubectl(&["delete", "pod", "-n", "kube-system", &cluster.pods("kube-system", ENGINES)[0].name]);
+    wait_engines(&cluster);
+    assert_policy_held(&cluster);
+}
+
+#[test]
+#[ignore = "needs the real kube-network-policies image: set PODNET_ADDONS and run `make test`"]
+fn policy_holds_in_a_change_of_range_with_ipvs() {
+    let cluster = start(Cluster::builder("engine-ipvs").proxy_mode(ProxyMode::Ipvs));
+    guarded_traffic(&cluster, || cluster.install(&with(spec(&[OLD]), enforcing(true)), &[]));
+    assert_eq!(cluster.on_node(1, "stat -f -c %T /sys/fs/cgroup; grep -c 1F90 /proc/net/ip_vs"), "cgroup2fs\n3");
+    migrate(&cluster, &spec(&[NEW]));
+    assert_all_in(&cluster.wait_pods("default", "", 6), &[NEW]);
+    assert_policy_held(&cluster);
+}
+
+#[test]
+#[ignore = "needs the real kube-network-policies image: set PODNET_ADDONS and run `make test`"]
 fn policy_holds_while_the_backend_changes_and_a_family_is_added() {
-    let cluster = Cluster::builder("engine-changes").dual_stack().start();
-    cluster.load_archive(&given("kube-router.tar"));
-    let workload = running(&cluster, &with(spec(&[OLD]), enforcing(true)));
-    policy::deploy(&cluster);
-    policy::deploy_allowed(&cluster);
+    let cluster = start(Cluster::builder("engine-changes").dual_stack());
+    guarded_traffic(&cluster, || cluster.install(&with(spec(&[OLD]), enforcing(true)), &[]));
     for change in [json!({"addon": {"builtin": {"backend": "HostGateway"}}}), spec(&DUAL)] {
         migrate(&cluster, &change);
-        policy::assert_in_force(&cluster);
     }
-    let (guarded, denied) = (&cluster.pods("default", "app=guarded")[0], &cluster.pods("default", "app=denied")[0]);
-    let call = |from: &Pod| cluster.call_from_pod(&from.name, (guarded.ips[1], TRAFFIC_PORT), 0).is_ok();
-    assert_eq!([call(&cluster.pods("default", "app=caller")[0]), call(denied)], [true, false]);
-    policy::assert_never_passed(&cluster);
-    assert_no_call_lost(&workload);
+    let guarded = &cluster.pods("default", "app=guarded")[0];
+    let calls =
+        |app| cluster.call_from_pod(&cluster.pods("default", app)[0].name, (guarded.ips[1], TRAFFIC_PORT), 0).is_ok();
+    assert_eq!([calls("app=allowed"), calls("app=denied")], [true, false]);
+    assert_policy_held(&cluster);
 }
 
 #[test]
-#[ignore = "needs the real Weave and kube-router images: set PODNET_ADDONS and run `make test`"]
-fn weave_to_builtin_keeps_policy_and_raises_no_risk() {
-    let cluster = real_weave::cluster("weave-engine", 3);
+#[ignore = "needs the real kube-router and kube-network-policies images: set PODNET_ADDONS and run `make test`"]
+fn policy_holds_in_the_upgrade_from_kube_router() {
+    let cluster = start(Cluster::builder("engine-upgrade"));
     cluster.load_archive(&given("kube-router.tar"));
-    let workload = running(&cluster, &real_weave::weave(WEAVE));
-    policy::deploy(&cluster);
-    policy::deploy_allowed(&cluster);
-    cluster.patch_spec(&with(with(spec(&[NEW]), enforcing(true)), json!({"migration": {"pauseBefore": ["Moving"]}})));
-    cluster.approve(&[]);
-    waiting(&cluster, "MigrationPaused");
-    policy::assert_in_force(&cluster);
-    cluster.patch_spec(&json!({"migration": {"pauseBefore": null}}));
-    assert_eq!(completed(&cluster)["applied"]["addon"], "Builtin");
-    assert_all_in(&cluster.wait_pods("default", "", SERVERS + 12), &[NEW]);
-    assert_no_weave(&cluster);
-    policy::assert_never_passed(&cluster);
-    assert_no_call_lost(&workload);
-    policy::assert_never_failed(&cluster);
+    let released = Release::of_format(2);
+    guarded_traffic(&cluster, || cluster.install_release(&released, &with(spec(&[OLD]), enforcing(true)), &[]));
+    let traces = "(iptables-save; ipset list -name) | grep -cE 'KUBE-(ROUTER|POD-FW|NWPLCY|SRC|DST)' || true";
+    assert_ne!(cluster.on_node(1, traces), "0");
+
+    upgrade_release(&cluster);
+    for node in 1..=2 {
+        wait_until("kube-router's rules to go", secs(240), || cluster.on_node(node, traces) == "0");
+    }
+    wait_engines(&cluster);
+    assert_policy_held(&cluster);
 }
 
-/// How the names of the cases begin that fail for a cause of `PolicyWidened`.
-const WIDENED: [&str; 3] =
-    ["open a named port that ", "Create/update policy", "set pod selector to [&#34;MatchLabels&#34;,[],"];
+#[test]
+#[ignore = "needs the real Weave and kube-network-policies images: set PODNET_ADDONS and run `make test`"]
+fn weave_on_its_fast_datapath_moves_to_builtin_with_policy_kept_and_no_risk() {
+    let cluster = start(Cluster::builder("weave-engine").pod_cidr(None));
+    ["weave-kube.tar", "weave-npc.tar"].iter().for_each(|image| cluster.load_archive(&given(image)));
+    guarded_traffic(&cluster, || cluster.install(&with(spec(&[WEAVE]), json!({"addon": {"type": "Weave"}})), &[]));
+    assert_mentions(&real_weave::report(&cluster, 1)["Router"]["Connections"].to_string(), &["fastdp"]);
+
+    migrate(&cluster, &with(spec(&[NEW]), json!({"addon": {"type": "Builtin"}})));
+    assert_all_in(&cluster.wait_pods("default", "", 6), &[NEW]);
+    assert_no_weave(&cluster);
+    assert_policy_held(&cluster);
+}
 
 /// Cyclonus' default cases, without those that need SCTP. Each probe is a `kubectl exec`, so only the cases about ports
 /// and protocols probe more than one port.
 #[test]
-#[ignore = "needs the real kube-router image and Cyclonus: set PODNET_ADDONS and run `make test`"]
-fn cyclonus_finds_only_the_faults_that_podnet_reports() {
-    let cluster = Cluster::builder("cyclonus").nodes(2).start();
-    ["kube-router.tar", "agnhost.tar"].iter().for_each(|image| cluster.load_archive(&given(image)));
-    cluster.install(&with(spec(&[OLD]), json!({"addon": {"builtin": {"networkPolicy": true}}})), &[]);
+#[ignore = "needs the real kube-network-policies image and Cyclonus: set PODNET_ADDONS and run `make test`"]
+fn cyclonus_finds_no_fault() {
+    let cluster = start(Cluster::builder("cyclonus"));
+    cluster.load_archive(&given("agnhost.tar"));
+    cluster.install(&with(spec(&[OLD]), enforcing(true)), &[]);
     ready(&cluster);
     let (skipped, ports) = (
         "--exclude=sctp,multi-peer,upstream-e2e,example,end-port,namespaces-by-default-label",
@@ -143,16 +245,15 @@ fn cyclonus_finds_only_the_faults_that_podnet_reports() {
     let mut failed = Vec::new();
     for choice in runs {
         let results = cluster.write_file("results.xml", "");
-        let pace = "--perturbation-wait-seconds=2 --job-timeout-seconds=1 --pod-creation-timeout-seconds=180";
+        let pace = "--perturbation-wait-seconds=2 --job-timeout-seconds=1 --pod-creation-timeout-seconds=600";
         let mut command = cluster.command(&given("cyclonus"), &["generate", "--junit-results-file", &results]);
         command.args(["--destination-type=pod-ip", "--ignore-loopback", "--cleanup-namespaces"]).args(pace.split(' '));
-        let output = Background::start(command.args(choice)).finish(secs(3600)).into_result().unwrap();
+        let output = Background::start(command.args(choice)).finish(secs(6 * 3600)).into_result().unwrap();
         // It exits with 0 whatever it finds.
         let results = std::fs::read_to_string(results).unwrap();
         let cases = Vec::from_iter(results.split("<testcase ").skip(1));
-        let mut lost = Vec::from_iter(cases.iter().filter(|case| case.contains("<failure")).map(|it| it.to_string()));
+        let lost = Vec::from_iter(cases.iter().filter(|case| case.contains("<failure")).map(|it| it.to_string()));
         println!("{} of {} cases pass", cases.len() - lost.len(), cases.len());
-        lost.retain(|case| !WIDENED.iter().any(|name| case.contains(name)));
         assert!(!cases.is_empty(), "{output}");
         lost.first().inspect(|_| println!("{output}"));
         failed.extend(lost);

@@ -45,7 +45,7 @@ pub fn usual_install(label: &str) -> Cluster {
     cluster
 }
 
-fn report(cluster: &Cluster, node: u32) -> Value {
+pub fn report(cluster: &Cluster, node: u32) -> Value {
     let request = r"printf 'GET /report HTTP/1.0\r\nAccept: application/json\r\n\r\n' | socat -t5 - TCP:127.0.0.1:6784,shut-none | sed '1,/^\r/d'";
     serde_json::from_str(&cluster.on_node(node, request)).unwrap()
 }

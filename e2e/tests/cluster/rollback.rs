@@ -4,6 +4,7 @@ use podnet_e2e::*;
 use serde_json::json;
 
 use crate::common::*;
+use crate::policy;
 
 #[test]
 #[ignore = "needs root and the local cluster: run `make test`"]
@@ -53,7 +54,9 @@ fn rollbacks_from_canary_moving_and_verifying_lose_nothing() {
 #[ignore = "needs root and the local cluster: run `make test`"]
 fn a_firewall_halts_the_canary_and_a_budget_stalls_moving() {
     let cluster = Cluster::start("halts");
-    let workload = running(&cluster, &with(spec(&[OLD]), json!({"migration": {"progressDeadlineSeconds": 10}})));
+    // A policy that the user has chosen not to enforce must excuse no failed check.
+    let settings = with(policy::enforcing(false), json!({"migration": {"progressDeadlineSeconds": 10}}));
+    let workload = running(&cluster, &with(spec(&[OLD]), settings));
     // Neither probe pod runs on node3, and only forwarded traffic is dropped: the case that is hardest to see.
     let firewall =
         format!("table ip wall {{ chain forward {{ type filter hook forward priority 0; ip saddr {NEW} drop; }}; }}");

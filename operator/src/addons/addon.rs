@@ -83,7 +83,15 @@ pub trait Setup {
 
     /// Puts its part in the next settings and template. It runs for as long as it is applied, on its `last` settings
     /// once the spec names another addon.
-    fn configure(&self, _spec: &NetworkConfigSpec, _last: &State, _settings: &mut Settings, _template: &mut Template) {}
+    fn configure(
+        &self,
+        _snapshot: &Snapshot,
+        _spec: &NetworkConfigSpec,
+        _last: &State,
+        _settings: &mut Settings,
+        _template: &mut Template,
+    ) {
+    }
 
     /// The founders of a mesh of its own that has no ring. They are stored before any node hears.
     fn founding(&self, _cluster: &Cluster, _desired: &DesiredNetwork) -> Option<Founding> {

@@ -6,6 +6,7 @@ pub mod history;
 mod sync;
 pub mod table_copy;
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -13,7 +14,8 @@ use anyhow::Context;
 use futures::FutureExt;
 use futures::future::OptionFuture;
 use history::TableHistory;
-use k8s_openapi::api::core::v1::ConfigMap;
+use k8s_openapi::api::core::v1::{ConfigMap, Pod};
+use k8s_openapi::api::networking::v1::NetworkPolicy;
 use kube::api::{ListParams, PatchParams};
 use kube::{Api, Client};
 use podnet_crds::NodeNetworkStatus;
@@ -25,9 +27,9 @@ use tracing::Instrument;
 use crate::api::{Cache, GuardedNodeNetwork, Health, Source, set_at, succeeded, timed};
 use crate::host::cni::plugins;
 use crate::host::net::netlink;
-use crate::host::{Disk, HostDriver, HostReconciler, Orders, PodRepairs};
+use crate::host::{Disk, Enforcing, HostDriver, HostReconciler, Orders, PodRepairs};
 use crate::manifests::{HEALTH_PORT, HOST_ROOT};
-use crate::model::{AGENT_PROTOCOL, BIN_DIR, CONF_DIR, ENFORCES_POLICY, NodeNetwork, Version, digest};
+use crate::model::{AGENT_PROTOCOL, BIN_DIR, CONF_DIR, ENFORCES_POLICY, NodeNetwork, NodePolicies, Version, digest};
 use crate::names;
 
 /// Where the image has the CNI plugins.
@@ -38,6 +40,9 @@ const RESYNC: Duration = Duration::from_secs(5);
 const URGENT_RESYNC: Duration = Duration::from_millis(500);
 /// For how long after a new link its pod is looked out for.
 const ARRIVAL: Duration = Duration::from_secs(10);
+/// For how long after a new link the runtime is about to record its pod, and how often that is looked for meanwhile.
+const ATTACHING: Duration = Duration::from_secs(1);
+const ATTACHING_RESYNC: Duration = Duration::from_millis(50);
 /// How long the peer table may be out of reach before the node's routes can no longer be vouched for.
 const CUT_OFF: Duration = Duration::from_secs(30);
 
@@ -76,11 +81,17 @@ async fn start(settings: AgentSettings) -> anyhow::Result<(LocalNode, Health)> {
     }
     let (netlink, plugins) = (netlink::Netlink::new()?, plugins::Bundle::find(IMAGE_PLUGINS)?);
     let (tables, forwarding, repairs, senders) = Default::default();
-    let AgentSettings { node_name: name, mtu, network_policy: enforces, .. } = settings;
+    let AgentSettings { node_name: name, mtu, network_policy, .. } = settings;
+    let enforcing = network_policy.then(|| Enforcing {
+        policies: Err("the agent has not listed the NetworkPolicies yet".into()),
+        last_answer: None,
+        held_since: BTreeMap::new(),
+        awaits_engine: false,
+    });
     let reconciler = HostReconciler {
         name,
         mtu,
-        enforces,
+        enforcing,
         netlink,
         tables,
         forwarding,
@@ -117,32 +128,42 @@ pub async fn run(client: Client, settings: AgentSettings, pod_uid: String) -> an
     // Two caches, because the NodeNetwork's CRD may be gone while the table, and the network, live on.
     let (table, own) = (Arc::new(Cache::default()), Arc::new(Cache::default()));
     let (config, api) = (ListParams::default(), GuardedNodeNetwork::scope(client.clone()));
-    tokio::spawn(table.clone().follow(ConfigMap::scope(client), config.clone().labels(names::PEERS_LABEL)));
+    tokio::spawn(table.clone().follow(ConfigMap::scope(client.clone()), config.clone().labels(names::PEERS_LABEL)));
     tokio::spawn(own.clone().follow(api.clone(), config.fields(&format!("metadata.name={}", node.reconciler.name))));
     let news = netlink::news()?;
     let netlink::News { disturbance, arrival } = &*news;
     let mut capabilities = vec![AGENT_PROTOCOL.to_owned()];
-    if node.reconciler.enforces {
+    let policies = Arc::new(Cache::default());
+    if node.reconciler.enforcing.is_some() {
         capabilities.push(ENFORCES_POLICY.into());
+        let here = ListParams::default().fields(&format!("spec.nodeName={}", node.reconciler.name));
+        tokio::spawn(policies.clone().follow(Pod::scope(client.clone()), here));
+        tokio::spawn(policies.clone().follow(NetworkPolicy::scope(client), ListParams::default()));
     }
     let status = NodeNetworkStatus { agent_uid: pod_uid, capabilities, ..NodeNetworkStatus::default() };
     let history =
         TableHistory::load(&node.reconciler.disk, &digest(std::fs::read(CLUSTER_CA).unwrap_or_default(), 16))?;
     let mut agent =
-        AgentLoop { node, api, table, own, copy: TableCopy::default(), history, status, follows_pods: false };
+        AgentLoop { node, api, table, own, policies, copy: TableCopy::default(), history, status, follows_pods: false };
     let span = tracing::info_span!("node", node = %agent.node.reconciler.name);
     let mut last_arrival: Option<Instant> = None;
     loop {
         let (ready, urgent) = agent.pass().instrument(span.clone()).await;
-        let urgent = urgent || last_arrival.is_some_and(|at| at.elapsed() < ARRIVAL);
+        let pause = match last_arrival.map(|at| at.elapsed()) {
+            Some(age) if age < ATTACHING => ATTACHING_RESYNC,
+            Some(age) if age < ARRIVAL => URGENT_RESYNC,
+            _ if urgent => URGENT_RESYNC,
+            _ => RESYNC,
+        };
         health.passed(ready && agent.table.outage().is_none_or(|outage| outage.since.elapsed() < CUT_OFF));
         tokio::select! {
             () = agent.table.changed() => {}
             () = agent.own.changed() => {}
+            () = agent.policies.changed() => {}
             () = disturbance.notified() => {}
             () = arrival.notified(), if agent.follows_pods => last_arrival = Some(Instant::now()),
             () = agent.node.paths.changed.notified() => {}
-            () = tokio::time::sleep(if urgent { URGENT_RESYNC } else { RESYNC }) => {}
+            () = tokio::time::sleep(pause) => {}
         }
         tokio::time::sleep(Duration::from_millis(20)).await;
         disturbance.notified().now_or_never();
@@ -154,6 +175,8 @@ struct AgentLoop {
     api: Api<GuardedNodeNetwork>,
     table: Arc<Cache>,
     own: Arc<Cache>,
+    /// With a policy engine: every NetworkPolicy, and the node's pods.
+    policies: Arc<Cache>,
     copy: TableCopy,
     history: TableHistory,
     status: NodeNetworkStatus,
@@ -177,8 +200,26 @@ impl AgentLoop {
         true
     }
 
+    /// Takes in the policies, unless they are being listed. Returns whether the first list is still under way.
+    fn read_policies(&mut self) -> bool {
+        let Some(enforcing) = &mut self.node.reconciler.enforcing else { return false };
+        let read = NodePolicies::read(&self.policies.lock());
+        match (read, self.policies.outage()) {
+            (Some(policies), _) => enforcing.policies = Ok(policies),
+            (None, Some(outage)) if enforcing.policies.is_err() => {
+                let fix = "check the ClusterRoleBinding podnet-policy, which lets the agent read pods and policies";
+                enforcing.policies = Err(format!("{}: {fix}", outage.message));
+            }
+            (None, _) => return enforcing.policies.is_err(),
+        }
+        false
+    }
+
     /// Returns whether the node is ready, and whether the next pass should come soon.
     async fn pass(&mut self) -> (bool, bool) {
+        if self.read_policies() {
+            return (false, true);
+        }
         let (is_current, whole) = (self.read_table(), self.copy.whole);
         let network: Option<(NodeNetwork, Version)> = {
             let networks = &self.own.lock().node_networks;
@@ -205,7 +246,7 @@ impl AgentLoop {
         }
         let spec = network.as_ref().map(|(network, _)| (network.generation, network.subnets.as_slice()));
         let (before, role) = (self.status.clone(), own.role.clone().unwrap_or_default());
-        self.follows_pods = self.node.reconciler.enforces || header.transit && role.addon.is_unmanaged();
+        self.follows_pods = self.node.reconciler.enforcing.is_some() || header.transit && role.addon.is_unmanaged();
         let orders = Orders { table, header, own, role: &role, whole: whole == Some(true), spec };
         // A confirmation must not carry over to a re-created NodeNetwork, whose generations start again.
         self.status.observed_generation =
@@ -233,7 +274,11 @@ impl AgentLoop {
         let changing = own.role.as_ref().is_some_and(|role| !self.status.ready || !role.turn.is_empty());
         let is_resizing = self.status.retuning.as_ref().is_some_and(|it| it.resizing);
         let waited_for = changing || is_resizing || self.status.in_use.iter().any(|usage| usage.sandboxes > 0);
-        (self.status.ready && whole != Some(false), failed || waited_for || self.node.pods.is_in_doubt())
+        let awaits_engine = self.node.reconciler.enforcing.as_ref().is_some_and(|it| it.awaits_engine);
+        (
+            self.status.ready && whole != Some(false),
+            failed || waited_for || awaits_engine || self.node.pods.is_in_doubt(),
+        )
     }
 
     async fn report(&self, version: Version) -> kube::Result<()> {

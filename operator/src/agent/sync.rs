@@ -1,5 +1,7 @@
 //! One pass of the agent: reads the host, makes the changes, and says how the node stands.
 
+use std::collections::BTreeMap;
+
 use anyhow::Context;
 use ipnet::IpNet;
 use podnet_crds::{AddonReport, AddonType, Addressing, NodeNetworkStatus, Remnant, cidr};
@@ -177,7 +179,7 @@ impl LocalNode {
         let mut transit = if is_own_network { None } else { self.keep_transit(orders).await };
 
         let links = Host { links: host.links.clone(), tapped: host.tapped.clone(), ..Host::default() };
-        let pods = if self.reconciler.enforces { self.pods.namespaces(&host) } else { Vec::new() };
+        let pods = if self.reconciler.enforcing.is_some() { self.pods.keys(&host) } else { BTreeMap::new() };
         let mut access = None;
         self.paths.end_trial(orders.header);
         let serving = Serving { node: status, addon: &mut report, access: &mut access, pods: &pods };

@@ -4,7 +4,7 @@ use anyhow::Context;
 
 use super::{LogFormat, start_logging};
 use crate::api::Connection;
-use crate::host::{install_supervisor, resizer, supervise};
+use crate::host::{has_started, install_supervisor, resizer, supervise};
 use crate::manifests::{Mode, folder};
 use crate::{addons, agent, probe, runtime};
 
@@ -28,6 +28,9 @@ pub enum NodeCommand {
     /// Run inside an addon's pod. With no addon, copy this program there
     #[command(hide = true)]
     Supervise { addon: Option<String>, mode: Option<Mode>, args: Vec<String> },
+    /// Fail unless the addon in this container has started
+    #[command(hide = true)]
+    Started,
     /// Change the MTU inside this host's pods, as its agent orders
     #[command(hide = true)]
     Resize,
@@ -60,6 +63,7 @@ pub async fn run(command: NodeCommand, connection: &Connection) -> anyhow::Resul
             until_stopped(LogFormat::Text, supervise(addon.context("podnet runs no such addon")?, mode, &args)).await
         }
         NodeCommand::Supervise { .. } => install_supervisor(),
+        NodeCommand::Started => has_started(),
         NodeCommand::Resize => until_stopped(LogFormat::Text, resizer::run()).await,
         NodeCommand::Probe { mode } if mode == "run" => probe::run().await,
         NodeCommand::Probe { mode } if mode == "wait" => until_stopped(LogFormat::Text, std::future::pending()).await,

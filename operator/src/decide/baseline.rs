@@ -44,6 +44,7 @@ pub fn first_install(cluster: &Cluster, spec: &NetworkConfigSpec, mut state: Sta
     let findings = match running_addon(snapshot, named, &state) {
         None => {
             named.setup.take_over(snapshot, &mut state);
+            state.settings.expects_policy = true;
             let other = addons::running(snapshot).into_iter().find(|it| it.is_network && !it.managed);
             [
                 clashes(cluster, spec, &state.applied),

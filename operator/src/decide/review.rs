@@ -109,7 +109,8 @@ fn configure(cluster: &Cluster, spec: &NetworkConfigSpec, install: &Install, las
     let install = if *install == Install::default() { &state.template.install } else { install };
     let mut template = Template::new(spec, install);
     template.layout = layout::choose(cluster, spec, &state.template);
-    addons::all().for_each(|addon| addon.setup.configure(spec, last, &mut state.settings, &mut template));
+    addons::all()
+        .for_each(|addon| addon.setup.configure(cluster.snapshot, spec, last, &mut state.settings, &mut template));
     let is_held = spec.rollout.paused && template != state.template;
     if !spec.rollout.paused {
         state.template = template;

@@ -28,11 +28,14 @@ pub fn conclude(
 ) -> Decision {
     let state = decision.state.as_ref().or(review.state.as_ref());
     let (fleet, rollout) = fleet.unzip();
+    let unenforced = review.findings.iter().find(|finding| finding.code == Reason::PolicyNotEnforced);
+    let unenforced = unenforced.map(|finding| Reason::PolicyNotEnforced.waiting(&finding.message));
     let standings = [
         review.blind.as_ref(),
         review.standing.as_ref(),
         progress.as_ref().map(|progress| &progress.standing),
         rollout.as_ref(),
+        unenforced.as_ref(),
     ];
     let worst = standings.into_iter().flatten().min_by_key(|standing| standing.level);
     let idle = decision.actions.is_empty() && cluster.snapshot.memory.departures.is_empty();

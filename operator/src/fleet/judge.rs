@@ -34,12 +34,15 @@ pub fn by_agent<'a>(
     let has_current_agent =
         own_report.is_some_and(speaks_protocol) && !agent.is_some_and(|(_, pod)| is_outdated(state, workloads, pod));
     let mut outdated: Vec<KeyedPod> = Vec::new();
+    let mut awaits_surge = false;
     for (key, pod) in pods().flatten() {
         // An unmanaged addon's own DaemonSet replaces its pods.
         if unmanaged.is_some_and(|unmanaged| unmanaged.owns(pod)) {
             continue;
         }
-        if is_outdated(state, workloads, pod) || has_current_agent && is_stuck(state, pod) {
+        if workloads.iter().any(|workload| workload.surges && belongs(pod, workload.name)) {
+            awaits_surge = is_outdated(state, workloads, pod);
+        } else if is_outdated(state, workloads, pod) || has_current_agent && is_stuck(state, pod) {
             outdated.push((key, pod));
         }
     }
@@ -58,7 +61,7 @@ pub fn by_agent<'a>(
         network: side,
         report,
         own_report,
-        updated: outdated.is_empty() && pods().all(|pod| pod.is_some()),
+        updated: outdated.is_empty() && !awaits_surge && pods().all(|pod| pod.is_some()),
         outdated,
         working: presence != Presence::Unreachable
             && pods().all(|pod| pod.is_some_and(|(_, pod)| pod.ready))
@@ -118,7 +121,8 @@ fn diagnose(member: &Member, cluster: &Cluster, state: &State) -> Option<Cause> 
     if trouble.is_some() {
         return trouble;
     }
-    if member.network.addon.is_unmanaged()
+    // Beside Builtin, a pod that is not ready is the next policy engine, while the last still answers.
+    if (member.network.addon.is_unmanaged() || member.addressing() == Addressing::Agent)
         && let Some(pod) = member.addon_pod()
         && let Some(cause) = unready(cluster, pod)
     {

@@ -30,7 +30,7 @@ pub struct Member<'a> {
     pub own_report: Option<&'a NodeNetworkStatus>,
     /// The agent's and the addon's pod have the current revision.
     pub updated: bool,
-    /// Those of the two that have not.
+    /// Those of the two that have not, and that the operator replaces.
     pub outdated: Vec<KeyedPod<'a>>,
     /// Its pods are up, and have themselves found the network ready.
     pub working: bool,
@@ -76,7 +76,7 @@ impl<'a> AddonPod<'a> {
     }
 }
 
-/// Why an unmanaged addon's running pod does not count yet, or no longer does.
+/// Why an addon's running pod that podnet does not restart does not count yet, or no longer does.
 pub fn unready(cluster: &Cluster, (key, pod): KeyedPod) -> Option<Cause> {
     if pod.ready {
         return None;
@@ -92,8 +92,17 @@ pub fn unready(cluster: &Cluster, (key, pod): KeyedPod) -> Option<Cause> {
 /// Whether a node that is not ready has a fault of some paths or some pods, while others work.
 pub fn is_partial(report: &NodeNetworkStatus) -> bool {
     use Reason::*;
-    [PeerNotRoutable, TransitFailed, TunnelOpen, ForwardingBlocked, RouteConflict, PodDetached, StoreRestored]
-        .contains(&reason_of(report))
+    [
+        PeerNotRoutable,
+        TransitFailed,
+        TunnelOpen,
+        PolicyNotEnforced,
+        ForwardingBlocked,
+        RouteConflict,
+        PodDetached,
+        StoreRestored,
+    ]
+    .contains(&reason_of(report))
 }
 
 /// Why an agent says that its node is not ready.

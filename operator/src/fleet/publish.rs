@@ -1,6 +1,5 @@
 //! Keeps the peer table equal to the nodes' holdings.
 
-use std::collections::BTreeSet;
 use std::net::IpAddr;
 
 use ipnet::IpNet;
@@ -14,9 +13,6 @@ use crate::model::{
     Role, Shard, ShardSize, Stage, State, Step, Turn, UNMANAGED_TRANSIT_PORT, UnmanagedAddon, primary_subnet,
 };
 use crate::names;
-
-/// The most namespaces that the header names, since every agent gets each change of it.
-const NAMESPACE_LIMIT: usize = 500;
 
 /// Writes the parts of the table that differ from what they should be.
 pub fn publish(cluster: &Cluster, fleet: &Fleet, desired: &DesiredNetwork) -> Vec<Action> {
@@ -289,15 +285,11 @@ fn header(cluster: &Cluster, desired: &DesiredNetwork, shards: &[Shard]) -> Opti
 /// They stay until the engine's DaemonSet has gone, since an agent that has yet to be replaced still runs it.
 fn policy_terms(cluster: &Cluster, state: &State) -> Option<PolicyTerms> {
     let snapshot = cluster.snapshot;
-    (state.template.engine.is_some() || snapshot.daemon_set(names::POLICY).is_some()).then(|| {
-        let restricting = snapshot.policies.iter().filter(|(_, policy)| policy.egress.is_some());
-        let namespaces =
-            BTreeSet::from_iter(restricting.filter_map(|(key, _)| Some(key.split_once('/')?.0.to_owned())));
-        PolicyTerms {
-            service_ranges: snapshot.service_ranges.get("kubernetes").unwrap_or(&state.settings.service_ranges).clone(),
-            egress: Some(namespaces).filter(|it| snapshot.policies.is_listed() && it.len() <= NAMESPACE_LIMIT),
-        }
-    })
+    if state.template.engine.is_none() && snapshot.daemon_set(names::POLICY).is_none() {
+        return None;
+    }
+    let service_ranges = snapshot.service_ranges.get("kubernetes").unwrap_or(&state.settings.service_ranges);
+    Some(PolicyTerms { service_ranges: service_ranges.clone() })
 }
 
 /// The order to take an earlier network off a host, as when a machine comes back under a new Node. It is given only

@@ -3,7 +3,8 @@
 use podnet_crds::{Addressing, Rollout};
 
 use super::{Fleet, Member, Packets, is_agent};
-use crate::model::{Cluster, KeyedPod, Presence, Reason, Symptom, elapsed, runs_policy_engine};
+use crate::model::{Cluster, KeyedPod, Presence, Reason, Symptom, elapsed, runs_kube_router, runs_policy_engine};
+use crate::names;
 
 /// How long the first node must run a new revision before others follow, to catch a crash just after start.
 const SOAK_SECONDS: i64 = 5;
@@ -23,7 +24,7 @@ pub fn choose<'f, 'a>(cluster: &Cluster, fleet: &'f Fleet<'a>, pace: &Rollout) -
 
     let (mut healthy, mut broken, mut untestable) = (Vec::new(), Vec::new(), Vec::new());
     for member in &fleet.members {
-        if member.outdated.is_empty() || member.presence != Presence::Present || awaits_engine(member) {
+        if member.outdated.is_empty() || member.presence != Presence::Present || awaits_engine(fleet, member) {
             continue;
         }
         let is_running = runs(cluster, member);
@@ -120,10 +121,17 @@ fn has_soaked(cluster: &Cluster, member: &Member) -> bool {
 }
 
 /// An agent that begins to enforce policy cuts new pods off until its engine runs, so it waits for that one's pod.
-fn awaits_engine(member: &Member) -> bool {
+fn awaits_engine(fleet: &Fleet, member: &Member) -> bool {
     let (Addressing::Agent, Some(engine), Some(report)) = (member.addressing(), member.addon, member.report) else {
         return false;
     };
-    let is_up_or_due = |(key, pod): KeyedPod| pod.ready || member.outdated.iter().any(|(old, _)| *old == key);
-    !runs_policy_engine(report) && !engine.pod.is_some_and(is_up_or_due)
+    if runs_policy_engine(report) {
+        return false;
+    }
+    let Some((_, pod)) = engine.pod else { return true };
+    let revision = pod.template.labels.get(names::REVISION_LABEL);
+    let is_current = fleet.workloads.iter().any(|it| it.name == engine.daemon_set && Some(&it.revision) == revision);
+    // Beside kube-router the pod turns ready only once the new agent has taken over.
+    let is_running = pod.ready || runs_kube_router(report) && !pod.addresses.is_empty() && pod.waiting.is_none();
+    !is_current || !is_running
 }

@@ -54,7 +54,7 @@ pub fn step(
     let mut are_agents_first = false;
     for workload in &fleet.workloads {
         let live = snapshot.daemon_set(workload.name);
-        if live.is_some_and(|set| awaits_supervisor(fleet, set)) {
+        if !workload.surges && live.is_some_and(|set| awaits_supervisor(fleet, set)) {
             are_agents_first = true;
         } else if is_applied(snapshot, workload) {
             are_all_observed &= live.is_some_and(|set| set.observed);
@@ -111,7 +111,7 @@ fn assess(cluster: &Cluster, fleet: &Fleet, pace: &Rollout, is_held: bool, state
     if let Some(starved) = fleet.with_nodes().find(|member| member.has(Reason::RangeFull)).and_then(Member::not_ready) {
         return Reason::RangeFull.stalled(format!("{count}; {starved}"));
     }
-    let has_outdated = fleet.with_nodes().any(|member| !member.outdated.is_empty());
+    let has_outdated = fleet.with_nodes().any(|member| !member.outdated.is_empty() || member.has(Reason::Outdated));
     if pace.paused && (is_held || has_outdated) {
         return Reason::RolloutPaused.waiting(format!("{count}; set spec.rollout.paused to false to go on"));
     }

@@ -72,10 +72,11 @@ impl<'a> Fleet<'a> {
             let has_pod = |name: &str| cluster.pods_on(name).any(|(_, pod)| belongs(pod, workload.name));
             let nodes = occupied.iter().map(|&(name, node)| Occupied { name, node, lacks_pod: !has_pod(name) });
             stay_on(workload, &state.template, &Vec::from_iter(nodes));
-            // A mistyped image would keep every new pod of the addon from starting.
+            // A mistyped image would keep every new pod of the addon from starting. One that surges keeps its old pods.
             let live =
                 cluster.snapshot.daemon_set(workload.name).filter(|it| it.managed).and_then(|it| it.pod.as_ref());
             if let Some(live) = live
+                && !workload.surges
                 && !members.iter().any(|it| it.has_current_agent)
             {
                 keep_supervisor(workload, live);

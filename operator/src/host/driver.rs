@@ -1,5 +1,6 @@
 //! What the agent asks of an addon on its host.
 
+use std::collections::BTreeMap;
 use std::net::IpAddr;
 
 use async_trait::async_trait;
@@ -63,8 +64,8 @@ pub struct Serving<'a> {
     pub addon: &'a mut AddonReport,
     /// How its pods are attached, for the standing checks.
     pub access: &'a mut Option<Access>,
-    /// With a policy engine: each address of an attached pod, with the pod's namespace.
-    pub pods: &'a [(IpAddr, String)],
+    /// With a policy engine: each address of an attached pod, with the pod's key.
+    pub pods: &'a BTreeMap<IpAddr, String>,
 }
 
 /// How a pass falls short.

@@ -19,7 +19,6 @@ pub mod transit;
 mod tunnel_guard;
 mod unmanaged;
 
-pub use firewall::forward::addresses_in;
 pub use {
     detour::*, driver::*, firewall::*, net::*, orders::*, pods::*, reconciler::*, supervisor::*, system::*, traces::*,
     unmanaged::*,

@@ -147,13 +147,11 @@ impl PodRepairs {
         addresses.filter(|address| cidr::covers(ranges, *address)).map(IpNet::from).collect()
     }
 
-    /// Each address of an attached pod, with the pod's namespace, as of the last look.
-    pub fn namespaces(&self, host: &Host) -> Vec<(IpAddr, String)> {
-        let mut found = Vec::new();
+    /// Each address of an attached pod, with the pod's key, as of the last look.
+    pub fn keys(&self, host: &Host) -> BTreeMap<IpAddr, String> {
+        let mut found = BTreeMap::new();
         for pod in self.attachments.all().filter(|pod| pod.links(host, None).is_some()) {
-            if let Some((namespace, _)) = pod.pod().split_once('/') {
-                found.extend(pod.addresses().iter().map(|it| (it.address.addr(), namespace.to_owned())));
-            }
+            found.extend(pod.addresses().iter().map(|it| (it.address.addr(), pod.pod())));
         }
         found
     }

@@ -1,5 +1,6 @@
 //! Keeps the parts of the host that every addon relies on, and counts what had to be put back.
 
+use std::collections::BTreeMap;
 use std::collections::BTreeSet;
 use std::net::IpAddr;
 use std::time::Instant;
@@ -22,7 +23,7 @@ use super::{
     has_link, mac, not, outer_address, remove, underlay,
 };
 use crate::manifests::RUN_DIR;
-use crate::model::{Peer, Problem, Repair};
+use crate::model::{NodePolicies, Peer, Problem, Repair};
 
 /// The table that refuses calls to unused addresses.
 const UNUSED_TABLE: &str = "podnet-unused";
@@ -43,14 +44,25 @@ fn words(change: &NetlinkChange) -> String {
     format!("{change:?}")
 }
 
+/// What the agent of a policy engine keeps between passes.
+pub struct Enforcing {
+    /// What was last read of the policies, or why nothing has been.
+    pub policies: Result<NodePolicies, String>,
+    pub last_answer: Option<Instant>,
+    /// The pods that the engine has yet to learn of.
+    pub held_since: BTreeMap<String, Instant>,
+    /// The next pass should come soon.
+    pub awaits_engine: bool,
+}
+
 /// The means to change one host.
 pub struct HostReconciler {
     /// Its Node's name.
     pub name: String,
     /// The MTU for a peer table that names none.
     pub mtu: Option<u32>,
-    /// The agent's own network has a policy engine.
-    pub enforces: bool,
+    /// Set if the agent's own network has a policy engine.
+    pub enforcing: Option<Enforcing>,
     pub netlink: Netlink,
     pub tables: Tables,
     pub forwarding: Forwarding,

@@ -5,7 +5,7 @@
 use std::path::Path;
 use std::time::Duration;
 
-use anyhow::Context;
+use anyhow::{Context, ensure};
 use async_trait::async_trait;
 use ipnet::IpNet;
 
@@ -15,6 +15,8 @@ use crate::manifests::{Mode, ORDERS_DIR, SUPERVISOR_COPY, SUPERVISOR_SOURCE};
 
 /// How often the orders are read.
 pub const POLL: Duration = Duration::from_millis(200);
+/// The file by which a container tells its startup probe that it has started. Each start of it has new files.
+const STARTED: &str = "/started";
 pub(super) const BUILT_IN_CHAINS: [&str; 5] = ["PREROUTING", "INPUT", "FORWARD", "OUTPUT", "POSTROUTING"];
 
 /// An addon's side of its own pod.
@@ -35,6 +37,18 @@ pub fn install_supervisor() -> anyhow::Result<()> {
         let file = file?;
         replace(&Path::new(SUPERVISOR_COPY).join(file.file_name()), &std::fs::read(file.path())?, 0o755)?;
     }
+    Ok(())
+}
+
+/// Lets the container's startup probe pass.
+pub fn mark_started() -> anyhow::Result<()> {
+    update(Path::new(STARTED), "")
+}
+
+/// That probe. It also passes where the addon is not asked to run.
+pub fn has_started() -> anyhow::Result<()> {
+    let is_asked = matches!(OrderFile(ORDERS_DIR.into()).last(), Some(Order::Run(_)));
+    ensure!(!is_asked || Path::new(STARTED).exists(), "the addon has not taken over yet");
     Ok(())
 }
 

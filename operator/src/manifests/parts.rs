@@ -90,7 +90,7 @@ pub fn daemon_set(template: &Template, (label, name): Label, revision: String, m
     let mut set = json!(apps::DaemonSet { metadata: namespaced_metadata(name), spec: Some(spec), status: None });
     place(template, &mut pod);
     set["spec"]["template"]["spec"] = pod;
-    Workload { name, addon: None, label, revision, manifests: vec![set].into() }
+    Workload { name, addon: None, label, revision, surges: false, manifests: vec![set].into() }
 }
 
 /// A right to some resources of one API group.

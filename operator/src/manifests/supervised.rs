@@ -59,19 +59,24 @@ pub(crate) fn shared_mount() -> VolumeMount {
     volume_mount("pod", "/pod")
 }
 
+/// The command that runs the copy of podnet in an addon's container.
+pub fn podnet_command(args: &[&str]) -> Vec<String> {
+    // The addon's image has another C library, or none.
+    let start = format!("{SUPERVISOR_COPY}/ld.so --library-path {SUPERVISOR_COPY} {SUPERVISOR_COPY}/podnet");
+    start.split(' ').chain(args.iter().copied()).map(String::from).collect()
+}
+
 /// Gives an addon's `own` container its supervisor and its mounts. Its `args` go to the addon.
 ///
 /// The container is JSON, since all or part of it may come from an adopted install.
 pub fn supervised(template: &Template, addon: AddonType, mode: Mode, paths: &[HostPath], own: Value) -> Value {
     let mut container = own;
-    // The addon's image has another C library, or none.
-    let start = format!("{SUPERVISOR_COPY}/ld.so --library-path {SUPERVISOR_COPY} {SUPERVISOR_COPY}/podnet");
     let mounts = paths
         .iter()
         .map(|(name, _, path, kind)| VolumeMount { read_only: Some(kind.is_empty()), ..volume_mount(name, path) });
     let api = api_env(template).into_iter().filter(|ours| container["env"].items().all(|it| it["name"] != ours.name));
     container["env"] = api.map(|ours| json!(ours)).chain(container["env"].items().cloned()).collect();
-    container["command"] = format!("{start} supervise {} {mode} --", folder(addon)).split(' ').collect();
+    container["command"] = podnet_command(&["supervise", &folder(addon), &mode.to_string(), "--"]).into();
     container["volumeMounts"] = mounts.chain([shared_mount()]).map(|mount| json!(mount)).collect();
     container["imagePullPolicy"] = pull_policy(template).into();
     container["terminationMessagePolicy"] = "FallbackToLogsOnError".into();

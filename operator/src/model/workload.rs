@@ -19,6 +19,8 @@ pub struct Workload {
     pub label: &'static str,
     /// Names what its pods run. Where they run is left out, so a new node selector restarts nothing.
     pub revision: String,
+    /// Its DaemonSet replaces its pods, each once the next has started beside it. The operator replaces all others'.
+    pub surges: bool,
     /// The DaemonSet comes last.
     pub manifests: Rendered,
 }

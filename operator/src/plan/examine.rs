@@ -44,7 +44,7 @@ pub fn needed_rights(change: &Change, spec: &NetworkConfigSpec, target: &dyn Pre
 /// The findings of a move to other ranges or another addon.
 fn of_networks(cluster: &Cluster, spec: &NetworkConfigSpec, proposal: &Proposal, pair: Pair) -> Vec<Finding> {
     let keeps_addon = proposal.change.from.addon == proposal.change.to.addon;
-    let enforces = pair.target.will_enforce(spec);
+    let enforces = pair.target.will_enforce(cluster.snapshot, spec);
     [
         families::findings(cluster, &proposal.change),
         ranges::fit(cluster, proposal),
@@ -122,7 +122,7 @@ pub trait Preflight {
     }
 
     /// Whether it would as a spec has it, if podnet can tell.
-    fn will_enforce(&self, _spec: &NetworkConfigSpec) -> Option<bool> {
+    fn will_enforce(&self, _snapshot: &Snapshot, _spec: &NetworkConfigSpec) -> Option<bool> {
         Some(false)
     }
 

@@ -120,9 +120,9 @@ pub fn ip_blocks(cluster: &Cluster, change: &Change, running: &[Running], is_bar
 pub fn enforcement(cluster: &Cluster, change: &Change, running: &[Running], enforces: Option<bool>) -> Vec<Finding> {
     let (snapshot, target) = (cluster.snapshot, change.to.addon);
     let engines = || running.iter().filter(|it| it.enforces.is_some() && it.addon != Some(target));
-    if enforces == Some(true) {
+    if enforces == Some(true) && engines().all(|it| it.object.key == names::key(names::POLICY)) {
         let dormant = Vec::from_iter(snapshot.policies.iter().map(|(key, _)| key));
-        if dormant.is_empty() || engines().any(|it| it.object.key != names::key(names::POLICY)) {
+        if dormant.is_empty() {
             return Vec::new();
         }
         let message = format!(
@@ -133,8 +133,8 @@ pub fn enforcement(cluster: &Cluster, change: &Change, running: &[Running], enfo
     }
     let Some(engine) = engines().find(|it| !it.is_independent) else { return Vec::new() };
     let mut lost = Vec::new();
-    // An engine that stays reads Kubernetes' policies, and not an addon's own kinds.
-    if engines().all(|it| !it.is_independent) {
+    // An engine that stays or comes reads Kubernetes' policies, and not another addon's own kinds.
+    if enforces != Some(true) && engines().all(|it| !it.is_independent) {
         lost.extend(snapshot.policies.iter().map(|(key, _)| key));
     }
     lost.extend(snapshot.addon_policies.iter().map(|(key, _)| key));
@@ -146,7 +146,11 @@ pub fn enforcement(cluster: &Cluster, change: &Change, running: &[Running], enfo
         engine.addon.map_or(format!("the addon that {} works with", engine.name), |addon| format!("{addon:?}"));
     let (lost, stay) = (some_of(&lost), format!("or stay on {origin}"));
     let message = match enforces {
-        Some(_) => format!(
+        Some(true) => format!(
+            "{target:?} reads only Kubernetes' own policies, so {lost} stop protecting each pod as it moves: write them as \
+             NetworkPolicies, {stay}"
+        ),
+        Some(false) => format!(
             "{target:?} enforces no NetworkPolicy, so {lost} stop protecting each pod as it moves: set \
              spec.addon.builtin.networkPolicy to true, install a policy engine that needs no addon, {stay}"
         ),

@@ -149,7 +149,10 @@ fn enforcement_ends_with_the_addon_unless_an_engine_of_its_own_stays() {
     let mut world = flannel(|_| {});
     world.decide();
     world.put("NetworkPolicy/default/closed", json!({"spec": {}})).range(NEW).spares("NetworkPolicyEnforcement");
-    world.spec(json!({"addon": {"type": "Builtin"}})).raises("NetworkPolicyEnforcement", Risk, "default/closed");
+    world.spec(json!({"addon": {"type": "Builtin"}})).spares("NetworkPolicyEnforcement");
+    let own_kind = json!({"apiVersion": "crd.projectcalico.org/v1", "spec": {}});
+    world.clone().put("GlobalNetworkPolicy/theirs", own_kind).raises("NetworkPolicyEnforcement", Risk, "write them as");
+    world.enforcing(false).raises("NetworkPolicyEnforcement", Risk, "default/closed");
     let engine = json!({"containers": [{"name": "engine", "image": "example.com/kube-router:2", "args": ["--run-router=false"]}]});
     world.put("DaemonSet/policy/firewall", json!({"spec": {"template": {"spec": engine}}}));
     world.spares("NetworkPolicyEnforcement").spares("SeveralAddons");

@@ -123,7 +123,7 @@ fn no_policy_excuses_a_failure_where_none_is_enforced() {
         json!({"podSelector": {}, "policyTypes": ["Ingress", "Egress"]}),
     ] {
         let mut world = in_canary();
-        world.put("NetworkPolicy/kube-system/any", json!({"spec": policy}));
+        world.enforcing(false).put("NetworkPolicy/kube-system/any", json!({"spec": policy}));
         assert!(halt(&world.answer(|check, canary| canary && check.node == "n3")).unwrap().contains("n3"), "{policy}");
     }
     let mut world = in_canary();

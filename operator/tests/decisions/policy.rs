@@ -2,7 +2,7 @@
 
 use podnet::addons;
 use podnet::decide::decide;
-use podnet::model::{Action, Applied, Install};
+use podnet::model::{Action, Applied, Install, NodePolicies};
 use podnet_crds::Backend;
 use podnet_crds::Severity::{Error, Note, Risk};
 use serde_json::{Value, json};
@@ -13,7 +13,7 @@ use crate::weaving::WEAVE;
 const DAEMON_SET: &str = "DaemonSet/kube-system/podnet-policy";
 
 impl World {
-    fn enforcing(&mut self, is_on: bool) -> &mut Self {
+    pub fn enforcing(&mut self, is_on: bool) -> &mut Self {
         self.spec(json!({"addon": {"type": "Builtin", "builtin": {"networkPolicy": is_on}}}))
     }
 
@@ -33,7 +33,7 @@ fn the_engine_has_a_pinned_image_and_outlasts_the_agents_that_need_it() {
     let set = world.enforcing(true).applies("podnet-policy").unwrap();
     assert_eq!(
         set["spec"]["template"]["spec"]["containers"][0]["image"],
-        "docker.io/cloudnativelabs/kube-router:v2.11.1"
+        "registry.k8s.io/networking/kube-network-policies:v1.1.1"
     );
     let own = world.spec(json!({"addon": {"builtin": {"policyImage": "example.com/k:2"}}})).applies("podnet-policy");
     assert_eq!(own.unwrap()["spec"]["template"]["spec"]["containers"][0]["image"], "example.com/k:2");
@@ -42,18 +42,6 @@ fn the_engine_has_a_pinned_image_and_outlasts_the_agents_that_need_it() {
     let removes = |world: &mut World| world.decide().actions.iter().any(|it| matches!(it, Action::RemoveAddon(_)));
     assert!(!removes(world.put(DAEMON_SET, set).enforcing(false).agent(2, "with the engine", true)));
     assert!(removes(world.agent(2, "", true)));
-}
-
-#[test]
-fn new_pods_wait_for_the_engine_with_their_own_calls_only_in_namespaces_that_restrict_egress() {
-    let mut world = World::ready(2);
-    let egress = |world: &mut World| {
-        json!(world.publish().publish().snapshot().table().header.unwrap().policy)["egress"].clone()
-    };
-    assert_eq!(egress(&mut world), Value::Null);
-    world.enforcing(true).put("NetworkPolicy/a/b", json!({"spec": {"podSelector": {}, "policyTypes": ["Ingress"]}}));
-    assert_eq!(egress(&mut world), json!([]));
-    assert_eq!(egress(world.put("NetworkPolicy/a/b", json!({"spec": {"policyTypes": ["Egress"]}}))), json!(["a"]));
 }
 
 #[test]
@@ -73,6 +61,9 @@ fn no_agent_begins_to_enforce_before_its_engines_pod_runs() {
             .set_ready(&key, false);
     }
     world.evicts(&[]);
+    // Beside kube-router, the engine's pod turns ready only after the agent has been replaced.
+    let old_agent = json!({"status": {"capabilities": ["Policy"]}});
+    world.clone().put("NodeNetwork/n2", old_agent).evicts(&["podnet-agent-2"]);
     (1..=2).for_each(|n| _ = world.set_ready(&format!("kube-system/podnet-policy-{n}"), true));
     world.evicts(&["podnet-agent-1"]);
 }
@@ -85,56 +76,120 @@ fn a_spec_that_is_queued_for_another_addon_leaves_the_engine_on() {
     assert!(world.state.unwrap().template.engine.is_some());
 }
 
-#[test]
-fn a_node_without_an_address_in_a_family_of_the_pods_is_refused() {
-    let mut world = World::bare(2);
-    world.spec(json!({"podNetwork": {"cidrs": [OLD, "fd00:10::/56"]}})).enforcing(true).raises(
-        "NoAddress",
-        Error,
-        "IPv6",
-    );
-}
+impl World {
+    fn with_policy(&mut self) -> &mut Self {
+        self.put("NetworkPolicy/a/b", json!({"spec": {"podSelector": {}}}))
+    }
 
-#[test]
-fn a_rule_between_pods_with_only_named_ports_is_a_note_and_in_a_move_a_risk() {
-    let (pods, block) = (json!([{"podSelector": {}}]), json!([{"ipBlock": {"cidr": "192.0.2.0/24"}}]));
-    let (named, both) = (json!([{"port": "web"}]), json!([{"port": "web"}, {"port": 80}]));
-    for (side, field) in [("Ingress", "from"), ("Egress", "to")] {
-        let policy = |peers: &Value, ports: &Value| json!({"spec": {"policyTypes": [side], side.to_lowercase(): [{field: peers, "ports": ports}]}});
+    /// A cluster whose install has seen that it has no policy.
+    fn without_policies() -> Self {
         let mut world = World::ready(2);
-        world.put("NetworkPolicy/a/b", policy(&pods, &named)).spares("PolicyWidened");
-        world.enforcing(true).raises("PolicyWidened", Note, "add the port's number");
-        for (peers, ports) in [(&pods, &both), (&pods, &json!([])), (&block, &named), (&json!([]), &named)] {
-            world.put("NetworkPolicy/a/b", policy(peers, ports)).spares("PolicyWidened");
-        }
-        let mut world = World::adopted(2, json!({}));
-        world.put("NetworkPolicy/a/b", policy(&pods, &named)).range(NEW);
-        world.enforcing(true).raises("PolicyWidened", Risk, "opens every port");
+        world.decide();
+        world
+    }
+
+    fn runs_beside(&mut self, container: Value) -> &mut Self {
+        self.put("DaemonSet/kube-system/theirs", json!({"spec": {"template": {"spec": {"containers": [container]}}}}))
     }
 }
 
 #[test]
-fn a_policy_for_both_directions_is_reported_if_a_rule_can_admit_its_own_pods() {
-    let named = |name: &str| json!([{"namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": name}}}]);
-    let policy = |types: &[&str], from: &Value| json!({"spec": {"policyTypes": types, "ingress": [{"from": from}]}});
-    let (mut world, both) = (World::ready(2), ["Ingress", "Egress"]);
-    world.enforcing(true).put("NetworkPolicy/a/b", json!({"spec": {"policyTypes": both}})).spares("PolicyWidened");
-    world.put("NetworkPolicy/a/b", policy(&both, &named("other"))).spares("PolicyWidened");
-    for from in [named("a"), json!([]), json!([{"podSelector": {}}]), json!([{"ipBlock": {"cidr": "0.0.0.0/0"}}])] {
-        world.put("NetworkPolicy/a/b", policy(&both, &from)).raises("PolicyWidened", Note, "split it");
-        world.put("NetworkPolicy/a/b", policy(&both[..1], &from)).spares("PolicyWidened");
+fn the_first_policy_starts_the_engine_and_the_config_is_not_ready_until_that_is_in_force() {
+    let mut world = World::without_policies();
+    assert_eq!((world.applies("podnet-policy"), world.reason()), (None, "NetworkReady".into()));
+    assert!(world.with_policy().applies("podnet-policy").is_some());
+    assert!(!world.status().is("Ready"));
+}
+
+#[test]
+fn a_new_install_enforces_the_policies_that_it_finds() {
+    assert!(World::bare(2).with_policy().applies("podnet-policy").is_some());
+}
+
+#[test]
+fn policies_that_were_never_enforced_wait_for_the_users_word() {
+    let mut stored_earlier = World::without_policies();
+    stored_earlier.state.as_mut().unwrap().settings.expects_policy = false;
+    let mut declined = World::without_policies();
+    declined.enforcing(false).with_policy().decide();
+    declined.spec(json!({"addon": {"builtin": null}}));
+    for world in [stored_earlier.with_policy(), &mut declined] {
+        assert_eq!((world.applies("podnet-policy"), world.reason()), (None, "PolicyNotEnforced".into()));
+        world.raises("PolicyNotEnforced", Note, "a/b");
+        assert_eq!(world.enforcing(false).reason(), "NetworkReady");
+        assert!(world.enforcing(true).applies("podnet-policy").is_some());
     }
 }
 
 #[test]
-fn a_second_kube_router_is_refused() {
-    let pod = json!({"containers": [{"name": "kube-router", "args": ["--run-router=false"]}]});
+fn another_engine_stands_in_for_podnets_until_it_is_removed() {
+    for name in ["kube-network-policies", "kube-router"] {
+        let mut world = World::without_policies();
+        world.runs_beside(json!({"name": name, "args": ["--run-router=false"]})).with_policy();
+        assert_eq!((world.applies("podnet-policy"), world.reason()), (None, "NetworkReady".into()));
+        world.runs_beside(json!({"name": "unrelated"}));
+        assert!(world.applies("podnet-policy").is_some());
+    }
+}
+
+#[test]
+fn a_second_kube_network_policies_and_an_image_of_kube_router_are_refused() {
     let mut world = World::ready(2);
-    world.put("DaemonSet/kube-system/theirs", json!({"spec": {"template": {"spec": pod}}})).spares("RivalEngine");
-    assert_eq!(
-        world.enforcing(true).raises("RivalEngine", Error, "kube-router already").applies("podnet-policy"),
-        None
-    );
+    world.runs_beside(json!({"name": "kube-network-policies"})).spares("RivalEngine");
+    assert_eq!(world.enforcing(true).raises("RivalEngine", Error, "already").applies("podnet-policy"), None);
+
+    let mut world = World::ready(2);
+    world
+        .enforcing(true)
+        .spec(json!({"addon": {"builtin": {"policyImage": "example.com/mirror/kube-router:v2.11.1"}}}));
+    assert_eq!(world.raises("InvalidSpec", Error, "policyImage").applies("podnet-policy"), None);
+}
+
+#[test]
+fn with_the_field_unset_a_move_keeps_policies_that_hold_and_those_that_do_not_are_a_risk() {
+    let to_builtin = json!({"addon": {"type": "Builtin"}});
+    let mut world = World::adopted(2, json!({}));
+    world
+        .with_policy()
+        .range(NEW)
+        .spec(to_builtin.clone())
+        .spares("NetworkPolicyEnforcement")
+        .spares("DormantPolicies");
+    let plan = world.status().migration.unwrap().plan;
+    assert!(world.spec(json!({"migration": {"approval": {"plan": plan}}})).applies("podnet-policy").is_some());
+
+    let mut world = World::adopted(2, json!({}));
+    let mut weave = world.objects["DaemonSet/kube-system/weave-net"]["spec"]["template"]["spec"].clone();
+    weave["containers"].as_array_mut().unwrap().retain(|it| it["name"] != "weave-npc");
+    world.put("DaemonSet/kube-system/weave-net", json!({"spec": {"template": {"spec": weave}}}));
+    world.with_policy().range(NEW).spec(to_builtin).raises("DormantPolicies", Risk, "a/b");
+}
+
+/// What the agent of the one pod `a/p` makes of a policy with these ingress rules.
+fn denied(ingress: Value) -> Option<Vec<String>> {
+    let mut world = World::ready(1);
+    world.pod("a/p", 1, "10.244.0.2", "ReplicaSet/p");
+    world.put("NetworkPolicy/a/b", json!({"spec": {"podSelector": {}, "ingress": ingress}}));
+    world.put("NetworkPolicy/other/b", json!({"spec": {"podSelector": {}, "policyTypes": ["Egress"]}}));
+    let pod = NodePolicies::read(&world.snapshot()).unwrap().pods.remove("a/p").unwrap();
+    assert_eq!(pod.egress, None);
+    pod.ingress.map(|addresses| addresses.iter().map(ToString::to_string).collect())
+}
+
+#[test]
+fn an_agent_finds_an_address_that_the_policies_deny_wherever_there_is_one() {
+    let block = |cidr: &str, except: &[&str]| json!({"ipBlock": {"cidr": cidr, "except": except}});
+    let every_ipv6 = block("::/0", &[]);
+    for (ingress, wanted) in [
+        (json!([]), vec!["192.0.2.1", "2001:db8::1"]),
+        (json!([{"ports": [{"port": 80}]}, {"from": [{"podSelector": {}}]}]), vec!["192.0.2.1", "2001:db8::1"]),
+        (json!([{}]), vec![]),
+        (json!([{"from": [block("0.0.0.0/0", &[]), every_ipv6]}]), vec![]),
+        (json!([{"from": [block("0.0.0.0/0", &["10.0.0.0/8"]), every_ipv6]}]), vec!["10.255.255.255", "10.0.0.0"]),
+        (json!([{"from": [block("128.0.0.0/1", &[]), block("64.0.0.0/2", &[]), every_ipv6]}]), vec!["63.255.255.255"]),
+    ] {
+        assert_eq!(denied(ingress.clone()).unwrap(), wanted, "{ingress}");
+    }
 }
 
 #[test]

@@ -212,7 +212,10 @@ fn an_encrypted_mesh_warns_of_the_transit() {
 #[test]
 fn leaving_weave_is_a_risk_only_where_policies_are_enforced() {
     let (code, policy) = ("NetworkPolicyEnforcement", "NetworkPolicy/default/guard");
-    let (builtin, deny) = (json!({"addon": {"type": "Builtin"}}), json!({"spec": {"policyTypes": ["Ingress"]}}));
+    let (builtin, deny) = (
+        json!({"addon": {"type": "Builtin", "builtin": {"networkPolicy": false}}}),
+        json!({"spec": {"policyTypes": ["Ingress"]}}),
+    );
     let mut world = World::adopted(2, json!({}));
     world.range(NEW).clone().spec(builtin.clone()).spares(code);
     world.put(policy, deny.clone()).spares(code).spec(builtin.clone()).raises(code, Risk, "default/guard");

@@ -278,10 +278,7 @@ impl World {
         if has_joined {
             host.joined_in_turn = host.held.then_some(self.second);
         }
-        let is_owed = has_joined
-            && host.held
-            && !host.is_leased
-            && self.user.spec.addon.builtin.as_ref().is_some_and(|it| it.network_policy);
+        let is_owed = has_joined && host.held && !host.is_leased && self.user.spec.addon.network_policy() == Some(true);
         assert!(!is_owed || enforces, "{name} leaves Weave's policies for none");
         if (before.0, before.1, &before.2) != (host.open, host.held, &host.configured) {
             let line =

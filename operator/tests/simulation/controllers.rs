@@ -224,6 +224,23 @@ impl World {
         }
     }
 
+    /// Starts the policy engine's next pod beside its last, and deletes that once the next is ready.
+    fn surge_engine(&mut self, node: &str) {
+        let Some(template) = self.controllers.others.get(names::POLICY).cloned() else { return };
+        let is_engine = |pod: &Pod| pod.node == node && pod.is(names::POLICY) && pod.deletion.is_none();
+        let old = self.api.pods.find(|pod| is_engine(pod) && pod.template != template);
+        if old.is_empty() || self.api.daemon_sets.get(&names::key(names::POLICY)).is_none() {
+            return;
+        }
+        let now = self.now();
+        let next = self.api.pods.iter().find(|(_, pod)| is_engine(pod) && pod.template == template);
+        match next.map(|(_, pod)| pod.ready) {
+            None => self.create_pod(None, node, template),
+            Some(true) => old.iter().for_each(|key| self.api.pods.edit(key, |pod| pod.deletion = Some(now.into()))),
+            Some(false) => {}
+        }
+    }
+
     fn run_daemon_sets(&mut self) {
         let mut templates = Vec::from_iter(self.controllers.logs.iter().chain(&self.controllers.adopted).cloned());
         let others = self.controllers.others.iter().map(|(name, template)| (*name, template));
@@ -255,6 +272,7 @@ impl World {
                     self.create_pod(None, &node, template.clone());
                 }
             }
+            self.surge_engine(&node);
         }
         let proxy = names::key(names::KUBE_PROXY);
         let rolled = self.api.daemon_sets.get(&proxy).is_some_and(|set| set.outdated == 1);

@@ -202,7 +202,7 @@ impl World {
         if self.user.spec.addon.kind.holds_one_range() && !self.story.replaces && self.one_in(3) {
             self.user.spec.addon.kind = AddonType::Builtin;
             // It is asked for once and for all, so that the model knows what each node owes.
-            let network_policy = self.second.is_multiple_of(2);
+            let network_policy = self.second.is_multiple_of(2).then_some(true);
             self.user.spec.addon.builtin.get_or_insert(Builtin { network_policy, ..Builtin::default() });
         }
         if self.one_in(12) {

@@ -38,11 +38,12 @@
     - expression: variables.resource != 'leases' || variables.name == 'podnet-operator'
       message: podnet may create only its own Lease
       reason: Forbidden
-    # Another account would have the operator's rights without these policies.
+    # Another account would have the operator's rights without these policies. The agent reads what the policy engine does.
     - expression: >-
         !variables.resource.endsWith('bindings') || variables.it.roleRef.name == variables.name &&
         variables.it.?subjects.orValue([]).all(subject, subject.kind == 'ServiceAccount' &&
-        subject.name == variables.name && subject['namespace'] == 'kube-system')
+        (subject.name == variables.name || variables.name == 'podnet-policy' && subject.name == 'podnet-agent') &&
+        subject['namespace'] == 'kube-system')
       message: podnet may bind an addon's role only to that addon's account
       reason: Forbidden
     # A webhook or a default could make the spec ask for something that no user wrote.

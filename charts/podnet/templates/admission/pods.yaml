@@ -23,15 +23,15 @@
         'weave-net': 'podnet-weave'}[?variables.name].orValue('default')
     - name: capabilities
       expression: >-
-        {'podnet-agent': ['NET_ADMIN', 'NET_RAW', 'DAC_OVERRIDE'], 'podnet-policy': ['NET_ADMIN', 'NET_RAW'],
+        {'podnet-agent': ['NET_ADMIN', 'NET_RAW', 'DAC_OVERRIDE'], 'podnet-policy': ['NET_ADMIN'],
         'podnet-mtu': ['NET_ADMIN', 'SYS_ADMIN']}[?variables.name].orValue([])
+    - {name: copy, expression: "'/pod/podnet/ld.so --library-path /pod/podnet /pod/podnet/podnet'"}
     - name: commandLine
       expression: >-
         {'podnet-agent': 'podnet agent( --(log-format|cni-bin-dir|cni-conf-dir|mtu)=[^ ]+| --network-policy)*',
         'podnet-mtu': 'podnet resize',
-        'podnet-policy': 'podnet supervise|/pod/podnet/ld.so --library-path /pod/podnet /pod/podnet/podnet supervise ' +
-        'builtin Follow -- --run-firewall=true --run-router=false --run-service-proxy=false --enable-cni=false' +
-        '( --(hostname-override|health-addr|health-port|iptables-sync-period)=[^ ]+)*'
+        'podnet-policy': 'podnet supervise|' + variables.copy + ' supervise builtin Follow -- --hostname-override=no_node ' +
+        '--fail-open=true --strict-mode=false --netfilter-bug-1766-fix=false --disable-nri=true --metrics-bind-address=127.0.0.1:0'
         }[?variables.name].orValue('podnet probe serve')
   validations:
     - expression: "!variables.isProbe || variables.name in ['podnet-probe-control', 'podnet-probe-canary']"
@@ -48,9 +48,11 @@
       reason: Forbidden
     - expression: >-
         variables.isAddon || variables.containers.all(c,
-        has(c.command) && !has(c.lifecycle) &&
+        has(c.command) && !c.?lifecycle.?postStart.hasValue() &&
+        (!c.?lifecycle.?preStop.hasValue() || has(c.lifecycle.preStop.sleep)) &&
         (c.command + c.?args.orValue([])).map(word, word.replace(' ', '_')).join(' ').matches('^(' + variables.commandLine + ')$') &&
-        [c.?livenessProbe, c.?readinessProbe, c.?startupProbe].all(probe, !probe.?exec.hasValue()))
+        [c.?livenessProbe, c.?readinessProbe, c.?startupProbe].all(probe, !probe.?exec.hasValue() ||
+        variables.name == 'podnet-policy' && probe.value().exec.command == (variables.copy + ' started').split(' ')))
       message: a pod of podnet may run only its own command. {{ $fix }}
       reason: Forbidden
     - expression: >-
@@ -64,7 +66,7 @@
     - expression: >-
         variables.isAddon || variables.containers.all(c, !has(c.envFrom) && c.?env.orValue([]).all(env,
         !env.?valueFrom.?secretKeyRef.hasValue() &&
-        (variables.isProbe || env.name.matches('^(PODNET_NODE_NAME|PODNET_POD_UID|NODE_NAME|KUBERNETES_SERVICE_(HOST|PORT))$'))))
+        (variables.isProbe || env.name.matches('^(PODNET_NODE_NAME|PODNET_POD_UID|KUBERNETES_SERVICE_(HOST|PORT))$'))))
       message: a pod of podnet may have only its own variables, and none from a Secret. {{ $fix }}
       reason: Forbidden
     # The hosts say where their CNI and containerd directories are, so those four may be anywhere.

@@ -22,7 +22,7 @@
     - name: images
       expression: >-
         [{{ include "podnet.image" . | quote }}, string(variables.spec.?agent.?image.orValue(''))] + (variables.name != 'podnet-policy' ? [] :
-        ['docker.io/cloudnativelabs/kube-router:v2.11.1', string(variables.spec.?addon.?builtin.?policyImage.orValue(''))])
+        ['registry.k8s.io/networking/kube-network-policies:v1.1.1', string(variables.spec.?addon.?builtin.?policyImage.orValue(''))])
     # A paused rollout keeps these.
     - name: oldContainers
       expression: >-

@@ -1,25 +1,26 @@
-//! The RBAC and DaemonSet of the policy engine, which is kube-router with only its firewall turned on.
+//! The RBAC and DaemonSet of the policy engine, kube-network-policies.
 
 use ipnet::IpNet;
-use k8s_openapi::api::core::v1::{Container, PodSpec, SecurityContext};
+use k8s_openapi::api::apps::v1::{DaemonSetUpdateStrategy, RollingUpdateDaemonSet};
+use k8s_openapi::api::core::v1::{
+    Container, ExecAction, Lifecycle, LifecycleHandler, PodSpec, Probe, SecurityContext, SleepAction,
+};
+use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use podnet_crds::{AddonType, DatapathChange, NetworkConfigSpec};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::BuiltinAddon;
 use crate::addons::Manifests;
 use crate::manifests::{
-    Cleaner, Mode, addon_workload, field_env, host_paths, policy_rule, pull_secrets, rbac, requests, resizer_workload,
-    root_context, strings, supervised, volumes,
+    Cleaner, Mode, addon_workload, append, host_paths, podnet_command, policy_rule, pull_secrets, rbac, requests,
+    resizer_workload, root_context, strings, supervised, volumes,
 };
 use crate::model::{Carried, Migration, Template, Workload};
 use crate::names;
 
-/// The port on 127.0.0.1 where the engine tells the agent how it is.
-pub const HEALTH_PORT: u16 = 9741;
-
 impl Manifests for BuiltinAddon {
     fn begin(&self, spec: &NetworkConfigSpec, template: &mut Template) {
-        template.engine = spec.addon.policy_engine().map(String::from);
+        template.engine = (spec.addon.network_policy() == Some(true)).then(|| spec.addon.policy_image().into());
     }
 
     fn workload(&self, template: &Template, _: &[IpNet]) -> Option<Workload> {
@@ -36,47 +37,85 @@ impl Manifests for BuiltinAddon {
     }
 }
 
-/// There is no readiness probe, since the engine idles until the agent starts it. The agent judges it.
-pub fn workload(template: &Template, image: &str) -> Workload {
-    let args = [
-        "--run-firewall=true",
-        "--run-router=false",
-        "--run-service-proxy=false",
-        "--enable-cni=false",
-        "--hostname-override=$(NODE_NAME)",
-        "--health-addr=127.0.0.1",
-        &format!("--health-port={HEALTH_PORT}"),
-        // It also puts back what a firewall's reload has removed.
-        "--iptables-sync-period=1m",
-    ];
-    let container = Container {
-        name: "kube-router".into(),
-        image: Some(image.into()),
-        args: Some(strings(&args)),
-        env: Some(vec![field_env("NODE_NAME", "spec.nodeName")]),
-        resources: Some(requests(&[("cpu", "20m"), ("memory", "64Mi")])),
-        // Its image chooses between iptables' backends by replacing its own links, so its files stay writable.
-        security_context: Some(SecurityContext {
-            allow_privilege_escalation: Some(false),
-            ..root_context(&["NET_ADMIN", "NET_RAW"])
-        }),
+/// podnet's own rules choose the packets that the engine judges. Its own would cut the connections from before it started,
+/// and those of the node's unprivileged processes. It queues only the pods of the node that it is told, so that is none.
+const ARGS: [&str; 6] = [
+    "--hostname-override=no_node",
+    // What it cannot judge then goes on without its label, to the standby.
+    "--fail-open=true",
+    "--strict-mode=false",
+    "--netfilter-bug-1766-fix=false",
+    // NRI would give it power over every container, and most runtimes have that turned off.
+    "--disable-nri=true",
+    "--metrics-bind-address=127.0.0.1:0",
+];
+
+/// How long a pod that is deleted goes on judging, while its successor starts.
+const LINGER_SECONDS: i64 = 25;
+
+fn container(name: &str, image: &str) -> Container {
+    // It passes once the engine reads its queue, or at once on a node whose agent has asked for none.
+    let started = Probe {
+        exec: Some(ExecAction { command: Some(podnet_command(&["started"])) }),
+        period_seconds: Some(3),
+        timeout_seconds: Some(10),
+        failure_threshold: Some(i32::MAX),
         ..Default::default()
     };
+    let linger = LifecycleHandler { sleep: Some(SleepAction { seconds: LINGER_SECONDS }), ..Default::default() };
+    Container {
+        name: name.into(),
+        image: Some(image.into()),
+        args: Some(strings(&ARGS)),
+        resources: Some(requests(&[("cpu", "25m"), ("memory", "48Mi")])),
+        startup_probe: Some(started),
+        lifecycle: Some(Lifecycle { pre_stop: Some(linger), ..Default::default() }),
+        security_context: Some(SecurityContext {
+            allow_privilege_escalation: Some(false),
+            ..root_context(&["NET_ADMIN"])
+        }),
+        ..Default::default()
+    }
+}
+
+/// A pod has two engines, so that one answers while the other starts again.
+pub fn workload(template: &Template, image: &str) -> Workload {
     let paths = host_paths(AddonType::Builtin, &[]);
-    let containers = vec![supervised(template, AddonType::Builtin, Mode::Follow, &paths, json!(container))];
+    let engine = |name| supervised(template, AddonType::Builtin, Mode::Follow, &paths, json!(container(name, image)));
+    let containers = vec![engine("engine-a"), engine("engine-b")];
     let pod = PodSpec {
         service_account_name: Some(names::POLICY.into()),
-        termination_grace_period_seconds: Some(5),
+        termination_grace_period_seconds: Some(LINGER_SECONDS + 5),
         image_pull_secrets: Some(pull_secrets(template, &[])),
         volumes: Some(volumes(&paths)),
         ..Default::default()
     };
+    let label = (names::NAME_LABEL, names::POLICY);
+    let mut workload =
+        addon_workload(template, AddonType::Builtin, label, pod, containers, &Carried::default(), rights());
+    if let Some(set) = workload.manifests.last_mut() {
+        let pace = RollingUpdateDaemonSet {
+            max_surge: Some(IntOrString::String("5%".into())),
+            max_unavailable: Some(IntOrString::Int(0)),
+        };
+        set["spec"]["updateStrategy"] =
+            json!(DaemonSetUpdateStrategy { type_: Some("RollingUpdate".into()), rolling_update: Some(pace) });
+    }
+    Workload { surges: true, ..workload }
+}
+
+/// The agent shares them, to see which of its pods are isolated. So it can read pods only where an engine runs.
+fn rights() -> Vec<Value> {
     let rules = vec![
-        policy_rule("", &["namespaces", "nodes", "pods", "services"], &["list", "watch"]),
-        policy_rule("discovery.k8s.io", &["endpointslices"], &["list", "watch"]),
+        policy_rule("", &["namespaces", "pods"], &["list", "watch"]),
         policy_rule("networking.k8s.io", &["networkpolicies"], &["list", "watch"]),
-        policy_rule("", &["nodes"], &["get"]),
     ];
-    let (label, rights) = ((names::NAME_LABEL, names::POLICY), rbac(names::POLICY, rules, Vec::new()));
-    addon_workload(template, AddonType::Builtin, label, pod, containers, &Carried::default(), rights)
+    let mut rights = rbac(names::POLICY, rules, Vec::new());
+    for binding in rights.iter_mut().filter(|it| it["kind"] == "ClusterRoleBinding") {
+        append(
+            &mut binding["subjects"],
+            &[json!({"kind": "ServiceAccount", "name": names::AGENT, "namespace": names::NAMESPACE})],
+        );
+    }
+    rights
 }

@@ -1,16 +1,10 @@
 //! Builtin's findings.
 
-use podnet_crds::cidr::Family;
 use podnet_crds::{AddonType, Backend, DatapathChange, Network, NetworkConfigSpec};
 
-use super::widened::widened;
-use super::{BuiltinAddon, uplinks};
-use crate::addons::others::embedded;
-use crate::manifests::selects;
+use super::{BuiltinAddon, demand, uplinks};
 use crate::migrate::machine;
-use crate::model::{
-    CONFIG, Cluster, Finding, Install, KeyedNode, Migration, ObjectRef, Reason, Snapshot, State, Template, carrier,
-};
+use crate::model::{CONFIG, Cluster, Finding, Migration, Reason, Snapshot, State, carrier};
 use crate::names;
 use crate::plan::{Change, Preflight, Proposal, controller_manager, services_in_removed_family, unused_pod_cidrs};
 
@@ -24,8 +18,8 @@ impl Preflight for BuiltinAddon {
         state.template.engine.is_some()
     }
 
-    fn will_enforce(&self, spec: &NetworkConfigSpec) -> Option<bool> {
-        Some(spec.addon.policy_engine().is_some())
+    fn will_enforce(&self, snapshot: &Snapshot, spec: &NetworkConfigSpec) -> Option<bool> {
+        Some(demand::is_wanted(snapshot, spec, snapshot.state()))
     }
 
     fn fixed_settings(&self, spec: &NetworkConfigSpec, state: &State) -> Vec<Finding> {
@@ -38,15 +32,14 @@ impl Preflight for BuiltinAddon {
 
     fn check_install(&self, cluster: &Cluster, spec: &NetworkConfigSpec) -> Vec<Finding> {
         let backend = cluster.table.header.and_then(|it| backend_change(spec, it.backend, "the network is Ready"));
-        backend.into_iter().chain(engine_refusal(cluster.snapshot, spec)).collect()
+        backend.into_iter().chain(demand::refusal(cluster.snapshot, spec)).collect()
     }
 
     fn check_at_rest(&self, cluster: &Cluster, spec: &NetworkConfigSpec, applied: &Network) -> Vec<Finding> {
-        let loose = widened(cluster.snapshot, spec, Reason::note);
         unused_pod_cidrs(cluster, applied)
             .into_iter()
-            .chain(engine_refusal(cluster.snapshot, spec))
-            .chain(loose)
+            .chain(demand::refusal(cluster.snapshot, spec))
+            .chain(demand::not_enforced(cluster.snapshot, spec))
             .collect()
     }
 
@@ -72,41 +65,14 @@ impl Preflight for BuiltinAddon {
 
     fn check_target(&self, cluster: &Cluster, spec: &NetworkConfigSpec, proposal: &Proposal) -> Vec<Finding> {
         let lacks_engine = cluster.snapshot.state().is_none_or(|state| state.template.engine.is_none());
-        let is_held = spec.rollout.paused && spec.addon.policy_engine().is_some() && lacks_engine;
+        let is_held = spec.rollout.paused && lacks_engine && self.will_enforce(cluster.snapshot, spec) == Some(true);
         let message =
             "the policy engine has to reach the nodes before any of them moves: set spec.rollout.paused to false";
         let held =
             (is_held && proposal.change.strategy.has_sides()).then(|| Reason::RolloutPaused.error(CONFIG, message));
-        let weigh = if proposal.change.strategy.has_sides() { Reason::risk } else { Reason::note };
-        let own = engine_refusal(cluster.snapshot, spec).into_iter().chain(held);
-        controller_manager(cluster).into_iter().chain(own).chain(widened(cluster.snapshot, spec, weigh)).collect()
+        let own = demand::refusal(cluster.snapshot, spec).into_iter().chain(held);
+        controller_manager(cluster).into_iter().chain(own).collect()
     }
-}
-
-/// Why the policy engine that a spec asks for could not run.
-fn engine_refusal(snapshot: &Snapshot, spec: &NetworkConfigSpec) -> Option<Finding> {
-    spec.addon.policy_engine()?;
-    let (families, template) = (Network::from_spec(spec).ok()?.families(), Template::new(spec, &Install::default()));
-    let lacking = |(name, node): KeyedNode| {
-        let family = families.iter().find(|it| node.addresses.iter().all(|own| Family::of(*own) != **it))?;
-        let message = format!(
-            "the policy engine does not start on a Node without an {family} address: give kubelet one with --node-ip, or set \
-             spec.addon.builtin.networkPolicy to false"
-        );
-        (!node.addresses.is_empty() && selects(&template, node))
-            .then(|| Reason::NoAddress.error(ObjectRef::node(name), message))
-    };
-    rival(snapshot).or_else(|| snapshot.nodes.iter().find_map(lacking))
-}
-
-/// Refuses a second kube-router, since each would delete the other's chains. k3s has one built in.
-fn rival(snapshot: &Snapshot) -> Option<Finding> {
-    let sets = snapshot.host_sets().filter(|(_, set)| !set.managed && set.runs.contains(&"kube-router"));
-    let built_in = embedded(snapshot).into_iter().filter(|it| it.enforces.is_some()).map(|it| it.object);
-    let object = sets.map(|(key, _)| ObjectRef::new("DaemonSet", key)).chain(built_in).next()?;
-    let message = "it runs kube-router already, and two would undo each other's rules: turn that one off, or set \
-                   spec.addon.builtin.networkPolicy to false";
-    Some(Reason::RivalEngine.error(object, message))
 }
 
 /// Refuses another backend than `applied` while other work is in hand. It can change once `then` holds.

@@ -1,11 +1,11 @@
 //! podnet's own network, which the agent carries.
 
+mod demand;
 mod engine;
 mod findings;
 #[cfg(target_os = "linux")]
 mod host;
 mod uplinks;
-mod widened;
 
 use podnet_crds::{AddonType, NetworkConfigSpec};
 
@@ -33,10 +33,10 @@ fn is_arriving(state: &State) -> bool {
 }
 
 impl Setup for BuiltinAddon {
-    /// A spec that is set back in the middle of a move no longer asks for the engine that nodes on this side still need.
+    /// An engine that runs stays, since the spec may not say that it is wanted.
     fn take_over(&self, snapshot: &Snapshot, state: &mut State) {
         if state.template.engine.is_none()
-            && is_arriving(state)
+            && (is_arriving(state) || state.applied.addon == AddonType::Builtin)
             && let Some(set) = snapshot.daemon_set(names::POLICY)
             && let Some(pod) = &set.pod
         {
@@ -44,7 +44,14 @@ impl Setup for BuiltinAddon {
         }
     }
 
-    fn configure(&self, spec: &NetworkConfigSpec, last: &State, settings: &mut Settings, template: &mut Template) {
+    fn configure(
+        &self,
+        snapshot: &Snapshot,
+        spec: &NetworkConfigSpec,
+        last: &State,
+        settings: &mut Settings,
+        template: &mut Template,
+    ) {
         // A spec that is set back in the middle of a move says nothing about the side that nodes are still on.
         let is_midway = is_arriving(last);
         if last.applied.addon == AddonType::Builtin || is_midway {
@@ -57,11 +64,12 @@ impl Setup for BuiltinAddon {
         let has_sides = is_midway && last.applied.addon != AddonType::Builtin;
         let may_ask = has_sides || last.applied.addon == AddonType::Builtin;
         let is_kept = has_sides || is_midway && spec.addon.kind != AddonType::Builtin;
-        template.engine = match spec.addon.policy_engine() {
-            Some(asked) if may_ask => Some(asked.into()),
-            _ if is_kept => last.template.engine.clone(),
-            _ => None,
-        };
+        if may_ask && demand::is_wanted(snapshot, spec, Some(last)) {
+            template.engine = Some(spec.addon.policy_image().into());
+        } else if is_kept {
+            template.engine.clone_from(&last.template.engine);
+        }
+        settings.expects_policy = demand::expects_policy(snapshot, spec, last);
         if let Some(in_force) = last.datapath() {
             // Agents take the MTU from the peer table. Their flag catches up when they restart for another reason.
             (settings.mtu, template.mtu) = (last.settings.mtu, last.template.mtu);

@@ -21,7 +21,7 @@ impl Preflight for Calico {
         true
     }
 
-    fn will_enforce(&self, _: &NetworkConfigSpec) -> Option<bool> {
+    fn will_enforce(&self, _: &Snapshot, _: &NetworkConfigSpec) -> Option<bool> {
         Some(true)
     }
 

@@ -64,7 +64,7 @@ impl Setup for ExternalAddon {
         settings.unmanaged.as_deref().map(named).or_else(confined).or_else(|| Some(named("")))
     }
 
-    fn configure(&self, _: &NetworkConfigSpec, last: &State, settings: &mut Settings, _: &mut Template) {
+    fn configure(&self, _: &Snapshot, _: &NetworkConfigSpec, last: &State, settings: &mut Settings, _: &mut Template) {
         // A spec that is set back in the middle of a move says nothing about the side that nodes are still on.
         if settings.unmanaged.is_none() && last.running().is_some() {
             settings.unmanaged.clone_from(&last.settings.unmanaged);
@@ -73,7 +73,7 @@ impl Setup for ExternalAddon {
 }
 
 impl Preflight for ExternalAddon {
-    fn will_enforce(&self, _: &NetworkConfigSpec) -> Option<bool> {
+    fn will_enforce(&self, _: &Snapshot, _: &NetworkConfigSpec) -> Option<bool> {
         None
     }
 

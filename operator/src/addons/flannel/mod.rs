@@ -97,7 +97,14 @@ impl Setup for FlannelAddon {
         (state.template.flannel, state.adopted_flannel, state.adopted_flannel_uid) = (None, None, None);
     }
 
-    fn configure(&self, spec: &NetworkConfigSpec, last: &State, settings: &mut Settings, template: &mut Template) {
+    fn configure(
+        &self,
+        _: &Snapshot,
+        spec: &NetworkConfigSpec,
+        last: &State,
+        settings: &mut Settings,
+        template: &mut Template,
+    ) {
         let named = spec.addon.kind == AddonType::Flannel;
         template.flannel = next_settings(AddonType::Flannel, spec, last, &last.template.flannel, wanted);
         // A spec that is set back in the middle of a move says nothing about the side that nodes are still on.

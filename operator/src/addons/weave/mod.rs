@@ -77,7 +77,14 @@ impl Setup for WeaveAddon {
         (state.template.weave, state.adopted) = (None, None);
     }
 
-    fn configure(&self, spec: &NetworkConfigSpec, last: &State, _: &mut Settings, template: &mut Template) {
+    fn configure(
+        &self,
+        _: &Snapshot,
+        spec: &NetworkConfigSpec,
+        last: &State,
+        _: &mut Settings,
+        template: &mut Template,
+    ) {
         template.weave = next_settings(AddonType::Weave, spec, last, &last.template.weave, wanted);
     }
 

@@ -113,7 +113,7 @@ pub fn outcome<'a>(
             !is_itself(it) && ![Reason::UnsupportedAddonChange, Reason::NetworkPolicyEnforcement].contains(&it.code)
         });
         findings.extend(if is_spec {
-            enforcement(cluster, change, running, preflight.will_enforce(&spec))
+            enforcement(cluster, change, running, preflight.will_enforce(snapshot, &spec))
         } else {
             Vec::new()
         });

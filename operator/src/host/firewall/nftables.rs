@@ -204,20 +204,26 @@ fn add_set(table: &str, id: u32, family: Family, set: &AddressSet) -> Vec<BatchS
     steps
 }
 
-/// The steps that give an `inet` table exactly these chains. With none, there is no table.
-fn replace(table: &str, chains: &[Chain]) -> Vec<BatchStep> {
+/// The sets that some chains look in, by name.
+fn sets(chains: &[Chain]) -> BTreeMap<&'static str, (Family, &AddressSet)> {
+    let mut sets = BTreeMap::new();
+    for rule in chains.iter().flat_map(|chain| &chain.rules) {
+        sets.extend(rule.tests.iter().filter_map(Test::set).map(|set| (set.name, (rule.family, set))));
+    }
+    sets
+}
+
+fn place(table: &str, chain: &Chain) -> Place {
+    Place { family: Proto::Inet, table: table.into(), chain: chain.name.into() }
+}
+
+/// The steps that give an `inet` table these chains, all empty. With none, there is no table.
+fn recreate(table: &str, chains: &[Chain]) -> Vec<BatchStep> {
     let step = |message, flags| BatchStep(Proto::Inet, message, flags);
     let named = || TableMessage { attributes: vec![TableAttribute::Name(table.into())] };
     // Adding the table first makes deleting it succeed whether or not it was there.
     let mut steps = vec![step(Message::NewTable(named()), NLM_F_CREATE), step(Message::DeleteTable(named()), 0)];
     steps.extend(chains.first().map(|_| step(Message::NewTable(named()), NLM_F_CREATE)));
-    let mut sets = BTreeMap::new();
-    for rule in chains.iter().flat_map(|chain| &chain.rules) {
-        sets.extend(rule.tests.iter().filter_map(Test::set).map(|set| (set.name, (rule.family, set))));
-    }
-    for (id, (family, set)) in (1..).zip(sets.into_values()) {
-        steps.extend(add_set(table, id, family, set));
-    }
     for chain in chains {
         let attributes = vec![
             ChainAttribute::Table(table.into()),
@@ -226,10 +232,35 @@ fn replace(table: &str, chains: &[Chain]) -> Vec<BatchStep> {
             ChainAttribute::Type(chain.kind.into()),
         ];
         steps.push(step(Message::NewChain(ChainMessage { attributes }), NLM_F_CREATE));
-        let place = Place { family: Proto::Inet, table: table.into(), chain: chain.name.into() };
-        steps.extend(chain.rules.iter().map(|rule| place.add(rule, None, None)));
     }
     steps
+}
+
+/// The steps that take the rules and the sets out of a table that has these chains.
+fn empty(table: &str, chains: &[Chain]) -> Vec<BatchStep> {
+    let mut steps = Vec::from_iter(chains.iter().map(|chain| place(table, chain).flush()));
+    for name in sets(chains).into_keys() {
+        let attributes = vec![SetAttribute::Table(table.into()), SetAttribute::Name(name.into())];
+        steps.push(BatchStep(Proto::Inet, Message::DeleteSet(SetMessage { attributes }), 0));
+    }
+    steps
+}
+
+/// The steps that give empty chains their rules.
+fn fill(table: &str, chains: &[Chain]) -> Vec<BatchStep> {
+    let mut steps = Vec::new();
+    for (id, (family, set)) in (1..).zip(sets(chains).into_values()) {
+        steps.extend(add_set(table, id, family, set));
+    }
+    for chain in chains {
+        steps.extend(chain.rules.iter().map(|rule| place(table, chain).add(rule, None, None)));
+    }
+    steps
+}
+
+fn differ_only_in_rules(old: &[Chain], new: &[Chain]) -> bool {
+    let head = |chain: &Chain| (chain.name, chain.kind, chain.hook, chain.priority);
+    old.iter().map(head).eq(new.iter().map(head))
 }
 
 /// Keeps podnet's own tables as wanted.
@@ -243,12 +274,19 @@ impl Tables {
     /// Gives a table these chains, in one transaction, unless it has them untouched. No chain means no table.
     /// Returns whether something else had changed it.
     pub async fn ensure(&mut self, table: &'static str, chains: Vec<Chain>) -> anyhow::Result<bool> {
-        let known = self.loaded.get(table).filter(|(loaded, _)| *loaded == chains).map(|(_, listing)| listing);
-        if known.is_some() && (chains.is_empty() || known == Some(&list(table).await?)) {
-            return Ok(false);
-        }
-        let was_changed = known.is_some();
-        commit(replace(table, &chains)).with_context(|| {
+        let loaded = self.loaded.get(table);
+        let is_untouched = match loaded {
+            Some((old, listing)) => old.is_empty() || *listing == list(table).await?,
+            None => false,
+        };
+        let was_changed = loaded.is_some() && !is_untouched;
+        let start = match loaded {
+            Some((old, _)) if is_untouched && *old == chains => return Ok(false),
+            // The kernel drops every packet that waits for a policy engine when any chain leaves a hook.
+            Some((old, _)) if is_untouched && differ_only_in_rules(old, &chains) => empty(table, old),
+            _ => recreate(table, &chains),
+        };
+        commit(start.into_iter().chain(fill(table, &chains))).with_context(|| {
             format!("the kernel refuses the nftables table {table}: it needs nftables with NAT and fib")
         })?;
         self.loaded.insert(table, (chains, list(table).await?));

@@ -21,9 +21,14 @@ const TRANSPORT_HEADER: u32 = 2;
 const FULLY_RANDOM: u32 = 0x10;
 const ROUTE_TYPE_LOCAL: u32 = 2;
 const NO_SUCH_ROUTE: u32 = 0;
+const INVALID_CONNECTION: u32 = 1;
 const NEW_CONNECTION: u32 = 8;
+const CONFIRMED: u32 = 1 << 3;
+const LABELS: u32 = 13;
 const SOURCE_TRANSLATED: u32 = 1 << 4;
 const DESTINATION_TRANSLATED: u32 = 1 << 5;
+/// The label 100, in the byte order of kube-network-policies.
+const ALLOWED: [u8; 16] = (1_u128 << 100).to_be_bytes();
 pub const DROP: u32 = 0;
 pub const ACCEPT: u32 = 1;
 
@@ -59,6 +64,7 @@ pub enum Test {
     From(IpNet),
     FromOneOf(AddressSet),
     To(IpNet),
+    ToOneOf(AddressSet),
     /// The source is one of the host's own addresses.
     FromHost,
     ToHost,
@@ -72,6 +78,12 @@ pub enum Test {
     HasNoWayBack,
     /// It is of a connection that has had no answer yet.
     IsNew,
+    /// It is the first of its connection to pass the host.
+    IsFirst,
+    /// It fits no connection, and can begin none.
+    IsInvalid,
+    /// Its connection has the label with which kube-network-policies allows one.
+    IsAllowed,
     /// Its connection's source is translated.
     IsTranslated,
     /// Its connection's destination is.
@@ -87,10 +99,6 @@ pub enum Test {
     Vni(u32),
     /// A TCP segment that opens a connection. After a test of the protocol.
     Opens,
-    /// An ICMP message has this type and code. After a test of the protocol.
-    Icmp(u8, u8),
-    /// The packet that an ICMP error quotes was going to this range. After a test of the type.
-    Quotes(IpNet),
     Not(Box<Test>),
 }
 
@@ -99,6 +107,10 @@ pub enum Test {
 pub enum Effect {
     Accept,
     Drop,
+    /// Hands it to the program that reads this queue. With none, it passes.
+    Queue(u16),
+    /// Gives its connection the label of [`Test::IsAllowed`].
+    Allow,
     /// iptables expects each rule of its chains to have a counter.
     Count,
     ResetConnection,
@@ -215,16 +227,10 @@ fn number(family: Family) -> u8 {
 }
 
 impl Test {
-    /// The tests for the ICMP error that says that a port in `range` is closed.
-    pub fn refusal_of(range: IpNet) -> [Self; 3] {
-        let (protocol, closed) = if range.addr().is_ipv4() { (1, Self::Icmp(3, 3)) } else { (58, Self::Icmp(1, 4)) };
-        [Self::Protocol(protocol), closed, Self::Quotes(range)]
-    }
-
     /// The set that it looks in, if any.
     pub fn set(&self) -> Option<&AddressSet> {
         match self {
-            Self::FromOneOf(set) => Some(set),
+            Self::FromOneOf(set) | Self::ToOneOf(set) => Some(set),
             Self::Not(test) => test.set(),
             _ => None,
         }
@@ -238,21 +244,19 @@ impl Test {
         let padded = |name: &str| name.bytes().chain([0; 16]).take(16).collect();
         let (mut load, wanted): (Vec<Expressions>, Vec<u8>) = match self {
             Self::Not(test) => return test.expressions(family, !holds),
-            Self::FromOneOf(set) => {
+            Self::FromOneOf(set) | Self::ToOneOf(set) => {
                 let (source, inverted) = (Lookup::SourceRegister(Register::Reg1), Lookup::Flags(u32::from(!holds)));
                 return vec![
-                    address(family, true),
+                    address(family, matches!(self, Self::FromOneOf(_))),
                     Expressions::Lookup(vec![Lookup::Set(set.name.into()), source, inverted]),
                 ];
             }
             Self::From(range) => (within(range, address(family, true)), octets(range.network())),
             Self::To(range) => (within(range, address(family, false)), octets(range.network())),
-            Self::Quotes(range) => {
-                let (offset, length) = if family == Family::V4 { (8 + 16, 4) } else { (8 + 24, 16) };
-                (within(range, payload(TRANSPORT_HEADER, offset, length)), octets(range.network()))
-            }
-            Self::Icmp(kind, code) => (vec![payload(TRANSPORT_HEADER, 0, 2)], vec![*kind, *code]),
             Self::IsNew => (vec![connection(0, None)], NEW_CONNECTION.to_ne_bytes().into()),
+            Self::IsInvalid => (vec![connection(0, None)], INVALID_CONNECTION.to_ne_bytes().into()),
+            Self::IsFirst => (vec![connection(2, None), bitwise(CONFIRMED.to_ne_bytes().into(), None)], vec![0; 4]),
+            Self::IsAllowed => (vec![connection(LABELS, None), bitwise(ALLOWED.into(), None)], ALLOWED.into()),
             Self::IsTranslated | Self::IsRedirected => {
                 let bit =
                     if *self == Self::IsTranslated { SOURCE_TRANSLATED } else { DESTINATION_TRANSLATED }.to_ne_bytes();
@@ -291,6 +295,16 @@ impl Effect {
             Self::Accept | Self::Drop => {
                 let code = Verdict::Other(if self == Self::Accept { ACCEPT } else { DROP });
                 vec![immediate(Register::Verdict, DataAttribute::Verdict(vec![VerdictAttribute::Code(code)]))]
+            }
+            Self::Queue(number) => {
+                let (queue, flags, bypass) = (1, 3, 1);
+                let attributes =
+                    [(queue, number), (flags, bypass)].map(|(kind, it)| DefaultNla::new(kind, it.to_be_bytes().into()));
+                vec![Expressions::Other { expression_type: "queue".into(), attributes: attributes.into() }]
+            }
+            Self::Allow => {
+                let (key, source_register) = (2, 4);
+                vec![immediate(Register::Reg1, value(ALLOWED)), other("ct", &[(key, LABELS), (source_register, 1)])]
             }
             Self::Count => vec![other("counter", &[])],
             Self::ResetConnection => vec![other("reject", &[(1, 1)])],

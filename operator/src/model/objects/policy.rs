@@ -29,6 +29,13 @@ pub struct IpBlock {
     pub except: Vec<IpNet>,
 }
 
+impl IpBlock {
+    /// Whether it allows an address.
+    pub fn holds(&self, address: IpAddr) -> bool {
+        self.cidr.contains(&address) && !self.except.iter().any(|except| except.contains(&address))
+    }
+}
+
 /// One rule. An empty list matches everything.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Permit {
@@ -72,10 +79,9 @@ fn ruling(is_allowed: bool) -> Ruling {
 
 impl Party {
     fn admits(&self, namespace: &str, other: PathEnd) -> Ruling {
-        let holds = |range: &IpNet| range.contains(&other.address);
         match (self, other.pod.map(|pod| &pod.template)) {
             (Self::Unreadable, _) => Ruling::Unknown,
-            (Self::Block(block), _) => ruling(holds(&block.cidr) && !block.except.iter().any(holds)),
+            (Self::Block(block), _) => ruling(block.holds(other.address)),
             (_, None) => Ruling::Denied,
             (Self::PodsSomewhere(pods), Some(pod)) => ruling(pods.matches(&pod.labels)).max(Ruling::Unknown),
             (Self::Pods(namespaces, pods), Some(pod)) => {

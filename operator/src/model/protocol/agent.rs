@@ -6,11 +6,16 @@ use podnet_crds::NodeNetworkStatus;
 /// a field that it does not know, and still echoes the checkpoint. Change it with each field that agents must act on.
 pub const AGENT_PROTOCOL: &str = "Protocol3";
 /// What it lists there once it has been told to run the policy engine.
-pub const ENFORCES_POLICY: &str = "Policy";
+pub const ENFORCES_POLICY: &str = "PolicyQueues";
 
 /// Whether the agent that wrote `report` understands all that this release publishes.
 pub fn speaks_protocol(report: &NodeNetworkStatus) -> bool {
     report.capabilities.iter().any(|word| word == AGENT_PROTOCOL)
+}
+
+/// Whether it is of format 1 or 2, and runs their policy engine.
+pub fn runs_kube_router(report: &NodeNetworkStatus) -> bool {
+    report.capabilities.iter().any(|word| word == "Policy")
 }
 
 /// Whether it runs the policy engine.

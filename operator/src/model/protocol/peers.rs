@@ -3,7 +3,7 @@
 //! It is a header and some shards, all ConfigMaps under one label. One watch delivers them in the order written, so
 //! an agent that sees a header has seen every shard written before it. That is what a checkpoint relies on.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::net::IpAddr;
 
 use ipnet::IpNet;
@@ -68,15 +68,12 @@ impl Header {
     }
 }
 
-/// What an agent needs to know to run the policy engine.
+/// What kube-router goes by, on a node that has yet to be upgraded from format 1 or 2. A change would restart it.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct PolicyTerms {
     /// The cluster's first Service range of each family.
     pub service_ranges: Vec<IpNet>,
-    /// The namespaces in which some policy restricts egress, so that a new pod's own calls have to wait for the engine.
-    /// `None` stands for all of them.
-    pub egress: Option<BTreeSet<String>>,
 }
 
 /// One node.

@@ -2,6 +2,7 @@
 
 mod cluster;
 mod components;
+mod isolation;
 mod memory;
 mod pod_index;
 mod primary_subnets;
@@ -14,6 +15,7 @@ mod watch_state;
 
 pub use cluster::*;
 pub use components::*;
+pub use isolation::*;
 pub use memory::*;
 pub use pod_index::*;
 pub use primary_subnets::*;

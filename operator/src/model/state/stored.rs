@@ -68,6 +68,9 @@ pub struct Settings {
     /// The standing checks are turned off.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub skips_checks: bool,
+    /// A NetworkPolicy may start Builtin's engine unasked: the install is new, or has no policy that nothing enforces.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub expects_policy: bool,
     /// The key of the DaemonSet of an External addon.
     #[serde(default, rename = "guest", skip_serializing_if = "Option::is_none")]
     pub unmanaged: Option<String>,
@@ -88,6 +91,7 @@ impl Settings {
             tunnel_sources: ranges(&spec.tunnel_source_cidrs),
             sets_pod_cidrs: spec.addon.node_allocator() == podnet_crds::NodeAllocator::Podnet,
             skips_checks: !spec.checks.continuous,
+            expects_policy: false,
             unmanaged: unmanaged.map(|it| format!("{}/{}", it.daemon_set.namespace, it.daemon_set.name)),
         }
     }

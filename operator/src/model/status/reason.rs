@@ -74,7 +74,7 @@ pub enum Reason {
     TransitPort,
     DormantPolicies,
     RivalEngine,
-    PolicyWidened,
+    PolicyNotEnforced,
     RangeNearlyFull,
     NoSharedLink,
     IPv6Disabled,

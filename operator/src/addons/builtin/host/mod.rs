@@ -3,7 +3,6 @@
 mod audit;
 mod config;
 mod datapath;
-mod gate;
 mod nat;
 mod policy;
 mod retuning;
@@ -55,7 +54,7 @@ impl HostDriver for BuiltinAddon {
         let built = datapath::keep(reconciler, orders, &serving, host).await.map_err(SyncError::Unfinished)?;
         let Built { host, desired, mtu, bad_mtu, trial, report: retuning } = built;
         (report.node.mtu, report.node.retuning) = (Some(mtu), retuning.map(Box::new));
-        let unenforced = policy::keep(reconciler, orders, &host, report.pods).await?;
+        let unenforced = policy::keep(reconciler, &own.subnets, &host, report.pods).await?;
         *report.access =
             Some(Access { attachment: PodAttachment::Routed(serving.clone()), mtu, ipv6_mtu: None, trial });
 

@@ -94,7 +94,7 @@ fn classify(rule: &RuleMessage) -> ForeignRule {
 }
 
 /// The values that some rules compare a packet's source or destination with.
-pub fn compared_addresses(rules: &[RuleMessage]) -> Vec<Vec<u8>> {
+fn compared_addresses(rules: &[RuleMessage]) -> Vec<Vec<u8>> {
     let compared = |it: &Cmp| if let Cmp::Data(DataAttribute::Value(bytes)) = it { Some(bytes.clone()) } else { None };
     let (mut values, mut is_address) = (Vec::new(), false);
     for expression in rules.iter().flat_map(expressions) {

@@ -1,0 +1,86 @@
+//! Runs one policy engine inside its container, for as long as the agent orders.
+
+use std::fs::File;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, bail};
+use async_trait::async_trait;
+use ipnet::IpNet;
+
+use super::Stage;
+use super::queues::{QUEUES, Reader, readers};
+use crate::addons::builtin::BuiltinAddon;
+use crate::host::{OrderFile, POLL, Supervisor, mark_started};
+use crate::manifests::Mode;
+
+/// How long packets may wait with no verdict given. The standby gets none for as long as this engine holds its queue.
+const STUCK: Duration = Duration::from_secs(3);
+
+/// Takes a queue that no other supervisor has. It is this one's until the file is closed.
+fn claim_queue(file: &OrderFile) -> anyhow::Result<Option<(u16, File)>> {
+    for queue in QUEUES {
+        let path = file.0.join(format!("queue-{}", queue.number));
+        let lock = File::create(&path).with_context(|| format!("cannot create {}", path.display()))?;
+        if lock.try_lock().is_ok() {
+            return Ok(Some((queue.number, lock)));
+        }
+    }
+    Ok(None)
+}
+
+/// Tells an engine that has hung from one that is idle.
+struct Progress {
+    answered: u32,
+    since: Instant,
+}
+
+impl Progress {
+    fn is_stuck(&mut self, reader: Reader) -> bool {
+        if reader.waiting == 0 || reader.answered != self.answered {
+            (self.answered, self.since) = (reader.answered, Instant::now());
+        }
+        self.since.elapsed() > STUCK
+    }
+}
+
+#[async_trait(?Send)]
+impl Supervisor for BuiltinAddon {
+    /// An engine that ends after it has worked is started again at once, without kubelet's back-off.
+    async fn run(&self, _: Mode, _: &str, file: &OrderFile, args: &[String]) -> anyhow::Result<()> {
+        let Some((queue, _lock)) = claim_queue(file)? else { return Ok(()) };
+        let mut command = tokio::process::Command::new("/bin/netpol");
+        command.args(args).arg(format!("--nfqueue-id={queue}")).kill_on_drop(true);
+        let fix = "set spec.addon.builtin.policyImage to an image of kube-network-policies, or remove it";
+        let mut engine = command.spawn().with_context(|| format!("cannot start /bin/netpol: {fix}"))?;
+
+        let (mut has_worked, mut progress) = (false, Progress { answered: 0, since: Instant::now() });
+        while let Some(stage) = Stage::read(file) {
+            if let Some(status) = engine.try_wait()? {
+                if !has_worked {
+                    bail!("kube-network-policies has ended with {status}");
+                }
+                tracing::warn!("kube-network-policies has ended with {status}, and is started again");
+                return Ok(());
+            }
+            if let Some(reader) = readers().into_iter().find(|reader| reader.queue == queue) {
+                // Once this pod has started, its DaemonSet deletes the one that it replaces.
+                if matches!(stage, Stage::Starting | Stage::InForce) {
+                    mark_started()?;
+                }
+                if !std::mem::replace(&mut has_worked, true) {
+                    progress.since = Instant::now();
+                }
+                if progress.is_stuck(reader) {
+                    tracing::warn!("kube-network-policies gives no verdicts, and is started again");
+                    break;
+                }
+            }
+            tokio::time::sleep(POLL).await;
+        }
+        Ok(engine.kill().await?)
+    }
+
+    async fn clean(&self, _: &[IpNet]) -> anyhow::Result<()> {
+        bail!("the agent removes the policy engine's rules")
+    }
+}
