@@ -46,6 +46,25 @@ fn wait_engines(cluster: &Cluster) {
     ready(cluster);
 }
 
+/// On node 1. All that an engine hears from the API server goes through its supervisor.
+fn signal_supervisors(cluster: &Cluster, signal: &str) {
+    cluster.on_node(1, &format!("pkill -{signal} -f '[s]upervise builtin Follow'"));
+}
+
+/// A pod on node 1 that serves from a native sidecar, whose port has the name `side`.
+fn start_sidecar_pod(cluster: &Cluster) -> Pod {
+    let server = |name: &str, port: u16| {
+        let (args, ports) = (json!(["serve", port.to_string()]), json!([{"name": name, "containerPort": port}]));
+        json!({"name": name, "image": TRAFFIC_IMAGE, "imagePullPolicy": "Never", "args": args, "ports": ports})
+    };
+    let sidecar = with(server("side", TRAFFIC_PORT), json!({"restartPolicy": "Always"}));
+    let pod =
+        json!({"nodeName": "node1", "initContainers": [sidecar], "containers": [server("main", TRAFFIC_PORT + 1)]});
+    let metadata = json!({"name": "meshed", "labels": {"app": "meshed"}});
+    cluster.apply(&json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": pod}).to_string());
+    cluster.wait_pods("default", "app=meshed", 1).remove(0)
+}
+
 #[test]
 #[ignore = "needs the real kube-network-policies image: set PODNET_ADDONS and run `make test`"]
 fn the_first_policy_starts_the_engine_which_guards_a_pod_from_its_first_packet() {
@@ -71,6 +90,14 @@ fn the_first_policy_starts_the_engine_which_guards_a_pod_from_its_first_packet()
     // Kubernetes lets a pod's own node reach it, as any user.
     cluster.on_node(1, &format!("setpriv --reuid 65534 socat -u /dev/null TCP:{held},connect-timeout=5"));
 
+    cluster.apply(&policy("named", json!({"podSelector": app("meshed"), "ingress": [{"ports": [{"port": "side"}]}]})));
+    let meshed = start_sidecar_pod(&cluster);
+    wait_until("the sidecar's named port to open", secs(30), || reaches(&far, &meshed) == [true; 2]);
+    assert!(cluster.call_from_pod("far", (meshed.ips[0], TRAFFIC_PORT + 1), 0).is_err());
+    // The supervisors' ports serve no other process of the host.
+    let ask = r#"ss -Htlnp | awk '/"ld.so"/ { print $4 }' | xargs -I @ curl -s -o /dev/null -w '%{http_code} ' @/api/v1/pods"#;
+    assert_eq!(cluster.on_node(1, ask).trim(), "403 403");
+
     let egress = |to: Value| {
         let selector = json!({"matchExpressions": [{"key": "app", "operator": "In", "values": ["far", "hasty"]}]});
         cluster
@@ -82,15 +109,12 @@ fn the_first_policy_starts_the_engine_which_guards_a_pod_from_its_first_packet()
 
     // It calls from the moment that it starts, while the engines of its node hear nothing from the API server.
     let targets = Vec::from_iter(near.ips.iter().map(|ip| SocketAddr::new(*ip, TRAFFIC_PORT).to_string()));
-    let ports = cluster
-        .on_node(1, r#"ss -Htnp dport = :443 or dport = :6443 | awk '/"netpol"/ { sub(/.*:/, "", $4); print $4 }'"#);
-    assert_eq!(ports.lines().count(), 2, "{ports}");
-    cluster.filter(1, "input", &format!("tcp dport {{ {} }} drop", ports.replace('\n', ", ")));
+    signal_supervisors(&cluster, "STOP");
     let until = (std::time::UNIX_EPOCH.elapsed().unwrap().as_secs() + 3600).to_string();
     run_once(&cluster, "hasty", 1, &["load", "/dev/stdout", &until, &targets.join(",")]);
     let tally = || Tally::whole(&cluster.try_kubectl(&["logs", "hasty"]).unwrap_or_default());
     wait_until("its first calls", secs(30), || tally().calls > 100);
-    cluster.mend(1);
+    signal_supervisors(&cluster, "CONT");
     let hasty = cluster.wait_pods("default", "app=hasty", 1).remove(0);
     let is_open =
         |ip: &IpAddr| cluster.on_node(1, "nft list table inet podnet-policy").matches(&format!(" {ip}")).count() > 1;
@@ -109,10 +133,11 @@ fn the_first_policy_starts_the_engine_which_guards_a_pod_from_its_first_packet()
     wait_until("both blocks to allow", secs(30), || calls(&far, nat64) && calls(&far, LAN_IPV4));
 
     // With no engine left, a pod that no policy selects still works.
-    cluster.on_node(1, "pkill -STOP -f '[s]upervise builtin Follow'; pkill -KILL -x netpol");
+    signal_supervisors(&cluster, "STOP");
+    cluster.on_node(1, "pkill -KILL -x netpol");
     assert_mentions(&wait_reason(&cluster, "Degraded", "True", "AddonDown"), &["Node/node1", "policy engine"]);
     assert_eq!((reaches(&near, &closed), reaches(&near, &far)), (vec![false; 2], vec![true; 2]));
-    cluster.on_node(1, "pkill -CONT -f '[s]upervise builtin Follow'");
+    signal_supervisors(&cluster, "CONT");
     wait_engines(&cluster);
 
     cluster.patch_spec(&enforcing(false));
@@ -225,8 +250,7 @@ fn weave_on_its_fast_datapath_moves_to_builtin_with_policy_kept_and_no_risk() {
     assert_policy_held(&cluster);
 }
 
-/// Cyclonus' default cases, without those that need SCTP. Each probe is a `kubectl exec`, so only the cases about ports
-/// and protocols probe more than one port.
+/// Cyclonus' default cases, without those that need SCTP.
 #[test]
 #[ignore = "needs the real kube-network-policies image and Cyclonus: set PODNET_ADDONS and run `make test`"]
 fn cyclonus_finds_no_fault() {
@@ -234,30 +258,17 @@ fn cyclonus_finds_no_fault() {
     cluster.load_archive(&given("agnhost.tar"));
     cluster.install(&with(spec(&[OLD]), enforcing(true)), &[]);
     ready(&cluster);
-    let (skipped, ports) = (
-        "--exclude=sctp,multi-peer,upstream-e2e,example,end-port,namespaces-by-default-label",
-        "named-port,numbered-port,udp,multi-port/protocol",
-    );
-    let runs = [
-        [skipped, &format!("--include={ports}"), "--server-protocol=TCP,UDP"].map(String::from),
-        [&format!("{skipped},{ports}"), "--server-port=80", "--server-protocol=TCP"].map(String::from),
-    ];
-    let mut failed = Vec::new();
-    for choice in runs {
-        let results = cluster.write_file("results.xml", "");
-        let pace = "--perturbation-wait-seconds=2 --job-timeout-seconds=1 --pod-creation-timeout-seconds=600";
-        let mut command = cluster.command(&given("cyclonus"), &["generate", "--junit-results-file", &results]);
-        command.args(["--destination-type=pod-ip", "--ignore-loopback", "--cleanup-namespaces"]).args(pace.split(' '));
-        let output = Background::start(command.args(choice)).finish(secs(6 * 3600)).into_result().unwrap();
-        // It exits with 0 whatever it finds.
-        let results = std::fs::read_to_string(results).unwrap();
-        let cases = Vec::from_iter(results.split("<testcase ").skip(1));
-        let lost = Vec::from_iter(cases.iter().filter(|case| case.contains("<failure")).map(|it| it.to_string()));
-        println!("{} of {} cases pass", cases.len() - lost.len(), cases.len());
-        assert!(!cases.is_empty(), "{output}");
-        lost.first().inspect(|_| println!("{output}"));
-        failed.extend(lost);
-        cluster.kubectl(&["delete", "namespace", "x", "y", "z", "--ignore-not-found"]);
-    }
-    assert_eq!(failed, [""; 0]);
+    let results = cluster.write_file("results.xml", "");
+    let mut command = cluster.command(&given("cyclonus"), &["generate", "--junit-results-file", &results]);
+    command.arg("--exclude=sctp,multi-peer,upstream-e2e,example,end-port,namespaces-by-default-label");
+    command.args(["--server-protocol=TCP,UDP", "--destination-type=pod-ip", "--ignore-loopback"]);
+    command.args(["--perturbation-wait-seconds=1", "--pod-creation-timeout-seconds=600"]);
+    Background::start_visible(&mut command).finish(secs(3600)).into_result().unwrap();
+
+    // It exits with 0 whatever it finds.
+    let results = std::fs::read_to_string(results).unwrap();
+    let cases = Vec::from_iter(results.split("<testcase ").skip(1));
+    let failed = Vec::from_iter(cases.iter().filter(|case| case.contains("<failure")));
+    println!("{} of {} cases pass", cases.len() - failed.len(), cases.len());
+    assert!(cases.len() >= 102 && failed.is_empty(), "{failed:#?}");
 }

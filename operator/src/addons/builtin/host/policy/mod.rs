@@ -4,6 +4,8 @@ mod gate;
 mod pods;
 mod questions;
 mod queues;
+mod relay;
+mod sidecars;
 mod supervisor;
 
 use std::collections::{BTreeMap, BTreeSet};

@@ -7,8 +7,8 @@ use anyhow::{Context, bail};
 use async_trait::async_trait;
 use ipnet::IpNet;
 
-use super::Stage;
 use super::queues::{QUEUES, Reader, readers};
+use super::{Stage, relay};
 use crate::addons::builtin::BuiltinAddon;
 use crate::host::{OrderFile, POLL, Supervisor, mark_started};
 use crate::manifests::Mode;
@@ -48,8 +48,12 @@ impl Supervisor for BuiltinAddon {
     /// An engine that ends after it has worked is started again at once, without kubelet's back-off.
     async fn run(&self, _: Mode, _: &str, file: &OrderFile, args: &[String]) -> anyhow::Result<()> {
         let Some((queue, _lock)) = claim_queue(file)? else { return Ok(()) };
+        let _relay = relay::start().await?;
         let mut command = tokio::process::Command::new("/bin/netpol");
-        command.args(args).arg(format!("--nfqueue-id={queue}")).kill_on_drop(true);
+        command
+            .args(args)
+            .args(["--kubeconfig", relay::KUBECONFIG, &format!("--nfqueue-id={queue}")])
+            .kill_on_drop(true);
         let fix = "set spec.addon.builtin.policyImage to an image of kube-network-policies, or remove it";
         let mut engine = command.spawn().with_context(|| format!("cannot start /bin/netpol: {fix}"))?;
 
