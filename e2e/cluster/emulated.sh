@@ -86,7 +86,7 @@ boot_emulated() {
   power_on "$1" nsenter --target "$(host_pid lan)" --net unshare --pid --fork --kill-child \
     qemu-system-x86_64 -accel tcg -m 2G -nodefaults -display none -no-reboot -serial stdio \
     -kernel "$kernel_dir/vmlinuz" -initrd "$kernel_dir/initrd" \
-    -append "console=ttyS0 quiet panic=-1 mitigations=off init_on_alloc=0 apparmor=0 state=$state node=node$1" \
+    -append "console=ttyS0 quiet panic=-1 mitigations=off init_on_alloc=0 norandmaps tsc=reliable apparmor=0 state=$state node=node$1" \
     -virtfs local,mount_tag=machine,path=/,readonly=on,security_model=none,multidevs=remap \
     -virtfs "local,mount_tag=state,path=$state,security_model=none" \
     -drive "file=$dir/disk.img,format=raw,if=virtio,cache=unsafe" -device virtio-rng-pci \

@@ -19,6 +19,7 @@ use crate::{Options, interrupt, thrift, turns, wait};
 pub struct Cluster {
     name: String,
     state: PathBuf,
+    is_emulated: bool,
     loaded: Mutex<BTreeSet<String>>,
     pub(crate) connection: Connection,
 }
@@ -42,8 +43,9 @@ impl Cluster {
         let is_test = turns::current_test().is_some();
         turns::take_turn(options.nodes.max(options.busy_as));
         let state = if is_test { thrift::directory().join(&name) } else { thrift::usual_directory().join(&name) };
-        let cluster = Self { state, name, loaded: Mutex::default(), connection: Connection::default() };
-        if options.is_emulated {
+        let is_emulated = options.is_emulated;
+        let cluster = Self { state, name, is_emulated, loaded: Mutex::default(), connection: Connection::default() };
+        if is_emulated {
             wait::lengthen_waits(4);
             must(
                 must(run(cluster.script_command(&["tools"]).env("PODNET_KERNEL", "debian"), "", TIMEOUT)).into_result(),
@@ -63,6 +65,11 @@ impl Cluster {
     /// [`Self::state_dir`].
     pub fn name(&self) -> &str {
         &self.name
+    }
+
+    /// Whether its nodes are [emulated](Options::emulated), and so many times slower.
+    pub fn is_emulated(&self) -> bool {
+        self.is_emulated
     }
 
     /// The directory that is deleted with the cluster. `nodeN/disk` holds a node's `/var` and `/opt`.

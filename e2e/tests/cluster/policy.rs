@@ -12,13 +12,16 @@ pub fn enforcing(is_on: bool) -> Value {
 
 /// A pod on each node that runs a shell command with the traffic program. Without a request, a busy node would starve it.
 fn daemon_set(cluster: &Cluster, name: &str, command: &str, probe: Value) {
+    // At the usual pace, the calls alone would fill an emulated node.
+    let (interval, grace) = if cluster.is_emulated() { ("200", 30) } else { ("50", 4) };
     let container = json!({
+        "env": [{"name": "TRAFFIC_INTERVAL_MS", "value": interval}],
         "name": name, "image": TRAFFIC_IMAGE, "imagePullPolicy": "Never", "command": ["sh", "-c", command],
         "readinessProbe": probe, "volumeMounts": [{"name": "log", "mountPath": "/log"}],
         "resources": {"requests": {"cpu": "50m"}},
     });
     let pod = json!({
-        "terminationGracePeriodSeconds": 4, "tolerations": [{"operator": "Exists"}], "containers": [container],
+        "terminationGracePeriodSeconds": grace, "tolerations": [{"operator": "Exists"}], "containers": [container],
         "volumes": [{"name": "log", "hostPath": {"path": "/var/log/traffic"}}],
     });
     let spec = json!({"selector": {"matchLabels": {"app": name}}, "template": {"metadata": {"labels": {"app": name}}, "spec": pod}});
@@ -48,7 +51,8 @@ pub fn deploy(cluster: &Cluster) {
 /// On each node, a caller that the policy allows. Every engine learns of a pod's address from the API server, so the
 /// caller gives kubelet the time to report that. The denied caller does not wait.
 pub fn deploy_allowed(cluster: &Cluster) {
-    daemon_set(cluster, "allowed", &format!("sleep 3; {}", load(cluster, "allowed")), Value::Null);
+    let seconds = if cluster.is_emulated() { 12 } else { 3 };
+    daemon_set(cluster, "allowed", &format!("sleep {seconds}; {}", load(cluster, "allowed")), Value::Null);
 }
 
 pub fn assert_never_failed(cluster: &Cluster) {

@@ -40,7 +40,7 @@ fn run_once(cluster: &Cluster, name: &str, node: u32, args: &[&str]) {
 fn wait_engines(cluster: &Cluster) {
     cluster.wait_pods("kube-system", ENGINES, 2);
     for node in 1..=2 {
-        let readers = || cluster.on_node(node, "cat /proc/net/netfilter/nfnetlink_queue").lines().count();
+        let readers = || cluster.on_node(node, "cat /proc/net/netfilter/nfnetlink_queue || true").lines().count();
         wait_until("two engines on each node", secs(60), || readers() == 2);
     }
     ready(cluster);
@@ -163,10 +163,19 @@ fn assert_policy_held(cluster: &Cluster) {
 }
 
 #[test]
-#[ignore = "needs the real kube-network-policies image: set PODNET_ADDONS and run `make test`"]
-fn policy_holds_while_pods_start_and_engines_are_killed_deleted_and_upgraded() {
+#[ignore = "needs the real kube-router and kube-network-policies images: set PODNET_ADDONS and run `make test`"]
+fn policy_holds_in_the_change_from_kube_router_and_while_pods_start_and_engines_are_killed_and_upgraded() {
     let cluster = start(Cluster::builder("engine-faults"));
-    guarded_traffic(&cluster, || cluster.install(&with(spec(&[OLD]), enforcing(true)), &[]));
+    cluster.load_archive(&given("kube-router.tar"));
+    let released = Release::of_format(2);
+    guarded_traffic(&cluster, || cluster.install_release(&released, &with(spec(&[OLD]), enforcing(true)), &[]));
+    let traces = "(iptables-save; ipset list -name) | grep -cE 'KUBE-(ROUTER|POD-FW|NWPLCY|SRC|DST)' || true";
+    assert_ne!(cluster.on_node(1, traces), "0");
+
+    upgrade_release(&cluster);
+    for node in 1..=2 {
+        wait_until("kube-router's rules to go", secs(240), || cluster.on_node(node, traces) == "0");
+    }
 
     for _ in 0..2 {
         wait_engines(&cluster);
@@ -194,45 +203,18 @@ fn policy_holds_while_pods_start_and_engines_are_killed_deleted_and_upgraded() {
 
 #[test]
 #[ignore = "needs the real kube-network-policies image: set PODNET_ADDONS and run `make test`"]
-fn policy_holds_in_a_change_of_range_with_ipvs() {
-    let cluster = start(Cluster::builder("engine-ipvs").proxy_mode(ProxyMode::Ipvs));
+fn policy_holds_with_ipvs_while_the_range_and_the_backend_change_and_a_family_is_added() {
+    let cluster = start(Cluster::builder("engine-ipvs").dual_stack().proxy_mode(ProxyMode::Ipvs));
     guarded_traffic(&cluster, || cluster.install(&with(spec(&[OLD]), enforcing(true)), &[]));
     assert_eq!(cluster.on_node(1, "stat -f -c %T /sys/fs/cgroup; grep -c 1F90 /proc/net/ip_vs"), "cgroup2fs\n3");
-    migrate(&cluster, &spec(&[NEW]));
-    assert_all_in(&cluster.wait_pods("default", "", 6), &[NEW]);
-    assert_policy_held(&cluster);
-}
-
-#[test]
-#[ignore = "needs the real kube-network-policies image: set PODNET_ADDONS and run `make test`"]
-fn policy_holds_while_the_backend_changes_and_a_family_is_added() {
-    let cluster = start(Cluster::builder("engine-changes").dual_stack());
-    guarded_traffic(&cluster, || cluster.install(&with(spec(&[OLD]), enforcing(true)), &[]));
-    for change in [json!({"addon": {"builtin": {"backend": "HostGateway"}}}), spec(&DUAL)] {
+    for change in [spec(&[NEW]), json!({"addon": {"builtin": {"backend": "HostGateway"}}}), spec(&[NEW, V6])] {
         migrate(&cluster, &change);
     }
+    assert_all_in(&cluster.wait_pods("default", "", 6), &[NEW, V6]);
     let guarded = &cluster.pods("default", "app=guarded")[0];
     let calls =
         |app| cluster.call_from_pod(&cluster.pods("default", app)[0].name, (guarded.ips[1], TRAFFIC_PORT), 0).is_ok();
     assert_eq!([calls("app=allowed"), calls("app=denied")], [true, false]);
-    assert_policy_held(&cluster);
-}
-
-#[test]
-#[ignore = "needs the real kube-router and kube-network-policies images: set PODNET_ADDONS and run `make test`"]
-fn policy_holds_in_the_upgrade_from_kube_router() {
-    let cluster = start(Cluster::builder("engine-upgrade"));
-    cluster.load_archive(&given("kube-router.tar"));
-    let released = Release::of_format(2);
-    guarded_traffic(&cluster, || cluster.install_release(&released, &with(spec(&[OLD]), enforcing(true)), &[]));
-    let traces = "(iptables-save; ipset list -name) | grep -cE 'KUBE-(ROUTER|POD-FW|NWPLCY|SRC|DST)' || true";
-    assert_ne!(cluster.on_node(1, traces), "0");
-
-    upgrade_release(&cluster);
-    for node in 1..=2 {
-        wait_until("kube-router's rules to go", secs(240), || cluster.on_node(node, traces) == "0");
-    }
-    wait_engines(&cluster);
     assert_policy_held(&cluster);
 }
 

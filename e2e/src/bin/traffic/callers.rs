@@ -35,6 +35,10 @@ pub fn hold(target: SocketAddr, duration: Duration, size: usize) -> Result<()> {
 /// Calls until `until` or SIGTERM, each call in its own thread, then lets those in flight finish.
 pub fn load(log: &str, until: SystemTime, targets: &[SocketAddr]) -> Result<()> {
     let log = &open_log(log)?;
+    let interval = match std::env::var("TRAFFIC_INTERVAL_MS") {
+        Ok(millis) => Duration::from_millis(millis.parse().context("TRAFFIC_INTERVAL_MS")?),
+        Err(_) => INTERVAL,
+    };
     thread::scope(|scope| {
         let mut next = Instant::now();
         while SystemTime::now() < until && !interrupt::requested() {
@@ -42,7 +46,7 @@ pub fn load(log: &str, until: SystemTime, targets: &[SocketAddr]) -> Result<()> 
                 scope.spawn(move || log_call(log, target, |own| call_by_port(target, own)));
             }
             // After a stall, carry on at the same rate rather than catch up in a burst.
-            next = Instant::now().max(next + INTERVAL);
+            next = Instant::now().max(next + interval);
             thread::sleep(next.saturating_duration_since(Instant::now()));
         }
     });

@@ -18,7 +18,8 @@ const USAGE: &str = "usage:
   traffic hold ADDRESS:PORT SECONDS [BYTES]
                                       keep calling over one connection; fail if it breaks
   traffic load LOG UNTIL TARGET,...   call each target 20 times a second until the Unix time UNTIL;
-                                      one on port 80 or 30080 is asked for a page, and one on 5432 or 6379 to count up
+                                      one on port 80 or 30080 is asked for a page, and one on 5432 or 6379 to count up;
+                                      TRAFFIC_INTERVAL_MS sets another pace
   traffic flow LOG UNTIL TARGET       the same with UDP datagrams, all from one source port";
 
 fn main() -> ExitCode {
