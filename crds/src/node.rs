@@ -59,7 +59,7 @@ pub struct NodeNetworkStatus {
     /// The UID of the agent pod that wrote this.
     #[serde(rename = "agentUID", skip_serializing_if = "String::is_empty")]
     pub agent_uid: String,
-    /// The agent's protocol, and `Policy` if it runs the policy engine. A migration waits until every agent is current.
+    /// The agent's protocol, and `PolicyQueues` if it runs the policy engine. A migration waits until every agent is current.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 64))]
     pub capabilities: Vec<String>,

@@ -115,7 +115,10 @@ fn reasons() {
         let made = BTreeSet::from_iter(names.chain(source.split('"')));
         let is_made = |word: &&str| made.contains(word);
         let is_reason = |word: &&str| word.starts_with(char::is_uppercase) && word.chars().all(char::is_alphanumeric);
-        manual.split('`').filter(is_reason).filter(is_made).map(String::from).collect()
+        // One whose cause no longer exists may go, if the changelog says so.
+        let changelog = Release::under_test().read("CHANGELOG.md");
+        let has_a_cause = |word: &&str| !changelog.contains(&format!("`{word}` is gone"));
+        manual.split('`').filter(is_reason).filter(is_made).filter(has_a_cause).map(String::from).collect()
     });
 }
 

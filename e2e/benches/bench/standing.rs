@@ -48,7 +48,8 @@ pub fn soak(report: &mut Report) {
     let cluster = Cluster::start("bench-soak");
     (1..=3).for_each(|node| cluster.make_awkward(node));
     ["default", "kube-system"].iter().for_each(|namespace| cluster.apply(&default_deny(namespace)));
-    cluster.install(&json!({"podNetwork": {"cidrs": ["10.244.0.0/16"]}}), &[]);
+    let addon = json!({"type": "Builtin", "builtin": {"networkPolicy": false}});
+    cluster.install(&json!({"podNetwork": {"cidrs": ["10.244.0.0/16"]}, "addon": addon}), &[]);
     cluster.wait_condition("Ready", "True", secs(180));
     let (states, started) =
         (cluster.record("/apis/podnet.dev/v1alpha1/networkconfigs", |it| it["status"].to_string()), Instant::now());

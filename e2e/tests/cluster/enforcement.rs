@@ -7,6 +7,7 @@ use crate::common::*;
 use crate::policy::{ENGINES, enforcing};
 
 #[test]
+#[ignore = "needs root and the local cluster: run `make test`"]
 fn a_dormant_policy_waits_for_the_user_and_a_first_one_starts_the_engine() {
     let cluster = Cluster::builder("enforcement").nodes(1).start();
     cluster.install_release(&Release::of_format(2), &spec(&[OLD]), &[]);

@@ -4,6 +4,7 @@ use podnet_e2e::*;
 use serde_json::json;
 
 use crate::common::*;
+use crate::policy::enforcing;
 
 #[test]
 #[ignore = "needs root and the local cluster: run `make test`"]
@@ -43,7 +44,7 @@ fn a_new_node_waits_for_packets_and_only_a_true_fault_raises_an_alarm() {
     let cluster = Cluster::builder("path-calm").nodes(2).start();
     (1..=2).for_each(|node| cluster.make_awkward(node));
     cluster.apply(&default_deny("kube-system"));
-    cluster.install(&spec(&[OLD]), &[]);
+    cluster.install(&with(spec(&[OLD]), enforcing(false)), &[]);
     ready(&cluster);
     let wall = format!(
         "table ip wall {{ chain in {{ type filter hook input priority 0; ip saddr {} udp dport 4789 drop; }}; }}",

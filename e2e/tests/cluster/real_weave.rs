@@ -209,7 +209,8 @@ fn weave_to_builtin_leaves_nothing_of_weave() {
     let policy = json!({"podSelector": {"matchLabels": {"app": "none"}}});
     cluster.apply(&json!({"apiVersion": "networking.k8s.io/v1", "kind": "NetworkPolicy", "metadata": {"name": "some"}, "spec": policy}).to_string());
 
-    cluster.patch_spec(&with(spec(&[NEW]), json!({"addon": {"type": "Builtin", "weave": null}})));
+    let builtin = json!({"type": "Builtin", "builtin": {"networkPolicy": false}, "weave": null});
+    cluster.patch_spec(&with(spec(&[NEW]), json!({"addon": builtin})));
     assert_mentions(&waiting(&cluster, "AwaitingApproval"), &["NetworkPolicyEnforcement, UnencryptedTransit"]);
     cluster.approve(&["NetworkPolicyEnforcement", "UnencryptedTransit"]);
     assert_eq!(completed(&cluster)["applied"]["addon"], "Builtin");

@@ -7,7 +7,7 @@ use super::{Fleet, Member, is_agent};
 use crate::manifests::{lacks_supervisor, selects};
 use crate::model::{
     Action, Cluster, DaemonSet, ObjectRef, Obstacle, Presence, Progress, Reason, Snapshot, Standing, State, Template,
-    Workload, runs_policy_engine, speaks_protocol,
+    Workload, is_image_of, runs_policy_engine, speaks_protocol,
 };
 use crate::names;
 
@@ -53,6 +53,9 @@ pub fn step(
     let mut are_all_observed = true;
     let mut are_agents_first = false;
     for workload in &fleet.workloads {
+        if is_still_kube_router(workload, &state.template) {
+            continue;
+        }
         let live = snapshot.daemon_set(workload.name);
         if !workload.surges && live.is_some_and(|set| awaits_supervisor(fleet, set)) {
             are_agents_first = true;
@@ -79,6 +82,11 @@ pub fn step(
         return Reason::RollingOut.working("removing a DaemonSet that no node needs any more");
     }
     assess(cluster, fleet, &pace, is_held, state)
+}
+
+/// Whether a pause or a refused spec has kept the policy engine of format 1 or 2. Its DaemonSet then stays as it is.
+fn is_still_kube_router(workload: &Workload, template: &Template) -> bool {
+    workload.name == names::POLICY && template.engine.as_ref().is_some_and(|image| is_image_of(image, "kube-router"))
 }
 
 /// Whether an addon runs without a supervisor, and no agent has shown yet that the stored image has one.

@@ -7,7 +7,10 @@ use podnet_crds::Network;
 
 use super::{DesiredNetwork, Member, belongs, judge};
 use crate::manifests::{Occupied, keep_supervisor, selects, stay_on};
-use crate::model::{Action, Cluster, KeyedNode, Node, Presence, Reason, State, UnmanagedAddon, Workload};
+use crate::model::{
+    Action, Cluster, KeyedNode, Node, Presence, Reason, State, UnmanagedAddon, Workload, runs_kube_router,
+};
+use crate::names;
 
 /// Stands in for the agent with an addon that podnet does not run.
 pub trait Tracker {
@@ -80,6 +83,10 @@ impl<'a> Fleet<'a> {
                 && !members.iter().any(|it| it.has_current_agent)
             {
                 keep_supervisor(workload, live);
+            }
+            // kube-router needs the wider role that it has, for as long as it enforces on any node.
+            if workload.name == names::POLICY && members.iter().any(|it| it.report.is_some_and(runs_kube_router)) {
+                workload.manifests.retain(|manifest| manifest["kind"] != "ClusterRole");
             }
         }
         Self { members, excluded, workloads, tracker, unmanaged, agent_revision }

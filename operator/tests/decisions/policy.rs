@@ -69,6 +69,27 @@ fn no_agent_begins_to_enforce_before_its_engines_pod_runs() {
 }
 
 #[test]
+fn kube_router_keeps_its_daemon_set_while_the_upgrade_is_held_and_its_role_while_it_runs() {
+    let mut world = World::ready(2);
+    world.enforcing(true).decide();
+    world.state.as_mut().unwrap().template.engine = Some("docker.io/cloudnativelabs/kube-router:v2.11.1".into());
+    assert_eq!(world.spec(json!({"rollout": {"paused": true}})).applies("podnet-policy"), None);
+
+    let applied_kinds = |world: &mut World| {
+        let actions = world.decide().actions;
+        let workload = actions.iter().find_map(|action| match action {
+            Action::ApplyAddon { workload, .. } if workload.name == "podnet-policy" => Some(workload),
+            _ => None,
+        });
+        Vec::from_iter(workload.unwrap().manifests.iter().map(|manifest| manifest["kind"].clone()))
+    };
+    world.spec(json!({"rollout": {"paused": false}}));
+    assert!(applied_kinds(&mut world).contains(&json!("ClusterRole")));
+    let kinds = applied_kinds(world.put("NodeNetwork/n2", json!({"status": {"capabilities": ["Policy"]}})));
+    assert!(kinds.contains(&json!("DaemonSet")) && !kinds.contains(&json!("ClusterRole")), "{kinds:?}");
+}
+
+#[test]
 fn a_spec_that_is_queued_for_another_addon_leaves_the_engine_on() {
     let mut world = World::moving(2);
     world.enforcing(true).decide();

@@ -76,10 +76,12 @@ impl Gate {
         self.subnets.iter().copied().map(Family::of_range).collect()
     }
 
-    /// Lets pass what is never judged: a connection's later packets, the node's own calls, and the standing checks.
+    /// Lets pass what is never judged: a connection's later packets, the node's own calls, the agent's questions to
+    /// the engine, and the standing checks.
     fn spared(&self) -> Vec<Rule> {
         let mut rules = Vec::new();
-        for test in [not(Test::IsFirst), Test::FromHost, Test::ArrivesBy(TAP.device), Test::LeavesBy(TAP.device)] {
+        let checks = [Test::ArrivesBy(TAP.device), Test::LeavesBy(TAP.device)];
+        for test in [not(Test::IsFirst), Test::FromHost, Test::LeavesBy("lo")].into_iter().chain(checks) {
             rules.extend(self.families().into_iter().map(|family| Rule::new(family, [test.clone()], [Effect::Accept])));
         }
         rules

@@ -93,7 +93,12 @@ async fn enforce(
     // Unfinished, since a node that has just booted must start no pod before it has its gate.
     let policies =
         enforcing.policies.as_ref().map_err(|why| SyncError::Unfinished(Reason::PolicyNotEnforced.problem(why)))?;
+    let file = OrderFile::of(&reconciler.disk, AddonType::Builtin);
     if let Err(error) = reconciler.keep_table(questions::TABLE, questions::chains()).await {
+        if Stage::read(&file) == Some(Stage::KubeRouter) {
+            // That goes on enforcing. The earlier agent's gate has this name, and would hold new pods for good.
+            reconciler.keep_table(gate::TABLE, Vec::new()).await?;
+        }
         let message = format!(
             "the policy engine needs the kernel's nft_queue and conntrack labels, and the kernel refuses its rules ({}): \
              install those modules, or set spec.addon.builtin.networkPolicy to false",
@@ -101,7 +106,6 @@ async fn enforce(
         );
         return Ok(Some(Reason::PolicyNotEnforced.problem(message)));
     }
-    let file = OrderFile::of(&reconciler.disk, AddonType::Builtin);
     if Stage::read(&file).is_none() {
         Stage::Starting.write(&file)?;
     }

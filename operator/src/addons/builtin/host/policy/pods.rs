@@ -72,19 +72,18 @@ impl<'a> Attached<'a> {
 impl Gate {
     /// Takes a pod in. `covered` are the addresses that wait for the engine no longer. Until one `is_in_force`, nothing is judged.
     pub fn admit(&mut self, pod: &Attached, covered: &BTreeSet<IpAddr>, is_in_force: bool) {
-        let is_isolated = match pod.standing {
+        let (ingress, egress) = match pod.standing {
             PodStanding::Unknown => return,
-            PodStanding::Free => [false, false],
-            PodStanding::Isolated(_, isolation) => [isolation.ingress.is_some(), isolation.egress.is_some()],
+            PodStanding::Free => (None, None),
+            PodStanding::Isolated(_, isolation) => (isolation.ingress.as_deref(), isolation.egress.as_deref()),
         };
-        for (Direction { open, judged, .. }, is_isolated) in
-            [&mut self.ingress, &mut self.egress].into_iter().zip(is_isolated)
-        {
-            if is_isolated && !covered.contains(&pod.address) {
+        for (Direction { open, judged, .. }, denied) in [(&mut self.ingress, ingress), (&mut self.egress, egress)] {
+            let denies_some = denied.unwrap_or_default().iter().any(|it| Family::of(*it) == Family::of(pod.address));
+            if denies_some && !covered.contains(&pod.address) {
                 continue;
             }
             open.insert(pod.address);
-            if is_isolated && is_in_force {
+            if denied.is_some() && is_in_force {
                 judged.insert(pod.address);
             }
         }
@@ -99,10 +98,12 @@ mod tests {
         [10, 0, 0, last].into()
     }
 
-    /// `a/closed` is isolated for ingress, and `a/plain` not at all.
+    /// `a/closed` is isolated for ingress, and `a/plain` not at all. `a/outgoing` also has a policy that allows all egress.
     fn policies() -> NodePolicies {
         let closed = PodIsolation { addresses: vec![address(2)], ingress: Some(vec![address(99)]), egress: None };
-        let pods = [("a/closed".into(), closed), ("a/plain".into(), PodIsolation::default())];
+        let outgoing = PodIsolation { addresses: vec![address(5)], egress: Some(Vec::new()), ..closed.clone() };
+        let pods =
+            [("a/closed".into(), closed), ("a/outgoing".into(), outgoing), ("a/plain".into(), PodIsolation::default())];
         NodePolicies { pods: pods.into(), namespaces: ["a".into()].into(), ..NodePolicies::default() }
     }
 
@@ -118,6 +119,7 @@ mod tests {
     fn a_pod_waits_for_the_engine_only_in_a_direction_that_is_isolated() {
         assert_eq!(verdict(2, Some("a/closed"), false, true), [false, false, true, false]);
         assert_eq!(verdict(2, Some("a/closed"), true, true), [true, true, true, false]);
+        assert_eq!(verdict(5, Some("a/outgoing"), false, true), [false, false, true, true]);
         assert_eq!(verdict(3, Some("a/plain"), false, true), [true, false, true, false]);
     }
 

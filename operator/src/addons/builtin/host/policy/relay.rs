@@ -1,4 +1,4 @@
-//! Passes an engine's lists and watches on to the API server, so that [`sidecars`] can add to the answers.
+//! Passes an engine's lists and watches on to the API server, so that it sees [`sidecars`] and no finished pod.
 
 use std::io::Read;
 use std::net::Ipv4Addr;
@@ -14,7 +14,7 @@ use hyper::body::{Bytes, Frame, Incoming};
 use hyper::header::{ACCEPT, AUTHORIZATION, CONTENT_LENGTH, CONTENT_TYPE};
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
-use hyper::{Method, Request, Response, StatusCode};
+use hyper::{Method, Request, Response, StatusCode, Uri};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use kube::Client;
 use kube::client::Body;
@@ -88,7 +88,7 @@ impl Relay {
         if request.method() != Method::GET || credentials != Some(self.admitted) {
             return refusal(StatusCode::FORBIDDEN, "only the policy engine may ask here".into());
         }
-        let asked = Request::get(request.uri()).header(ACCEPT, PROTOBUF).body(Body::empty())?;
+        let asked = Request::get(without_finished_pods(request.uri())).header(ACCEPT, PROTOBUF).body(Body::empty())?;
         let (mut head, body) = match self.client.send(asked).await {
             Ok(answer) => answer.into_parts(),
             // After this status a watch goes on where it was. After any other, every engine would list all pods again.
@@ -100,6 +100,15 @@ impl Relay {
         }
         Ok(Response::from_parts(head, whole(sidecars::add_to_object(body.collect_bytes().await?))))
     }
+}
+
+/// A pod that has finished goes on showing its address. The engine could take it for the pod that has the address now.
+fn without_finished_pods(asked: &Uri) -> String {
+    if asked.path() != "/api/v1/pods" {
+        return asked.to_string();
+    }
+    let query = asked.query().unwrap_or_default();
+    format!("/api/v1/pods?fieldSelector=status.phase%21%3DSucceeded,status.phase%21%3DFailed&{query}")
 }
 
 /// Each event of a watch follows its length, in four bytes.
