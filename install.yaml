@@ -1218,7 +1218,7 @@ spec:
                 description: The UID of the agent pod that wrote this.
                 type: string
               capabilities:
-                description: The agent's protocol, and `Policy` if it runs the policy engine. A migration waits until every agent is current.
+                description: The agent's protocol, and `PolicyQueues` if it runs the policy engine. A migration waits until every agent is current.
                 items:
                   type: string
                 maxItems: 64
@@ -2092,8 +2092,7 @@ spec:
       reason: Forbidden
     - expression: >-
         variables.isAddon || variables.containers.all(c,
-        has(c.command) && !c.?lifecycle.?postStart.hasValue() &&
-        (!c.?lifecycle.?preStop.hasValue() || has(c.lifecycle.preStop.sleep)) &&
+        has(c.command) && !has(c.lifecycle) &&
         (c.command + c.?args.orValue([])).map(word, word.replace(' ', '_')).join(' ').matches('^(' + variables.commandLine + ')$') &&
         [c.?livenessProbe, c.?readinessProbe, c.?startupProbe].all(probe, !probe.?exec.hasValue() ||
         variables.name == 'podnet-policy' && probe.value().exec.command == (variables.copy + ' started').split(' ')))

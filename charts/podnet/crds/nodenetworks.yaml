@@ -122,7 +122,7 @@ spec:
                 description: The UID of the agent pod that wrote this.
                 type: string
               capabilities:
-                description: The agent's protocol, and `Policy` if it runs the policy engine. A migration waits until every agent is current.
+                description: The agent's protocol, and `PolicyQueues` if it runs the policy engine. A migration waits until every agent is current.
                 items:
                   type: string
                 maxItems: 64

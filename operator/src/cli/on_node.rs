@@ -60,7 +60,8 @@ pub async fn run(command: NodeCommand, connection: &Connection) -> anyhow::Resul
         }
         NodeCommand::Supervise { addon: Some(name), mode: Some(mode), args } => {
             let addon = addons::all().find(|it| folder(it.kind) == name).and_then(|it| it.driver?.profile().supervisor);
-            until_stopped(LogFormat::Text, supervise(addon.context("podnet runs no such addon")?, mode, &args)).await
+            start_logging(LogFormat::Text);
+            supervise(addon.context("podnet runs no such addon")?, mode, &args, runtime::stop_signal()).await
         }
         NodeCommand::Supervise { .. } => install_supervisor(),
         NodeCommand::Started => has_started(),

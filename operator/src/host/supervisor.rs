@@ -25,6 +25,11 @@ pub trait Supervisor {
     /// Runs the addon on the `terms` of an order. It returns only once `file` has another, or fails.
     async fn run(&self, mode: Mode, terms: &str, file: &OrderFile, args: &[String]) -> anyhow::Result<()>;
 
+    /// Returns once the addon may stop, after its container has been told to. [`Self::run`] goes on meanwhile.
+    async fn hand_over(&self, _: &OrderFile) -> anyhow::Result<()> {
+        Ok(())
+    }
+
     /// Takes its network in `ranges` off the host.
     async fn clean(&self, ranges: &[IpNet]) -> anyhow::Result<()>;
 }
@@ -52,9 +57,25 @@ pub fn has_started() -> anyhow::Result<()> {
     Ok(())
 }
 
-/// Follows the orders for ever, or only cleans the host.
-pub async fn supervise(addon: &dyn Supervisor, mode: Mode, args: &[String]) -> anyhow::Result<()> {
+/// Follows the orders until the container is told to `stop`, or only cleans the host.
+pub async fn supervise(
+    addon: &dyn Supervisor,
+    mode: Mode,
+    args: &[String],
+    stop: impl Future<Output = ()>,
+) -> anyhow::Result<()> {
     let file = &OrderFile(ORDERS_DIR.into());
+    let hand_over = async {
+        stop.await;
+        addon.hand_over(file).await
+    };
+    tokio::select! {
+        result = follow_orders(addon, mode, file, args) => result,
+        result = hand_over => result,
+    }
+}
+
+async fn follow_orders(addon: &dyn Supervisor, mode: Mode, file: &OrderFile, args: &[String]) -> anyhow::Result<()> {
     loop {
         match (mode, file.last()) {
             (Mode::Clean, _) => return addon.clean(&file.present().unwrap_or_default()).await,

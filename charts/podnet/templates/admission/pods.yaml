@@ -48,8 +48,7 @@
       reason: Forbidden
     - expression: >-
         variables.isAddon || variables.containers.all(c,
-        has(c.command) && !c.?lifecycle.?postStart.hasValue() &&
-        (!c.?lifecycle.?preStop.hasValue() || has(c.lifecycle.preStop.sleep)) &&
+        has(c.command) && !has(c.lifecycle) &&
         (c.command + c.?args.orValue([])).map(word, word.replace(' ', '_')).join(' ').matches('^(' + variables.commandLine + ')$') &&
         [c.?livenessProbe, c.?readinessProbe, c.?startupProbe].all(probe, !probe.?exec.hasValue() ||
         variables.name == 'podnet-policy' && probe.value().exec.command == (variables.copy + ' started').split(' ')))

@@ -2,9 +2,7 @@
 
 use ipnet::IpNet;
 use k8s_openapi::api::apps::v1::{DaemonSetUpdateStrategy, RollingUpdateDaemonSet};
-use k8s_openapi::api::core::v1::{
-    Container, ExecAction, Lifecycle, LifecycleHandler, PodSpec, Probe, SecurityContext, SleepAction,
-};
+use k8s_openapi::api::core::v1::{Container, ExecAction, PodSpec, Probe, SecurityContext};
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use podnet_crds::{AddonType, DatapathChange, NetworkConfigSpec};
 use serde_json::{Value, json};
@@ -50,26 +48,26 @@ const ARGS: [&str; 6] = [
     "--metrics-bind-address=127.0.0.1:0",
 ];
 
-/// How long a pod that is deleted goes on judging, while its successor starts.
-const LINGER_SECONDS: i64 = 25;
+/// A pod that is deleted goes on judging until its successor does, and at most for this long.
+const GRACE_SECONDS: i64 = 120;
 
-fn container(name: &str, image: &str) -> Container {
-    // It passes once the engine reads its queue, or at once on a node whose agent has asked for none.
-    let started = Probe {
+/// It passes once the engine reads its queue, or at once on a node whose agent has asked for none.
+fn startup_probe() -> Probe {
+    Probe {
         exec: Some(ExecAction { command: Some(podnet_command(&["started"])) }),
         period_seconds: Some(3),
         timeout_seconds: Some(10),
         failure_threshold: Some(i32::MAX),
         ..Default::default()
-    };
-    let linger = LifecycleHandler { sleep: Some(SleepAction { seconds: LINGER_SECONDS }), ..Default::default() };
+    }
+}
+
+fn container(name: &str, image: &str) -> Container {
     Container {
         name: name.into(),
         image: Some(image.into()),
         args: Some(strings(&ARGS)),
         resources: Some(requests(&[("cpu", "25m"), ("memory", "48Mi")])),
-        startup_probe: Some(started),
-        lifecycle: Some(Lifecycle { pre_stop: Some(linger), ..Default::default() }),
         security_context: Some(SecurityContext {
             allow_privilege_escalation: Some(false),
             ..root_context(&["NET_ADMIN"])
@@ -81,11 +79,14 @@ fn container(name: &str, image: &str) -> Container {
 /// A pod has two engines, so that one answers while the other starts again.
 pub fn workload(template: &Template, image: &str) -> Workload {
     let paths = host_paths(AddonType::Builtin, &[]);
-    let engine = |name| supervised(template, AddonType::Builtin, Mode::Follow, &paths, json!(container(name, image)));
-    let containers = vec![engine("engine-a"), engine("engine-b")];
+    // A probe takes its CPU time from its container. On a busy node that would hold up the first engine's verdicts.
+    let standby = Container { startup_probe: Some(startup_probe()), ..container("engine-b", image) };
+    let engines = [container("engine-a", image), standby];
+    let containers =
+        engines.map(|engine| supervised(template, AddonType::Builtin, Mode::Follow, &paths, json!(engine))).into();
     let pod = PodSpec {
         service_account_name: Some(names::POLICY.into()),
-        termination_grace_period_seconds: Some(LINGER_SECONDS + 5),
+        termination_grace_period_seconds: Some(GRACE_SECONDS),
         image_pull_secrets: Some(pull_secrets(template, &[])),
         volumes: Some(volumes(&paths)),
         ..Default::default()

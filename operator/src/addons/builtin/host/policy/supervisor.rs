@@ -1,6 +1,7 @@
 //! Runs one policy engine inside its container, for as long as the agent orders.
 
 use std::fs::File;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, bail};
@@ -10,11 +11,14 @@ use ipnet::IpNet;
 use super::queues::{QUEUES, Reader, readers};
 use super::{Stage, relay};
 use crate::addons::builtin::BuiltinAddon;
-use crate::host::{OrderFile, POLL, Supervisor, mark_started};
+use crate::host::{OrderFile, POLL, Supervisor, mark_started, remove, update};
 use crate::manifests::Mode;
 
 /// How long packets may wait with no verdict given. The standby gets none for as long as this engine holds its queue.
 const STUCK: Duration = Duration::from_secs(3);
+
+/// The file in this container with the number of its queue.
+const OWN_QUEUE: &str = "/queue";
 
 /// Takes a queue that no other supervisor has. It is this one's until the file is closed.
 fn claim_queue(file: &OrderFile) -> anyhow::Result<Option<(u16, File)>> {
@@ -22,10 +26,17 @@ fn claim_queue(file: &OrderFile) -> anyhow::Result<Option<(u16, File)>> {
         let path = file.0.join(format!("queue-{}", queue.number));
         let lock = File::create(&path).with_context(|| format!("cannot create {}", path.display()))?;
         if lock.try_lock().is_ok() {
+            remove(&leaving_mark(file, queue.number))?;
+            update(Path::new(OWN_QUEUE), &queue.number.to_string())?;
             return Ok(Some((queue.number, lock)));
         }
     }
     Ok(None)
+}
+
+/// The file which tells the node's other supervisors that a queue's container has been told to stop.
+fn leaving_mark(file: &OrderFile, queue: u16) -> PathBuf {
+    file.0.join(format!("queue-{queue}-leaving"))
 }
 
 /// Tells an engine that has hung from one that is idle.
@@ -82,6 +93,20 @@ impl Supervisor for BuiltinAddon {
             tokio::time::sleep(POLL).await;
         }
         Ok(engine.kill().await?)
+    }
+
+    /// Waits until an engine that will stay reads a queue, or the agent wants none.
+    async fn hand_over(&self, file: &OrderFile) -> anyhow::Result<()> {
+        while matches!(Stage::read(file), Some(Stage::Replacing | Stage::InForce)) {
+            let Ok(own) = std::fs::read_to_string(OWN_QUEUE) else { break };
+            // Marking comes first, so that two which stop at once do not each count on the other.
+            update(&leaving_mark(file, own.parse()?), "")?;
+            if readers().iter().any(|reader| !leaving_mark(file, reader.queue).exists()) {
+                break;
+            }
+            tokio::time::sleep(POLL).await;
+        }
+        Ok(())
     }
 
     async fn clean(&self, _: &[IpNet]) -> anyhow::Result<()> {
