@@ -62,12 +62,13 @@ fn startup_probe() -> Probe {
     }
 }
 
-fn container(name: &str, image: &str) -> Container {
+/// On a busy node, `cpu` bounds how many new connections it can judge.
+fn container(name: &str, image: &str, cpu: &str) -> Container {
     Container {
         name: name.into(),
         image: Some(image.into()),
         args: Some(strings(&ARGS)),
-        resources: Some(requests(&[("cpu", "25m"), ("memory", "48Mi")])),
+        resources: Some(requests(&[("cpu", cpu), ("memory", "48Mi")])),
         security_context: Some(SecurityContext {
             allow_privilege_escalation: Some(false),
             ..root_context(&["NET_ADMIN"])
@@ -80,8 +81,8 @@ fn container(name: &str, image: &str) -> Container {
 pub fn workload(template: &Template, image: &str) -> Workload {
     let paths = host_paths(AddonType::Builtin, &[]);
     // A probe takes its CPU time from its container. On a busy node that would hold up the first engine's verdicts.
-    let standby = Container { startup_probe: Some(startup_probe()), ..container("engine-b", image) };
-    let engines = [container("engine-a", image), standby];
+    let standby = Container { startup_probe: Some(startup_probe()), ..container("engine-b", image, "25m") };
+    let engines = [container("engine-a", image, "100m"), standby];
     let containers =
         engines.map(|engine| supervised(template, AddonType::Builtin, Mode::Follow, &paths, json!(engine))).into();
     let pod = PodSpec {
