@@ -187,7 +187,7 @@ fn the_revisions_of_the_addons() {
     for (addon, revision) in [
         (json!({"type": "Weave"}), "04edfca5c2"),
         (json!({"type": "Flannel"}), "6dd533967c"),
-        (json!({"type": "Builtin", "builtin": {"networkPolicy": true}}), "f1e66958b1"),
+        (json!({"type": "Builtin", "builtin": {"networkPolicy": true}}), "df2439c8c6"),
     ] {
         let spec = serde_json::from_value(json!({"podNetwork": {"cidrs": [OLD]}, "addon": addon})).unwrap();
         let template = podnet::addons::template(&spec, &Default::default());

@@ -2,7 +2,7 @@
 
 use podnet::addons;
 use podnet::decide::decide;
-use podnet::model::{Action, Applied, Install, NodePolicies};
+use podnet::model::{Action, Applied, Install, NodePolicies, Workload};
 use podnet_crds::Backend;
 use podnet_crds::Severity::{Error, Note, Risk};
 use serde_json::{Value, json};
@@ -17,12 +17,17 @@ impl World {
         self.spec(json!({"addon": {"type": "Builtin", "builtin": {"networkPolicy": is_on}}}))
     }
 
-    /// The DaemonSet of this name that the next pass applies.
-    pub fn applies(&mut self, name: &str) -> Option<Value> {
+    /// The workload of this name that the next pass applies.
+    fn applied_workload(&mut self, name: &str) -> Option<Box<Workload>> {
         self.decide().actions.into_iter().find_map(|action| match action {
-            Action::ApplyAddon { mut workload, .. } if workload.name == name => workload.manifests.pop(),
+            Action::ApplyAddon { workload, .. } if workload.name == name => Some(workload),
             _ => None,
         })
+    }
+
+    /// Its DaemonSet.
+    pub fn applies(&mut self, name: &str) -> Option<Value> {
+        self.applied_workload(name)?.manifests.pop()
     }
 }
 
@@ -63,7 +68,10 @@ fn no_agent_begins_to_enforce_before_its_engines_pod_runs() {
     world.evicts(&[]);
     // Beside kube-router, the engine's pod turns ready only after the agent has been replaced.
     let old_agent = json!({"status": {"capabilities": ["Policy"]}});
-    world.clone().put("NodeNetwork/n2", old_agent).evicts(&["podnet-agent-2"]);
+    let mut upgraded = world.clone();
+    let applied = upgraded.put("NodeNetwork/n2", old_agent).applied_workload("podnet-policy").unwrap();
+    upgraded.memory.applied.get_mut("podnet-policy").unwrap().digest = applied.fingerprint();
+    upgraded.evicts(&["podnet-agent-2"]);
     (1..=2).for_each(|n| _ = world.set_ready(&format!("kube-system/podnet-policy-{n}"), true));
     world.evicts(&["podnet-agent-1"]);
 }
@@ -76,11 +84,7 @@ fn kube_router_keeps_its_daemon_set_while_the_upgrade_is_held_and_its_role_while
     assert_eq!(world.spec(json!({"rollout": {"paused": true}})).applies("podnet-policy"), None);
 
     let applied_kinds = |world: &mut World| {
-        let actions = world.decide().actions;
-        let workload = actions.iter().find_map(|action| match action {
-            Action::ApplyAddon { workload, .. } if workload.name == "podnet-policy" => Some(workload),
-            _ => None,
-        });
+        let workload = world.applied_workload("podnet-policy");
         Vec::from_iter(workload.unwrap().manifests.iter().map(|manifest| manifest["kind"].clone()))
     };
     world.spec(json!({"rollout": {"paused": false}}));
