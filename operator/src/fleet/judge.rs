@@ -80,7 +80,8 @@ pub fn by_agent<'a>(
     member
 }
 
-fn is_outdated(state: &State, workloads: &[Workload], pod: &Pod) -> bool {
+/// Whether a pod is of another revision than its workload.
+pub fn is_outdated(state: &State, workloads: &[Workload], pod: &Pod) -> bool {
     let revision = pod.template.labels.get(names::REVISION_LABEL).or(state.adopted.as_ref().map(|it| &it.revision));
     !workloads.iter().any(|workload| belongs(pod, workload.name) && Some(&workload.revision) == revision)
 }

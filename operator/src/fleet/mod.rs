@@ -3,6 +3,7 @@
 pub mod balancers;
 mod claims;
 mod desired;
+mod engine;
 mod extras;
 mod grants;
 mod judge;

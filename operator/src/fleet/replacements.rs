@@ -1,10 +1,9 @@
 //! Chooses the nodes whose outdated pods of the agent and the addon are replaced, no faster than is safe.
 
-use podnet_crds::{Addressing, Rollout};
+use podnet_crds::Rollout;
 
-use super::{Fleet, Member, Packets, is_agent};
-use crate::model::{Cluster, KeyedPod, Presence, Reason, Symptom, elapsed, runs_kube_router, runs_policy_engine};
-use crate::names;
+use super::{Fleet, Member, Packets, engine, is_agent};
+use crate::model::{Cluster, KeyedPod, Presence, Reason, State, Symptom, elapsed};
 
 /// How long the first node must run a new revision before others follow, to catch a crash just after start.
 const SOAK_SECONDS: i64 = 5;
@@ -13,7 +12,7 @@ const SOAK_SECONDS: i64 = 5;
 ///
 /// The budget is counted from the nodes themselves, so it holds across revisions and restarts. Until a revision has
 /// worked somewhere, it is tried on one node at a time, and on a broken one first.
-pub fn choose<'f, 'a>(cluster: &Cluster, fleet: &'f Fleet<'a>, pace: &Rollout) -> Vec<&'f Member<'a>> {
+pub fn choose<'f, 'a>(cluster: &Cluster, state: &State, fleet: &'f Fleet<'a>, pace: &Rollout) -> Vec<&'f Member<'a>> {
     if fleet.members.iter().all(|member| member.outdated.is_empty()) {
         return Vec::new();
     }
@@ -24,7 +23,10 @@ pub fn choose<'f, 'a>(cluster: &Cluster, fleet: &'f Fleet<'a>, pace: &Rollout) -
 
     let (mut healthy, mut broken, mut untestable) = (Vec::new(), Vec::new(), Vec::new());
     for member in &fleet.members {
-        if member.outdated.is_empty() || member.presence != Presence::Present || awaits_engine(fleet, member) {
+        if member.outdated.is_empty()
+            || member.presence != Presence::Present
+            || engine::is_awaited(state, fleet, member)
+        {
             continue;
         }
         let is_running = runs(cluster, member);
@@ -118,20 +120,4 @@ fn has_started(member: &Member) -> bool {
 
 fn has_soaked(cluster: &Cluster, member: &Member) -> bool {
     member.pods().all(|(_, pod)| elapsed(pod.since, cluster.now, SOAK_SECONDS))
-}
-
-/// An agent that begins to enforce policy cuts new pods off until its engine runs, so it waits for that one's pod.
-fn awaits_engine(fleet: &Fleet, member: &Member) -> bool {
-    let (Addressing::Agent, Some(engine), Some(report)) = (member.addressing(), member.addon, member.report) else {
-        return false;
-    };
-    if runs_policy_engine(report) {
-        return false;
-    }
-    let Some((_, pod)) = engine.pod else { return true };
-    let revision = pod.template.labels.get(names::REVISION_LABEL);
-    let is_current = fleet.workloads.iter().any(|it| it.name == engine.daemon_set && Some(&it.revision) == revision);
-    // Beside kube-router the pod turns ready only once the new agent has taken over.
-    let is_running = pod.ready || runs_kube_router(report) && !pod.addresses.is_empty() && pod.waiting.is_none();
-    !is_current || !is_running
 }

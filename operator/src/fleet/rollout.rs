@@ -3,11 +3,11 @@
 use podnet_crds::Rollout;
 
 use super::replacements::choose;
-use super::{Fleet, Member, is_agent};
+use super::{Fleet, Member, engine, is_agent};
 use crate::manifests::{lacks_supervisor, selects};
 use crate::model::{
     Action, Cluster, DaemonSet, ObjectRef, Obstacle, Presence, Progress, Reason, Snapshot, Standing, State, Template,
-    Workload, is_image_of, runs_policy_engine, speaks_protocol,
+    Workload, runs_policy_engine, speaks_protocol,
 };
 use crate::names;
 
@@ -53,7 +53,7 @@ pub fn step(
     let mut are_all_observed = true;
     let mut are_agents_first = false;
     for workload in &fleet.workloads {
-        if is_still_kube_router(workload, &state.template) {
+        if engine::is_still_kube_router(workload, &state.template) {
             continue;
         }
         let live = snapshot.daemon_set(workload.name);
@@ -69,7 +69,7 @@ pub fn step(
         }
     }
     if are_all_observed && !pace.paused && fleet.tracker.is_none() {
-        for member in choose(cluster, fleet, &pace) {
+        for member in choose(cluster, state, fleet, &pace) {
             let pods = member.outdated.iter().filter(|pod| !are_agents_first || is_agent(pod));
             actions.extend(pods.copied().map(Action::restart));
         }
@@ -82,11 +82,6 @@ pub fn step(
         return Reason::RollingOut.working("removing a DaemonSet that no node needs any more");
     }
     assess(cluster, fleet, &pace, is_held, state)
-}
-
-/// Whether a pause or a refused spec has kept the policy engine of format 1 or 2. Its DaemonSet then stays as it is.
-fn is_still_kube_router(workload: &Workload, template: &Template) -> bool {
-    workload.name == names::POLICY && template.engine.as_ref().is_some_and(|image| is_image_of(image, "kube-router"))
 }
 
 /// Whether an addon runs without a supervisor, and no agent has shown yet that the stored image has one.

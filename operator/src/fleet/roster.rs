@@ -5,12 +5,9 @@ use std::collections::BTreeSet;
 use ipnet::IpNet;
 use podnet_crds::Network;
 
-use super::{DesiredNetwork, Member, belongs, judge};
+use super::{DesiredNetwork, Member, belongs, engine, judge};
 use crate::manifests::{Occupied, keep_supervisor, selects, stay_on};
-use crate::model::{
-    Action, Cluster, KeyedNode, Node, Presence, Reason, State, UnmanagedAddon, Workload, runs_kube_router,
-};
-use crate::names;
+use crate::model::{Action, Cluster, KeyedNode, Node, Presence, Reason, State, UnmanagedAddon, Workload};
 
 /// Stands in for the agent with an addon that podnet does not run.
 pub trait Tracker {
@@ -84,10 +81,7 @@ impl<'a> Fleet<'a> {
             {
                 keep_supervisor(workload, live);
             }
-            // kube-router needs the wider role that it has, for as long as it enforces on any node.
-            if workload.name == names::POLICY && members.iter().any(|it| it.report.is_some_and(runs_kube_router)) {
-                workload.manifests.retain(|manifest| manifest["kind"] != "ClusterRole");
-            }
+            engine::keep_role_of_kube_router(workload, &members);
         }
         Self { members, excluded, workloads, tracker, unmanaged, agent_revision }
     }
