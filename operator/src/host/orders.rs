@@ -45,7 +45,11 @@ impl OrderFile {
     pub fn last(&self) -> Option<Order> {
         let text = fs::read_to_string(self.0.join("orders")).ok()?;
         let (verb, terms) = text.trim().split_once(' ').unwrap_or((text.trim(), ""));
-        (verb == "run").then(|| Order::Run(terms.into())).or((verb == "clean").then(|| Order::Clean(terms.into())))
+        match verb {
+            "run" | "enforce" => Some(Order::Run(terms.into())),
+            "clean" => Some(Order::Clean(terms.into())),
+            _ => None,
+        }
     }
 
     /// The file that says that the host has been cleaned.
@@ -55,6 +59,11 @@ impl OrderFile {
 
     pub fn run(&self, terms: &str) -> anyhow::Result<()> {
         update(&self.0.join("orders"), &format!("run {terms}\n"))
+    }
+
+    /// The same order, to the policy engine. Format 2's supervisor does not know the word, and so stops its kube-router.
+    pub fn enforce(&self, terms: &str) -> anyhow::Result<()> {
+        update(&self.0.join("orders"), &format!("enforce {terms}\n"))
     }
 
     /// Has the addon take its network in `ranges` off the host. Returns whether that has happened.

@@ -34,7 +34,7 @@ const SEE_POD: &str = "see this node's podnet-policy pod";
 
 /// The engine keeps a table of its own, which sends it nothing.
 const ENGINE: Traces = Traces { tables: &["kube-network-policies"], ..Traces::NONE };
-/// What the engine of formats 1 and 2 has on a host.
+/// What the engine of format 2 has on a host.
 const KUBE_ROUTER: Traces = Traces {
     chains: &["KUBE-ROUTER-", "KUBE-POD-FW-", "KUBE-NWPLCY-"],
     sets: &["KUBE-SRC-", "KUBE-DST-", "inet6:KUBE-SRC-", "inet6:KUBE-DST-"],
@@ -60,7 +60,7 @@ impl Stage {
     }
 
     fn write(self, file: &OrderFile) -> anyhow::Result<()> {
-        file.run(&self.to_string())
+        file.enforce(&self.to_string())
     }
 }
 
@@ -172,7 +172,6 @@ async fn known_to_all(queues: &[u16], pods: &[&Attached<'_>]) -> anyhow::Result<
 /// Records that the gate enforces, and ends any kube-router that did until now.
 async fn take_over(reconciler: &HostReconciler, file: &OrderFile) -> anyhow::Result<()> {
     if matches!(Stage::read(file), Some(Stage::KubeRouter | Stage::Replacing)) {
-        // Its supervisor stops it when the terms change, and finds no range in these to start it with.
         Stage::Replacing.write(file)?;
         tokio::time::sleep(5 * POLL).await;
         KUBE_ROUTER.remove(&reconciler.disk).await.context("cannot remove kube-router's rules")?;
