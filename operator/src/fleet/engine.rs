@@ -2,13 +2,13 @@
 
 use podnet_crds::Addressing;
 
+use super::Member;
 use super::judge::is_outdated;
-use super::{Fleet, Member};
 use crate::model::{State, Template, Workload, is_image_of, runs_kube_router, runs_policy_engine};
 use crate::names;
 
 /// An agent that begins to enforce policy cuts new pods off until its engine runs, so it waits for that one's pod.
-pub fn is_awaited(state: &State, fleet: &Fleet, member: &Member) -> bool {
+pub fn is_awaited(state: &State, workloads: &[Workload], member: &Member) -> bool {
     let (Addressing::Agent, Some(engine), Some(report)) = (member.addressing(), member.addon, member.report) else {
         return false;
     };
@@ -18,7 +18,7 @@ pub fn is_awaited(state: &State, fleet: &Fleet, member: &Member) -> bool {
     let Some((_, pod)) = engine.pod else { return true };
     // Beside kube-router the pod turns ready only once the new agent has taken over.
     let is_running = pod.ready || runs_kube_router(report) && !pod.addresses.is_empty() && pod.waiting.is_none();
-    is_outdated(state, &fleet.workloads, pod) || !is_running
+    is_outdated(state, workloads, pod) || !is_running
 }
 
 /// Whether a pause or a refused spec has kept kube-router as the engine. Its DaemonSet then stays as it is.

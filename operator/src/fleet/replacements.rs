@@ -25,7 +25,7 @@ pub fn choose<'f, 'a>(cluster: &Cluster, state: &State, fleet: &'f Fleet<'a>, pa
     for member in &fleet.members {
         if member.outdated.is_empty()
             || member.presence != Presence::Present
-            || engine::is_awaited(state, fleet, member)
+            || engine::is_awaited(state, &fleet.workloads, member)
         {
             continue;
         }

@@ -126,6 +126,9 @@ impl<'a> WorkloadHealth<'a> {
                 health.has_come_back |= is_successor;
             } else if needs_rescue((key, pod)) {
                 health.to_rescue += 1;
+                // A successor may have landed on a node that has yet to go back, and be well there in a moment.
+                let is_young = !elapsed(pod.created, now, STARTING_SECONDS);
+                health.starting += u32::from(is_successor && is_young && !fails(pod, touched, now));
             } else if fails(pod, touched, now) || mounts::missing(cluster, key).is_some() {
                 health.broken += 1;
                 keep_newer(&mut health.failing, (key, pod));

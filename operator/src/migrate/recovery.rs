@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, HashMap};
 use super::health::{self, PLACING_SECONDS, STARTING_SECONDS, WorkloadHealth};
 use super::mounts;
 use crate::model::{
-    Action, Cluster, Controller, KeyedPod, Migration, ObjectRef, Obstacle, Reason, Replicas, Touched, Update,
+    Action, Cluster, Controller, KeyedPod, Migration, ObjectRef, Obstacle, Reason, Replicas, Time, Touched, Update,
     Workloads, elapsed,
 };
 
@@ -31,6 +31,7 @@ pub struct RestartInputs<'r, 'a> {
 
 /// How the workloads stand after the restarts so far.
 pub struct Recovery<'a> {
+    now: Time,
     /// By the index of the workload.
     health: Vec<WorkloadHealth<'a>>,
     /// What to store.
@@ -147,7 +148,8 @@ impl<'a> Recovery<'a> {
             }
         }
         let (touched, down, failures, lacks_room, pending, reads) = Default::default();
-        let mut recovery = Self { health: Vec::new(), touched, down, failures, lacks_room, pending, reads };
+        let mut recovery =
+            Self { now: cluster.now, health: Vec::new(), touched, down, failures, lacks_room, pending, reads };
         let (all, no_pods) =
             (WorkloadHealth::of_all(cluster, workloads, &by_index, needs_rescue), WorkloadHealth::default());
         for (name, touched) in &migration.touched {
@@ -236,6 +238,10 @@ impl<'a> Recovery<'a> {
             }
             return touched;
         }
+        // Another pod may have recovered meanwhile. The clock goes on until the one that was taken can have a successor.
+        if touched.down && health.stopping > 0 && health.staying < touched.pods.min(workload.wanted.unwrap_or(0)) {
+            return touched;
+        }
         let most = if is_daemon_set { u32::MAX } else { workload.wanted.unwrap_or(u32::MAX) };
         let available = touched.available.max(health.available).min(most);
         Touched { down: false, available, broken: touched.broken.min(health.broken), ..touched }
@@ -267,7 +273,10 @@ impl<'a> Recovery<'a> {
         }
         // One that was this short before podnet touched it would never move. It gives one pod, and gets that back first.
         let is_changing = health.starting + health.stopping > u32::from(is_in_doubt);
-        if available >= owed && taken == 0 && !is_changing {
+        let pods = health.staying + u32::from(is_in_doubt);
+        let awaits_creation = touched
+            .is_some_and(|it| pods < it.pods.min(workload.replicas) && !elapsed(it.since, self.now, PLACING_SECONDS));
+        if available >= owed && taken == 0 && !is_changing && !awaits_creation {
             return None;
         }
         Some(format!("{object} may have {allowance} of its {} pods down at once", workload.replicas))
@@ -287,12 +296,12 @@ impl<'a> Recovery<'a> {
                 _ => None,
             };
             let Some(index) = index else { continue };
-            let WorkloadHealth { available, broken, newest, .. } = self.health[index];
-            let first = Touched { available, broken, proven: false, newest, down: false, since: cluster.now };
+            let WorkloadHealth { available, broken, newest, staying: pods, .. } = self.health[index];
+            let first = Touched { available, broken, pods, proven: false, newest, down: false, since: cluster.now };
             let touched = all.entry(workloads.all[index].object.to_string()).or_insert(first);
             // What it has lost since it last came back, as by scaling down, is not owed.
             if !touched.down {
-                (touched.available, touched.broken) = (available, broken);
+                (touched.available, touched.broken, touched.pods) = (available, broken, pods);
             }
             (touched.down, touched.since) = (true, cluster.now);
         }

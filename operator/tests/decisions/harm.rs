@@ -129,6 +129,20 @@ fn an_old_pod_that_recovers_does_not_pass_for_the_successor() {
 }
 
 #[test]
+fn a_short_workload_gives_no_second_pod_while_a_successor_is_yet_to_be_created() {
+    let mut world = World::moving(4);
+    world.web(4).allowing("25%").set_ready("default/web-4", false).waits_as("web-4", "CrashLoopBackOff").gives("web-4");
+    world.successor("sick", 4, false).waits_as("sick", "CrashLoopBackOff").evicts(&["web-1"]);
+    let end = world.now + TimeDelta::seconds(60);
+    world.put("Pod/default/web-1", json!({"metadata": {"deletionTimestamp": end}}));
+    // It has as many pods as before, though nothing has replaced the one that takes a minute to stop.
+    world.container("sick", 0, json!({"running": {}})).set_ready("default/sick", true).evicts(&[]);
+    world.after(59).evicts(&[]).after(1).objects.remove("Pod/default/web-1");
+    world.evicts(&[]).after(1).evicts(&[]).successor("a", 1, false).evicts(&[]);
+    world.set_ready("default/a", true).evicts(&["web-2"]);
+}
+
+#[test]
 fn the_move_ends_only_when_its_last_successor_is_ready() {
     let mut world = World::moving(2);
     world.web(2).replace("web-1", "a").gives("web-2").successor("b", 2, false);
@@ -382,15 +396,31 @@ fn a_drain_takes_nothing_before_its_jobs_have_ended_and_daemon_sets_last() {
     world.gives("web-1").evicts(&["logs"]);
 }
 
-#[test]
-fn a_rollbacks_turn_first_rescues_the_failing_pods_that_its_own_would_wait_for() {
+/// That move's rollback, in the turn of `n2`.
+fn draining_back() -> World {
     let mut world = at(Step::Draining);
     world.range(crate::weaving::WEAVE).decide();
     let now = world.now;
     world.migration().enter(Phase::Moving, now);
     world.migration().drain.as_mut().unwrap().sides.insert("n2".into(), podnet::model::Side::To);
+    world
+}
+
+#[test]
+fn a_rollbacks_turn_first_rescues_the_failing_pods_that_its_own_would_wait_for() {
+    let mut world = draining_back();
     world.web(2).pod("default/web-1", 1, "100.96.0.1", "ReplicaSet/web").set_ready("default/web-1", false);
     world.pod("default/web-2", 2, "100.96.0.2", "ReplicaSet/web");
     world.pod("default/other", 1, "100.96.0.3", "ReplicaSet/other").set_ready("default/other", false);
     world.closed(2).obeyed(settled(false)).evicts(&["web-1"]);
+}
+
+#[test]
+fn a_rollback_awaits_a_successor_that_starts_on_a_node_which_has_yet_to_go_back() {
+    let mut world = draining_back();
+    world.web(3);
+    (1..=3).for_each(|n| _ = world.pod(&format!("default/web-{n}"), 2, &format!("100.96.0.{n}"), "ReplicaSet/web"));
+    world.closed(2).obeyed(settled(false)).gives("web-1").after(1).successor("a", 1, false).evicts(&[]);
+    world.clone().container("a", 2, json!({"running": {}})).evicts(&["web-2"]);
+    world.set_ready("default/a", true).evicts(&["web-2"]);
 }

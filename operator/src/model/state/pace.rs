@@ -46,6 +46,9 @@ pub struct Touched {
     pub available: u32,
     /// How many of its pods were failing when it had those.
     pub broken: u32,
+    /// How many it had in all. With fewer, a successor has yet to be created.
+    #[serde(default)]
+    pub pods: u32,
     /// A successor has been available.
     pub proven: bool,
     /// When its newest pod was created, before podnet took any. Later ones are successors.
