@@ -11,6 +11,8 @@ use crate::policy::{self, ENGINES, enforcing};
 use crate::real_weave::{self, WEAVE, assert_no_weave};
 
 const IMAGE: &str = "registry.k8s.io/networking/kube-network-policies:v1.1.1";
+/// A file that keeps a node's kernel from loading the engine's module.
+const NO_QUEUE: &str = "/etc/modprobe.d/no-queue.conf";
 const DUAL: [&str; 2] = [OLD, V6];
 
 fn start(options: Options) -> Cluster {
@@ -82,9 +84,15 @@ fn the_first_policy_starts_the_engine_which_guards_a_pod_from_its_first_packet()
     wait_until("the connection", secs(30), || {
         cluster.try_kubectl(&["logs", "holder"]).is_ok_and(|it| it.contains("holding"))
     });
+    cluster.on_node(2, &format!("mkdir -p /etc/modprobe.d; echo 'install nft_queue /bin/false' >{NO_QUEUE}"));
     cluster.apply(&policy("holder", json!({"podSelector": app("holder")})));
     let callers = json!([{"podSelector": app("far")}, {"podSelector": app("holder")}]);
     cluster.apply(&policy("in", json!({"podSelector": app("closed"), "ingress": [{"from": callers}]})));
+    wait_until("the missing module to be named", secs(120), || {
+        let degraded = cluster.condition("Degraded");
+        degraded.reason == "PolicyNotEnforced" && degraded.message.contains("nft_queue")
+    });
+    cluster.on_node(2, &format!("rm {NO_QUEUE}"));
     wait_engines(&cluster);
     assert_eq!((reaches(&near, &closed), reaches(&far, &closed)), (vec![false; 2], vec![true; 2]));
     // Kubernetes lets a pod's own node reach it, as any user.
@@ -97,6 +105,12 @@ fn the_first_policy_starts_the_engine_which_guards_a_pod_from_its_first_packet()
     // The supervisors' ports serve no other process of the host.
     let ask = r#"ss -Htlnp | awk '/"ld.so"/ { print $4 }' | xargs -I @ curl -s -o /dev/null -w '%{http_code} ' @/api/v1/pods"#;
     assert_eq!(cluster.on_node(1, ask).trim(), "403 403");
+    // A pod that has finished still shows its address, which the next pod may have.
+    run_once(&cluster, "finished", 2, &["call", &SocketAddr::new(near.ips[0], TRAFFIC_PORT).to_string(), "0"]);
+    cluster.kubectl(&["wait", "pod/finished", "--for=jsonpath={.status.phase}=Succeeded", "--timeout=60s"]);
+    let relay = "jq -r '.clusters[0].cluster.server' /proc/$(pgrep -n -x netpol)/root/kubeconfig";
+    let shown = cluster.on_node(1, &format!("curl -s $({relay})/api/v1/pods | grep -aoE 'finished|meshed' | sort -u"));
+    assert_eq!(shown, "meshed");
 
     let egress = |to: Value| {
         let selector = json!({"matchExpressions": [{"key": "app", "operator": "In", "values": ["far", "hasty"]}]});
